@@ -3,16 +3,13 @@
 import asyncio
 import itertools
 import logging
-import os
-import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 
 import msgspec
 from nats.aio.client import Client
-from nats.aio.msg import Msg
-from nats.js import JetStreamContext, api
+from nats.js import api
 from nats.js.errors import APIError
 
 from jobtrail.events import subjects
@@ -29,9 +26,10 @@ from jobtrail.events.jetstream import (
     persistently,
     stored_message,
 )
+from jobtrail.events.reader import Reader
 
 _FETCH_COMMITS = 64  # times the largest commit, this stays under what the bus buffers for one connection
-_CONSUMER_IDLE_S = 30
+_BATCH_EVENTS = 2000  # decoded, a fetch of large commits would take ten times its size
 _QUICK_RETRIES = 200  # they outlast an election; a full disk lasts longer, and the bus logs each try
 
 _log = logging.getLogger(__name__)
@@ -59,9 +57,7 @@ class Log:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._consumer: JetStreamContext.PullSubscription | None = None
-        self._consumer_at = 0
-        self._consumer_used = 0.0
+        self._reader: Reader | None = None
         self._failure: Exception | None = None
         self._is_miscounted = False
         self._reached = 0
@@ -140,59 +136,42 @@ class Log:
         """To read from the middle of the log, taking the commit before on trust."""
         if sequence == 1:
             return Chain()
-        if (found := await stored_message(self._client, subjects.LOG_STREAM, sequence=sequence - 1)) is None:
-            raise LogDamaged(f"the log has a gap: commit {sequence - 1} is missing")
-        return Chain(Tip(sequence - 1, digest(found)))
+        return Chain(Tip(sequence - 1, digest(await self._commit_at(sequence - 1))))
 
     async def read(self, chain: Chain, until: int) -> AsyncIterator[list[Entry]]:
         """Extends the chain to at least the sequence `until`, and yields its events in batches."""
         _check_not_behind(until, chain.tip.sequence)
         while (start := chain.tip.sequence + 1) <= until:
-            try:
-                messages = await self._fetch(start, min(until - start + 1, _FETCH_COMMITS))
-            except BUS_ERRORS:
-                messages = []
-            entries = []
-            for message in messages:
-                if message.metadata.sequence.stream != chain.tip.sequence + 1:
-                    break
-                entries += chain.extend(chain.tip.sequence + 1, message.data)
-            if chain.tip.sequence < start:
-                # Either delivery failed or the log has a gap. Only the slot itself can tell.
-                await self.close()
-                found = await stored_message(self._client, subjects.LOG_STREAM, sequence=start)
-                if found is None:
-                    raise LogDamaged(f"the log has a gap: commit {start} is missing")
-                entries = chain.extend(start, found)
-            self._reached = max(self._reached, chain.tip.sequence)
+            entries: list[Entry] = []
+            for sequence, stored in enumerate(await self._fetch(start, min(until - start + 1, _FETCH_COMMITS)), start):
+                if len(entries) >= _BATCH_EVENTS:
+                    yield entries
+                    entries = []
+                entries += chain.extend(sequence, stored)
+                self._reached = max(self._reached, sequence)
             yield entries
 
     async def close(self) -> None:
         """Lets go of the consumer, which the bus then deletes for being idle."""
-        if consumer := self._consumer:
-            self._consumer = None
-            with suppress(*BUS_ERRORS):
-                await consumer.unsubscribe()
+        if reader := self._reader:
+            self._reader = None
+            await reader.close()
 
-    async def _fetch(self, start: int, count: int) -> list[Msg]:
-        if self._consumer_at != start or time.monotonic() - self._consumer_used > _CONSUMER_IDLE_S / 2:
+    async def _fetch(self, start: int, count: int) -> list[bytes]:
+        """At least the commit at `start`."""
+        if self._reader and not self._reader.is_at(start):
             await self.close()
-        if self._consumer is None:
-            jetstream = self._client.jetstream(timeout=TIMEOUT_S)
-            config = api.ConsumerConfig(
-                name=f"reader-{os.urandom(8).hex()}",
-                deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
-                opt_start_seq=start,
-                ack_policy=api.AckPolicy.NONE,
-                inactive_threshold=_CONSUMER_IDLE_S,
-                mem_storage=True,
-                num_replicas=1,
-            )
-            await jetstream.add_consumer(subjects.LOG_STREAM, config)
-            self._consumer = await jetstream.pull_subscribe_bind(config.name, subjects.LOG_STREAM)
-        messages = await self._consumer.fetch(count, timeout=TIMEOUT_S)
-        self._consumer_at, self._consumer_used = start + len(messages), time.monotonic()
-        return messages
+        with suppress(*BUS_ERRORS):
+            self._reader = self._reader or await Reader.open(self._client, start)
+            if commits := await self._reader.fetch(count):
+                return commits
+        # Either delivery failed or the log has a gap. Only the slot itself can tell.
+        return [await self._commit_at(start)]
+
+    async def _commit_at(self, sequence: int) -> bytes:
+        if (found := await stored_message(self._client, subjects.LOG_STREAM, sequence=sequence)) is None:
+            raise LogDamaged(f"the log has a gap: commit {sequence} is missing")
+        return found
 
     async def _request(self, subject: str, payload: bytes = b"", headers: dict[str, str] | None = None) -> _ApiReply:
         reply = _decode_reply((await self._client.request(subject, payload, TIMEOUT_S, headers=headers)).data)

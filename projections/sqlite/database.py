@@ -1,17 +1,21 @@
 """The file, and what its readers and its writer share."""
 
+import asyncio
 import sqlite3
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
+from types import NoneType
 from typing import Any, Self
 
 import aiosqlite
 import msgspec
 
 from jobtrail.events.commit import Tip
+from jobtrail.events.errors import LogDamaged
 from jobtrail.events.ids import Position, Span
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.ranges import RangeMap
@@ -20,6 +24,18 @@ from jobtrail.projections.version import fold_version
 _PER_COMMIT, _PER_EVENT = 1 << 24, 1 << 11
 _ROWS_PER_STATEMENT = 2048  # SQLite takes 32,766 values
 
+_JOURNALED = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"
+_UNJOURNALED = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF"
+
+# With no adapter, the sqlite3 module searches each such value for one, by slow lookups that hold the GIL.
+# These give the same value back without running any Python.
+sqlite3.register_adapter(bytes, bytes.__bytes__)
+sqlite3.register_adapter(NoneType, {None: None}.get)
+
+Row = tuple[Any, ...]
+Rows = defaultdict[str, list[Row]]
+
+encode = msgspec.msgpack.Encoder().encode
 decode_job = msgspec.msgpack.Decoder(Job).decode
 
 SPANS = """
@@ -47,7 +63,7 @@ class Database:
         """A file that is missing, unreadable or from another version of the fold is replaced by an empty one."""
         connection = await aiosqlite.connect(path)
         try:
-            await connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+            await connection.executescript(_JOURNALED)
             saved = await connection.execute_fetchall(
                 "SELECT sequence, hash, time_us FROM checkpoint WHERE version = ?", [fold_version()]
             )
@@ -66,7 +82,7 @@ class Database:
         delete(path)
         connection = await aiosqlite.connect(path)
         try:
-            await connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+            await connection.executescript(_JOURNALED)
             await connection.executescript((files(__package__) / "schema.sql").read_text())
             await connection.execute("INSERT INTO checkpoint VALUES (?, 0, '', 0)", [fold_version()])
             await connection.commit()
@@ -75,18 +91,26 @@ class Database:
             raise
         return cls(path, connection, Tip())
 
+    @classmethod
     @asynccontextmanager
-    async def unjournaled(self) -> AsyncIterator[None]:
-        """For a new file that is thrown away unless the block ends well."""
-        await self.connection.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
-        yield
-        await self.connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL")  # which syncs it
+    async def scratch(cls, path: Path) -> AsyncIterator[Self]:
+        """A new file that a crash would ruin, until `join` has made it last."""
+        database = await cls.create(path)
+        try:
+            await database.connection.executescript(_UNJOURNALED)
+            yield database
+        finally:
+            await database.connection.close()
 
     async def rows(self, sql: str, values: Mapping[str, Any] | Sequence[Any] = ()) -> list[Any]:
         return list(await self.connection.execute_fetchall(sql, values))
 
-    def writes(self, statement: str, rows: list[tuple[Any, ...]]) -> Iterator[Awaitable[object]]:
-        """`{}` stands for the rows. Many to a statement, or SQLite's thread would wait for the GIL after each."""
+    async def write(self, writes: Iterable[tuple[str, list[Row]]]) -> None:
+        """Runs each statement, in which `{}` stands for its rows. All join the thread's queue at once, in order."""
+        await asyncio.gather(*(step for statement, rows in writes for step in self._steps(statement, rows)))
+
+    def _steps(self, statement: str, rows: list[Row]) -> Iterator[Awaitable[object]]:
+        """Many rows to a statement, which takes half the time of `executemany`."""
         while rows:
             # In a few sizes only, as each size is another statement for SQLite to compile and keep.
             size = min(_ROWS_PER_STATEMENT, 1 << len(rows).bit_length() - 1)
@@ -108,6 +132,20 @@ class Database:
         for submission, first, last, job in await self.rows(sql, {"spans": json_list(spans)}):
             found.setdefault(submission, RangeMap()).runs.append((first, last, decode_job(job)))
         return found
+
+
+def join(whole: Path, parts: list[Path]) -> None:
+    """Adds the rows of the other scratch files to the first, and syncs it."""
+    with closing(sqlite3.connect(whole, isolation_level=None)) as connection:
+        tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'checkpoint'")
+        copy = "".join(f"INSERT INTO main.{table} SELECT * FROM part.{table};" for (table,) in tables)
+        connection.executescript(_UNJOURNALED)
+        for part in parts:
+            connection.execute("ATTACH ? AS part", [str(part)])
+            if connection.execute("SELECT * FROM main.checkpoint EXCEPT SELECT * FROM part.checkpoint").fetchall():
+                raise LogDamaged("two readers of the log did not find the same commits")
+            connection.executescript(f"{copy} DETACH part")
+        connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL")  # which syncs it
 
 
 def is_out_of_room(error: sqlite3.DatabaseError) -> bool:

@@ -27,7 +27,6 @@ from jobtrail.services.local.streams import check_has_log
 from jobtrail.services.replica import Replica
 
 _PATIENCE_S = 5
-_EVENTS_PER_TRANSACTION = 20_000
 
 Progress = Callable[[int, int, str], None]
 
@@ -140,7 +139,7 @@ class _Audit:
                 self._referee = None
         if self._referee and (tip := self._views_tip):
             self._unstored += (entry for entry in entries if entry.position.sequence <= tip.sequence)
-            if len(self._unstored) >= _EVENTS_PER_TRANSACTION:
+            if len(self._unstored) >= fold.EVENTS_PER_TRANSACTION:
                 await fold.store(self._fresh, self._unstored, tip)
                 self._unstored = []
 

@@ -2,37 +2,43 @@
 
 import asyncio
 import logging
+import shutil
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+import tempfile
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
 from nats.aio.client import Client
 
-from jobtrail.events.commit import Chain, Entry, Tip
-from jobtrail.events.errors import LogDamaged, Refused
+from jobtrail.events.commit import Chain
+from jobtrail.events.errors import Error, Refused
 from jobtrail.events.log import Log
+from jobtrail.events.profile import Profile
 from jobtrail.events.queries import RebuildProgress
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, delete, is_out_of_room
+from jobtrail.services.projector import rebuild
 
 FILE_NAME = "views.sqlite"
+SCRATCH_NAME = "rebuild"
 _POLL_S = 0.5  # a query does not wait for this; it only keeps the work that a query finds left small
-_EVENTS_PER_TRANSACTION = 20_000
+_LONG_LOG_COMMITS = 200  # a shorter log is folded before the processes of a rebuild would have started
 
 _log = logging.getLogger(__name__)
 
 
 class Follower:
-    def __init__(self, client: Client, database: Database, tasks: TaskGroup) -> None:
+    def __init__(self, profile: Profile, client: Client, database: Database, tasks: TaskGroup) -> None:
         self.database = database
         self.rebuild: RebuildProgress | None = None
-        self._client, self._tasks = client, tasks
+        self._profile, self._tasks = profile, tasks
         self._log = Log(client)
-        self._scratch = database.path.with_name(f"new-{FILE_NAME}")
+        self._scratch = database.path.with_name(SCRATCH_NAME)
         self._chain = Chain(database.tip)
-        self._rebuilt: Database | None = None
+        self._rebuilt: Path | None = None
         self._caught_up: Database | None = None
         self._stuck = ""
         self._lock = asyncio.Lock()
@@ -54,8 +60,10 @@ class Follower:
                     return
 
     async def run(self) -> None:
-        delete(self._scratch)  # of a rebuild that was killed
+        await self._clear_scratch()  # of a rebuild that was killed
         await self._log.check(self.database.tip)
+        if not self.database.tip.sequence and (tail := await self._log.tail()) >= _LONG_LOG_COMMITS:
+            await self._build(tail)
         while True:
             self._wanted.clear()
             round_done, self._next_round = self._next_round, asyncio.Event()
@@ -83,14 +91,14 @@ class Follower:
             return
         async with self._lock:
             try:
-                await _fill(self.database, self._log, self._chain, tail)
+                await fold.fill(self.database, self._log, self._chain, tail)
             except sqlite3.DatabaseError as error:
                 if not is_damage(error):
                     raise
                 _log.warning("%s is damaged (%s); building it anew", self.database.path, error)
                 await self.database.connection.close()
                 self.database, self._chain = await Database.create(self.database.path), Chain()
-                await _fill(self.database, self._log, self._chain, tail)
+                await fold.fill(self.database, self._log, self._chain, tail)
 
     async def _step_back(self, error: sqlite3.DatabaseError) -> None:
         stuck = f"the views in {self.database.path.parent} cannot be written ({error}); they go on once there is room"
@@ -105,51 +113,34 @@ class Follower:
         def report(done: int) -> None:
             self.rebuild = RebuildProgress(min(done, total), total, running=True)
 
-        log, database, is_built = Log(self._client), None, False
+        report(0)
         try:
-            database = await Database.create(self._scratch)
-            async with database.unjournaled():
-                await _fill(database, log, Chain(), total, report)
-            await database.connection.close()  # which folds its write-ahead file in, so that it can be renamed
-            self._rebuilt, is_built = database, True
+            self._scratch.mkdir(exist_ok=True)
+            # Under a new name, as the builders of a projector that was killed may not have noticed yet.
+            folder = Path(tempfile.mkdtemp(dir=self._scratch))
+            self._rebuilt = await rebuild.build(self._profile, folder, total, report)
             self._wanted.set()
-        except (LogDamaged, sqlite3.Error, OSError) as error:
+        except (Error, sqlite3.Error, OSError) as error:
             _log.error("the rebuild failed, and the old views stay: %s", error)
+            await self._clear_scratch()  # it may be what filled the disk
             self.rebuild = RebuildProgress(0, total, running=False, error=str(error))
-        finally:
-            with anyio.CancelScope(shield=True):
-                await log.close()
-                if database:
-                    await database.connection.close()
-            if not is_built:
-                delete(self._scratch)  # it may be what filled the disk
 
-    async def _swap_in(self, rebuilt: Database) -> None:
+    async def _swap_in(self, rebuilt: Path) -> None:
         path = self.database.path
         async with self._lock:
             await self.database.connection.close()
             delete(path)
             with suppress(FileNotFoundError):  # it is a cache too, and may have been deleted
-                rebuilt.path.rename(path)
+                rebuilt.rename(path)
             self.database = await Database.open(path)
-        self._chain, self._rebuilt = Chain(self.database.tip), None
-        self.rebuild = RebuildProgress(rebuilt.tip.sequence, rebuilt.tip.sequence, running=False)
+        await self._clear_scratch()
+        tip = self.database.tip
+        self._chain, self._rebuilt = Chain(tip), None
+        self.rebuild = RebuildProgress(tip.sequence, tip.sequence, running=False)
+
+    async def _clear_scratch(self) -> None:
+        await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
 
 
 def is_damage(error: sqlite3.DatabaseError) -> bool:
     return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-
-
-async def _fill(
-    database: Database, log: Log, chain: Chain, until: int, report: Callable[[int], None] = lambda done: None
-) -> None:
-    async def batches() -> AsyncIterator[tuple[list[Entry], Tip]]:
-        entries: list[Entry] = []
-        async for read in log.read(chain, until):
-            entries += read
-            if len(entries) >= _EVENTS_PER_TRANSACTION or chain.tip.sequence >= until:
-                yield entries, chain.settled
-                entries = []
-                report(database.tip.sequence)
-
-    await fold.store_all(database, batches())

@@ -56,7 +56,7 @@ async def serve(profile: ServiceProfile, folder: Path) -> None:
 
 async def _run(profile: ServiceProfile, front: Client, back: Client, folder: Path) -> None:
     async with anyio.create_task_group() as tasks:
-        follower = Follower(back, await Database.open(folder / FILE_NAME), tasks)
+        follower = Follower(profile.log, back, await Database.open(folder / FILE_NAME), tasks)
         desk = _Desk(front, back, Answers(back, follower, past.Past(back, folder)), tasks)
         tasks.start_soon(stay_with_the_majority, back, front)
         tasks.start_soon(_keep_checkpoints, profile.log, follower, folder)

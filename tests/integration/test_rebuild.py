@@ -144,9 +144,10 @@ async def test_commands_and_queries_go_on_through_rebuilds(pool):
 
 
 def test_what_a_killed_rebuild_left_is_cleared_away(pool, before):
-    scratch = views(pool).with_name(f"new-{follower.FILE_NAME}")
+    scratch = views(pool).with_name(follower.SCRATCH_NAME)
     with dead(pool, "projector"):
-        scratch.write_bytes(b"half of it")
+        (scratch / "some").mkdir(parents=True)
+        (scratch / "some" / "history.sqlite").write_bytes(b"half of it")
     assert answers(pool) == before
     assert not scratch.exists()
 
@@ -155,7 +156,7 @@ async def test_a_failed_rebuild_says_why_and_leaves_no_file(bus, tmp_path):
     async with connected(bus.controller.log) as client, anyio.create_task_group() as tasks:
         await Log(client).append(1, b"not a commit")
         database = await Database.create(tmp_path / follower.FILE_NAME)
-        following = follower.Follower(client, database, tasks)
+        following = follower.Follower(bus.projector.log, client, database, tasks)
         await following.start_rebuild()
     await database.connection.close()
     assert "commit 1 is damaged" in following.rebuild.error

@@ -1,0 +1,57 @@
+"""The rows that follow from an event alone, whatever came before it."""
+
+from collections import defaultdict
+from typing import Any
+
+from jobtrail.events.catalog import Commanded, CommandRefused, JobsEvent, NodeJoined, UserAdded, UserRevoked
+from jobtrail.events.commit import Entry
+from jobtrail.events.queries import CommandRecord
+from jobtrail.projections.sqlite.database import Rows, encode, packed
+from jobtrail.projections.sqlite.details import ATTEMPT_DETAILS, details_of
+
+STATEMENTS = {
+    "history": "INSERT OR FAIL INTO history VALUES {}",  # which keeps no journal to undo the statement
+    "commands": "INSERT INTO commands VALUES {}",
+    "users": "REPLACE INTO users VALUES {}",
+    "nodes": "REPLACE INTO nodes VALUES {}",
+}
+
+
+def fold(entries: list[Entry]) -> Rows:
+    """Nearly all of a large log is events on attempts, which take the short way."""
+    rows: Rows = defaultdict(list)
+    history = rows["history"]
+    for entry in entries:
+        event: Any = entry.event
+        if not (kind := ATTEMPT_DETAILS.get(type(event))):
+            _add(rows, entry)
+            continue
+        attempt, cause, (tag, details) = event.attempt, event.cause, kind
+        history.append((
+            packed(entry.position), entry.time_us, tag, event.actor, event.reason, cause and packed(cause),
+            attempt.submission, attempt.index, attempt.index, attempt.number, event.node, encode(details(event)),
+        ))  # fmt: skip
+    return rows
+
+
+def _add(rows: Rows, entry: Entry) -> None:
+    event, position = entry.event, packed(entry.position)
+    head = entry.time_us, event.type, event.actor, event.reason, event.cause and packed(event.cause)
+    details = encode(details_of(event))
+    if isinstance(event, JobsEvent):
+        for nth, span in enumerate(event.jobs):
+            rows["history"].append((position + nth, *head, span.submission, span.first, span.last, None, None, details))
+    else:
+        rows["history"].append((position, *head, None, None, None, None, getattr(event, "node", None), details))
+
+    match event:
+        case Commanded() | CommandRefused():
+            changed = event.outcome.changed if isinstance(event, Commanded) else 0
+            record = CommandRecord(f"{event.command} {event.selector}".strip(), event.actor, event.host, changed)
+            rows["commands"].append((position, encode(record)))
+        case UserAdded():
+            rows["users"].append((event.user, int(event.admin), 0))
+        case UserRevoked():
+            rows["users"].append((event.user, 0, 1))
+        case NodeJoined():
+            rows["nodes"].append((event.node,))

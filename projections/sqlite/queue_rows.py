@@ -1,0 +1,161 @@
+"""The rows that say where each job stands, and what jobs have used.
+
+The naive fold reads and writes a job's row for each event. This one takes a batch: it reads the runs that the batch
+touches with one statement, folds in memory by the same lifecycle as the controller, and writes the difference.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from jobtrail.events.catalog import AttemptEnded, AttemptEvent, Edited, JobsEvent, Submitted
+from jobtrail.events.commit import Entry
+from jobtrail.events.ids import Span
+from jobtrail.events.spec import FINAL_STATES
+from jobtrail.projections import lifecycle
+from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.ranges import RangeMap
+from jobtrail.projections.sqlite.database import Database, Rows, encode, json_list, packed
+from jobtrail.projections.sqlite.usage import USAGE_STATEMENT, Ledger
+
+STATEMENTS = {
+    "submissions": "INSERT OR IGNORE INTO submissions VALUES {}",
+    "specs": "INSERT INTO specs VALUES {}",
+    "parameters": "INSERT INTO parameters VALUES {}",
+    "old jobs": "DELETE FROM jobs WHERE (submission, last) IN (SELECT * FROM (VALUES {}))",
+    "new jobs": "INSERT OR FAIL INTO jobs VALUES {}",
+    "tallies": "INSERT INTO tallies VALUES {} ON CONFLICT DO UPDATE SET count = count + excluded.count",
+    "shrunk": "DELETE FROM tallies WHERE count = 0 AND submission IN (VALUES {})",
+    "usage": USAGE_STATEMENT,
+}
+
+_MOVE_AN_ATTEMPT = {
+    kind for moves in lifecycle.TRANSITIONS.values() for kind in moves if issubclass(kind, AttemptEvent)
+}
+_END_AN_ATTEMPT = {kind for kind in _MOVE_AN_ATTEMPT if issubclass(kind, AttemptEnded)}
+
+
+async def prepare(database: Database, entries: list[Entry]) -> Callable[[], Rows]:
+    if not (runs := await database.runs(_touched(entries))):
+        return partial(_Batch({}, {}, {}).fold, entries)
+    groups = await database.groups(job for jobs in runs.values() for _, _, job in jobs.runs)
+    sql = "SELECT id, owner FROM submissions WHERE id IN (SELECT value FROM json_each(?))"
+    return partial(_Batch(runs, dict(await database.rows(sql, [json_list(runs)])), groups).fold, entries)
+
+
+def _touched(entries: list[Entry]) -> list[Span]:
+    indices: defaultdict[int, set[int]] = defaultdict(set)
+    spans: list[Span] = []
+    for entry in entries:
+        event: Any = entry.event
+        if type(event) in _MOVE_AN_ATTEMPT:
+            indices[event.attempt.submission].add(event.attempt.index)
+        elif isinstance(event, JobsEvent) and not isinstance(event, Submitted):
+            spans += event.jobs
+    for number, found in indices.items():
+        firsts, lasts = sorted(found - {at + 1 for at in found}), sorted(found - {at - 1 for at in found})
+        spans += (Span(number, first, last) for first, last in zip(firsts, lasts, strict=True))
+    return spans
+
+
+class _Batch:
+    def __init__(self, runs: dict[int, RangeMap[Job]], owners: dict[int, str], groups: dict[int, str]) -> None:
+        self._runs, self._owners, self._groups = runs, owners, groups
+        self._singles: dict[tuple[int, int], Job] = {}
+        """Jobs that are newer than their runs. Most events are on one job, and this spares each a split and a merge."""
+        self._rows: Rows = defaultdict(list)
+        self._ledger = Ledger()
+
+    def fold(self, entries: list[Entry]) -> Rows:
+        rows = self._rows
+        tallies: Counter[tuple[Any, ...]] = Counter()
+        for number, jobs in self._runs.items():
+            for first, last, job in jobs.runs:
+                rows["old jobs"].append((number, last))
+                tallies[number, *_summary(job)] -= last - first + 1
+
+        self._add_all(entries)
+        self._settle()
+
+        for number, jobs in self._runs.items():
+            sizes: defaultdict[tuple[Any, ...], int] = defaultdict(int)
+            for first, last, job in jobs.runs:
+                live, state, failure, exit_code = summary = _summary(job)
+                is_removed = state == "removed" or job.stop == "removal"
+                removal = packed(job.verdict.cause) if is_removed and job.verdict and job.verdict.cause else None
+                rows["new jobs"].append(
+                    (number, first, last, live, state, failure, exit_code, job.node, removal, encode(job))
+                )
+                sizes[summary] += last - first + 1
+            tallies.update({(number, *summary): size for summary, size in sizes.items()})
+        rows["tallies"] = [(*key, change) for key, change in tallies.items() if change]
+        rows["shrunk"] = list({key[:1] for key, change in tallies.items() if change < 0})
+        rows["usage"] = self._ledger.rows()
+        return rows
+
+    def _add_all(self, entries: list[Entry]) -> None:
+        """Nearly all of a large log is events on attempts, which take the short way."""
+        singles, advance = self._singles, lifecycle.advance
+        for entry in entries:
+            event: Any = entry.event
+            if (kind := type(event)) in _MOVE_AN_ATTEMPT:
+                attempt = event.attempt
+                number, index = key = attempt.submission, attempt.index
+                job = singles.get(key) or self._runs[number].get(index)
+                assert job
+                singles[key] = advance(job, event, entry.position, entry.time_us)
+                if kind in _END_AN_ATTEMPT:
+                    self._ledger.end(self._owners[number], self._groups[packed(job.spec_at)], job, event, entry.time_us)
+            elif isinstance(event, JobsEvent):
+                self._add(event, entry)
+
+    def _add(self, event: Any, entry: Entry) -> None:
+        if isinstance(event, Submitted | Edited):
+            position, group = packed(entry.position), event.spec.group or ""
+            self._groups[position] = group
+            self._rows["specs"].append((position, group, encode(event.spec)))
+        if isinstance(event, Submitted):
+            self._add_submission(event, entry)
+            return
+        self._settle()
+        for span in event.jobs:
+            jobs = self._runs[span.submission]
+            for first, last, job in jobs.within(span.first, span.last):
+                jobs.put(first, last, lifecycle.advance(job, event, entry.position, entry.time_us))
+
+    def _add_submission(self, event: Submitted, entry: Entry) -> None:
+        number, sweep = event.jobs[0].submission, event.sweep
+        self._owners[number], columns = event.owner, sweep and encode(sweep.columns)
+        self._rows["submissions"].append(
+            (number, event.owner, event.spec.title, entry.time_us, event.throttle, event.resubmits, columns)
+        )
+        if sweep:
+            indices = chain.from_iterable(range(span.first, span.last + 1) for span in event.jobs)
+            self._rows["parameters"] += (
+                (number, index, encode(row)) for index, row in zip(indices, sweep.rows, strict=True)
+            )
+        job = lifecycle.submitted(event.spec, entry.position, entry.time_us)
+        for span in event.jobs:
+            self._runs.setdefault(number, RangeMap()).put(span.first, span.last, job)
+
+    def _settle(self) -> None:
+        by_submission: defaultdict[int, list[tuple[int, Job]]] = defaultdict(list)
+        for (number, index), job in self._singles.items():
+            by_submission[number].append((index, job))
+        for number, jobs in by_submission.items():
+            self._runs[number].put_each(jobs)
+        self._singles.clear()
+
+
+def _summary(job: Job) -> tuple[int, str, str, int]:
+    state = job.state
+    if state == "completed":
+        return 0, state, "", job.exit_code or 0
+    failure = job.verdict.reason if state == "failed" and job.verdict else ""
+    for hold in job.holds if state == "held" else ():
+        if hold.kind == "system":
+            failure = hold.reason or "held by the system"
+    exit_code = job.exit_code if state == "failed" else None
+    return int(state not in FINAL_STATES), state, failure, -1 if exit_code is None else exit_code

@@ -1,0 +1,101 @@
+"""Builds the views from the whole log: each part of the tables in a process of its own, and then all into one file.
+
+One Python process can keep only one core busy, and the projector's has queries to answer.
+"""
+
+import asyncio
+import gc
+import os
+import sqlite3
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+import msgspec
+from msgspec import Struct
+
+from jobtrail.events.bus import connected
+from jobtrail.events.commit import Chain
+from jobtrail.events.errors import Error
+from jobtrail.events.log import Log
+from jobtrail.events.profile import Profile
+from jobtrail.projections.sqlite import fold
+from jobtrail.projections.sqlite.database import Database, join
+from jobtrail.services import logs
+
+
+class _Order(Struct):
+    profile: Profile
+    part: str
+    file: str
+    until: int
+
+
+_decode_news = msgspec.json.Decoder(int | str).decode
+"""A builder's line: the commits that it has stored, or why it gives up."""
+
+
+async def build(profile: Profile, folder: Path, until: int, report: Callable[[int], object]) -> Path:
+    """Gives the file, which is in the folder. `report` hears how many commits every part has."""
+    done = dict.fromkeys(fold.PARTS, 0)
+    files = [folder / f"{part}.sqlite" for part in done]
+
+    async def build_part(part: str, file: Path) -> None:
+        def on_progress(commits: int) -> None:
+            done[part] = commits
+            report(min(done.values()))
+
+        await _run_builder(_Order(profile, part, str(file), until), on_progress)
+
+    try:
+        async with anyio.create_task_group() as builders:
+            for part, file in zip(done, files, strict=True):
+                builders.start_soon(build_part, part, file)
+    except* (Error, OSError) as failures:
+        raise failures.exceptions[0] from None
+    await anyio.to_thread.run_sync(join, files[0], files[1:])
+    return files[0]
+
+
+async def _run_builder(order: _Order, on_progress: Callable[[int], None]) -> None:
+    command = sys.executable, "-P", "-m", __name__
+    pipe = asyncio.subprocess.PIPE
+    builder = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, start_new_session=True)
+    assert builder.stdin
+    assert builder.stdout
+    try:
+        builder.stdin.write(msgspec.json.encode(order) + b"\n")
+        async for line in builder.stdout:
+            if isinstance(news := _decode_news(line), str):
+                raise Error(news)
+            on_progress(news)
+        if code := await builder.wait():
+            ending = f"was killed by signal {-code}" if code < 0 else "crashed; see the projector's log"
+            raise Error(f"the process that builds the {order.part} {ending}")
+    finally:
+        builder.stdin.close()
+        with anyio.CancelScope(shield=True):
+            await builder.wait()
+
+
+async def _main(order: _Order) -> None:
+    # The projector closes this pipe to call the build off, and so does its death.
+    asyncio.get_running_loop().add_reader(sys.stdin, os._exit, 1)
+    try:
+        async with connected(order.profile) as client, Database.scratch(Path(order.file)) as database:
+            await fold.fill(database, Log(client), Chain(), order.until, [fold.PARTS[order.part]], _tell)
+    except (Error, sqlite3.Error, OSError) as error:
+        _tell(str(error))
+
+
+def _tell(news: int | str) -> None:
+    os.write(sys.stdout.fileno(), msgspec.json.encode(news) + b"\n")
+
+
+if __name__ == "__main__":
+    logs.begin("projector")
+    gc.set_threshold(50_000, 20, 100)  # rows and events have no cycles
+    anyio.run(
+        _main, msgspec.json.decode(sys.stdin.buffer.readline(), type=_Order), backend_options={"use_uvloop": True}
+    )
