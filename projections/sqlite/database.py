@@ -22,7 +22,7 @@ from jobtrail.projections.ranges import RangeMap
 from jobtrail.projections.version import fold_version
 
 _PER_COMMIT, _PER_EVENT = 1 << 24, 1 << 11
-_ROWS_PER_STATEMENT = 2048  # SQLite takes 32,766 values
+_ROWS_PER_STATEMENT = 32  # twice as fast as one; many more, and the compiled statement outgrows the CPU's cache
 
 _JOURNALED = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"
 _UNJOURNALED = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF"
@@ -110,13 +110,13 @@ class Database:
         await asyncio.gather(*(step for statement, rows in writes for step in self._steps(statement, rows)))
 
     def _steps(self, statement: str, rows: list[Row]) -> Iterator[Awaitable[object]]:
-        """Many rows to a statement, which takes half the time of `executemany`."""
         while rows:
             # In a few sizes only, as each size is another statement for SQLite to compile and keep.
-            size = min(_ROWS_PER_STATEMENT, 1 << len(rows).bit_length() - 1)
-            chunk, rows = rows[:size], rows[size:]
-            marks = ",".join([f"({','.join('?' * len(chunk[0]))})"] * size)
-            yield self.connection.execute_fetchall(statement.format(marks), list(chain.from_iterable(chunk)))
+            size, width = min(_ROWS_PER_STATEMENT, 1 << len(rows).bit_length() - 1), len(rows[0])
+            marks = ",".join([f"({','.join('?' * width)})"] * size)
+            taken = len(rows) // size * size
+            values, rows = chain.from_iterable(rows[:taken]), rows[taken:]
+            yield self.connection.executemany(statement.format(marks), zip(*[values] * (size * width), strict=True))
 
     async def groups(self, jobs: Iterable[Job]) -> dict[int, str]:
         """By the position of each job's spec."""

@@ -211,5 +211,5 @@ def _entry(*columns: Any) -> HistoryEntry:
         attempt=attempt,
         node=node,
         command=command and _decode_command(command),
-        details=msgspec.msgpack.decode(details) or {},
+        details=msgspec.json.decode(details) or {},
     )

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
+import msgspec
+
 from jobtrail.events.catalog import Commanded, CommandRefused, JobsEvent, NodeJoined, UserAdded, UserRevoked
 from jobtrail.events.commit import Entry
 from jobtrail.events.queries import CommandRecord
@@ -15,6 +17,8 @@ STATEMENTS = {
     "users": "REPLACE INTO users VALUES {}",
     "nodes": "REPLACE INTO nodes VALUES {}",
 }
+
+_json = msgspec.json.Encoder().encode
 
 
 def fold(entries: list[Entry]) -> Rows:
@@ -29,7 +33,7 @@ def fold(entries: list[Entry]) -> Rows:
         attempt, cause, (tag, details) = event.attempt, event.cause, kind
         history.append((
             packed(entry.position), entry.time_us, tag, event.actor, event.reason, cause and packed(cause),
-            attempt.submission, attempt.index, attempt.index, attempt.number, event.node, encode(details(event)),
+            attempt.submission, attempt.index, attempt.index, attempt.number, event.node, _json(details(event)).decode(),
         ))  # fmt: skip
     return rows
 
@@ -37,7 +41,7 @@ def fold(entries: list[Entry]) -> Rows:
 def _add(rows: Rows, entry: Entry) -> None:
     event, position = entry.event, packed(entry.position)
     head = entry.time_us, event.type, event.actor, event.reason, event.cause and packed(event.cause)
-    details = encode(details_of(event))
+    details = _json(details_of(event)).decode()
     if isinstance(event, JobsEvent):
         for nth, span in enumerate(event.jobs):
             rows["history"].append((position + nth, *head, span.submission, span.first, span.last, None, None, details))

@@ -65,7 +65,7 @@ CREATE TABLE history (
     last INTEGER,
     attempt INTEGER,
     node TEXT,
-    details BLOB
+    details TEXT NOT NULL  -- JSON
 );
 CREATE INDEX history_by_submission ON history (submission) WHERE submission IS NOT NULL;
 CREATE INDEX history_of_single_jobs ON history (submission, first) WHERE first = last;

@@ -6,6 +6,7 @@ One Python process can keep only one core busy, and the projector's has queries 
 import asyncio
 import gc
 import os
+import signal
 import sqlite3
 import sys
 from collections.abc import Callable
@@ -61,7 +62,7 @@ async def build(profile: Profile, folder: Path, until: int, report: Callable[[in
 async def _run_builder(order: _Order, on_progress: Callable[[int], None]) -> None:
     command = sys.executable, "-P", "-m", __name__
     pipe = asyncio.subprocess.PIPE
-    builder = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, start_new_session=True)
+    builder = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
     assert builder.stdin
     assert builder.stdout
     try:
@@ -95,6 +96,7 @@ def _tell(news: int | str) -> None:
 
 if __name__ == "__main__":
     logs.begin("projector")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a Ctrl-C is for the projector to act on
     gc.set_threshold(50_000, 20, 100)  # rows and events have no cycles
     anyio.run(
         _main, msgspec.json.decode(sys.stdin.buffer.readline(), type=_Order), backend_options={"use_uvloop": True}
