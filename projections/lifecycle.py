@@ -124,7 +124,8 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
         return self.state == "pending" and not self.is_blocked
 
     def wait_us(self, now_us: int) -> int:
-        return self.waited_us + (0 if self.pending_since_us is None else max(0, now_us - self.pending_since_us))
+        since_us = self.pending_since_us
+        return self.waited_us if since_us is None or now_us < since_us else self.waited_us + now_us - since_us
 
     def age_us(self, now_us: int) -> int:
         """It pauses while the job is held, deferred or blocked, and is kept."""

@@ -58,10 +58,10 @@ class RangeMap(Struct, Generic[V], array_like=True, gc=False):
                     after = [(last + 1, end, right)]
         runs[low:high] = before + after if value is None else [*before, (first, last, value), *after]
 
-    def put_each(self, values: list[tuple[int, V]]) -> None:
+    def put_each(self, values: dict[int, V]) -> None:
         """As `put` for each key, but a stretch of consecutive keys costs one search."""
         stretch: list[tuple[int, int, V]] = []
-        for key, value in sorted(values, key=_first):
+        for key, value in sorted(values.items(), key=_first):
             if stretch and stretch[-1][1] + 1 < key:
                 self._splice(stretch)
                 stretch = []

@@ -118,10 +118,11 @@ class Database:
             values, rows = chain.from_iterable(rows[:taken]), rows[taken:]
             yield self.connection.executemany(statement.format(marks), zip(*[values] * (size * width), strict=True))
 
-    async def groups(self, jobs: Iterable[Job]) -> dict[int, str]:
+    async def groups(self, jobs: Iterable[Job]) -> dict[Position, str]:
         """By the position of each job's spec."""
         sql = "SELECT position, grp FROM specs WHERE position IN (SELECT value FROM json_each(?))"
-        return dict(await self.rows(sql, [json_list(map(packed, {job.spec_at for job in jobs}))]))
+        found = await self.rows(sql, [json_list(map(packed, {job.spec_at for job in jobs}))])
+        return {unpacked(position): group for position, group in found}
 
     async def runs(self, spans: Iterable[Span]) -> dict[int, RangeMap[Job]]:
         """For each submission, the whole of every run that overlaps one of the spans."""

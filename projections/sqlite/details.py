@@ -43,7 +43,7 @@ def details_of(event: Event) -> object:
         case Edited():
             return {name: getattr(event.spec, name) for name in event.fields}
         case Commanded():
-            return event.spool and {"spool": event.spool, "outcome": event.outcome}
+            return {"spool": event.spool, "outcome": event.outcome} if event.spool else None
         case CommandRefused():
             return {"code": event.code, "unrecorded": event.unrecorded} | (
                 {"spool": event.spool} if event.spool else {}

@@ -37,6 +37,7 @@ _LAST_BEFORE = """
     ) SELECT max(low) FROM search"""
 
 _decode_command = msgspec.msgpack.Decoder(CommandRecord).decode
+_decode_rest = msgspec.json.Decoder(tuple[str, int | None, dict[str, Any] | None]).decode
 
 
 async def page(database: Database, actor: str, query: HistoryQuery) -> HistoryPage:
@@ -176,7 +177,7 @@ async def _chosen_jobs(database: Database, selector: Selector, rows: list[Any]) 
     """Which of the jobs in these events are selected. None for all."""
     if not selector.ids and not selector.states:
         return None
-    spans = merged(selector.spans() or (Span(*row[6:9]) for row in rows))
+    spans = merged(selector.spans() or (Span(*row[5:8]) for row in rows))
     if selector.states:
         runs = await database.runs(spans)
         spans = [
@@ -199,7 +200,8 @@ def _parts(span: Span, chosen: dict[int, RangeMap[bool]] | None, lowest: int) ->
 
 
 def _entry(*columns: Any) -> HistoryEntry:
-    position, time_us, kind, actor, reason, cause, submission, first, last, attempt, node, details, command = columns
+    position, time_us, kind, actor, cause, submission, first, last, node, rest, command = columns
+    reason, attempt, details = _decode_rest(rest)
     return HistoryEntry(
         position=unpacked(position),
         time_us=time_us,
@@ -211,5 +213,5 @@ def _entry(*columns: Any) -> HistoryEntry:
         attempt=attempt,
         node=node,
         command=command and _decode_command(command),
-        details=msgspec.json.decode(details) or {},
+        details=details or {},
     )

@@ -31,22 +31,23 @@ def fold(entries: list[Entry]) -> Rows:
             _add(rows, entry)
             continue
         attempt, cause, (tag, details) = event.attempt, event.cause, kind
+        rest = _json((event.reason, attempt.number, details(event))).decode()
         history.append((
-            packed(entry.position), entry.time_us, tag, event.actor, event.reason, cause and packed(cause),
-            attempt.submission, attempt.index, attempt.index, attempt.number, event.node, _json(details(event)).decode(),
+            packed(entry.position), entry.time_us, tag, event.actor, cause and packed(cause),
+            attempt.submission, attempt.index, attempt.index, event.node, rest,
         ))  # fmt: skip
     return rows
 
 
 def _add(rows: Rows, entry: Entry) -> None:
     event, position = entry.event, packed(entry.position)
-    head = entry.time_us, event.type, event.actor, event.reason, event.cause and packed(event.cause)
-    details = _json(details_of(event)).decode()
+    head = entry.time_us, event.type, event.actor, event.cause and packed(event.cause)
+    rest = _json((event.reason, None, details_of(event))).decode()
     if isinstance(event, JobsEvent):
         for nth, span in enumerate(event.jobs):
-            rows["history"].append((position + nth, *head, span.submission, span.first, span.last, None, None, details))
+            rows["history"].append((position + nth, *head, span.submission, span.first, span.last, None, rest))
     else:
-        rows["history"].append((position, *head, None, None, None, None, getattr(event, "node", None), details))
+        rows["history"].append((position, *head, None, None, None, getattr(event, "node", None), rest))
 
     match event:
         case Commanded() | CommandRefused():

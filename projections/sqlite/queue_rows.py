@@ -12,7 +12,7 @@ from typing import Any
 
 from jobtrail.events.catalog import AttemptEnded, AttemptEvent, Edited, JobsEvent, Submitted
 from jobtrail.events.commit import Entry
-from jobtrail.events.ids import Span
+from jobtrail.events.ids import Position, Span
 from jobtrail.events.spec import FINAL_STATES
 from jobtrail.projections import lifecycle
 from jobtrail.projections.lifecycle import Job
@@ -61,9 +61,9 @@ def _touched(entries: list[Entry]) -> list[Span]:
 
 
 class _Batch:
-    def __init__(self, runs: dict[int, RangeMap[Job]], owners: dict[int, str], groups: dict[int, str]) -> None:
+    def __init__(self, runs: dict[int, RangeMap[Job]], owners: dict[int, str], groups: dict[Position, str]) -> None:
         self._runs, self._owners, self._groups = runs, owners, groups
-        self._singles: dict[tuple[int, int], Job] = {}
+        self._singles: defaultdict[int, dict[int, Job]] = defaultdict(dict)
         """Jobs that are newer than their runs. Most events are on one job, and this spares each a split and a merge."""
         self._rows: Rows = defaultdict(list)
         self._ledger = Ledger()
@@ -97,25 +97,25 @@ class _Batch:
 
     def _add_all(self, entries: list[Entry]) -> None:
         """Nearly all of a large log is events on attempts, which take the short way."""
-        singles, advance = self._singles, lifecycle.advance
+        advance, end = lifecycle.advance, self._ledger.end
         for entry in entries:
             event: Any = entry.event
             if (kind := type(event)) in _MOVE_AN_ATTEMPT:
                 attempt = event.attempt
-                number, index = key = attempt.submission, attempt.index
-                job = singles.get(key) or self._runs[number].get(index)
+                number, index = attempt.submission, attempt.index
+                singles = self._singles[number]
+                job = singles.get(index) or self._runs[number].get(index)
                 assert job
-                singles[key] = advance(job, event, entry.position, entry.time_us)
+                singles[index] = advance(job, event, entry.position, entry.time_us)
                 if kind in _END_AN_ATTEMPT:
-                    self._ledger.end(self._owners[number], self._groups[packed(job.spec_at)], job, event, entry.time_us)
+                    end(self._owners[number], self._groups[job.spec_at], job, event, entry.time_us)
             elif isinstance(event, JobsEvent):
                 self._add(event, entry)
 
     def _add(self, event: Any, entry: Entry) -> None:
         if isinstance(event, Submitted | Edited):
-            position, group = packed(entry.position), event.spec.group or ""
-            self._groups[position] = group
-            self._rows["specs"].append((position, group, encode(event.spec)))
+            group = self._groups[entry.position] = event.spec.group or ""
+            self._rows["specs"].append((packed(entry.position), group, encode(event.spec)))
         if isinstance(event, Submitted):
             self._add_submission(event, entry)
             return
@@ -141,10 +141,7 @@ class _Batch:
             self._runs.setdefault(number, RangeMap()).put(span.first, span.last, job)
 
     def _settle(self) -> None:
-        by_submission: defaultdict[int, list[tuple[int, Job]]] = defaultdict(list)
-        for (number, index), job in self._singles.items():
-            by_submission[number].append((index, job))
-        for number, jobs in by_submission.items():
+        for number, jobs in self._singles.items():
             self._runs[number].put_each(jobs)
         self._singles.clear()
 

@@ -58,14 +58,12 @@ CREATE TABLE history (
     time_us INTEGER NOT NULL,
     type TEXT NOT NULL,
     actor TEXT NOT NULL,
-    reason TEXT NOT NULL,
     cause INTEGER,
     submission INTEGER,
     first INTEGER,
     last INTEGER,
-    attempt INTEGER,
     node TEXT,
-    details TEXT NOT NULL  -- JSON
+    rest TEXT NOT NULL  -- what no query filters by, as JSON: [reason, attempt, details]. Each column slows a rebuild
 );
 CREATE INDEX history_by_submission ON history (submission) WHERE submission IS NOT NULL;
 CREATE INDEX history_of_single_jobs ON history (submission, first) WHERE first = last;

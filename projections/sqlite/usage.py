@@ -12,7 +12,7 @@ from jobtrail.events.queries import UsageAnswer, UsageQuery, UsageSum
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import CPUS, GPUS, MEMORY
 from jobtrail.projections.lifecycle import Job
-from jobtrail.projections.sqlite.database import Database, decode_job, json_list, packed
+from jobtrail.projections.sqlite.database import Database, decode_job, json_list
 from jobtrail.projections.sqlite.selection import Filters, resolved
 
 HOUR_US = 3600 * SECOND_US
@@ -93,5 +93,5 @@ async def _running(database: Database, now_us: int) -> list[tuple[Any, ...]]:
     groups, ledger = await database.groups(job for _, _, job in live), Ledger()
     for owner, count, job in live:
         for _ in range(count):
-            ledger.hold(owner, groups[packed(job.spec_at)], job, now_us)
+            ledger.hold(owner, groups[job.spec_at], job, now_us)
     return ledger.rows()

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
+import os
 import shutil
 import sqlite3
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -23,7 +23,7 @@ from jobtrail.projections.sqlite.database import Database, delete, is_out_of_roo
 from jobtrail.services.projector import rebuild
 
 FILE_NAME = "views.sqlite"
-SCRATCH_NAME = "rebuild"
+SCRATCH_PREFIX = "rebuild-"
 _POLL_S = 0.5  # a query does not wait for this; it only keeps the work that a query finds left small
 _LONG_LOG_COMMITS = 200  # a shorter log is folded before the processes of a rebuild would have started
 
@@ -36,7 +36,7 @@ class Follower:
         self.rebuild: RebuildProgress | None = None
         self._profile, self._tasks = profile, tasks
         self._log = Log(client)
-        self._scratch = database.path.with_name(SCRATCH_NAME)
+        self._folder = database.path.parent
         self._chain = Chain(database.tip)
         self._rebuilt: Path | None = None
         self._caught_up: Database | None = None
@@ -60,7 +60,8 @@ class Follower:
                     return
 
     async def run(self) -> None:
-        await self._clear_scratch()  # of a rebuild that was killed
+        for scratch in self._folder.glob(f"{SCRATCH_PREFIX}*"):  # of a rebuild that was killed
+            await _clear(scratch)
         await self._log.check(self.database.tip)
         if not self.database.tip.sequence and (tail := await self._log.tail()) >= _LONG_LOG_COMMITS:
             await self._build(tail)
@@ -101,7 +102,7 @@ class Follower:
                 await fold.fill(self.database, self._log, self._chain, tail)
 
     async def _step_back(self, error: sqlite3.DatabaseError) -> None:
-        stuck = f"the views in {self.database.path.parent} cannot be written ({error}); they go on once there is room"
+        stuck = f"the views in {self._folder} cannot be written ({error}); they go on once there is room"
         if stuck != self._stuck:
             _log.warning("%s", stuck)
         self._stuck, self._caught_up = stuck, None
@@ -114,32 +115,35 @@ class Follower:
             self.rebuild = RebuildProgress(min(done, total), total, running=True)
 
         report(0)
+        # A new name each time, as the builders of a projector that was killed may not have noticed yet.
+        scratch = self._folder / f"{SCRATCH_PREFIX}{os.urandom(4).hex()}"
         try:
-            self._scratch.mkdir(exist_ok=True)
-            # Under a new name, as the builders of a projector that was killed may not have noticed yet.
-            folder = Path(tempfile.mkdtemp(dir=self._scratch))
-            self._rebuilt = await rebuild.build(self._profile, folder, total, report)
+            scratch.mkdir(mode=0o700, parents=True)
+            self._rebuilt = await rebuild.build(self._profile, scratch, total, report)
             self._wanted.set()
         except (Error, sqlite3.Error, OSError) as error:
             _log.error("the rebuild failed, and the old views stay: %s", error)
-            await self._clear_scratch()  # it may be what filled the disk
+            await _clear(scratch)  # it may be what filled the disk
             self.rebuild = RebuildProgress(0, total, running=False, error=str(error))
 
     async def _swap_in(self, rebuilt: Path) -> None:
         path = self.database.path
         async with self._lock:
             await self.database.connection.close()
+            with suppress(FileNotFoundError):  # either is a cache, and may have been deleted
+                path.rename(rebuilt.with_name(FILE_NAME))  # to delete a large file takes long, and queries wait
             delete(path)
-            with suppress(FileNotFoundError):  # it is a cache too, and may have been deleted
+            with suppress(FileNotFoundError):
                 rebuilt.rename(path)
             self.database = await Database.open(path)
-        await self._clear_scratch()
+        self._tasks.start_soon(_clear, rebuilt.parent)
         tip = self.database.tip
         self._chain, self._rebuilt = Chain(tip), None
         self.rebuild = RebuildProgress(tip.sequence, tip.sequence, running=False)
 
-    async def _clear_scratch(self) -> None:
-        await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
+
+async def _clear(scratch: Path) -> None:
+    await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
 
 
 def is_damage(error: sqlite3.DatabaseError) -> bool:

@@ -144,10 +144,10 @@ async def test_commands_and_queries_go_on_through_rebuilds(pool):
 
 
 def test_what_a_killed_rebuild_left_is_cleared_away(pool, before):
-    scratch = views(pool).with_name(follower.SCRATCH_NAME)
+    scratch = views(pool).with_name(f"{follower.SCRATCH_PREFIX}1234")
     with dead(pool, "projector"):
-        (scratch / "some").mkdir(parents=True)
-        (scratch / "some" / "history.sqlite").write_bytes(b"half of it")
+        scratch.mkdir()
+        (scratch / "history.sqlite").write_bytes(b"half of it")
     assert answers(pool) == before
     assert not scratch.exists()
 

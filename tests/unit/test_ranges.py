@@ -32,7 +32,7 @@ def test_putting_many_keys_at_once_is_putting_each(puts, singles):
     for (first, last), value in puts:
         together.put(first, last, value)
         in_turn.put(first, last, value)
-    together.put_each(list(singles.items()))
+    together.put_each(singles)
     for key, value in singles.items():
         in_turn.put(key, key, value)
     assert together == in_turn
