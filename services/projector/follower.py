@@ -25,7 +25,7 @@ from jobtrail.services.projector import rebuild
 FILE_NAME = "views.sqlite"
 SCRATCH_PREFIX = "rebuild-"
 _POLL_S = 0.5  # a query does not wait for this; it only keeps the work that a query finds left small
-_LONG_LOG_COMMITS = 200  # a shorter log is folded before the processes of a rebuild would have started
+LONG_LOG_COMMITS = 200  # a shorter log is folded before the processes of a rebuild would have started
 
 _log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class Follower:
         for scratch in self._folder.glob(f"{SCRATCH_PREFIX}*"):  # of a rebuild that was killed
             await _clear(scratch)
         await self._log.check(self.database.tip)
-        if not self.database.tip.sequence and (tail := await self._log.tail()) >= _LONG_LOG_COMMITS:
+        if not self.database.tip.sequence and (tail := await self._log.tail()) >= LONG_LOG_COMMITS:
             await self._build(tail)
         while True:
             self._wanted.clear()

@@ -138,3 +138,19 @@ def test_views_that_found_no_room_say_so_and_catch_up(disk, new_pool):
     assert [(line["service"], line["level"]) for line in lines if "cannot" in line["message"]] == [
         ("projector", "warning")
     ]
+
+
+def test_a_rebuild_that_finds_no_room_says_so_and_the_old_views_answer(disk, new_pool):
+    new_pool.home.mkdir()
+    (new_pool.home / "projector").symlink_to(disk.path)
+    with new_pool.up("--no-worker").connect_sync() as client:
+        client.submit(["true"])
+        before = client.queue()
+        disk.fill()
+        failed = new_pool.run("rebuild", check=False)
+        assert (failed.returncode, "disk is full" in failed.stderr) == (1, True), failed.stderr
+        assert client.queue() == before
+        disk.free()
+        new_pool.run("rebuild")
+        assert client.queue() == before
+    new_pool.run("verify")

@@ -1,6 +1,7 @@
 """The log on a real bus."""
 
 import asyncio
+import subprocess
 
 import pytest
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from jobtrail.events.catalog import WriterStarted
 from jobtrail.events.commit import PART_BYTES, Chain, Draft, Tip
 from jobtrail.events.errors import LogDamaged
 from jobtrail.events.log import Fenced, Log
+from jobtrail.events.profile import Profile
+from jobtrail.services.local import nats_server, registry
 from tests.support.harness import paused, read_all
 from tests.support.waiting import wait_until_async
 
@@ -140,6 +143,30 @@ async def test_a_reader_halts_on_a_gap(bus, log):
         await client.jsm().update_stream(config, max_msgs=2)
     with pytest.raises(LogDamaged, match="gap: commit 2 is missing"):
         await words_in(log, Chain(checkpoint))
+
+
+@pytest.fixture
+async def unguarded(tmp_path):
+    """A client of a server without the pool's rights, under which nobody can delete a commit."""
+    port = registry.free_port("127.0.0.1")
+    command = nats_server.find().path, "--jetstream", "--store_dir", tmp_path, "--net", "127.0.0.1", "--port", str(port)
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+        try:
+            async with connected(Profile((f"nats://127.0.0.1:{port}",), "", "", "_INBOX"), patience_s=30) as client:
+                yield client
+        finally:
+            server.kill()
+
+
+async def test_a_gap_within_one_fetch_is_named_and_nothing_behind_it_is_read(unguarded):
+    log, chain, streams = Log(unguarded), Chain(), unguarded.jsm()
+    await streams.add_stream(name=subjects.LOG_STREAM, subjects=[subjects.LOG])
+    await write(log, "1", "2", "3", "4", "5")
+    await streams.delete_msg(subjects.LOG_STREAM, 3)
+    with pytest.raises(LogDamaged, match="gap: commit 3 is missing"):
+        async for _ in log.read(chain, until=4):
+            pass
+    assert chain.tip.sequence == 2
 
 
 async def test_a_reader_halts_on_a_commit_that_rotted_on_disk(bus, log):

@@ -7,9 +7,6 @@ from contextlib import closing
 import anyio
 import pytest
 
-from jobtrail.events.bus import connected
-from jobtrail.events.log import Log
-from jobtrail.projections.sqlite.database import Database
 from jobtrail.services.controller import snapshots
 from jobtrail.services.projector import follower
 from tests.support.harness import controller_profile, dead
@@ -152,12 +149,14 @@ def test_what_a_killed_rebuild_left_is_cleared_away(pool, before):
     assert not scratch.exists()
 
 
-async def test_a_failed_rebuild_says_why_and_leaves_no_file(bus, tmp_path):
-    async with connected(bus.controller.log) as client, anyio.create_task_group() as tasks:
-        await Log(client).append(1, b"not a commit")
-        database = await Database.create(tmp_path / follower.FILE_NAME)
-        following = follower.Follower(bus.projector.log, client, database, tasks)
-        await following.start_rebuild()
-    await database.connection.close()
-    assert "commit 1 is damaged" in following.rebuild.error
-    assert [file.name for file in tmp_path.iterdir()] == [follower.FILE_NAME]
+def test_a_long_log_without_views_is_rebuilt_before_the_first_answer(pool):
+    with pool.connect_sync() as client:
+        while client.status().position < follower.LONG_LOG_COMMITS:
+            client.submit(["true"], hold=True)
+        before = answers(pool)
+        with dead(pool, "projector"):
+            for file in views(pool).parent.glob("*.sqlite*"):
+                file.unlink()
+        assert answers(pool) == before
+        assert client.status().rebuild.done >= follower.LONG_LOG_COMMITS
+    pool.run("verify")
