@@ -149,7 +149,7 @@ def test_a_dependency_that_cannot_be_met_holds_the_job_names_the_parent_and_foll
 
     rig.finish("1.0")
     assert resubmit(rig, 1, 1) == 3
-    assert rig.states(2) == ["pending"]
+    assert (rig.states(2), rig.why(2)) == (["pending"], ["waiting for 1 (resubmitted as 3) to complete"])
     rig.finish("3.1")
     assert (rig.states(2), rig.job(2).waited_us) == (["running"], 0)
 
@@ -172,6 +172,9 @@ def test_arrays_can_wait_index_by_index(rig):
     rig.finish("1.2")
     rig.finish("1.0", 1)
     assert rig.states(2) == ["held", "pending", "running"]
+    resubmit(rig, 1, 0)
+    assert rig.why("2.0") == ["waiting for the job of its index in 1 (resubmitted as 3) to complete"]
+    assert rig.why("2.1") == ["waiting for the job of its index in 1 to complete"]
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,8 @@ def test_dependencies(slurm):
     slurm(f"scontrol release {parent}")
     assert ended(slurm, killed) == "CANCELLED|0:0"
     assert slurm(f"squeue -h -j {stuck} -o '%t %r'") == "PD DependencyNeverSatisfied"
+    slurm.pool.run("resubmit", parent, "--hold")
+    assert slurm(f"squeue -h -j {stuck} -o '%t %r'") == "PD Dependency"
 
 
 def test_update_and_cancel_by_filter(slurm):

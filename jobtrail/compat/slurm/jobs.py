@@ -36,7 +36,7 @@ _SYSTEM_HOLDS = {
 }
 _WAITING_REASONS = {
     "(deferred|backing off) until": "BeginTime",
-    r"waiting for (\d[\d.-]*( to |, which)|the job of its index)": "Dependency",
+    r"waiting for (\d[\d.-]*( to |, which| \(resubmitted )|the job of its index)": "Dependency",
     "throttled": "JobArrayTaskLimit",
     "its reservation|waiting for room in its reservation": "Reservation",
     "it would run into the reservation|no node that could run it is up": "ReqNodeNotAvail",

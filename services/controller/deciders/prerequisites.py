@@ -96,7 +96,8 @@ def whole(queue: Queue, dependency: Dependency) -> Status | None:
             if dependency.kind == "ok":
                 return _broken(*unlucky)
     if waiting:
-        return Status(False, f"waiting for {dependency.jobs} to {'complete' if dependency.kind == 'ok' else 'end'}")
+        ending = "complete" if dependency.kind == "ok" else "end"
+        return Status(False, f"waiting for {_named(dependency, waiting)} to {ending}")
     if dependency.kind == "notok" and not unlucky:
         return Status(True, f"it was to run only if {dependency.jobs} failed, which completed")
     return None
@@ -106,12 +107,17 @@ def by_index(queue: Queue, dependency: Dependency, first: int, last: int) -> lis
     """For `each`: the runs of indices whose counterparts have not completed."""
     parent = span_of(dependency.jobs)
     unmet = RangeMap([(first, last, _NO_COUNTERPART)])
-    waiting = Status(False, f"waiting for the job of its index in {parent.submission} to complete")
     for span, state in outcomes(queue, Span(parent.submission, first, last)):
+        waiting = Status(False, f"waiting for the job of its index in {_named(dependency, span)} to complete")
         unmet.put(
             span.first, span.last, waiting if state is None else None if state == "completed" else _broken(span, state)
         )
     return unmet.runs
+
+
+def _named(dependency: Dependency, awaited: Span) -> str:
+    is_replaced = awaited.submission != span_of(dependency.jobs).submission
+    return f"{dependency.jobs} (resubmitted as {awaited.submission})" if is_replaced else dependency.jobs
 
 
 def _broken(span: Span, state: JobState) -> Status:
