@@ -132,6 +132,10 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
         return self.wait_us(now_us) + self.ran_us
 
 
+class Misfit(LogDamaged):
+    """An event that cannot happen to its job. If the job came from a cache, the fault may be the cache's."""
+
+
 def submitted(spec: JobSpec, at: Position, time_us: int) -> Job:
     begin_us, is_blocked = spec.begin_us or 0, bool(spec.after)
     since_us = None if is_blocked else max(time_us, begin_us)
@@ -157,7 +161,7 @@ def advance(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
     if (moves := TRANSITIONS.get(job.state)) is None:
         return job
     if (target := moves.get(type(event))) is None:
-        raise LogDamaged(f"the event at {at} is `{event.type}`, which cannot happen to a job that is {job.state}")
+        raise Misfit(f"the event at {at} is `{event.type}`, which cannot happen to a job that is {job.state}")
 
     # The three that nearly every job goes through take one step each, as a large log is little else.
     if type(event) is Matched:

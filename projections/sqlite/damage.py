@@ -1,4 +1,4 @@
-"""Damage that SQLite does not report as such."""
+"""Damage to the file, some of which SQLite does not report as such."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -17,6 +17,14 @@ def noticed() -> Iterator[None]:
     except (msgspec.DecodeError, UnicodeDecodeError, sqlite3.OperationalError) as error:
         if isinstance(error, sqlite3.OperationalError) and not str(error).startswith(_SIGNS):
             raise
-        damage = sqlite3.DatabaseError(str(error))
-        damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
-        raise damage from error
+        raise corruption(str(error)) from error
+
+
+def corruption(cause: str) -> sqlite3.DatabaseError:
+    error = sqlite3.DatabaseError(cause)
+    error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+    return error
+
+
+def is_damage(error: sqlite3.DatabaseError) -> bool:
+    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

@@ -19,6 +19,7 @@ from jobtrail.events.errors import LogDamaged
 from jobtrail.events.ids import Position, Span
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.ranges import RangeMap
+from jobtrail.projections.sqlite import checkpoint
 from jobtrail.projections.version import fold_version
 
 _PER_COMMIT, _PER_EVENT = 1 << 24, 1 << 11
@@ -64,16 +65,12 @@ class Database:
         connection = await aiosqlite.connect(path)
         try:
             await connection.executescript(_JOURNALED)
-            saved = await connection.execute_fetchall(
-                "SELECT sequence, hash, time_us FROM checkpoint WHERE version = ?", [fold_version()]
-            )
+            for row in await connection.execute_fetchall(checkpoint.READ, [fold_version()]):
+                return cls(path, connection, checkpoint.tip_in(tuple(row)))
         except sqlite3.DatabaseError as error:
             if is_out_of_room(error):
                 await connection.close()
                 raise
-            saved = []
-        for checkpoint in saved:
-            return cls(path, connection, Tip(*checkpoint))
         await connection.close()
         return await cls.create(path)
 
@@ -84,7 +81,7 @@ class Database:
         try:
             await connection.executescript(_JOURNALED)
             await connection.executescript((files(__package__) / "schema.sql").read_text())
-            await connection.execute("INSERT INTO checkpoint VALUES (?, 0, '', 0)", [fold_version()])
+            await connection.execute("INSERT INTO checkpoint VALUES (?, ?, ?, ?, ?)", checkpoint.row_of(Tip()))
             await connection.commit()
         except sqlite3.Error:
             await connection.close()  # or its thread keeps the process from ending

@@ -9,11 +9,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from msgspec.structs import astuple
-
 from jobtrail.events.commit import Chain, Entry, Tip
 from jobtrail.events.log import Log
-from jobtrail.projections.sqlite import damage, history_rows, queue_rows
+from jobtrail.projections.sqlite import checkpoint, damage, history_rows, queue_rows
 from jobtrail.projections.sqlite.database import Database, Rows
 
 EVENTS_PER_TRANSACTION = 10_000
@@ -46,9 +44,7 @@ async def store(database: Database, entries: list[Entry], tip: Tip, parts: Itera
             fold = await part.prepare(database, entries)
             rows = await asyncio.to_thread(fold) if len(entries) > _BRIEF else fold()
             writes += [(statement, rows[name]) for name, statement in part.statements.items()]
-        await database.write(
-            [*writes, ("UPDATE checkpoint SET (sequence, hash, time_us) = (VALUES {})", [astuple(tip)])]
-        )
+        await database.write([*writes, (checkpoint.WRITE, [checkpoint.row_of(tip)])])
         await database.connection.commit()
         database.tip = tip
 

@@ -1,6 +1,12 @@
 -- A position is stored as sequence << 24 | index << 11.
 
-CREATE TABLE checkpoint (version TEXT NOT NULL, sequence INTEGER NOT NULL, hash TEXT NOT NULL, time_us INTEGER NOT NULL);
+CREATE TABLE checkpoint (
+    version TEXT PRIMARY KEY,
+    sequence INTEGER NOT NULL,
+    hash TEXT NOT NULL,
+    time_us INTEGER NOT NULL,
+    checksum INTEGER NOT NULL
+) WITHOUT ROWID;
 
 CREATE TABLE submissions (
     id INTEGER PRIMARY KEY,

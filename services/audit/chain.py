@@ -14,7 +14,7 @@ from jobtrail.events.ids import Position
 from jobtrail.events.jetstream import message_after, stored_message
 from jobtrail.services.audit.findings import Finding
 
-_HEAD = re.compile(r"(?:([1-9][0-9]{0,11}):)?([0-9a-f]{64})")
+_HEAD = re.compile(r"(?:head: )?(?:([1-9][0-9]{0,11}):)?([0-9a-f]{64})")
 
 
 class Head(Struct, frozen=True):

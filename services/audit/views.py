@@ -11,6 +11,7 @@ from typing import Any
 
 from jobtrail.events.commit import Tip
 from jobtrail.events.ids import JobId, Position
+from jobtrail.projections.sqlite import checkpoint
 from jobtrail.projections.sqlite.database import delete, unpacked
 from jobtrail.projections.version import fold_version
 from jobtrail.services.audit.findings import Finding
@@ -52,9 +53,8 @@ def _copy(live: Path, copy: Path) -> Tip | None:
         closing(sqlite3.connect(copy)) as target,
     ):
         source.backup(target)
-        sql = "SELECT sequence, hash, time_us FROM checkpoint WHERE version = ?"
-        checkpoint = target.execute(sql, [fold_version()]).fetchone()
-    return Tip(*checkpoint) if checkpoint else None
+        row = target.execute(checkpoint.READ, [fold_version()]).fetchone()
+    return checkpoint.tip_in(row) if row else None
 
 
 def damage(error: object) -> Finding:

@@ -39,7 +39,7 @@ from jobtrail.services import asking
 from jobtrail.services.asking import Blockers, BlockersQuery, Question
 from jobtrail.services.controller import answers
 from jobtrail.services.projector import past_jobs, raw_events, sifting, why
-from jobtrail.services.projector.follower import Follower, is_damage
+from jobtrail.services.projector.follower import Follower
 from jobtrail.services.projector.past import Past, Then
 from jobtrail.services.where import Where
 
@@ -136,7 +136,7 @@ class Answers:
         except OverflowError:
             raise Refused("invalid", "a number in the request is out of range") from None
         except sqlite3.DatabaseError as error:
-            if not is_damage(error):
+            if not damage.is_damage(error):
                 raise
             _log.warning("the views are damaged (%s); building them anew", error)
             await self._follower.start_rebuild()

@@ -18,6 +18,7 @@ from jobtrail.events.errors import Error, Refused
 from jobtrail.events.log import Log
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import RebuildProgress
+from jobtrail.projections.lifecycle import Misfit
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, delete, is_out_of_room
 from jobtrail.services.projector import rebuild
@@ -93,10 +94,10 @@ class Follower:
         async with self._lock:
             try:
                 await fold.fill(self.database, self._log, self._chain, tail)
-            except sqlite3.DatabaseError as error:
-                if not is_damage(error):
+            except Exception as error:
+                if not _may_be_a_wrong_row(error):
                     raise
-                _log.warning("%s is damaged (%s); building it anew", self.database.path, error)
+                _log.warning("%s is damaged (%r); building it anew", self.database.path, error)
                 await self.database.connection.close()
                 self.database, self._chain = await Database.create(self.database.path), Chain()
                 await fold.fill(self.database, self._log, self._chain, tail)
@@ -125,6 +126,9 @@ class Follower:
             _log.error("the rebuild failed, and the old views stay: %s", error)
             await _clear(scratch)  # it may be what filled the disk
             self.rebuild = RebuildProgress(0, total, running=False, error=str(error))
+        except asyncio.CancelledError:
+            shutil.rmtree(scratch, ignore_errors=True)
+            raise
 
     async def _swap_in(self, rebuilt: Path) -> None:
         path = self.database.path
@@ -142,9 +146,10 @@ class Follower:
         self.rebuild = RebuildProgress(tip.sequence, tip.sequence, running=False)
 
 
+def _may_be_a_wrong_row(error: Exception) -> bool:
+    """One can trip the fold in any way. If the fault is the log's or the fold's, it shows again on an empty file."""
+    return isinstance(error, Misfit) or not isinstance(error, Error | sqlite3.OperationalError)
+
+
 async def _clear(scratch: Path) -> None:
     await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
-
-
-def is_damage(error: sqlite3.DatabaseError) -> bool:
-    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

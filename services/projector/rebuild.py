@@ -23,10 +23,12 @@ from jobtrail.events.log import Log
 from jobtrail.events.profile import Profile
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, join
+from jobtrail.projections.version import fold_version
 from jobtrail.services import logs
 
 
 class _Order(Struct):
+    version: str
     profile: Profile
     part: str
     file: str
@@ -47,7 +49,7 @@ async def build(profile: Profile, folder: Path, until: int, report: Callable[[in
             done[part] = commits
             report(min(done.values()))
 
-        await _run_builder(_Order(profile, part, str(file), until), on_progress)
+        await _run_builder(_Order(fold_version(), profile, part, str(file), until), on_progress)
 
     try:
         async with anyio.create_task_group() as builders:
@@ -84,6 +86,8 @@ async def _main(order: _Order) -> None:
     # The projector closes this pipe to call the build off, and so does its death.
     asyncio.get_running_loop().add_reader(sys.stdin, os._exit, 1)
     try:
+        if order.version != fold_version():  # this process runs the code that is on disk now
+            raise Error("jobtrail was upgraded after the projector started; restart it, which rebuilds the views")
         async with connected(order.profile) as client, Database.scratch(Path(order.file)) as database:
             await fold.fill(database, Log(client), Chain(), order.until, [fold.PARTS[order.part]], _tell)
     except (Error, sqlite3.Error, OSError) as error:

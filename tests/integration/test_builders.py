@@ -10,7 +10,7 @@ import pytest
 
 from jobtrail.events.bus import connected
 from jobtrail.events.commit import Tip
-from jobtrail.events.errors import LogDamaged
+from jobtrail.events.errors import Error, LogDamaged
 from jobtrail.events.log import Log
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, join
@@ -60,6 +60,21 @@ async def test_a_killed_builder_ends_the_other_and_the_old_views_stay(bus, views
             assert "was killed by signal 9" in await wait_until_async(lambda: following.rebuild.error)
             assert not is_alive(other)
     assert (following.database, views.path.exists(), scratch_beside(views)) == (views, True, [])
+
+
+async def test_a_shutdown_ends_the_builders_and_leaves_no_file(bus, views):
+    async with connected(bus.projector.log) as client, anyio.create_task_group() as tasks:
+        await follower.Follower(bus.projector.log, client, views, tasks).start_rebuild()
+        with paused(bus.process.pid):
+            builders = await wait_until_async(lambda: builders_of(os.getpid()))
+            tasks.cancel_scope.cancel()
+    assert (list(filter(is_alive, builders)), scratch_beside(views)) == ([], [])
+
+
+async def test_builders_of_another_version_ask_for_a_restart(bus, tmp_path, monkeypatch):
+    monkeypatch.setattr(rebuild, "fold_version", lambda: "before the upgrade")
+    with pytest.raises(Error, match=r"upgraded .* restart"):
+        await rebuild.build(bus.projector.log, tmp_path, 0, print)
 
 
 def test_builders_do_not_outlive_a_killed_projector(bus, tmp_path):

@@ -71,6 +71,11 @@ def views(pool):
     return pool.home / "projector" / follower.FILE_NAME
 
 
+def doctor(pool, sql):
+    with closing(sqlite3.connect(views(pool), timeout=PATIENCE_S)) as database, database:
+        database.execute(sql)
+
+
 def delete_caches(pool):
     for file in (snapshot(pool), *views(pool).parent.glob("*.sqlite*")):
         file.unlink()
@@ -118,9 +123,28 @@ def test_damaged_caches_are_replaced_unasked(pool, before, damage):
     assert_same(pool, before)
 
 
+@pytest.mark.parametrize("change", ["hash = 'another'", "sequence = sequence + 1000", "time_us = 'noon'"])
+def test_a_damaged_checkpoint_is_not_blamed_on_the_log(pool, before, change):
+    with dead(pool, "projector"):
+        doctor(pool, f"UPDATE checkpoint SET {change}")
+    assert answers(pool) == before
+
+
+@pytest.mark.parametrize(
+    "change", ["submission = submission + 1000", "job = (SELECT job FROM jobs WHERE state = 'running')"]
+)
+def test_rows_that_trip_the_fold_are_rebuilt_unasked(pool, change):
+    with pool.connect_sync() as client:
+        held, projector = client.submit(["true"], hold=True, output="/dev/null"), pool.pids()["projector"]
+        client.queue(held)
+        doctor(pool, f"UPDATE jobs SET {change} WHERE submission = {held.id}")
+        client.release(held)
+        assert client.wait(held, timeout=PATIENCE_S).ok
+    assert pool.pids()["projector"] == projector
+
+
 def test_rebuild_corrects_views_that_are_readable_but_wrong(pool, before):
-    with closing(sqlite3.connect(views(pool), timeout=PATIENCE_S)) as database, database:
-        database.execute("DELETE FROM jobs WHERE submission = 1")
+    doctor(pool, "DELETE FROM jobs WHERE submission = 1")
     assert answers(pool) != before
     pool.run("rebuild")
     assert answers(pool) == before

@@ -103,7 +103,7 @@ async def test_a_missing_commit_is_named(bus, story):
 async def test_a_noted_head_or_a_cache_shows_an_end_that_was_altered_or_cut_off(bus, story):
     *_, fifth, _, seventh = map(digest, story.commits)
     await store(bus, [*story.commits[:4], story.commits[4].replace(b"honest", b"forged")])
-    for head in (None, digest(story.commits[2]), f"3:{digest(story.commits[2])}"):
+    for head in (None, digest(story.commits[2]), f"Head: 3:{digest(story.commits[2])}"):
         assert (await audit(bus, head)).findings == []
     for head, cause in (
         (f"5:{fifth}", "commit 5 does not have the noted hash"),
@@ -139,6 +139,7 @@ async def test_caches_are_compared_at_their_own_position(bus, story):
         ("DELETE FROM history WHERE type = 'removed'", "5:1", "1.5", "`history` lacks a row"),
         ("INSERT INTO users VALUES ('eve', 1, 0)", "None", "None", "does not give (name 'eve')"),
         ("UPDATE usage SET attempts = 2", "None", "None", "attempts = 2.0"),
+        ("UPDATE checkpoint SET hash = 'another'", "None", "None", "damaged: its checkpoint fails its checksum"),
         ("DROP TABLE nodes", "None", "None", "damaged: no such table"),
     ):
         await save_caches(bus, story.commits[:5])
