@@ -16,6 +16,7 @@ from jobtrail.events.ids import AttemptId
 from jobtrail.events.nodes import Allocation
 from jobtrail.events.spec import JobSpec
 from jobtrail.events.workers import Assignment
+from jobtrail.services.local import nats_server
 from jobtrail.services.worker.accounts import Accounts
 from tests.support.harness import lines
 from tests.support.pool import LocalPool
@@ -130,6 +131,8 @@ def test_without_root_a_worker_takes_only_its_own_accounts_jobs_unless_told():
     # The capability lets it read this Python, wherever that is installed.
     ids, reading = [f"--reuid={NAMELESS}", f"--regid={NAMELESS}"], "-caps=+dac_read_search"
     with open_pool(["setpriv", *ids, "--clear-groups", f"--inh{reading}", f"--ambient{reading}"]) as pool:
+        # The search for a program ignores that capability, and this checkout may be in a private folder.
+        pool.env["JOBTRAIL_NATS_SERVER"] = shutil.copy(nats_server.find().path, pool.work.parent)
         pool.up("--cpus", 2)
         with jobtrail.connect_sync(pool.add_user("ana")) as client:
             foreign = client.submit(["id", "-u"], cwd=pool.work, output="ana.out")
