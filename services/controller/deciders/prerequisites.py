@@ -108,10 +108,11 @@ def by_index(queue: Queue, dependency: Dependency, first: int, last: int) -> lis
     parent = span_of(dependency.jobs)
     unmet = RangeMap([(first, last, _NO_COUNTERPART)])
     for span, state in outcomes(queue, Span(parent.submission, first, last)):
-        waiting = Status(False, f"waiting for the job of its index in {_named(dependency, span)} to complete")
-        unmet.put(
-            span.first, span.last, waiting if state is None else None if state == "completed" else _broken(span, state)
-        )
+        if state is None:
+            waiting = Status(False, f"waiting for the job of its index in {_named(dependency, span)} to complete")
+            unmet.put(span.first, span.last, waiting)
+        else:
+            unmet.put(span.first, span.last, None if state == "completed" else _broken(span, state))
     return unmet.runs
 
 
