@@ -78,15 +78,16 @@ class Database:
     async def create(cls, path: Path) -> Self:
         delete(path)
         connection = await aiosqlite.connect(path)
+        database = cls(path, connection, Tip())
         try:
             await connection.executescript(_JOURNALED)
             await connection.executescript((files(__package__) / "schema.sql").read_text())
-            await connection.execute("INSERT INTO checkpoint VALUES (?, ?, ?, ?, ?)", checkpoint.row_of(Tip()))
+            await database.write([(checkpoint.WRITE, [checkpoint.row_of(database.tip)])])
             await connection.commit()
         except sqlite3.Error:
             await connection.close()  # or its thread keeps the process from ending
             raise
-        return cls(path, connection, Tip())
+        return database
 
     @classmethod
     @asynccontextmanager

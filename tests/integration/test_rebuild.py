@@ -76,9 +76,14 @@ def doctor(pool, sql):
         database.execute(sql)
 
 
-def delete_caches(pool):
-    for file in (snapshot(pool), *views(pool).parent.glob("*.sqlite*")):
+def delete_views(pool):
+    for file in list(views(pool).parent.glob("*.sqlite*")):
         file.unlink()
+
+
+def delete_caches(pool):
+    snapshot(pool).unlink()
+    delete_views(pool)
 
 
 def assert_same(pool, before):
@@ -179,8 +184,7 @@ def test_a_long_log_without_views_is_rebuilt_before_the_first_answer(pool):
             client.submit(["true"], hold=True)
         before = answers(pool)
         with dead(pool, "projector"):
-            for file in views(pool).parent.glob("*.sqlite*"):
-                file.unlink()
+            delete_views(pool)
         assert answers(pool) == before
         assert client.status().rebuild.done >= follower.LONG_LOG_COMMITS
     pool.run("verify")
