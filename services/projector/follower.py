@@ -127,7 +127,7 @@ class Follower:
             await _clear(scratch)  # it may be what filled the disk
             self.rebuild = RebuildProgress(0, total, running=False, error=str(error))
         except asyncio.CancelledError:
-            shutil.rmtree(scratch, ignore_errors=True)
+            shutil.rmtree(scratch, ignore_errors=True)  # an await here would be cancelled too
             raise
 
     async def _swap_in(self, rebuilt: Path) -> None:
