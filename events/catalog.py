@@ -38,6 +38,19 @@ class Restored(BaseEvent, frozen=True, tag="restored"):
     next_submission: int
 
 
+class ClockSet(BaseEvent, frozen=True, tag="clock_set"):
+    """The pool's time was stepped, and the times of live jobs with it. It is always the last event of its commit."""
+
+    step_us: int
+
+
+class SpoolOpened(BaseEvent, frozen=True, tag="spool_opened"):
+    """A controller begins to take spooled commands."""
+
+    next: int
+    """The sequence in the spool of the first that it takes."""
+
+
 class Commanded(BaseEvent, frozen=True, tag="command"):
     """A command was accepted. The events that follow from it name this one as their cause."""
 
@@ -62,6 +75,9 @@ class CommandRefused(BaseEvent, frozen=True, tag="refused"):
     unrecorded: int = 0
     """How many of this actor's refusals since the last such event came too fast to be recorded."""
     spool: int | None = None
+    id: str | None = None
+    digest: str = ""
+    """With `id`, it lets any controller give a copy of the command the same answer."""
 
 
 class PolicyApplied(BaseEvent, frozen=True, tag="policy_applied"):
@@ -285,7 +301,7 @@ CalendarEvent = (
 )  # fmt: skip
 Event = (
     JobEvent | CalendarEvent | LateReport | Signalled | WriterStarted | Restored | Commanded | CommandRefused
-    | PolicyApplied | UserAdded | UserRevoked
+    | ClockSet | SpoolOpened | PolicyApplied | UserAdded | UserRevoked
     | NodeJoined | NodeLost | NodeDrained | NodeResumed | NodeQuarantined | NodeProbed
 )  # fmt: skip
 EVENT_TYPES = tuple(str(kind.__struct_config__.tag) for kind in get_args(Event))

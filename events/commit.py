@@ -8,12 +8,13 @@ import msgspec
 from msgspec import Raw, Struct
 
 from jobtrail.events import limits
-from jobtrail.events.catalog import Event
+from jobtrail.events.catalog import ClockSet, Event
 from jobtrail.events.errors import LogDamaged
 from jobtrail.events.ids import Position
 from jobtrail.events.spec import Record
 
-FORMAT = 1
+FORMAT = 2
+"""What is written. Format 1 is read as it is, as format 2 only adds types and fields to it."""
 PART_BYTES = 128 * limits.KIB
 
 
@@ -36,6 +37,7 @@ class Tip(Struct, frozen=True):
     sequence: int = 0
     hash: str = ""
     time_us: int = 0
+    """The pool's time after the commit. No later commit is earlier."""
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -68,8 +70,11 @@ class Draft:
         self._tip = tip
         self._parts: list[list[Raw]] = []
         self._room = 0
+        self._step_us = 0
 
     def add(self, event: Event) -> Position:
+        assert not self._step_us, "nothing may follow a step of the clock in its commit"
+        self._step_us = _step_us(event)
         encoded = _encode(event)
         if len(encoded) > self._room:
             self._parts.append([])
@@ -85,7 +90,7 @@ class Draft:
         for part in self._parts:
             more = part is not self._parts[-1]
             stored = _encode(Commit(FORMAT, self._writer, self.time_us, tip.hash, part, more))  # type: ignore[arg-type]
-            tip = Tip(tip.sequence + 1, digest(stored), self.time_us)
+            tip = Tip(tip.sequence + 1, digest(stored), self.time_us if more else self.time_us + self._step_us)
             yield tip, stored
 
 
@@ -107,7 +112,8 @@ class Chain:
             raise LogDamaged(f"the hash chain breaks at commit {sequence}: it or the one before was altered")
         if commit.time_us < self.tip.time_us:
             raise LogDamaged(f"time runs backwards at commit {sequence}")
-        self.tip = Tip(sequence, digest(stored), commit.time_us)
+        step_us = _step_us(commit.events[-1]) if commit.events else 0
+        self.tip = Tip(sequence, digest(stored), commit.time_us + step_us)
 
         entries = self._unfinished if commit.writer == self._writer else []
         entries += map(Entry, map(Position, repeat(sequence), count()), repeat(commit.time_us), commit.events)
@@ -117,6 +123,10 @@ class Chain:
             return []
         self._unfinished, self.settled = [], self.tip
         return entries
+
+
+def _step_us(event: Event) -> int:
+    return event.step_us if type(event) is ClockSet else 0
 
 
 def _decoded(sequence: int, stored: bytes) -> Commit:
@@ -133,5 +143,7 @@ def _decoded(sequence: int, stored: bytes) -> Commit:
 
 
 def _check_format(sequence: int, found: int) -> None:
-    if found != FORMAT:
-        raise LogDamaged(f"commit {sequence} has format {found}, and this jobtrail reads format {FORMAT}; upgrade it")
+    if not 1 <= found <= FORMAT:
+        raise LogDamaged(
+            f"commit {sequence} has format {found}, and this jobtrail reads up to format {FORMAT}; upgrade it"
+        )

@@ -13,6 +13,7 @@ ENVIRONMENT_BYTES = 1 * MIB
 EXPRESSIONS_CHARS = 16 * KIB  # of one job or node, in all
 POLICY_BYTES = 256 * KIB
 SCRIPT_BYTES = 4 * MIB
+STORED_PER_USER_MIB = 1024  # of environments and scripts, unless the policy says otherwise
 PARTS = 20_000
 SWEEP_ROW_BYTES = 64 * KIB
 

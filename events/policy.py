@@ -34,6 +34,8 @@ class UserPolicy(Record, frozen=True):
     """Jobs that have not ended."""
     max_running: int | None = None
     max_cpus: int | None = None
+    max_stored_mib: int | None = None
+    """Environments and scripts. By default `limits.STORED_PER_USER_MIB`."""
 
 
 class BlackHoles(Record, frozen=True):
@@ -69,6 +71,8 @@ class Policy(Record, frozen=True):
     limits: dict[str, int] = field(default_factory=dict)
     """Resources of the whole pool, such as licences."""
     reservations: dict[str, StandingRule] = field(default_factory=dict)
+    max_time_s: int | None = None
+    """For every job, in a partition or not."""
 
     @property
     def term_s(self) -> int:

@@ -330,6 +330,8 @@ class EventsQuery(BaseQuery, frozen=True, tag="events"):
     """The log's events as they were stored, oldest first."""
 
     after: Position | None = None
+    format: int = 1
+    """The newest format of the log that the asker reads. Types and fields that came later are left out."""
 
 
 class EventsPage(Answer, frozen=True, tag="events_page"):

@@ -152,6 +152,24 @@ def with_result(job: Job, result: Result) -> Job:
     )
 
 
+def shifted(job: Job, step_us: int) -> Job:
+    """A live job after the pool's clock was stepped: it is as old, and has run for as long, as it was before.
+
+    The time at which its owner asked it to begin is one on the wall clock, and stays.
+    """
+    is_deferred = job.not_before_us and not job.attempts
+    since_us = job.pending_since_us
+    if since_us is not None and not (is_deferred and since_us == job.not_before_us):
+        since_us += step_us
+    return replace(
+        job,
+        pending_since_us=since_us,
+        entered_us=job.entered_us + step_us,
+        started_us=job.started_us and job.started_us + step_us,
+        not_before_us=job.not_before_us if is_deferred else job.not_before_us and job.not_before_us + step_us,
+    )
+
+
 def spans_of(event: JobsEvent | AttemptEvent) -> tuple[Span, ...]:
     return event.jobs if isinstance(event, JobsEvent) else (Span.of(event.attempt),)
 

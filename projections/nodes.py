@@ -98,6 +98,14 @@ class Node(Struct, gc=False):
             closed_to=sorted(self.quarantines.keys() - {EVERYBODY}),
         )
 
+    def shift(self, step_us: int) -> None:
+        """Follows a step of the pool's clock."""
+        for name, attempt in self.attempts.items():
+            self.attempts[name] = replace(attempt, matched_us=attempt.matched_us + step_us)
+        for quarantine in self.quarantines.values():
+            quarantine.until_us += step_us
+        self.successes = {user: time_us + step_us for user, time_us in self.successes.items()}
+
     def charge(self, allocation: Allocation, sign: int) -> None:
         for name, amount in allocation.resources.items():
             self.free[name] = self.free.get(name, 0) - sign * amount

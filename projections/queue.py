@@ -125,6 +125,17 @@ class Queue(Struct):
                 self._retire(submission, time_us)
         return changes
 
+    def shift(self, step_us: int) -> None:
+        """Follows a step of the pool's clock."""
+        for submission in self.submissions.values():
+            submission.submitted_us += step_us
+            live = submission.live
+            live.runs = [(first, last, lifecycle.shifted(job, step_us)) for first, last, job in live.runs]
+        for fortunes in self.all_fortunes(None):
+            for failure in chain.from_iterable(fortunes.streaks.values()):
+                failure.time_us += step_us
+        self.released_blobs = {name: time_us + step_us for name, time_us in self.released_blobs.items()}
+
     def _add(self, event: Submitted, at: Position, time_us: int) -> list[Change]:
         number = event.jobs[0].submission
         if number not in self.submissions:

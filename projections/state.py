@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 from jobtrail.events.catalog import (
     AttemptEnded,
+    ClockSet,
     Commanded,
     CommandRefused,
     Event,
@@ -16,6 +17,7 @@ from jobtrail.events.catalog import (
     ReservationEvent,
     Restored,
     Signalled,
+    SpoolOpened,
     UserAdded,
     UserRevoked,
     WriterStarted,
@@ -47,8 +49,12 @@ class PoolState(Struct):
     policy_at: Position | None = None
     spooled: int = 0
     """The last command that was taken from the spool."""
+    spool_tries: int = 0
+    """How many controllers have begun on the next, and stored no outcome."""
     old_leases_end_us: int = 0
     """When every lease that was granted under an earlier policy has run out."""
+    clock_steps_us: int = 0
+    """The sum of the steps that the pool's clock has made."""
 
     def is_admin(self, actor: str) -> bool:
         return actor in self.users and self.users[actor].admin
@@ -65,13 +71,18 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
             state.usage.count(changes)
             outcomes.record(state.queue, state.nodes, event, changes[0], time_us)
             return changes
-        case Commanded():
-            state.receipts.apply(event, at)
-            state.spooled = event.spool or state.spooled
-        case CommandRefused():
-            state.spooled = event.spool or state.spooled
+        case Commanded() | CommandRefused():
+            if isinstance(event, Commanded):
+                state.receipts.apply(event, at)
+            if event.spool:
+                state.spooled, state.spool_tries = event.spool, 0
+        case SpoolOpened():
+            earlier_tries = state.spool_tries if event.next == state.spooled + 1 else 0
+            state.spooled, state.spool_tries = event.next - 1, earlier_tries + 1
+        case ClockSet():
+            _shift(state, event.step_us)
         case Restored():
-            state.queue.next_id, state.spooled = event.next_submission, 0
+            state.queue.next_id, state.spooled, state.spool_tries = event.next_submission, 0, 0
         case NodeEvent() | LateReport() | Signalled():
             nodes.apply(state.nodes, event, at)
             if isinstance(event, NodeQuarantined | NodeResumed):
@@ -95,3 +106,14 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
             state.usage.count(changes)
             return changes
     return []
+
+
+def _shift(state: PoolState, step_us: int) -> None:
+    """A step of the clock is no time gone by, so all that measures time moves with it. The calendar stays."""
+    state.clock_steps_us += step_us
+    state.old_leases_end_us += step_us
+    state.queue.shift(step_us)
+    for node in state.nodes.values():
+        node.shift(step_us)
+    for account in state.usage.accounts.values():
+        account.settled_us += step_us

@@ -11,6 +11,7 @@ from nats.aio.client import Client
 
 from jobtrail.events import subjects
 from jobtrail.events.bus import BUS_ERRORS
+from jobtrail.events.clock import PoolClock, uptime_us
 from jobtrail.events.commands import Refusal
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId
@@ -54,9 +55,17 @@ async def ask(client: Client, subject: str, question: Question, kind: type[A], t
     return answer
 
 
-async def leader(client: Client, timeout_s: float) -> str | None:
-    """The writer id of the controller that leads, if one answers its beacon in time."""
+async def leader(client: Client, timeout_s: float, clock: PoolClock | None = None, part: str = "") -> str | None:
+    """The writer id of the controller that leads, if one answers its beacon in time.
+
+    Given a clock, the leader is told what it shows as that of `part`, and the clock learns the pool's time.
+    """
+    asked_us = uptime_us()
     try:
-        return (await client.request(subjects.BEACON, b"", timeout_s)).data.decode()
+        headers = clock.reading(part).headers if clock else None
+        reply = await client.request(subjects.BEACON, b"", timeout_s, headers=headers)
     except BUS_ERRORS:
         return None
+    if clock:
+        clock.learn(reply, asked_us)
+    return reply.data.decode()

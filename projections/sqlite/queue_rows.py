@@ -26,7 +26,9 @@ STATEMENTS = {
     "parameters": "INSERT INTO parameters VALUES {}",
     "old jobs": "DELETE FROM jobs WHERE (submission, last) IN (SELECT * FROM (VALUES {}))",
     "new jobs": "INSERT OR FAIL INTO jobs VALUES {}",
-    "tallies": "INSERT INTO tallies VALUES {} ON CONFLICT DO UPDATE SET count = count + excluded.count",
+    "tallies": """
+        INSERT INTO tallies VALUES {}
+        ON CONFLICT (submission, state, failure, exit_code) DO UPDATE SET count = count + excluded.count""",
     "shrunk": "DELETE FROM tallies WHERE count = 0 AND submission IN (VALUES {})",
     "usage": USAGE_STATEMENT,
 }

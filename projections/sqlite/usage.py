@@ -21,7 +21,7 @@ _KEYS = {"hour": "hour", "user": "owner", "group": "grp", "node": "node"}
 _HELD = {CPUS: 0, MEMORY: 1, GPUS: 2}
 _IN_GROUPS = "EXISTS (SELECT 1 FROM json_each(?) WHERE instr(lower(grp) || '.', lower(value) || '.') = 1)"
 _FIGURES = UsageSum.__struct_fields__[1:]
-USAGE_STATEMENT = "INSERT INTO usage VALUES {} ON CONFLICT DO UPDATE SET " + ", ".join(
+USAGE_STATEMENT = "INSERT INTO usage VALUES {} ON CONFLICT (hour, owner, grp, node) DO UPDATE SET " + ", ".join(
     f"{name} = {name} + excluded.{name}" for name in _FIGURES
 )
 
@@ -73,7 +73,8 @@ async def answer(database: Database, query: UsageQuery, now_us: int) -> UsageAns
     filters.among("owner", query.users)
     filters.add(_IN_GROUPS, json_list(query.groups) if query.groups else None)
     filters.among("node", query.nodes)
-    running = ", ".join(f"value ->> {at} AS {name}" for at, name in enumerate((*_KEYS.values(), *_FIGURES)))
+    names = (*_KEYS.values(), *_FIGURES)
+    running = ", ".join(f"json_extract(value, '$[{at}]') AS {name}" for at, name in enumerate(names))
     sql = f"""
         SELECT json_array({", ".join(columns)}), {", ".join(f"total({name})" for name in _FIGURES)}
         FROM (SELECT * FROM usage UNION ALL SELECT {running} FROM json_each(:running)) WHERE {filters}

@@ -123,7 +123,7 @@ def _newer(manifest):
     [
         ("log.jsonl", lambda log: log.replace(b"ana", b"bob"), "hash chain breaks"),
         ("log.jsonl", lambda log: b"".join(log.splitlines(keepends=True)[:-1]), "does not end with commit"),
-        ("log.jsonl", lambda log: log.replace(b'"format":1', b'"format":2'), "has format 2.*upgrade"),
+        ("log.jsonl", lambda log: log.replace(b'"format":2', b'"format":3'), "has format 3.*upgrade"),
         ("blobs/", lambda blob: blob + b" ", "was altered"),
         ("blobs/", None, "no item named 'blobs/"),
         ("manifest.json", _newer, "backup of format 2.*upgrade"),

@@ -164,9 +164,9 @@ def test_a_bad_head_and_a_machine_without_the_pool_get_a_message(new_pool):
 
 
 async def test_a_newer_format_is_no_damage_unless_the_next_commit_says_so(bus, story):
-    newer = story.commits[4].replace(b'"format":1', b'"format":2')
+    newer = story.commits[4].replace(b'"format":2', b'"format":3')
     await store(bus, [*story.commits[:4], newer])
-    with pytest.raises(LogDamaged, match=r"commit 5 has format 2.*upgrade"):
+    with pytest.raises(LogDamaged, match=r"commit 5 has format 3.*upgrade"):
         await audit(bus)
     async with connected(bus.controller.log) as client:
         await Log(client).append(6, story.commits[5])

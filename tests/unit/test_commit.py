@@ -35,7 +35,7 @@ def test_time_never_decreases_though_the_clock_does():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"format":1', b'"format":2', "format 2"),
+        (b'"format":2', b'"format":3', "format 3"),
         (b"writer_started", b"from_the_future", "newer jobtrail"),
         (b'"previous":""', b'"previous":"00"', "hash chain breaks at commit 1"),
         (b"}]}", b"", "damaged"),
