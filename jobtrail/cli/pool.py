@@ -15,7 +15,7 @@ import click
 from jobtrail.cli import deploy, exit_code
 from jobtrail.cli.output import json_lines, note, say
 from jobtrail.events import limits
-from jobtrail.events.errors import Error, Invalid
+from jobtrail.events.errors import Error, Invalid, LogDamaged
 from jobtrail.events.ids import check_name
 from jobtrail.units import parse_gpus, parse_size_mib
 
@@ -262,7 +262,7 @@ def serve(service: str) -> None:
     """Run one service in the foreground.
 
     It joins the pool of JOBTRAIL_HOME, or that of the service's profile in JOBTRAIL_PROFILE. A second controller
-    stands by.
+    stands by. It exits 65 on a damaged log, which a restart cannot mend.
     """
     from jobtrail.services.local import parts
     from jobtrail.services.local.home import Home
@@ -332,15 +332,20 @@ def worker(
 
 @contextmanager
 def last_words_logged() -> Iterator[None]:
-    """Why a service stops is the line that its log's readers need most, so it takes the form of the others."""
+    """Ends a service that fails with the cause, in the form of its other lines, and with a code for its supervisor."""
     from jobtrail.services import logs
 
     try:
         yield
     except Error as error:
-        if not logs.is_structured():
-            raise
-        logging.getLogger("jobtrail").critical("%s", error)
+        if logs.is_structured():
+            logging.getLogger("jobtrail").critical("%s", error)
+        else:
+            note(str(error), multiline=not isinstance(error, Invalid))
+        if isinstance(error, LogDamaged):
+            from jobtrail.services.local.parts import HALTED
+
+            sys.exit(HALTED)
         sys.exit(exit_code(error))
 
 
