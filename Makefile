@@ -6,8 +6,9 @@ BIN := $(abspath $(VENV))/bin
 CLIENTS_VENV := tests/clients/.venv
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 PYTEST := "$(BIN)/python" -m pytest --numprocesses $(TEST_WORKERS)
+apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends $(1); }
 
-.PHONY: demo test test-extra test-clients faults faults-short lint bench setup clean
+.PHONY: demo test test-extra test-clients faults faults-short interleavings lint bench setup chromium libfaketime clean
 
 demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one job's story
 	@PATH="$(BIN):$$PATH" scripts/demo.sh
@@ -15,18 +16,20 @@ demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one 
 test: setup  ## The tests that need only this checkout, but for the slowest
 	$(PYTEST) --ignore tests/clients -m "not shared and not index and not browser and not slow"
 
-test-extra: setup  ## The slowest tests, and those that need the package index, Chromium, or ../shared if it is there
-	command -v chromium >/dev/null || { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends chromium; }
+test-extra: setup chromium libfaketime  ## The slowest tests, and those that need the package index, Chromium, or ../shared if it is there
 	$(PYTEST) --ignore tests/clients -m "slow or index or browser$(if $(wildcard ../shared), or shared)"
 
 test-clients: setup $(CLIENTS_VENV)/installed  ## Dask, submitit, Parsl and Snakemake, unmodified, on a local pool
 	$(PYTEST) tests/clients
 
-faults: setup  ## Kill, stop and cut off every part of a busy replicated pool, 200 times
-	"$(BIN)/python" -m tests.faults --faults 200 --failover 5
+faults: setup libfaketime  ## Harm every part of a busy replicated pool, 1,000 times
+	"$(BIN)/python" -m tests.faults --faults 1000 --failover 5
 
-faults-short: setup  ## A sample, whose seed reaches every part and every harm. Nothing in it is timed
+faults-short: setup libfaketime  ## A sample, whose seed reaches every part and every harm. Nothing in it is timed
 	"$(BIN)/python" -m tests.faults --faults 10 --seed 19
+
+interleavings: setup  ## Simulate 100,000 faults, in the orders that seeds give
+	"$(BIN)/python" -m tests.interleavings --faults 100000
 
 lint: $(VENV)/installed
 	"$(BIN)/ruff" check .
@@ -38,6 +41,12 @@ bench: setup
 	"$(BIN)/python" -m tests.benchmarks
 
 setup: $(VENV)/installed $(VENV)/bin/nats-server
+
+chromium:
+	command -v chromium >/dev/null || $(call apt_install,chromium)
+
+libfaketime:
+	ls /usr/lib*/faketime/libfaketime.so.1 /usr/lib/*/faketime/libfaketime.so.1 2>/dev/null | grep -q . || $(call apt_install,libfaketime)
 
 clean:
 	rm -rf "$(VENV)" $(CLIENTS_VENV) dist .hypothesis .*_cache
