@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from jobtrail.events.catalog import ClockSet
 from jobtrail.events.commit import Chain, Entry, Tip
 from jobtrail.events.log import Log
 from jobtrail.projections.sqlite import checkpoint, damage, history_rows, queue_rows
@@ -56,12 +57,15 @@ async def fill(
     until: int,
     parts: Iterable[Part] = PARTS.values(),
     report: Callable[[int], object] = lambda done: None,
-) -> None:
-    """Stores the log from the chain's tip up to the sequence `until`."""
+) -> int:
+    """Stores the log from the chain's tip up to the sequence `until`. Gives the sum of the clock's steps in it."""
     entries: list[Entry] = []
+    steps_us = 0
     async for read in log.read(chain, until):
         entries += read
         if len(entries) >= EVENTS_PER_TRANSACTION or chain.tip.sequence >= until:
             await store(database, entries, chain.settled, parts)
+            steps_us += sum(entry.event.step_us for entry in entries if type(entry.event) is ClockSet)
             entries = []
             report(database.tip.sequence)
+    return steps_us

@@ -15,6 +15,7 @@ from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
 from jobtrail.projections.ranges import RangeMap
 from jobtrail.projections.sqlite.database import Database, packed, unpacked
+from jobtrail.projections.sqlite.moments import Timeline
 from jobtrail.projections.sqlite.selection import Filters, resolved
 
 START = HistoryCursor(0, limits.HIGHEST_INDEX)
@@ -26,25 +27,16 @@ _NARROW_SPAN = 500
 _ENTRY_BYTES = 200
 _COLUMNS = "history.*, (SELECT record FROM commands WHERE position = coalesce(cause, history.id))"
 
-# Times never decrease, so a search by halves finds the id that divides the rows before a time from the rest.
-_LAST_BEFORE = """
-    WITH RECURSIVE search (low, high) AS (
-        SELECT 0, :newest
-        UNION ALL
-        SELECT iif(time_us < :time_us, (low + high + 1) / 2, low), iif(time_us < :time_us, high, (low + high - 1) / 2)
-        FROM search CROSS JOIN history ON id = (SELECT min(id) FROM history WHERE id >= (low + high + 1) / 2)
-        WHERE low < high
-    ) SELECT max(low) FROM search"""
-
 _decode_command = msgspec.msgpack.Decoder(CommandRecord).decode
 _decode_rest = msgspec.json.Decoder(tuple[str, int | None, dict[str, Any] | None]).decode
 
 
-async def page(database: Database, actor: str, query: HistoryQuery) -> HistoryPage:
+async def page(database: Database, actor: str, query: HistoryQuery, now_us: int | None = None) -> HistoryPage:
+    """`now_us` is the pool's time, by default that of the last commit."""
     selector = await resolved(database, actor, query.selector)
     if not query.after:
         await _check(database, query)
-    first, newest = await _bounds(database, query)
+    first, newest = await _bounds(database, query, now_us or database.tip.time_us)
     after = max(query.after or START, HistoryCursor(first, limits.HIGHEST_INDEX), key=lambda cursor: cursor.row)
     reach = newest
     if not selector.ids and (query.types or query.actor or query.cause or selector):
@@ -69,7 +61,7 @@ async def page(database: Database, actor: str, query: HistoryQuery) -> HistoryPa
         if room <= 0:
             reach = row
             break
-    end = HistoryCursor(reach, limits.HIGHEST_INDEX)
+    end = HistoryCursor(max(reach, after.row), limits.HIGHEST_INDEX)
     return HistoryPage(selector, entries, end, end if reach < newest else None)
 
 
@@ -112,8 +104,6 @@ async def policy_before(database: Database, position: Position) -> HistoryEntry 
 
 async def _check(database: Database, query: HistoryQuery) -> None:
     """An empty history would say that nothing happened, where in truth the question has a slip in it."""
-    if query.since_us is not None and query.until_us is not None and query.since_us > query.until_us:
-        raise Invalid("--since is later than --until")
     if query.cause and not await event_at(database, query.cause):
         raise Invalid(f"the log has no position {query.cause}; give one that `jobtrail history` shows")
     if query.actor and "refused" not in query.types:  # a stranger can be refused
@@ -123,17 +113,19 @@ async def _check(database: Database, query: HistoryQuery) -> None:
             await resolved(database, "", Selector(users=(query.actor,)))
 
 
-async def _bounds(database: Database, query: HistoryQuery) -> tuple[int, int]:
+async def _bounds(database: Database, query: HistoryQuery, now_us: int) -> tuple[int, int]:
     """Every row that can match is after the first id, and not after the second. Nothing comes before its cause."""
-    [(newest,)] = await database.rows("SELECT coalesce(max(id), 0) FROM history")
-
-    async def last_before(time_us: int) -> int:
-        [(row,)] = await database.rows(_LAST_BEFORE, {"newest": newest, "time_us": time_us})
-        return int(row)
-
-    since = await last_before(query.since_us) if query.since_us and not query.after else 0
-    until = newest if query.until_us is None else await last_before(query.until_us + 1)
-    return max(since, packed(query.cause) if query.cause else 0), until
+    first, since_us, until_us = packed(query.cause) if query.cause else 0, query.since_us, query.until_us
+    if since_us is None and until_us is None:
+        [(newest,)] = await database.rows("SELECT coalesce(max(id), 0) FROM history")
+        return first, newest
+    timeline = await Timeline.read(database, now_us)
+    if since_us is not None and until_us is not None and not query.after and timeline.is_later(since_us, until_us):
+        raise Invalid("--since is later than --until")
+    # A listing that is under way goes on, also when its starting time comes round again.
+    if since_us is not None and not (query.after and timeline.was_reached(since_us, query.after.row)):
+        first = max(first, await timeline.before(since_us))
+    return first, timeline.newest_row if until_us is None else await timeline.through(until_us)
 
 
 async def _rows(database: Database, query: HistoryQuery, after: HistoryCursor, reach: int) -> list[Any]:
@@ -146,8 +138,6 @@ async def _rows(database: Database, query: HistoryQuery, after: HistoryCursor, r
     filters.add("type NOT IN (?, 'refused')", None if query.types else "command")
     filters.add("cause = ?", query.cause and packed(query.cause))
     filters.add("actor = ?", query.actor)
-    filters.add("time_us >= ?", query.since_us)
-    filters.add("time_us <= ?", query.until_us)
     filters.among("node", query.selector.nodes)
     filters.among("(SELECT owner FROM submissions WHERE submissions.id = submission)", query.selector.users)
     filters.add("submission > ?", 0 if query.selector.states else None)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from jobtrail.events.catalog import Commanded, CommandRefused, JobsEvent, NodeJoined, UserAdded, UserRevoked
+from jobtrail.events.catalog import ClockSet, Commanded, CommandRefused, JobsEvent, NodeJoined, UserAdded, UserRevoked
 from jobtrail.events.commit import Entry
 from jobtrail.events.queries import CommandRecord
 from jobtrail.projections.sqlite.database import Rows, encode, packed
@@ -14,6 +14,7 @@ from jobtrail.projections.sqlite.details import ATTEMPT_DETAILS, details_of
 STATEMENTS = {
     "history": "INSERT OR FAIL INTO history VALUES {}",  # which keeps no journal to undo the statement
     "commands": "INSERT INTO commands VALUES {}",
+    "clock_steps": "INSERT INTO clock_steps VALUES {}",
     "users": "REPLACE INTO users VALUES {}",
     "nodes": "REPLACE INTO nodes VALUES {}",
 }
@@ -54,6 +55,8 @@ def _add(rows: Rows, entry: Entry) -> None:
             changed = event.outcome.changed if isinstance(event, Commanded) else 0
             record = CommandRecord(f"{event.command} {event.selector}".strip(), event.actor, event.host, changed)
             rows["commands"].append((position, encode(record)))
+        case ClockSet():
+            rows["clock_steps"].append((position, entry.time_us, event.step_us))
         case UserAdded():
             rows["users"].append((event.user, int(event.admin), 0))
         case UserRevoked():

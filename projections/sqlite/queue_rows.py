@@ -7,10 +7,10 @@ touches with one statement, folds in memory by the same lifecycle as the control
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
-from jobtrail.events.catalog import AttemptEnded, AttemptEvent, Edited, JobsEvent, Submitted
+from jobtrail.events.catalog import AttemptEnded, AttemptEvent, ClockSet, Edited, JobsEvent, Submitted
 from jobtrail.events.commit import Entry
 from jobtrail.events.ids import Position, Span
 from jobtrail.events.spec import FINAL_STATES
@@ -22,6 +22,9 @@ from jobtrail.projections.sqlite.usage import USAGE_STATEMENT, Ledger
 
 STATEMENTS = {
     "submissions": "INSERT OR IGNORE INTO submissions VALUES {}",
+    "shifted": """
+        UPDATE submissions SET submitted_us = submitted_us + steps.column2
+        FROM (VALUES {}) AS steps WHERE id = steps.column1""",
     "specs": "INSERT INTO specs VALUES {}",
     "parameters": "INSERT INTO parameters VALUES {}",
     "old jobs": "DELETE FROM jobs WHERE (submission, last) IN (SELECT * FROM (VALUES {}))",
@@ -40,7 +43,11 @@ _END_AN_ATTEMPT = {kind for kind in _MOVE_AN_ATTEMPT if issubclass(kind, Attempt
 
 
 async def prepare(database: Database, entries: list[Entry]) -> Callable[[], Rows]:
-    if not (runs := await database.runs(_touched(entries))):
+    spans = _touched(entries)
+    if any(type(entry.event) is ClockSet for entry in entries):
+        live = await database.rows("SELECT submission, first, last FROM jobs INDEXED BY live_jobs WHERE live")
+        spans += starmap(Span, live)
+    if not (runs := await database.runs(spans)):
         return partial(_Batch({}, {}, {}).fold, entries)
     groups = await database.groups(job for jobs in runs.values() for _, _, job in jobs.runs)
     sql = "SELECT id, owner FROM submissions WHERE id IN (SELECT value FROM json_each(?))"
@@ -69,6 +76,8 @@ class _Batch:
         """Jobs that are newer than their runs. Most events are on one job, and this spares each a split and a merge."""
         self._rows: Rows = defaultdict(list)
         self._ledger = Ledger()
+        self._steps_us: Counter[int] = Counter()
+        """By submission, how far the clock was stepped while it had live jobs."""
 
     def fold(self, entries: list[Entry]) -> Rows:
         rows = self._rows
@@ -94,6 +103,7 @@ class _Batch:
             tallies.update({(number, *summary): size for summary, size in sizes.items()})
         rows["tallies"] = [(*key, change) for key, change in tallies.items() if change]
         rows["shrunk"] = list({key[:1] for key, change in tallies.items() if change < 0})
+        rows["shifted"] = list(self._steps_us.items())
         rows["usage"] = self._ledger.rows()
         return rows
 
@@ -113,6 +123,18 @@ class _Batch:
                     end(self._owners[number], self._groups[job.spec_at], job, event, entry.time_us)
             elif isinstance(event, JobsEvent):
                 self._add(event, entry)
+            elif kind is ClockSet:
+                self._shift(event.step_us)
+
+    def _shift(self, step_us: int) -> None:
+        self._settle()
+        for number, jobs in self._runs.items():
+            live = [at for at, (_, _, job) in enumerate(jobs.runs) if job.state not in FINAL_STATES]
+            for at in live:
+                first, last, job = jobs.runs[at]
+                jobs.runs[at] = first, last, lifecycle.shifted(job, step_us)
+            if live:
+                self._steps_us[number] += step_us
 
     def _add(self, event: Any, entry: Entry) -> None:
         if isinstance(event, Submitted | Edited):

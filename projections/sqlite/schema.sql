@@ -75,6 +75,8 @@ CREATE INDEX history_by_submission ON history (submission) WHERE submission IS N
 CREATE INDEX history_of_single_jobs ON history (submission, first) WHERE first = last;
 CREATE INDEX history_of_spans ON history (submission) WHERE first < last;
 
+CREATE TABLE clock_steps (position INTEGER PRIMARY KEY, time_us INTEGER NOT NULL, step_us INTEGER NOT NULL);
+
 CREATE TABLE commands (position INTEGER PRIMARY KEY, record BLOB NOT NULL);
 
 CREATE TABLE users (name TEXT PRIMARY KEY, admin INTEGER NOT NULL, revoked INTEGER NOT NULL) WITHOUT ROWID;

@@ -65,8 +65,8 @@ class Ledger:
 async def answer(database: Database, query: UsageQuery, now_us: int) -> UsageAnswer:
     await resolved(database, "", Selector(users=query.users, nodes=query.nodes))
     columns = [_KEYS[key] for key in query.by]
-    until_us = now_us + 1 if query.until_us is None else query.until_us
-    since, until = (query.since_us or 0) // HOUR_US, -(-until_us // HOUR_US)
+    since = (query.since_us or 0) // HOUR_US
+    until = None if query.until_us is None else -(-query.until_us // HOUR_US)
     filters = Filters()
     filters.add("hour >= ?", since)
     filters.add("hour < ?", until)
@@ -94,5 +94,5 @@ async def _running(database: Database, now_us: int) -> list[tuple[Any, ...]]:
     groups, ledger = await database.groups(job for _, _, job in live), Ledger()
     for owner, count, job in live:
         for _ in range(count):
-            ledger.hold(owner, groups[job.spec_at], job, now_us)
+            ledger.hold(owner, groups[job.spec_at], job, max(now_us, job.entered_us))
     return ledger.rows()

@@ -11,7 +11,7 @@ from nats.aio.client import Client
 
 from jobtrail.events import subjects
 from jobtrail.events.errors import Refused, revoked
-from jobtrail.events.ids import JobId, Span, now_us
+from jobtrail.events.ids import JobId, Span
 from jobtrail.events.log import Log
 from jobtrail.events.queries import (
     Answer,
@@ -34,13 +34,14 @@ from jobtrail.events.queries import (
     WhyQuery,
 )
 from jobtrail.projections.sqlite import damage, history, jobs, summary, usage
-from jobtrail.projections.sqlite.database import Database, unpacked
+from jobtrail.projections.sqlite.database import Database
 from jobtrail.services import asking
 from jobtrail.services.asking import Blockers, BlockersQuery, Question
 from jobtrail.services.controller import answers
-from jobtrail.services.projector import past_jobs, raw_events, sifting, why
+from jobtrail.services.projector import past, past_jobs, raw_events, sifting, why
 from jobtrail.services.projector.follower import Follower
 from jobtrail.services.projector.past import Past, Then
+from jobtrail.services.projector.pool_time import PoolTime
 from jobtrail.services.where import Where
 
 VIEWS = ("queue", "history")
@@ -50,8 +51,8 @@ _log = logging.getLogger(__name__)
 
 
 class Answers:
-    def __init__(self, back: Client, follower: Follower, past: Past) -> None:
-        self._back, self._follower, self._past = back, follower, past
+    def __init__(self, back: Client, follower: Follower, past: Past, time: PoolTime) -> None:
+        self._back, self._follower, self._past, self._time = back, follower, past, time
 
     async def to(self, actor: str, query: Query) -> Answer:
         match query:
@@ -68,7 +69,7 @@ class Answers:
                     return await summary.page(database, actor, query)
             case HistoryQuery():
                 async with self._database(actor) as database:
-                    return await history.page(database, actor, query)
+                    return await history.page(database, actor, query, self._time.now_us())
             case WhyQuery():
                 job, run = await why.subject(partial(self.jobs, actor), query.job)
                 asked = BlockersQuery([job])
@@ -77,15 +78,17 @@ class Answers:
                     return await why.explain(database, job, run, blockers)
             case UsageQuery():
                 async with self._database(actor) as database:
-                    return await usage.answer(database, query, now_us())
+                    return await usage.answer(database, query, self._time.now_us())
             case EventsQuery():
                 async with self._database(actor) as database:
-                    [(newest,)] = await database.rows("SELECT max(id) FROM history")
-                if query.after == unpacked(newest or 0):
+                    newest = await raw_events.newest(database, query)
+                if query.after == newest:
                     return EventsPage([], more=False)
                 return await raw_events.page(self._back, query)
             case PastQuery():
-                return await self._as_it_was(actor, await self._past.at(query.at), query.query)
+                async with self._database(actor) as database:
+                    moment = await past.moment_of(database, query.at, self._time.now_us())
+                return await self._as_it_was(actor, await self._past.at(moment), query.query)
             case RebuildQuery():
                 async with self._database(actor) as database:
                     if not await database.rows("SELECT 1 FROM users WHERE name = ? AND admin", [actor]):
@@ -98,9 +101,10 @@ class Answers:
                 return await asking.ask(self._back, subjects.ASK_CONTROLLER, Question(actor, query), Answer, 5)
 
     async def jobs(self, actor: str, query: JobsQuery) -> JobsPage:
-        where = None if query.selector.where is None else Where(query.selector.where, now_us())
         async with self._database(actor) as database:
-            page = await jobs.page(database, actor, query, now_us())
+            now_us = self._time.now_us()
+            where = None if query.selector.where is None else Where(query.selector.where, now_us)
+            page = await jobs.page(database, actor, query, now_us)
         return sifting.sifted(page, where) if where else page
 
     async def _as_it_was(

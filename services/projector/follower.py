@@ -22,6 +22,7 @@ from jobtrail.projections.lifecycle import Misfit
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, delete, is_out_of_room
 from jobtrail.services.projector import rebuild
+from jobtrail.services.projector.pool_time import PoolTime
 
 FILE_NAME = "views.sqlite"
 SCRATCH_PREFIX = "rebuild-"
@@ -32,10 +33,11 @@ _log = logging.getLogger(__name__)
 
 
 class Follower:
-    def __init__(self, profile: Profile, client: Client, database: Database, tasks: TaskGroup) -> None:
+    def __init__(self, profile: Profile, client: Client, database: Database, time: PoolTime, tasks: TaskGroup) -> None:
         self.database = database
         self.rebuild: RebuildProgress | None = None
-        self._profile, self._tasks = profile, tasks
+        self._profile, self._time, self._tasks = profile, time, tasks
+        time.follow(database.tip, 0)
         self._log = Log(client)
         self._folder = database.path.parent
         self._chain = Chain(database.tip)
@@ -93,14 +95,15 @@ class Follower:
             return
         async with self._lock:
             try:
-                await fold.fill(self.database, self._log, self._chain, tail)
+                step_us = await fold.fill(self.database, self._log, self._chain, tail)
             except Exception as error:
                 if not _may_be_a_wrong_row(error):
                     raise
                 _log.warning("%s is damaged (%r); building it anew", self.database.path, error)
                 await self.database.connection.close()
                 self.database, self._chain = await Database.create(self.database.path), Chain()
-                await fold.fill(self.database, self._log, self._chain, tail)
+                step_us = await fold.fill(self.database, self._log, self._chain, tail)
+            self._time.follow(self.database.tip, step_us)
 
     async def _step_back(self, error: sqlite3.DatabaseError) -> None:
         stuck = f"the views in {self._folder} cannot be written ({error}); they go on once there is room"
@@ -143,6 +146,7 @@ class Follower:
         self._tasks.start_soon(_clear, rebuilt.parent)
         tip = self.database.tip
         self._chain, self._rebuilt = Chain(tip), None
+        self._time.follow(tip, 0)
         self.rebuild = RebuildProgress(tip.sequence, tip.sequence, running=False)
 
 

@@ -16,13 +16,16 @@ from nats.aio.client import Client
 
 from jobtrail.events import limits
 from jobtrail.events.bus import connected
+from jobtrail.events.catalog import ClockSet
 from jobtrail.events.errors import Invalid, LogDamaged
-from jobtrail.events.ids import SECOND_US, Position, now_us
+from jobtrail.events.ids import SECOND_US, Position
 from jobtrail.events.log import Log
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import MOMENT_FORMS
 from jobtrail.events.wording import format_time
 from jobtrail.projections.receipts import Receipts
+from jobtrail.projections.sqlite.database import Database, unpacked
+from jobtrail.projections.sqlite.moments import Timeline
 from jobtrail.projections.state import apply
 from jobtrail.services.controller.core import Core
 from jobtrail.services.replica import Replica
@@ -44,20 +47,42 @@ class Then(NamedTuple):
     """No event after it had happened."""
 
 
+class Moment(NamedTuple):
+    """A point in the log."""
+
+    position: Position
+    """Of the last event before it."""
+    time_us: int | None
+    """None for the time of that event."""
+
+
 class _Checkpoint(NamedTuple):
     sequence: int
-    time_us: int
     path: Path
+
+
+async def moment_of(database: Database, at: int | Position, now_us: int) -> Moment:
+    """What a user's time or position means. Times are not in order in the log, so the history has to say."""
+    if isinstance(at, Position):
+        return Moment(at, None)
+    timeline = await Timeline.read(database, now_us)
+    if timeline.is_to_come(at) and at > now_us + _CLOCK_SKEW_US:
+        raise Invalid(f"that time is in the future. {MOMENT_FORMS}")
+    [(row,)] = await database.rows("SELECT max(id) FROM history WHERE id <= ?", [await timeline.through(at)])
+    if row is None:
+        [(first_us,)] = await database.rows("SELECT time_us FROM history ORDER BY id LIMIT 1") or [(now_us,)]
+        raise Invalid(f"the log begins later, at {format_time(first_us)}. {MOMENT_FORMS}")
+    return Moment(unpacked(row), at)
 
 
 class Past:
     def __init__(self, client: Client, folder: Path) -> None:
         self._client, self._folder = client, folder / FOLDER
-        self._moments: dict[int | Position, Then] = {}
+        self._moments: dict[Moment, Then] = {}
         self._lock = asyncio.Lock()
 
-    async def at(self, moment: int | Position) -> Then:
-        """After every event up to that time or position. Pages of one listing, and a page's queries, share it."""
+    async def at(self, moment: Moment) -> Then:
+        """Pages of one listing, and a page's queries, share it."""
         async with self._lock:
             if then := self._moments.get(moment):
                 return then
@@ -66,33 +91,25 @@ class Past:
                 then = await self._replayed(log, moment)
             finally:
                 await log.close()
-            if isinstance(moment, Position) or moment < now_us() - SECOND_US:  # else more may yet come
-                self._moments = dict([*self._moments.items(), (moment, then)][-_MOMENTS_KEPT:])
+            self._moments = dict([*self._moments.items(), (moment, then)][-_MOMENTS_KEPT:])
             return then
 
-    async def _replayed(self, log: Log, moment: int | Position) -> Then:
-        tail = await log.tail()
-        if isinstance(moment, Position) and not 1 <= moment.sequence <= tail:
-            raise Invalid(f"the log has no position {moment}: it runs from 1:0 to commit {tail}. {MOMENT_FORMS}")
-        if isinstance(moment, int) and moment > now_us() + _CLOCK_SKEW_US:
-            raise Invalid(f"that time is in the future. {MOMENT_FORMS}")
-        earlier = [
-            each
-            for each in _checkpoints(self._folder)
-            if (each.sequence < moment.sequence if isinstance(moment, Position) else each.time_us <= moment)
-        ]
+    async def _replayed(self, log: Log, moment: Moment) -> Then:
+        tail, wanted = await log.tail(), moment.position
+        if not 1 <= wanted.sequence <= tail:
+            raise Invalid(f"the log has no position {wanted}: it runs from 1:0 to commit {tail}. {MOMENT_FORMS}")
+        earlier = [each for each in _checkpoints(self._folder) if each.sequence < wanted.sequence]
         replica = await _latest_sound(log, earlier)
         state, time_us = replica.state, replica.chain.tip.time_us
         position = Position(replica.chain.tip.sequence, limits.HIGHEST_INDEX)
         async for entry in (entry async for entries in log.read(replica.chain, tail) for entry in entries):
-            if entry.position > moment if isinstance(moment, Position) else entry.time_us > moment:
-                if not time_us:
-                    raise Invalid(f"the log begins later, at {format_time(entry.time_us)}. {MOMENT_FORMS}")
+            if entry.position > wanted:
                 break
-            apply(state, entry.event, position := entry.position, time_us := entry.time_us)
-        if isinstance(moment, Position) and position != moment:
-            raise Invalid(f"the log has no position {moment}: that commit ends at {position}. {MOMENT_FORMS}")
-        return Then(Core(state), time_us if isinstance(moment, Position) else moment, position)
+            apply(state, entry.event, position := entry.position, entry.time_us)
+            time_us = entry.time_us + (entry.event.step_us if type(entry.event) is ClockSet else 0)
+        if position != wanted:
+            raise Invalid(f"the log has no position {wanted}: that commit ends at {position}. {MOMENT_FORMS}")
+        return Then(Core(state), time_us if moment.time_us is None else moment.time_us, position)
 
 
 async def extend(profile: Profile, folder: Path) -> None:
@@ -107,8 +124,8 @@ def latest_sequence(folder: Path) -> int:
 
 
 def _checkpoints(folder: Path) -> list[_Checkpoint]:
-    named = ((path.stem.partition("-"), path) for path in folder.glob("*.snapshot"))
-    return sorted(_Checkpoint(int(a), int(b), path) for (a, _, b), path in named if a.isdecimal() and b.isdecimal())
+    named = ((path.stem.partition("-")[0], path) for path in folder.glob("*.snapshot"))
+    return sorted(_Checkpoint(int(sequence), path) for sequence, path in named if sequence.isdecimal())
 
 
 async def _latest_sound(log: Log, checkpoints: list[_Checkpoint]) -> Replica:
@@ -132,7 +149,7 @@ async def _main(profile: Profile, folder: Path) -> None:
             replica.apply(entries)
             if replica.replayed >= due:
                 tip, replica.state.receipts = replica.chain.settled, Receipts()
-                size = replica.save(folder / f"{tip.sequence}-{tip.time_us}.snapshot")
+                size = replica.save(folder / f"{tip.sequence}.snapshot")
                 due = replica.replayed + max(EVENTS_PER_CHECKPOINT, size // _BYTES_PER_EVENT)
 
 

@@ -123,6 +123,8 @@ def _parts(submission: Submission, first: int, last: int) -> Iterator[tuple[Span
 
 
 def _had_ended(queue: Queue, run: JobRun) -> Iterator[JobRun]:
+    if submission := queue.submissions.get(run.jobs.submission):  # a later step of the clock may have moved it
+        run = replace(run, submitted_us=submission.submitted_us)
     return (run.part(span) for span, _, _ in queue.ended(run.jobs))
 
 

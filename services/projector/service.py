@@ -18,6 +18,7 @@ from nats.aio.msg import Msg
 
 from jobtrail.events import subjects
 from jobtrail.events.bus import connected
+from jobtrail.events.clock import PoolClock
 from jobtrail.events.commands import Refusal
 from jobtrail.events.errors import LogDamaged, Refused
 from jobtrail.events.ids import Position
@@ -28,6 +29,7 @@ from jobtrail.services import asking
 from jobtrail.services.projector import past
 from jobtrail.services.projector.answers import Answers
 from jobtrail.services.projector.follower import FILE_NAME, Follower
+from jobtrail.services.projector.pool_time import PoolTime
 from jobtrail.services.requests import decoded, listening, refusal_for, send
 from jobtrail.services.roaming import stay_with_the_majority
 
@@ -56,8 +58,10 @@ async def serve(profile: ServiceProfile, folder: Path) -> None:
 
 async def _run(profile: ServiceProfile, front: Client, back: Client, folder: Path) -> None:
     async with anyio.create_task_group() as tasks:
-        follower = Follower(profile.log, back, await Database.open(folder / FILE_NAME), tasks)
-        desk = _Desk(front, back, Answers(back, follower, past.Past(back, folder)), tasks)
+        time = PoolTime(PoolClock())
+        follower = Follower(profile.log, back, await Database.open(folder / FILE_NAME), time, tasks)
+        desk = _Desk(front, back, Answers(back, follower, past.Past(back, folder), time), tasks)
+        tasks.start_soon(time.keep_asking, back)
         tasks.start_soon(stay_with_the_majority, back, front)
         tasks.start_soon(_keep_checkpoints, profile.log, follower, folder)
         try:
