@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +16,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from jobtrail.services.worker.folder import StateFolder
-from jobtrail.services.worker.shepherd import linux, messages
+from jobtrail.services.worker.shepherd import libc_spawn, linux, messages
 
 SURPLUS_IDLE_S = 60.0
 
@@ -183,16 +184,11 @@ def _reaped(child: int) -> bool:
 
 
 def _spawn(listener: socket.socket, folder: Path) -> int:
-    return os.posix_spawn(
-        sys.executable,
-        [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, str(Path(__file__).parent), str(folder)],
-        # Python may need the rest, but our own variables would make it pass for the worker. A job gets none of it.
-        {name: value for name, value in os.environ.items() if not name.startswith("JOBTRAIL_")},
-        file_actions=[
-            (os.POSIX_SPAWN_DUP2, listener.fileno(), 0),
-            (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-            (os.POSIX_SPAWN_OPEN, 2, folder / "shepherds.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
-        ],
-        setsid=True,
-        setsigmask=(),
-    )
+    argv = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, str(Path(__file__).parent), str(folder)]
+    # Python may need the rest, but our own variables would make it pass for the worker. A job gets none of it.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("JOBTRAIL_")}
+    with (
+        Path(os.devnull).open("wb") as nowhere,
+        open(folder / "shepherds.log", "ab", opener=partial(os.open, mode=0o600)) as log,
+    ):
+        return libc_spawn.spawn(sys.executable, argv, environment, (listener.fileno(), nowhere.fileno(), log.fileno()))

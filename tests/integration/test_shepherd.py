@@ -119,6 +119,21 @@ async def test_a_job_starts_clean(bench):
     assert [number for number in signal.valid_signals() if int(status["SigIgn"], 16) >> (number - 1) & 1] == []
 
 
+async def test_a_shepherd_has_its_own_session_and_takes_no_blocked_signal_from_its_worker(tmp_path):
+    with claimed(tmp_path) as folder:
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        try:
+            shepherd = await Shepherd.spawn(folder)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        pid = shepherd._child
+        session, status = os.getsid(pid), Path(f"/proc/{pid}/status").read_text()
+        await shepherd.destroy()
+    assert session == pid
+    assert f"SigBlk:\t{0:016}" in status
+    assert (folder.path / "shepherds.log").stat().st_mode & 0o777 == 0o600
+
+
 @either_launch
 async def test_a_script_with_no_interpreter_line_is_found_on_a_relative_path(bench):
     (bench.work / "bin").mkdir()
@@ -148,6 +163,9 @@ async def test_output_files_are_made_joined_truncated_and_appended_to(bench):
         (("plain",), {"environment": {"PATH": "."}}, "cannot run 'plain': './plain' is not executable"),
         (("./dos",), {}, "cannot run './dos': its interpreter does not exist"),
         (("true", "x" * 200_000), {}, "cannot run 'true': argument list too long"),
+        (("true", "a\0b"), {}, "cannot run 'true': embedded null byte"),
+        (("true",), {"environment": {"PATH": "/bin", "A": "b\0C=d"}}, "cannot run 'true': embedded null byte"),
+        (("true",), {"environment": {"PATH": "/bin", "A=B": "c"}}, "cannot run 'true': illegal environment variable"),
         (("true",), {"cwd": "/no/such"}, "cannot enter the working folder '/no/such': no such file or directory"),
         (("true",), {"output": "plain/out"}, "cannot write to 'plain/out': not a directory"),
         (("true",), {"error": "."}, "cannot write to '.': is a directory"),

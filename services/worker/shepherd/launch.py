@@ -5,13 +5,12 @@
 
 import errno
 import os
-import signal
 from collections.abc import Callable
 from typing import NamedTuple
 
+from . import libc_spawn
 from .messages import Staging, Start
 
-ALL_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 _PRIVATE = 0o600
 
 
@@ -56,15 +55,7 @@ def prepare(order: Start) -> Prepared:
 
 def spawn(order: Start, prepared: Prepared) -> int:
     def execute(path: str, *argv: str) -> int:
-        return os.posix_spawn(
-            path,
-            argv,
-            order.environment,
-            file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(prepared.streams)],
-            setsid=True,
-            setsigmask=(),
-            setsigdef=ALL_SIGNALS,
-        )
+        return libc_spawn.spawn(path, argv, order.environment, prepared.streams)
 
     return _started(execute, order, prepared)
 

@@ -46,7 +46,8 @@ class Child:
 
 @cache
 def _altered_signals() -> list[int]:
-    return [number for number in launch.ALL_SIGNALS if signal.getsignal(number) != signal.SIG_DFL]
+    alterable = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+    return [number for number in alterable if signal.getsignal(number) != signal.SIG_DFL]
 
 
 def _run(work: Callable[[], None], identity: Identity | None, report: int, altered_signals: list[int]) -> NoReturn:
