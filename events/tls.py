@@ -25,5 +25,6 @@ def context_for(profile: Profile) -> ssl.SSLContext | None:
         context = ssl.create_default_context(cadata=profile.tls_ca or None)
     except (ssl.SSLError, TypeError) as error:
         raise Unreachable(f"the profile's tls_ca is not a certificate in PEM ({error})") from None
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the authority need not be a root, as from Python 3.13 on
     context.sslobject_class = _Session
     return context

@@ -6,11 +6,21 @@ python bare_nats.py PROFILE COMMAND...
 import asyncio
 import json
 import secrets
+import ssl
 import sys
 import time
 from pathlib import Path
 
 import nats
+
+
+def tls(profile: dict) -> ssl.SSLContext | None:
+    """With a context, the password goes only to a server that the profile's authority vouches for."""
+    if not (profile.get("tls_ca") or any(server.startswith("tls://") for server in profile["servers"])):
+        return None
+    context = ssl.create_default_context(cadata=profile.get("tls_ca") or None)  # with none, the system's
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the authority need not be a root
+    return context
 
 
 async def submit(profile: dict, argv: list[str]) -> dict:
@@ -20,7 +30,7 @@ async def submit(profile: dict, argv: list[str]) -> dict:
         "spec": {"argv": argv, "cwd": str(Path.cwd())},
     }
     login = {name: profile[name] for name in ("user", "password", "inbox_prefix")}
-    async with await nats.connect(profile["servers"], **login) as bus:
+    async with await nats.connect(profile["servers"], tls=tls(profile), **login) as bus:
         subject = "jobtrail.cmd." + profile["user"].replace(".", "~")
         reply = await bus.request(subject, json.dumps(command).encode(), timeout=30)
     return json.loads(reply.data)

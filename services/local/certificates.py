@@ -16,6 +16,13 @@ from jobtrail.services.local.home import write_private
 _PEM_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _MOST_BYTES = 2**20
 _LIFETIME = timedelta(days=3650)
+_LENIENT = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
+_STRICT = _LENIENT | ssl.VERIFY_X509_STRICT  # the default from Python 3.13 on
+_STRICT_ADVICE = (
+    ". Clients on Python 3.13 or newer would refuse it. Have the faulty certificate issued again, with the same key: "
+    "an authority's needs basicConstraints=critical,CA:TRUE, keyUsage=keyCertSign and a subjectKeyIdentifier, and "
+    "each that it signs an authorityKeyIdentifier. Or use a self-signed certificate, as docs/operations.md shows"
+)
 
 
 @dataclass(frozen=True)
@@ -28,18 +35,24 @@ class Certificate:
 
     @classmethod
     def read(cls, cert: Path, key: Path, ca: Path, host: str, *, for_routes: bool = False) -> Self:
-        """Refuses what a client of `host` would refuse or, `for_routes`, another server would."""
+        """Refuses what a client of `host` would refuse on any Python or, `for_routes`, another server would."""
         found = cls(_certificates(cert, "--tls-cert"), _text(key, "--tls-key"), _certificates(ca, "--tls-ca"))
         client, server = ssl.create_default_context(cadata=found.authority), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         client.hostname_checks_common_name = False  # as nats-server and most other clients do not
         _load(server, cert, key)
-        try:
-            _shake_hands(client, server, host)
-        except ssl.SSLError as error:
-            raise Invalid(f"the certificate {cert} will not do for {host} under {ca}: {_cause(error)}") from None
+        # Leniently first, so that the advice on extensions is given only where it helps.
+        for flags, advice in ((_LENIENT, ""), (_STRICT, _STRICT_ADVICE)):
+            client.verify_flags = flags
+            try:
+                _shake_hands(client, server, host)
+            except ssl.SSLError as error:
+                raise Invalid(
+                    f"the certificate {cert} will not do for {host} under {ca}: {_cause(error)}{advice}"
+                ) from None
         if for_routes:
             _load(client, cert, key)
             server.load_verify_locations(cadata=found.authority)
+            server.verify_flags = _LENIENT
             server.verify_mode = ssl.CERT_REQUIRED
             try:
                 _shake_hands(client, server, host)
