@@ -1,4 +1,4 @@
-"""compose/ without a container engine: its files are checked, and its commands run as plain processes."""
+"""compose.yaml without a container engine: it is checked, and its commands run as plain processes."""
 
 import json
 import os
@@ -13,7 +13,6 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 import yaml
 
-from jobtrail.cli import main
 from jobtrail.events import subjects
 from jobtrail.events.bus import connected
 from jobtrail.services.local import nats_server, registry, rights
@@ -161,18 +160,3 @@ def test_compose_accepts_the_file(tmp_path):
         "admin",
         "streams",
     }
-
-
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
-def test_systemd_accepts_the_units_and_jobtrail_their_commands(tmp_path):
-    programs = {"jobtrail": Path(sys.executable).with_name("jobtrail"), "nats-server": nats_server.find().path}
-    for unit in COMPOSE.glob("systemd/*.service"):
-        text = unit.read_text()
-        (tmp_path / unit.name).write_text(re.sub(r"/opt/jobtrail/bin/(\S+)", lambda it: f'"{programs[it[1]]}"', text))
-        program, command, *arguments = re.search(r"^ExecStart=(.*)", text, re.M)[1].replace("%l", "n1").split()
-        if program.endswith("/jobtrail"):
-            main.get_command(None, command).make_context(command, arguments)
-    units = sorted(tmp_path.iterdir())
-    done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
-    complaints = [line for line in done.stderr.splitlines() if "jobtrail-" in line]
-    assert (len(units), done.returncode, complaints) == (5, 0, [])
