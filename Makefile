@@ -2,19 +2,39 @@ PYTHON ?= python3
 VENV ?= .venv
 TEST_WORKERS ?= 3
 
+# The ends of what docs/operations.md says that we support.
+OLDEST_PYTHON := 3.11
+OLDEST_SQLITE := 3.34
+NEWEST_PYTHON := 3.15
+
 BIN := $(abspath $(VENV))/bin
 CLIENTS_VENV := tests/clients/.venv
+PYTHONS := .pythons
+OLDEST := $(PYTHONS)/$(OLDEST_PYTHON)-sqlite-$(OLDEST_SQLITE)
+NEWEST := $(PYTHONS)/$(NEWEST_PYTHON)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 PYTEST := "$(BIN)/python" -m pytest --numprocesses $(TEST_WORKERS)
 apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends $(1); }
 
-.PHONY: demo test test-extra test-clients faults faults-short interleavings lint bench setup chromium libfaketime clean
+.PHONY: demo test test-oldest test-newest test-extra test-clients faults faults-short interleavings lint bench
+.PHONY: setup chromium libfaketime clean
 
 demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one job's story
 	@PATH="$(BIN):$$PATH" scripts/demo.sh
 
 test: setup  ## The tests that need only this checkout, but for the slowest
 	$(PYTEST) --ignore tests/clients -m "not shared and not index and not browser and not slow"
+
+test-oldest: $(OLDEST)/installed  ## `make test` on the oldest Python with the oldest SQLite. Needs micromamba
+	$(MAKE) setup PYTHON="$(OLDEST)/bin/python" VENV="$(OLDEST)/venv"
+	"$(OLDEST)/venv/bin/python" scripts/check-versions.py $(OLDEST_PYTHON) $(OLDEST_SQLITE)
+	$(MAKE) test VENV="$(OLDEST)/venv"
+
+test-newest: $(NEWEST)/installed  ## `make test`, and pools over TLS, on the newest Python. Needs micromamba
+	$(MAKE) setup PYTHON="$(NEWEST)/bin/python" VENV="$(NEWEST)/venv"
+	"$(NEWEST)/venv/bin/python" scripts/check-versions.py $(NEWEST_PYTHON)
+	$(MAKE) test VENV="$(NEWEST)/venv"
+	"$(NEWEST)/venv/bin/python" -m pytest -m slow tests/integration/test_certificates.py
 
 test-extra: setup chromium libfaketime  ## The slowest tests, and those that need the package index, Chromium, or ../shared if it is there
 	$(PYTEST) --ignore tests/clients -m "slow or index or browser$(if $(wildcard ../shared), or shared)"
@@ -49,7 +69,15 @@ libfaketime:
 	ls /usr/lib*/faketime/libfaketime.so.1 /usr/lib/*/faketime/libfaketime.so.1 2>/dev/null | grep -q . || $(call apt_install,libfaketime)
 
 clean:
-	rm -rf "$(VENV)" $(CLIENTS_VENV) dist .hypothesis .*_cache
+	rm -rf "$(VENV)" $(CLIENTS_VENV) "$(PYTHONS)" dist .hypothesis .*_cache
+
+$(OLDEST)/installed: scripts/make-python.sh
+	$< "$(@D)" $(OLDEST_PYTHON) $(OLDEST_SQLITE)
+	@touch $@
+
+$(NEWEST)/installed: scripts/make-python.sh
+	$< "$(@D)" $(NEWEST_PYTHON)
+	@touch $@
 
 $(VENV)/bin/pip $(CLIENTS_VENV)/bin/pip:
 	scripts/make-venv.sh "$(PYTHON)" "$(@:/bin/pip=)"
