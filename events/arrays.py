@@ -7,42 +7,45 @@ from jobtrail.events.commands import Submit
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import Span, merged
 from jobtrail.events.spec import Sweep
+from jobtrail.events.steps import WORK_PER_RUN, Steps, finished
 
 _ITEM = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")
 
 
 def jobs_of(command: Submit, submission: int) -> tuple[list[Span], int | None]:
     """The command's jobs under the given number, and how many of them may run at once. Raises Invalid."""
+    return finished(jobs_in_steps(command, submission))
+
+
+def jobs_in_steps(command: Submit, submission: int) -> Steps[tuple[list[Span], int | None]]:
     if sum(way is not None for way in (command.count, command.array, command.sweep)) > 1:
         raise Invalid("a count, an array and a sweep each say how many jobs to make; give only one")
-    if command.parts and (
-        command.array or command.sweep or min(command.count or 1, *(p.count for p in command.parts)) < 1
-    ):
+    counts = (1 if command.count is None else command.count, *(part.count for part in command.parts))
+    if command.parts and (command.array is not None or command.sweep or min(counts) < 1):
         raise Invalid("parts go only with a count, and each has at least one job")
     if len(command.parts) > limits.PARTS:
         raise Invalid(f"a submission has at most {limits.PARTS:,} differing kinds of job; split it")
     throttle = command.throttle
     if command.array is not None:
         indices, percent, at_once = command.array.partition("%")
-        spans = _array(indices, submission)
+        spans = yield from _array(indices, submission)
         if percent:
             if throttle is not None or not re.fullmatch("[0-9]{1,18}", at_once):
                 raise Invalid("give one throttle, as a number: 1-40%2 runs two jobs at once")
             throttle = int(at_once)
     else:
-        count = len(command.sweep.rows) if command.sweep else 1 if command.count is None else command.count
-        spans = [Span(submission, 0, count - 1 + sum(part.count for part in command.parts))]
+        spans = [Span(submission, 0, (len(command.sweep.rows) if command.sweep else sum(counts)) - 1)]
     if not 1 <= (total := sum(span.size for span in spans)) <= limits.JOBS_PER_SUBMISSION:
         raise Invalid(f"a submission has between 1 and {limits.JOBS_PER_SUBMISSION:,} jobs, not {total:,}")
     if throttle is not None and not 1 <= throttle <= limits.JOBS_PER_SUBMISSION:
         raise Invalid(f"a throttle must be between 1 and {limits.JOBS_PER_SUBMISSION:,}, not {throttle}")
     if command.sweep:
-        _check_sweep(command.sweep)
+        yield from _check_sweep(command.sweep)
         command.spec.check_filling(command.sweep.columns, command.sweep.rows)
     return spans, throttle
 
 
-def _array(text: str, submission: int) -> list[Span]:
+def _array(text: str, submission: int) -> Steps[list[Span]]:
     spans: list[Span] = []
     for item in text.split(",", limits.RANGES_PER_SUBMISSION):
         if len(spans) == limits.RANGES_PER_SUBMISSION:
@@ -61,6 +64,7 @@ def _array(text: str, submission: int) -> list[Span]:
             raise _too_scattered()
         else:
             spans += (Span(submission, index, index) for index in indices)
+        yield WORK_PER_RUN
     return merged(spans)
 
 
@@ -71,7 +75,7 @@ def _too_scattered() -> Invalid:
     )
 
 
-def _check_sweep(sweep: Sweep) -> None:
+def _check_sweep(sweep: Sweep) -> Steps[None]:
     names = sweep.columns
     if not names or len(set(names)) < len(names) or sum(map(len, names)) > limits.SWEEP_ROW_BYTES:
         raise Invalid("a sweep needs at least one column, and short, distinct column names")
@@ -81,3 +85,4 @@ def _check_sweep(sweep: Sweep) -> None:
         text = "".join(row)
         if "\0" in text or len(text.encode()) > limits.SWEEP_ROW_BYTES:
             raise Invalid(f"row {number} of the sweep has a NUL, or more than {limits.SWEEP_ROW_BYTES:,} bytes")
+        yield len(row)

@@ -1,31 +1,41 @@
 """Environments and scripts, kept beside the log because they can hold secrets and the log is for ever."""
 
-import asyncio
 import hashlib
 import hmac
 import re
-import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator
+from functools import partial
 
 from nats.aio.client import Client
 from nats.js.errors import APIError
 
-from jobtrail.events import subjects
-from jobtrail.events.jetstream import TIMEOUT_S, check_not_full, persistently, stored_message
+from jobtrail.events import limits, subjects
+from jobtrail.events.jetstream import TIMEOUT_S, check_not_full, persistently, stored_message, subject_page
 
-_NAME = re.compile(r"[0-9a-f]{32}")
-_FRESH_S = 3600  # far longer than a blob waits for the commit that names it
+_NAME = re.compile(r"[0-9a-f]{32}(-[0-9]{1,5})?")
+_SIZE_STEP_KIB = 4  # about what the smallest blob costs the bus, and too coarse to tell anything of a secret
 
 
-async def store_blob(client: Client, subject: str, content: bytes) -> None:
-    async def request() -> None:
+def size_kib(name: str) -> int:
+    """What a blob counts for. A name from before sizes were part of names counts as the smallest."""
+    return int(name.partition("-")[2] or _SIZE_STEP_KIB)
+
+
+def without_size(name: str) -> str:
+    return name.partition("-")[0]
+
+
+async def store_blob(client: Client, subject: str, content: bytes) -> int:
+    """Gives its sequence in the stream."""
+
+    async def request() -> int:
         try:
-            await client.jetstream(timeout=TIMEOUT_S).publish(subject, content)
+            return (await client.jetstream(timeout=TIMEOUT_S).publish(subject, content)).seq
         except APIError as error:
             check_not_full(error)
             raise
 
-    await persistently("store a blob", request)
+    return await persistently("store a blob", request)
 
 
 class Blobs:
@@ -34,46 +44,43 @@ class Blobs:
     def __init__(self, client: Client, key: str) -> None:
         self._client = client
         self._key = key.encode()
-        self._fresh: dict[str, float] = {}
-        self._expiring = asyncio.Lock()
+        self._last_sequence = 0
+        """The latest that we know the stream to have."""
 
     def name(self, owner: str, content: bytes) -> str:
-        """Keyed, so that a reader of the log cannot test guesses at a secret."""
-        return hmac.new(self._key, owner.encode() + b"\0" + content, hashlib.sha256).hexdigest()[:32]
+        """A keyed digest, so that a reader of the log cannot test guesses at a secret, and the size in KiB."""
+        digest = hmac.new(self._key, owner.encode() + b"\0" + content, hashlib.sha256).hexdigest()[:32]
+        steps = max(1, -(-len(content) // (_SIZE_STEP_KIB * limits.KIB)))
+        return f"{digest}-{steps * _SIZE_STEP_KIB}"
 
-    def is_fresh(self, owner: str, name: str) -> bool:
-        """Whether the blob is known to be there, without asking the bus. If so, it is kept from expiry for a while."""
-        subject = subjects.blob(owner, name)
-        if known := subject in self._fresh:
-            self._fresh[subject] = time.monotonic()
-        return known
-
-    async def store(self, owner: str, content: bytes) -> str:
-        name = self.name(owner, content)
-        if not self.is_fresh(owner, name):
-            subject = subjects.blob(owner, name)
-            async with self._expiring:
-                await store_blob(self._client, subject, content)
-                self._fresh[subject] = time.monotonic()
-        return name
+    async def store(self, owner: str, name: str, content: bytes) -> None:
+        sequence = await store_blob(self._client, subjects.blob(owner, name), content)
+        self._last_sequence = max(self._last_sequence, sequence)
 
     async def read(self, owner: str, name: str) -> bytes | None:
         if not _NAME.fullmatch(name):
             return None
-        subject = subjects.blob(owner, name)
-        async with self._expiring:
-            content = await stored_message(self._client, subjects.BLOB_STREAM, subject=subject)
-            if content is not None:
-                self._fresh[subject] = time.monotonic()
-        return content
+        return await stored_message(self._client, subjects.BLOB_STREAM, subject=subjects.blob(owner, name))
 
-    async def expire(self, needed: Callable[[], set[str]]) -> None:
-        """Deletes the blobs whose names are not needed, and that nobody has just stored or used."""
-        manager = self._client.jsm()
-        listing = await persistently("list blobs", lambda: manager.stream_info(subjects.BLOB_STREAM, subjects.BLOBS))
-        self._fresh = {subject: at for subject, at in self._fresh.items() if time.monotonic() - at < _FRESH_S}
-        names = needed()
-        for subject in listing.state.subjects or ():
-            async with self._expiring:
-                if subject not in self._fresh and subject.rpartition(".")[2] not in names:
-                    await manager.purge_stream(subjects.BLOB_STREAM, subject=subject)
+    async def stored(self, owner: str | None = None) -> AsyncIterator[tuple[str, str]]:
+        """The owner and the name of each blob, or of each of one owner."""
+        pattern, offset = subjects.BLOBS if owner is None else subjects.blob(owner, "*"), 0
+        while True:
+            request = partial(subject_page, self._client, subjects.BLOB_STREAM, pattern, offset)
+            page = await persistently("list blobs", request)
+            self._last_sequence = max(self._last_sequence, page.last_sequence)
+            for subject in page.subjects:
+                owners_subject, _, name = subject.rpartition(".")
+                yield subjects.sender(owners_subject), name
+            if (offset := offset + len(page.subjects)) >= page.total or not page.subjects:
+                return
+
+    async def delete(self, owner: str, name: str) -> None:
+        """It spares a copy that is newer than we know of, which a controller that has replaced us may have stored."""
+        purge = partial(
+            self._client.jsm(timeout=TIMEOUT_S).purge_stream,
+            subjects.BLOB_STREAM,
+            seq=self._last_sequence + 1,
+            subject=subjects.blob(owner, name),
+        )
+        await persistently("delete a blob", purge)

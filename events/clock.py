@@ -6,11 +6,14 @@ Readings travel in message headers, which a part of an earlier release ignores.
 """
 
 import time
+from collections.abc import Callable
+from typing import Annotated
 
 import msgspec
 from nats.aio.msg import Msg
 
 from jobtrail.events.ids import SECOND_US, now_us
+from jobtrail.events.limits import LATEST_US
 
 TOLERANCE_US = SECOND_US
 """A wall clock this near to the pool's time is followed, which takes up the drift between machines."""
@@ -18,6 +21,8 @@ TOLERANCE_US = SECOND_US
 _HEADER = "Jobtrail-Clock"
 _LONGEST_ROUND_TRIP_US = SECOND_US // 2  # an answer that took longer may have lain unread while we were paused
 _BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", None)
+
+_Time = Annotated[int, msgspec.Meta(ge=0, le=LATEST_US)]
 
 
 def uptime_us() -> int:
@@ -28,9 +33,11 @@ def uptime_us() -> int:
 class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
     """What one part's clocks show."""
 
-    wall_us: int
-    pool_us: int | None = None
+    wall_us: _Time
+    pool_us: _Time | None = None
     """None if it has yet to learn the pool's time."""
+    steps_us: Annotated[int, msgspec.Meta(ge=-LATEST_US, le=LATEST_US)] = 0
+    """The sum of the steps of the pool's clock that `pool_us` includes."""
     part: str = ""
     """Like `projector on head2`. A worker is known by its subject instead."""
 
@@ -42,7 +49,7 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
     def of(cls, message: Msg) -> "Reading | None":
         """None if the message has none that can be read."""
         try:
-            return msgspec.json.decode((message.headers or {})[_HEADER], type=cls)
+            return msgspec.json.decode(message.headers[_HEADER], type=cls) if message.headers else None
         except (KeyError, msgspec.DecodeError, UnicodeError):
             return None
 
@@ -50,30 +57,51 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
 class PoolClock:
     """One part's knowledge of the pool's time."""
 
-    def __init__(self, offset_us: int | None = None) -> None:
+    def __init__(
+        self,
+        offset_us: int | None = None,
+        steps_us: int = 0,
+        *,
+        uptime_us: Callable[[], int] = uptime_us,
+        wall_us: Callable[[], int] = now_us,
+    ) -> None:
         self.offset_us = offset_us
         """The pool's time less the boot clock, once that is known."""
+        self.steps_us = steps_us
+        """The sum of the steps of the pool's clock that the offset includes."""
+        self.uptime_us, self.wall_us = uptime_us, wall_us
 
     def now_us(self) -> int:
         """The pool's time or, until that is known, the wall clock's."""
-        return self.at(uptime_us(), now_us())
+        wall_us = self.wall_us()
+        return wall_us - self._skew_us(wall_us)
 
-    def at(self, uptime_us: int, wall_us: int) -> int:
-        """The same, given what this machine's two clocks show."""
-        if self.offset_us is None:
-            return wall_us
-        if abs(uptime_us + self.offset_us - wall_us) <= TOLERANCE_US:
-            self.offset_us = wall_us - uptime_us
-        return uptime_us + self.offset_us
+    def skew_us(self) -> int:
+        """How far the wall clock is ahead of the pool's time. It is 0 while that is followed."""
+        return self._skew_us(self.wall_us())
 
     def set(self, time_us: int) -> None:
-        self.offset_us = time_us - uptime_us()
+        self.offset_us = time_us - self.uptime_us()
+
+    def follow_steps(self, steps_us: int) -> None:
+        """Makes up for the steps that the log has, in all, and that this clock has not made."""
+        if self.offset_us is not None:
+            self.offset_us += steps_us - self.steps_us
+        self.steps_us = steps_us
 
     def reading(self, part: str = "") -> Reading:
-        return Reading(now_us(), None if self.offset_us is None else self.now_us(), part)
+        return Reading(self.wall_us(), None if self.offset_us is None else self.now_us(), self.steps_us, part)
 
-    def learn(self, reply: Msg, asked_us: int) -> None:
-        """Takes the time from the leader's reply to a request that was sent at this time on the boot clock."""
-        reading = Reading.of(reply)
-        if reading and reading.pool_us is not None and uptime_us() - asked_us <= _LONGEST_ROUND_TRIP_US:
+    def learn(self, reading: Reading | None, asked_us: int) -> None:
+        """Takes the time from the leader's answer to a request that was sent at this time on the boot clock."""
+        if reading and reading.pool_us is not None and self.uptime_us() - asked_us <= _LONGEST_ROUND_TRIP_US:
             self.set(reading.pool_us)
+            self.steps_us = reading.steps_us
+
+    def _skew_us(self, wall_us: int) -> int:
+        if self.offset_us is None:
+            return 0
+        if abs(skew_us := wall_us - self.uptime_us() - self.offset_us) > TOLERANCE_US:
+            return skew_us
+        self.offset_us += skew_us
+        return 0

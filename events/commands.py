@@ -13,11 +13,18 @@ from jobtrail.events.reservations import Override, Terms
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec, Record, Signal, SpecChange, Sweep
 
+AGE_HEADER = "Jobtrail-Age"
+"""Says how many seconds ago a command was first sent, so that the time in its id need not be right."""
+
 _COMMAND_ID = re.compile(r"([0-9]{1,15})-[A-Za-z0-9_-]{1,64}")
 
 
 def new_command_id() -> str:
     return f"{now_us() // 1000}-{os.urandom(8).hex()}"
+
+
+def is_command_id(text: str) -> bool:
+    return _COMMAND_ID.fullmatch(text) is not None
 
 
 def issued_us(command_id: str) -> int:
@@ -177,9 +184,13 @@ class DeleteReservation(BaseCommand, frozen=True, tag="delete_reservation"):
     reservation: str
 
 
+class SetClock(BaseCommand, frozen=True, tag="set_clock"):
+    """For admins: step the pool's time to what the leading controller's wall clock shows."""
+
+
 JobsCommand = Hold | Release | Remove | Edit | Requeue | SendSignal | Resubmit
 ReservationCommand = CreateReservation | ModifyReservation | ResetReservation | DeleteReservation
-Command = Submit | JobsCommand | AddUser | RevokeUser | ApplyPolicy | Drain | Resume | ReservationCommand
+Command = Submit | JobsCommand | AddUser | RevokeUser | ApplyPolicy | Drain | Resume | ReservationCommand | SetClock
 
 
 class Skipped(Record, frozen=True):

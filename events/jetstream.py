@@ -8,10 +8,11 @@ from typing import TypeVar
 import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.errors import ConnectionClosedError
 from nats.js.errors import APIError
 
 from jobtrail.events.bus import BUS_ERRORS
-from jobtrail.events.errors import Refused
+from jobtrail.events.errors import Refused, Unreachable
 
 TIMEOUT_S = 1.0
 RETRY_S = 0.05
@@ -67,12 +68,22 @@ class _Cluster(msgspec.Struct, frozen=True):
         return not self.replicas or (bool(self.leader) and 2 * heard >= len(self.replicas))
 
 
-class _StreamState(msgspec.Struct):
+class StreamState(msgspec.Struct):
     last_seq: int
+    first_seq: int = 0
+    messages: int = 0
+    subjects: dict[str, int] = {}
+
+
+class SubjectPage(msgspec.Struct):
+    subjects: list[str]
+    total: int
+    last_sequence: int
 
 
 class _InfoReply(msgspec.Struct):
-    state: _StreamState | None = None
+    state: StreamState | None = None
+    total: int = 0
     cluster: _Cluster = _Cluster()
     error: Problem | None = None
 
@@ -93,6 +104,8 @@ async def persistently(what: str, request: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await request()
+        except ConnectionClosedError:
+            raise Unreachable(f"cannot {what}: the bus has closed the connection for good") from None
         except BUS_ERRORS as error:
             if not complained:
                 _log.warning("cannot %s, and will keep trying: %s", what, error or type(error).__name__)
@@ -101,19 +114,37 @@ async def persistently(what: str, request: Callable[[], Awaitable[T]]) -> T:
 
 
 async def last_sequence(client: Client, stream: str) -> int:
+    return (await stream_state(client, stream)).last_seq
+
+
+async def stream_state(client: Client, stream: str) -> StreamState:
     state, _ = await _info(client, stream)
-    return state.last_seq
+    return state
 
 
-async def _info(client: Client, stream: str) -> tuple[_StreamState, _Cluster]:
-    """One try. A server that is split off goes on answering for the stream as it last knew it, which is refused."""
-    info = _decode_info((await _first_reply(client, f"$JS.API.STREAM.INFO.{stream}")).data)
+async def subject_page(client: Client, stream: str, pattern: str, offset: int) -> SubjectPage:
+    """The subjects that match and have a message, from this one on, as many as the bus gives at once."""
+    await _info(client, stream)  # first, so that the long timeout is not spent on an election
+    request = msgspec.json.encode({"subjects_filter": pattern, "offset": offset})
+    state, info = _checked(await client.request(f"$JS.API.STREAM.INFO.{stream}", request, 10 * TIMEOUT_S))
+    return SubjectPage(list(state.subjects), info.total, state.last_seq)
+
+
+async def _info(client: Client, stream: str) -> tuple[StreamState, _Cluster]:
+    """One try."""
+    state, info = _checked(await _first_reply(client, f"$JS.API.STREAM.INFO.{stream}"))
+    return state, info.cluster
+
+
+def _checked(reply: Msg) -> tuple[StreamState, _InfoReply]:
+    """A server that is split off goes on answering for the stream as it last knew it, which is refused."""
+    info = _decode_info(reply.data)
     if info.error:
         raise APIError(code=info.error.code, description=info.error.description)
     if not info.cluster.has_quorum:
         raise APIError(code=_UNAVAILABLE, description="the server that answered does not lead a majority")
     assert info.state
-    return info.state, info.cluster
+    return info.state, info
 
 
 async def _first_reply(client: Client, subject: str) -> Msg:

@@ -188,5 +188,6 @@ def _check_not_behind(tail: int, seen: int) -> None:
 def _behind(seen: int) -> LogDamaged:
     return LogDamaged(
         f"the log no longer has commit {seen} as it was read before, so the bus lost data or holds another log. "
-        "To go on with the log as it is, delete the snapshot and the SQLite files, and start again"
+        "Run `jobtrail verify`. To go on without giving an id out twice, restore a backup: an earlier one, or what "
+        "`jobtrail backup --salvage FILE` saves of this log"
     )

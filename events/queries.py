@@ -366,6 +366,27 @@ class PoolStatus(Answer, frozen=True, tag="pool_status"):
     """The latest rebuild since the projector started."""
 
 
+class ClocksQuery(BaseQuery, frozen=True, tag="clocks"):
+    """The pool's time, and the parts whose machines' clocks disagree with it."""
+
+
+class ClockRow(Record, frozen=True):
+    part: str
+    """Like `node n1` or `standby on head2`."""
+    skew_us: int
+    """How far its clock is ahead of the pool's time."""
+
+
+class Clocks(Answer, frozen=True, tag="clock_list"):
+    time_us: int
+    parts: int
+    """How many were heard lately, the leading controller included."""
+    skewed: list[ClockRow]
+    leader_skew_us: int
+    set_in_us: int | None
+    """How long until the pool sets its time by the leader's clock, if things stay as they are and it will."""
+
+
 StateQuery = NodesQuery | UsersQuery | PolicyQuery | PriorityQuery | ReservationsQuery
 StateAnswer = NodesPage | Users | PolicyAnswer | Standings | Reservations
 """These are about the controller's state, and the projector passes them on."""
@@ -384,8 +405,9 @@ class PastQuery(BaseQuery, frozen=True, tag="past"):
 
 Query = (
     JobsQuery | SummaryQuery | HistoryQuery | WhyQuery | UsageQuery | EventsQuery | PastQuery | StatusQuery
-    | RebuildQuery | StateQuery
+    | RebuildQuery | ClocksQuery | StateQuery
 )  # fmt: skip
 QueryReply = (
-    JobsPage | SummaryPage | HistoryPage | Explanation | UsageAnswer | EventsPage | PoolStatus | StateAnswer | Refusal
-)
+    JobsPage | SummaryPage | HistoryPage | Explanation | UsageAnswer | EventsPage | PoolStatus | Clocks
+    | StateAnswer | Refusal
+)  # fmt: skip

@@ -16,6 +16,11 @@ def format_duration(seconds: int) -> str:
     return text or "0s"
 
 
+def format_skew(skew_us: int) -> str:
+    """Like `2h ahead of`, or `5s behind`."""
+    return f"{format_duration(round(abs(skew_us) / 10**6))} {'ahead of' if skew_us > 0 else 'behind'}"
+
+
 def format_time(time_us: int) -> str:
     """In UTC, as the pool does not know its reader's zone."""
     return f"{_EPOCH + timedelta(microseconds=time_us):%Y-%m-%dT%H:%M:%SZ}"

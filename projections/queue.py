@@ -15,6 +15,8 @@ from jobtrail.projections.ranges import RangeMap
 
 BLOB_RETENTION_US = 30 * 86_400 * SECOND_US
 
+_SPARE_SPECS = 8
+
 
 class Submission(Struct, array_like=True, gc=False):
     id: int
@@ -33,10 +35,17 @@ class Submission(Struct, array_like=True, gc=False):
     fortunes: Fortunes | None = None
     columns: tuple[str, ...] = ()
     rows: dict[int, tuple[str, ...]] | None = None
+    blobs: tuple[str, ...] = ()
+    """The environment and the script, which all its jobs share."""
 
     @property
     def throttled(self) -> bool:
         return self.throttle is not None and self.running >= self.throttle
+
+    def drop_unused_specs(self) -> None:
+        """Once they are most, so that edit after edit takes neither more memory nor a walk over the jobs each."""
+        if len(self.specs) > 2 * len(self.live.runs) + _SPARE_SPECS:
+            self.specs = {job.spec_at: self.specs[job.spec_at] for _, _, job in self.live.runs}
 
     def parameters(self, index: int) -> dict[str, str]:
         return dict(zip(self.columns, self.rows[index], strict=True)) if self.rows else {}
@@ -68,6 +77,10 @@ class Queue(Struct):
     keys: dict[tuple[str, str], int] = field(default_factory=dict)
     successors: dict[int, RangeMap[int]] = field(default_factory=dict)
     """For resubmitted jobs, the submission that replaces them."""
+    predecessors: dict[int, int] = field(default_factory=dict)
+    """For each submission that a resubmit made, the one whose jobs it replaces."""
+    used_blobs: dict[str, int] = field(default_factory=dict)
+    """By how many submissions that have not ended."""
     released_blobs: dict[str, int] = field(default_factory=dict)
     """When each was last needed, oldest first. A resubmit can still use them."""
     mixed_fortunes: dict[str, Fortunes] = field(default_factory=dict)
@@ -91,17 +104,29 @@ class Queue(Struct):
     def ended(self, span: Span) -> Iterator[tuple[Span, str, JobState]]:
         """The runs of ended jobs in the span, with their owner and final state."""
         if known := self.submissions.get(span.submission) or self.outcomes.get(span.submission):
-            for first, last, state in known.ended.within(span.first, span.last):
+            for first, last, state in known.ended.scan(span.first, span.last):
                 yield Span(span.submission, first, last), known.owner, state
 
+    def has_had(self, span: Span) -> bool:
+        """Whether any job of the span was ever submitted."""
+        live = self.submissions.get(span.submission)
+        known = live or self.outcomes.get(span.submission)
+        first, last = span.first, span.last
+        return bool((live and live.live.overlaps(first, last)) or (known and known.ended.overlaps(first, last)))
+
+    def needs_blob(self, name: str, now_us: int) -> bool:
+        """Whether a job that has not ended has it, or one that may yet be resubmitted."""
+        released_us = self.released_blobs.get(name)
+        return name in self.used_blobs or (released_us is not None and now_us - released_us < BLOB_RETENTION_US)
+
     def needed_blobs(self, now_us: int) -> set[str]:
-        specs = chain.from_iterable(submission.specs.values() for submission in self.submissions.values())
-        recent = {name for name, time_us in self.released_blobs.items() if now_us - time_us < BLOB_RETENTION_US}
-        return recent | {name for spec in specs for name in spec.blobs}
+        return {name for name in chain(self.used_blobs, self.released_blobs) if self.needs_blob(name, now_us)}
 
     def apply(self, event: JobEvent, at: Position, time_us: int) -> list[Change]:
         if isinstance(event, Submitted):
             return self._add(event, at, time_us)
+        if isinstance(event, Edited) and (edited := self.submissions.get(event.jobs[0].submission)):
+            edited.drop_unused_specs()
         changes = []
         for span in lifecycle.spans_of(event):
             if not (submission := self.submissions.get(span.submission)):
@@ -144,6 +169,11 @@ class Queue(Struct):
             )
             self.next_id = max(self.next_id, number + 1)
             self.latest[event.owner] = number
+            self.submissions[number].blobs = tuple(event.spec.blobs)
+            for name in event.spec.blobs:
+                self.used_blobs[name] = self.used_blobs.get(name, 0) + 1
+            if event.resubmits is not None:
+                self.predecessors[number] = event.resubmits
         submission = self.submissions[number]
         submission.specs[at] = event.spec
         if event.key is not None:
@@ -165,9 +195,10 @@ class Queue(Struct):
         del self.submissions[submission.id]
         self.outcomes.put(submission.id, submission.id, Outcomes(submission.owner, submission.ended))
         released = self.released_blobs
-        for spec in submission.specs.values():
-            for name in spec.blobs:
-                released.pop(name, None)
-                released[name] = time_us
+        for name in submission.blobs:
+            if users := self.used_blobs.pop(name) - 1:
+                self.used_blobs[name] = users
+            released.pop(name, None)
+            released[name] = time_us
         while released and time_us - released[oldest := next(iter(released))] >= BLOB_RETENTION_US:
             del released[oldest]

@@ -1,6 +1,7 @@
 """A map from integers to values that costs by the run of equal values, not by the key."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from operator import itemgetter
 from typing import Generic, TypeVar
 
@@ -35,6 +36,22 @@ class RangeMap(Struct, Generic[V], array_like=True, gc=False):
                 break
             found.append((max(start, first), min(end, last), value))
         return found
+
+    def scan(self, first: int, last: int) -> Iterator[tuple[int, int, V]]:
+        """As `within`, but each run is looked up when it is asked for, so the map may change in between."""
+        while first <= last and (at := bisect_left(self.runs, first, key=_last)) < len(self.runs):
+            start, end, value = self.runs[at]
+            if start > last:
+                return
+            yield max(start, first), min(end, last), value
+            first = end + 1
+
+    def holds(self, first: int, last: int, value: V) -> bool:
+        """Whether one run gives this value to every key in the range."""
+        if (at := bisect_left(self.runs, first, key=_last)) == len(self.runs):
+            return False
+        start, end, found = self.runs[at]
+        return start <= first and last <= end and (found is value or found == value)
 
     def put(self, first: int, last: int, value: V | None) -> None:
         """Gives every key in the range this value. None deletes them."""

@@ -1,11 +1,15 @@
-"""The outcomes of recent commands, so that one sent again is answered again and not applied again."""
+"""The answers to recent commands, so that one sent again is answered again and not decided again."""
+
+import hashlib
+from array import array
+from bisect import bisect_left
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from jobtrail.events import limits
-from jobtrail.events.catalog import Commanded
-from jobtrail.events.commands import Outcome, issued_us
+from jobtrail.events.catalog import Commanded, CommandRefused
+from jobtrail.events.commands import Refusal, Reply
 from jobtrail.events.ids import SECOND_US, Position
 
 WINDOW_US = limits.COMMAND_ID_WINDOW_S * SECOND_US
@@ -14,25 +18,58 @@ GENERATION_SIZE = 20_000
 
 class Receipt(Struct, frozen=True, array_like=True, gc=False):
     digest: str
-    outcome: Outcome
+    reply: Reply
+
+
+class Forgotten(Struct, array_like=True, gc=False):
+    """What stays of a generation of receipts: enough to tell that an id was among them."""
+
+    time_us: int
+    hashes: bytes
+    """Of the ids: 8 bytes each, in order."""
+
+    def has(self, id_hash: int) -> bool:
+        hashes = memoryview(self.hashes).cast("Q")
+        return (at := bisect_left(hashes, id_hash)) < len(hashes) and hashes[at] == id_hash
 
 
 class Receipts(Struct):
-    """Two generations: when the newer is full the older is dropped, which bounds memory at no cost per command."""
+    """Two generations: when the newer is full the older is forgotten, which bounds memory at no cost per command.
+
+    No time in an id is relied on here, as it comes from its sender's clock.
+    """
 
     newer: dict[tuple[str, str], Receipt] = field(default_factory=dict)
     older: dict[tuple[str, str], Receipt] = field(default_factory=dict)
-    forgotten_us: dict[str, int] = field(default_factory=dict)
-    """For each actor, the latest time of issue among their dropped ids. One wrong clock harms only its owner."""
+    forgotten: list[Forgotten] = field(default_factory=list)
+    """Kept until any copy of their commands would be refused for its age."""
 
     def find(self, actor: str, command_id: str) -> Receipt | None:
         return self.newer.get((actor, command_id)) or self.older.get((actor, command_id))
 
-    def apply(self, event: Commanded, at: Position) -> None:
+    def has_forgotten(self, actor: str, command_id: str) -> bool:
+        id_hash = _hash(actor, command_id) if self.forgotten else 0
+        return any(generation.has(id_hash) for generation in self.forgotten)
+
+    def apply(self, event: Commanded | CommandRefused, at: Position, time_us: int) -> None:
         if event.id is None:
             return
         if len(self.newer) >= GENERATION_SIZE:
-            for actor, command_id in self.older:
-                self.forgotten_us[actor] = max(self.forgotten_us.get(actor, 0), issued_us(command_id))
-            self.older, self.newer = self.newer, {}
-        self.newer[event.actor, event.id] = Receipt(event.digest, replace(event.outcome, position=at))
+            self._forget_older(time_us)
+        reply = replace(event.outcome, position=at) if type(event) is Commanded else _refusal(event)
+        self.newer[event.actor, event.id] = Receipt(event.digest, reply)
+
+    def _forget_older(self, time_us: int) -> None:
+        self.forgotten = [each for each in self.forgotten if time_us - each.time_us <= 2 * WINDOW_US]
+        if self.older:
+            self.forgotten.append(Forgotten(time_us, array("Q", sorted(_hash(*key) for key in self.older)).tobytes()))
+        self.older, self.newer = self.newer, {}
+
+
+def _refusal(event: Commanded | CommandRefused) -> Refusal:
+    assert isinstance(event, CommandRefused)
+    return Refusal(event.code, event.reason)
+
+
+def _hash(actor: str, command_id: str) -> int:
+    return int.from_bytes(hashlib.blake2b(f"{actor} {command_id}".encode(), digest_size=8).digest())

@@ -72,8 +72,7 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
             outcomes.record(state.queue, state.nodes, event, changes[0], time_us)
             return changes
         case Commanded() | CommandRefused():
-            if isinstance(event, Commanded):
-                state.receipts.apply(event, at)
+            state.receipts.apply(event, at, time_us)
             if event.spool:
                 state.spooled, state.spool_tries = event.spool, 0
         case SpoolOpened():
@@ -117,3 +116,5 @@ def _shift(state: PoolState, step_us: int) -> None:
         node.shift(step_us)
     for account in state.usage.accounts.values():
         account.settled_us += step_us
+    for generation in state.receipts.forgotten:
+        generation.time_us += step_us

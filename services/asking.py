@@ -11,11 +11,11 @@ from nats.aio.client import Client
 
 from jobtrail.events import subjects
 from jobtrail.events.bus import BUS_ERRORS
-from jobtrail.events.clock import PoolClock, uptime_us
+from jobtrail.events.clock import PoolClock, Reading, uptime_us
 from jobtrail.events.commands import Refusal
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId
-from jobtrail.events.queries import Answer, BaseQuery, JobsPage, JobsQuery, StateAnswer, StateQuery
+from jobtrail.events.queries import Answer, BaseQuery, Clocks, ClocksQuery, JobsPage, JobsQuery, StateAnswer, StateQuery
 from jobtrail.events.spec import Record
 
 A = TypeVar("A", bound=Answer)
@@ -35,11 +35,11 @@ class Blockers(Answer, frozen=True, tag="blockers"):
 
 class Question(Record, frozen=True):
     actor: str
-    query: BlockersQuery | StateQuery | JobsQuery
+    query: BlockersQuery | StateQuery | ClocksQuery | JobsQuery
 
 
 decode_question = msgspec.json.Decoder(Question).decode
-_decode_answer = msgspec.json.Decoder(Blockers | StateAnswer | JobsPage | Refusal).decode
+_decode_answer = msgspec.json.Decoder(Blockers | StateAnswer | Clocks | JobsPage | Refusal).decode
 
 
 async def ask(client: Client, subject: str, question: Question, kind: type[A], timeout_s: float) -> A:
@@ -67,5 +67,5 @@ async def leader(client: Client, timeout_s: float, clock: PoolClock | None = Non
     except BUS_ERRORS:
         return None
     if clock:
-        clock.learn(reply, asked_us)
+        clock.learn(Reading.of(reply), asked_us)
     return reply.data.decode()

@@ -33,14 +33,14 @@ def refusal_for(error: Exception) -> Refusal:
     return Refusal("internal", f"the request met a fault in jobtrail ({type(error).__name__}); the log file has more")
 
 
-async def send(client: Client, subject: str, body: object | None) -> None:
+async def send(client: Client, subject: str, body: object | None, headers: dict[str, str] | None = None) -> None:
     """Best effort: whoever misses an answer asks again."""
     payload = b"" if body is None else msgspec.json.encode(body)
     if len(payload) > limits.COMMAND_BYTES:
         payload = msgspec.json.encode(Refusal("invalid", "the answer is too large for one message; ask for less"))
     try:
         if subject:
-            await client.publish(subject, payload)
+            await client.publish(subject, payload, headers=headers)
     except BUS_ERRORS:
         pass
 

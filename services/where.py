@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from jobtrail.classad.expression import Expression, Meter, is_true, parse
 from jobtrail.events.ids import SECOND_US, Span
+from jobtrail.events.steps import Steps
 from jobtrail.services.ads import JobAd, parsed
 
 _MOST_WORK = 1_000_000
+_JOBS_PER_STEP = 8
 
 
 class TooCostly(Exception):
@@ -44,6 +46,23 @@ class Where:
                 break
         if first is not None:
             yield Span(run.submission, first, run.last)
+
+    def passing(self, run: Span, ad: JobAd) -> Steps[list[Span]]:
+        """As `select`, with a pause after every few jobs."""
+        found: list[Span] = []
+        for first in range(run.first, run.last + 1, _JOBS_PER_STEP):
+            before, some = self._meter.spent, Span(run.submission, first, min(first + _JOBS_PER_STEP - 1, run.last))
+            spans = list(self.select(some, ad))
+            if not ad.read_index:
+                found = [run] if spans else []
+            elif found and spans and found[-1].last + 1 == spans[0].first:
+                found[-1:] = [Span(run.submission, found[-1].first, spans[0].last), *spans[1:]]
+            else:
+                found += spans
+            yield self._meter.spent - before
+            if not ad.read_index:
+                break
+        return found
 
     def _parse(self, source: str) -> Expression:
         """Jobs' own attributes are source text, and a long one can take far more work to read than to evaluate."""

@@ -12,8 +12,12 @@ from jobtrail.classad.tree import Node
 from jobtrail.classad.values import ERROR, UNDEFINED, Record, Value, is_true, literal
 
 __all__ = [
-    "ERROR", "UNDEFINED", "Ad", "Expression", "Meter", "ParseError", "Record", "Value", "is_true", "literal", "parse",
+    "ERROR", "UNDEFINED", "WORK_PER_CHARACTER", "Ad", "Expression", "Meter", "ParseError", "Record", "Value", "is_true",
+    "literal", "parse",
 ]  # fmt: skip
+
+WORK_PER_CHARACTER = 30
+"""What compiling costs, in steps of evaluation."""
 
 _CLOCK_FUNCTIONS = frozenset({"time", "random", "eval"})
 _LONG_SOURCE = 256
@@ -49,13 +53,12 @@ class Expression(Formula):
     def __repr__(self) -> str:
         return f"Expression({self.source!r})"
 
-    def clauses(self) -> tuple["Expression", ...]:
+    def clauses(self, meter: Meter | None = None) -> tuple["Expression", ...]:
         """The operands of the outermost `&&`, looking through parentheses."""
         if self._clauses is None:
             parts = list(_conjuncts(self.tree))
-            self._clauses = (
-                tuple(parse(self.source[part.start : part.end]) for part in parts) if len(parts) > 1 else (self,)
-            )
+            sources = (self.source[part.start : part.end] for part in parts)
+            self._clauses = tuple(parse(source, meter) for source in sources) if len(parts) > 1 else (self,)
         return self._clauses
 
     def evaluate(self, my: Ad, target: Ad | None, meter: Meter) -> Value:
@@ -68,9 +71,15 @@ class Expression(Formula):
             return ERROR
 
 
-def parse(source: str) -> Expression:
-    """Compile an expression, or raise ParseError."""
-    return _parse_short(source) if len(source) < _LONG_SOURCE else _parse_long(source)
+def parse(source: str, meter: Meter | None = None) -> Expression:
+    """Compile an expression, or raise ParseError. The work is added to the meter, unless a recent call has done it."""
+    compile_once = _parse_short if len(source) < _LONG_SOURCE else _parse_long
+    if meter is None:
+        return compile_once(source)
+    misses = compile_once.cache_info().misses
+    expression = compile_once(source)
+    meter.spent += (compile_once.cache_info().misses - misses) * len(source) * WORK_PER_CHARACTER
+    return expression
 
 
 # Closures take far more memory than their source, so few long expressions are kept.

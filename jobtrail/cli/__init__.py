@@ -18,6 +18,7 @@ _SECTIONS = {
     "Run a pool": {
         **dict.fromkeys(("up", "down", "status", "serve", "worker"), "pool"),
         "node": "nodes",
+        "clock": "clock",
         "rebuild": "rebuild",
         "deploy": "deploy",
         "config": "config",

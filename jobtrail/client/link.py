@@ -24,9 +24,11 @@ from nats.js.errors import APIError
 
 from jobtrail.events import subjects
 from jobtrail.events.bus import BUS_ERRORS, Silence, connected
-from jobtrail.events.commands import Command, Outcome, Refusal, Reply, Submit, check_size, new_command_id
+from jobtrail.events.clock import uptime_us
+from jobtrail.events.commands import AGE_HEADER, Command, Outcome, Refusal, Reply, Submit, check_size, new_command_id
+from jobtrail.events.commit import FORMAT
 from jobtrail.events.errors import Error, Invalid, Refused, Unreachable
-from jobtrail.events.ids import Position, now_us
+from jobtrail.events.ids import SECOND_US, Position, now_us
 from jobtrail.events.jetstream import Problem, check_not_full
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import (
@@ -164,7 +166,7 @@ class Link:
         """The time as of which queries are answered."""
         if not isinstance(self.moment, Position):
             return now_us() if self.moment is None else self.moment
-        page = await self.ask(EventsQuery(after=Position(self.moment.sequence, -1)), EventsPage)
+        page = await self.ask(EventsQuery(Position(self.moment.sequence, -1), FORMAT), EventsPage)
         return page.entries[0].time_us if page.entries else now_us()
 
     async def send(self, command: Command) -> Outcome:
@@ -214,7 +216,7 @@ class Link:
 
     async def events(self, after: Position | None, *, follow: bool) -> AsyncIterator[EventsPage]:
         while True:
-            page = await self.ask(EventsQuery(after), EventsPage)
+            page = await self.ask(EventsQuery(after, FORMAT), EventsPage)
             yield page
             if page.entries:
                 after = page.entries[-1].position
@@ -225,7 +227,7 @@ class Link:
 
     async def _request(self, subject: str, payload: bytes, decoder: msgspec.json.Decoder[Any], doubt: str = "") -> Any:
         clock = asyncio.get_running_loop().time
-        deadline = clock() + self._timeout_s
+        deadline, began_us = clock() + self._timeout_s, uptime_us()
         reply_to = f"{self._inbox}.{next(self._tokens)}"
         exchange = self._exchanges[reply_to] = _Exchange(subject)
         silences_s = _SILENCE_S if decoder is _answers else _COMMAND_SILENCE_S
@@ -241,7 +243,8 @@ class Link:
                 if self._bus.is_connected:
                     with suppress(*BUS_ERRORS):
                         sent += 1
-                        await self._bus.publish(subject, payload, reply=reply_to)
+                        age = {AGE_HEADER: str((uptime_us() - began_us) // SECOND_US)} if decoder is _replies else None
+                        await self._bus.publish(subject, payload, reply=reply_to, headers=age)
                 asked_s = time.monotonic()
                 await exchange.pause(min(_nth(silences_s, sent - declined - 1), deadline - clock()))
                 cause = "the request went unanswered"

@@ -56,6 +56,7 @@ from jobtrail.events.commands import (
     ResetReservation,
     Resubmit,
     Resume,
+    SetClock,
 )
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.ids import Position
@@ -308,6 +309,14 @@ class Pool:
     async def status(self) -> PoolStatus:
         """The log's position, each view's lag, and which controller leads."""
         return await self._link.ask(queries.StatusQuery(), PoolStatus)
+
+    async def clocks(self) -> queries.Clocks:
+        """The pool's time, and the parts whose machines' clocks disagree with it."""
+        return await self._link.ask(queries.ClocksQuery(), queries.Clocks)
+
+    async def set_clock(self, *, reason: str = "", dry_run: bool = False) -> Outcome:
+        """For admins: step the pool's time to the leading controller's clock. Jobs keep their age and run time."""
+        return await self._link.send(SetClock(reason=reason, dry_run=dry_run))
 
     async def rebuild(self, *, progress: Callable[[int, int], object] | None = None) -> PoolStatus:
         """For admins: build the views anew from the log. `progress` is told the commits done, and their total."""

@@ -2,6 +2,9 @@
 
 from heapq import nsmallest
 
+import msgspec
+
+from jobtrail.events import limits
 from jobtrail.events.errors import Invalid, revoked
 from jobtrail.events.queries import (
     Answer,
@@ -23,6 +26,8 @@ from jobtrail.services.controller.core import Core
 from jobtrail.services.controller.scheduler.standings import standings
 
 _NODES_PER_PAGE = 500
+_PAGE_BYTES = 2 * limits.MIB
+_HEADLINE_CHARS = 500  # as JSON takes up to 6 bytes for each, those of a page of jobs then fit one message
 
 
 def answer(core: Core, question: Question, now_us: int) -> Answer:
@@ -33,7 +38,7 @@ def answer(core: Core, question: Question, now_us: int) -> Answer:
         case BlockersQuery(jobs, main_only):
             explainer = core.explainer(now_us)
             if main_only:
-                lines = [[line] if (line := explainer.headline(job)) else [] for job in jobs]
+                lines = [[line[:_HEADLINE_CHARS]] if (line := explainer.headline(job)) else [] for job in jobs]
                 plan = explainer.plan
                 return Blockers(lines, (plan.job, plan.start_us) if plan and plan.is_known else None)
             return Blockers([explainer.blockers(job) for job in jobs])
@@ -58,4 +63,9 @@ def _nodes(state: PoolState, query: NodesQuery) -> NodesPage:
             raise unknown_name("node", query.name)
         return NodesPage([state.nodes[query.name].row()])
     names = nsmallest(_NODES_PER_PAGE, (name for name in state.nodes if name > (query.after or "")))
-    return NodesPage([state.nodes[name].row() for name in names], names[-1] if len(names) == _NODES_PER_PAGE else None)
+    rows, room = [], _PAGE_BYTES
+    for name in names:
+        rows.append(row := state.nodes[name].row())
+        if (room := room - len(msgspec.json.encode(row))) <= 0:
+            return NodesPage(rows, name)
+    return NodesPage(rows, names[-1] if len(names) == _NODES_PER_PAGE else None)

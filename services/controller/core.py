@@ -7,21 +7,26 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from jobtrail.events.catalog import (
+    ClockSet,
     Commanded,
     Event,
     Matched,
     Restored,
     Signalled,
+    SpoolOpened,
     UserAdded,
     WriterStarted,
 )
-from jobtrail.events.commands import Command, Outcome, Refusal
-from jobtrail.events.ids import Position, rule_actor
+from jobtrail.events.commands import Command, Outcome, Refusal, Reply, is_command_id, issued_us
+from jobtrail.events.ids import SECOND_US, Position, rule_actor
+from jobtrail.events.steps import Steps, finished
 from jobtrail.events.workers import Heartbeat, Join
 from jobtrail.projections.state import PoolState, apply
-from jobtrail.services.controller.deciders import attempts, commands, workers
+from jobtrail.services.controller.deciders import attempts, clock, commands, copies, workers
+from jobtrail.services.controller.deciders.copies import Sent
+from jobtrail.services.controller.deciders.decision import Decision
 from jobtrail.services.controller.deciders.submit import Recalled
-from jobtrail.services.controller.refusals import Refusals
+from jobtrail.services.controller.refusals import Refusals, is_final
 from jobtrail.services.controller.scheduler.explain import Explainer
 from jobtrail.services.controller.scheduler.negotiator import Negotiator
 from jobtrail.services.controller.scheduler.warnings import warnings
@@ -33,6 +38,7 @@ from jobtrail.services.controller.watchers.failures import FailureWatcher
 from jobtrail.services.controller.watchers.periodic import PeriodicRules
 
 CONTROLLER = rule_actor("controller")
+CLOCK_RULE = rule_actor("clock")
 IDS_SKIPPED_BY_RESTORE = 1_000_000
 
 
@@ -51,6 +57,13 @@ class Core:
         self.state = state
         self.to_nudge: set[str] = set()
         """Nodes whose orders have changed. Whoever drives the core empties it."""
+        self.skew_us = 0
+        """How far the leader's wall clock is ahead of the pool's time. Whoever drives the core keeps it so."""
+        self._refusals = Refusals()
+        self._derive()
+
+    def _derive(self) -> None:
+        state = self.state
         self.negotiator = Negotiator(state)
         self.dependencies = Dependencies(state)
         self._watchers: list[Watcher] = [
@@ -60,7 +73,6 @@ class Core:
             PeriodicRules(state),
             self.dependencies,
         ]
-        self._refusals = Refusals()
 
     @property
     def due_us(self) -> int | None:
@@ -89,36 +101,74 @@ class Core:
                 journal, workers.expire(self.state, node, journal.time_us, "the pool was restored from a backup")
             )
 
-    def command(
-        self, journal: Journal, actor: str, command: Command, recalled: Recalled | None = None, spool: int | None = None
-    ) -> Outcome:
-        digest = commands.fingerprint(command) if command.id is not None else ""
-        if spool:
-            commands.check_spooled(self.state, actor, command, journal.time_us)
-        elif command.id is not None and (
-            earlier := commands.earlier_outcome(self.state, actor, command.id, digest, journal.time_us)
-        ):
+    def command(self, journal: Journal, actor: str, command: Command, recalled: Recalled | None = None) -> Outcome:
+        """Decides and records with no pause, for a driver that has nobody else to serve."""
+        sent = Sent(actor, command, recalled)
+        reply = self.conclude(journal, sent, finished(self.decide(sent, journal.time_us)))
+        if isinstance(reply, Refusal):
+            raise reply.error()
+        return reply
+
+    def decide(self, sent: Sent, now_us: int) -> Steps[Decision | Reply]:
+        """What the command leads to, or the reply that a copy of it had. Give it to `conclude` as soon as it ends."""
+        state = self.state
+        if earlier := self._earlier_reply(sent):
             return earlier
-        decision = commands.decide(self.state, actor, command, recalled or [], journal.time_us)
-        if notes := warnings(self.negotiator, decision.events, journal.time_us):
-            decision.outcome = replace(decision.outcome, notes=(*decision.outcome.notes, *notes))
+        copies.check_fresh(sent, now_us, self.skew_us)
+        while True:
+            grounds = state.policy_at, state.users.get(sent.actor)
+            decision = yield from commands.decide(state, self.negotiator.matchmaker, sent, now_us, self.skew_us)
+            if grounds == (state.policy_at, state.users.get(sent.actor)):  # else a pause has outdated its checks
+                return self._earlier_reply(sent) or decision
+
+    def conclude(self, journal: Journal, sent: Sent, decision: Decision | Reply) -> Reply:
+        """Records a decision."""
+        if not isinstance(decision, Decision):
+            return decision
+        actor, command, outcome = sent.actor, sent.command, decision.outcome
+        notes = warnings(self.negotiator, decision.events, journal.time_us)
+        if command.id is not None and sent.age_s is not None:
+            notes += clock.skew_notes(command, issued_us(command.id) + sent.age_s * SECOND_US - journal.time_us)
+        if notes:
+            outcome = replace(outcome, notes=(*outcome.notes, *notes))
         if command.dry_run:
-            return decision.outcome
+            return outcome
 
         name, selector, reason = commands.name_of(command), commands.selector_text(command), command.reason
         record = Commanded(
-            name, decision.outcome, selector, command.host, command.id, digest, spool, actor=actor, reason=reason
+            name, outcome, selector, command.host, command.id, sent.digest, sent.spool, actor=actor, reason=reason
         )
         apply(self.state, record, at := journal.add(record), journal.time_us)  # it changes nothing that is watched
         for event in decision.events:
             self._record(journal, replace(event, actor=actor, reason=event.reason or reason, cause=at))
-        return replace(decision.outcome, position=at)
+        return replace(outcome, position=at)
 
-    def refuse(
-        self, journal: Journal, actor: str, command: Command | None, refusal: Refusal, spool: int | None = None
-    ) -> None:
-        if event := self._refusals.event(actor, command, refusal, journal.time_us, spool):
+    def refuse(self, journal: Journal, sent: Sent, refusal: Refusal) -> None:
+        """Records a refusal, which then stands for the command's copies too."""
+        command_id = sent.command.id
+        has_copies = command_id is not None and is_command_id(command_id) and not sent.command.dry_run
+        stands = has_copies and is_final(refusal) and not self.has_receipt(sent)
+        if stands:
+            self._refusals.remember(sent.actor, sent.digest, refusal)
+        if event := self._refusals.event(sent.actor, sent.command, refusal, journal.time_us, sent.spool):
+            self._record(journal, replace(event, id=command_id, digest=sent.digest) if stands else event)
+
+    def refuse_unread(self, journal: Journal, actor: str, refusal: Refusal, spool: int | None = None) -> None:
+        """Records the refusal of what could not be read as a command."""
+        if event := self._refusals.event(actor, None, refusal, journal.time_us, spool):
             self._record(journal, event)
+
+    def has_receipt(self, sent: Sent) -> bool:
+        """Whether the log has an answer to its id, so that nothing need be stored or looked up for it."""
+        return sent.command.id is not None and self.state.receipts.find(sent.actor, sent.command.id) is not None
+
+    def open_spool(self, journal: Journal, sequence: int) -> None:
+        self._record(journal, SpoolOpened(sequence, actor=CONTROLLER))
+
+    def follow_wall_clock(self, journal: Journal) -> None:
+        """Steps the pool's time to the leader's wall clock. Nothing may follow in the journal."""
+        reason = "the leading controller's clock has long differed from the pool's, and most parts agree with it"
+        self._record(journal, ClockSet(self.skew_us, actor=CLOCK_RULE, reason=reason))
 
     def hear(self, journal: Journal, node: str, request: Join | Heartbeat) -> None:
         """Ask `workers.orders` for the answer after `advance`, so that it has the jobs that fill the freed room."""
@@ -139,6 +189,12 @@ class Core:
             for proposal in islice(self.negotiator.negotiate(journal.time_us), most_matches):
                 self._record(journal, attempts.match(self.state, proposal.job, proposal.allocation, proposal.limits))
 
+    def _earlier_reply(self, sent: Sent) -> Reply | None:
+        if sent.command.id is None:
+            return None
+        remembered = None if sent.spool else self._refusals.earlier(sent.actor, sent.digest)
+        return remembered or copies.earlier_reply(self.state.receipts, sent)
+
     def _record_all(self, journal: Journal, events: Iterable[Event]) -> None:
         for event in events:
             self._record(journal, event)
@@ -146,6 +202,11 @@ class Core:
     def _record(self, journal: Journal, event: Event) -> Position:
         at = journal.add(event)
         changes = apply(self.state, event, at, journal.time_us)
+        if type(event) is ClockSet:
+            self._refusals.shift(event.step_us)
+            self.skew_us -= event.step_us
+            self._derive()
+            return at
         self.negotiator.observe(event, changes)
         for watcher in self._watchers:
             watcher.observe(event, changes)

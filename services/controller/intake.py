@@ -1,190 +1,218 @@
 """From messages to requests that the core can decide on without I/O."""
 
 import asyncio
+import time
 from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
 
 import anyio
 import msgspec
 from anyio.abc import TaskGroup
 from msgspec import Struct
-from msgspec.structs import replace
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from jobtrail.events import limits, subjects
+from jobtrail.events import subjects
 from jobtrail.events.blobs import Blobs
-from jobtrail.events.commands import Command, Refusal, Resubmit, Submit
+from jobtrail.events.clock import Reading
+from jobtrail.events.commands import AGE_HEADER, Command, Refusal
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.log import Log
-from jobtrail.events.queries import JobsPage, JobsQuery
-from jobtrail.events.spec import check_environment
 from jobtrail.events.workers import Blob, FetchBlob, Heartbeat, Join, WorkerRequest
-from jobtrail.projections.state import PoolState
 from jobtrail.services import asking
 from jobtrail.services.asking import Question
+from jobtrail.services.controller.blob_keeper import BlobKeeper
+from jobtrail.services.controller.core import Core, Journal
 from jobtrail.services.controller.deciders import workers
-from jobtrail.services.controller.deciders.selection import owners_reached
-from jobtrail.services.controller.deciders.submit import Recalled
+from jobtrail.services.controller.deciders.copies import Sent
 from jobtrail.services.controller.lobby import Lobby
+from jobtrail.services.controller.preparing import CommandRequest, Preparer
+from jobtrail.services.controller.skews import Skews
 from jobtrail.services.local.home import Home
 from jobtrail.services.requests import decoded, refusal_for, send
 from jobtrail.services.room import Room
 
 _MOST_URGENT = 10_000
-_RECALL_TIMEOUT_S = 10
+_MOST_REPLY_SUBJECTS = 100  # for the copies of one command
 _RETRY_S = 0.2
-_ENDED_BADLY = ("failed", "removed")
-_BUS_REPLIES = (b'{"stream":', b'{"error":')
+_SPOOLS_LINE = ""  # which is no user's name
 
 _commands: msgspec.json.Decoder[Command] = msgspec.json.Decoder(Command)
 _worker_requests: msgspec.json.Decoder[WorkerRequest] = msgspec.json.Decoder(WorkerRequest)
 
 
-class Request(Struct, gc=False):
-    sender: str
+class Unread(NamedTuple):
+    """What came as a command, and is none."""
+
+    actor: str
     reply_to: str
-    body: Command | Join | Heartbeat | Question | Refusal
-    """A refusal stands for a command that was declined before it reached the core, which records that."""
-    recalled: Recalled | None = None
-    spool: int | None = None
+    refusal: Refusal
+
+
+class WorkerMessage(Struct, gc=False):
+    node: str
+    reply_to: str
+    request: Join | Heartbeat
+    wants_time: bool
+    results_heard: int = 0
+    """How many of its results are recorded, if that takes several rounds."""
+
+
+class Asked(NamedTuple):
+    reply_to: str
+    question: Question
 
 
 class Intake:
     """What needs the bus first (a blob, a lookup) gets a task of its own, so it holds up nobody else."""
 
-    def __init__(self, front: Client, back: Client, log: Log, blobs: Blobs, state: PoolState, tasks: TaskGroup) -> None:
-        self.commands: Lobby[Request] = Lobby()
-        self.urgent: deque[Request] = deque()
-        """Heartbeats and questions, which must not wait behind a flood of commands."""
+    def __init__(
+        self, front: Client, back: Client, log: Log, blobs: Blobs, core: Core, skews: Skews, tasks: TaskGroup
+    ) -> None:
+        self.commands: Lobby[CommandRequest | Unread] = Lobby()
+        self.workers: deque[WorkerMessage] = deque()
+        self.questions: deque[Asked] = deque()
         self.denials: list[tuple[str, Refusal]] = []
         """Of blobs, each with its reply subject. They rest on the state, so they too wait for a round's fence."""
+        self.errands: list[tuple[Callable[[Journal], None], asyncio.Event]] = []
+        """What the controller itself wants done in a round, each with the event to set once that is stored."""
         self.arrived = asyncio.Event()
-        self.spool_stored = asyncio.Event()
-        self._front, self._back, self._log, self._blobs = front, back, log, blobs
-        self._state, self._tasks = state, tasks
+        self.keeper = BlobKeeper(blobs, core.state, tasks, self.in_a_round)
+        self._front, self._log, self._core, self._skews, self._tasks = front, log, core, skews, tasks
+        self._preparer = Preparer(back, self.keeper)
+        self._under_way: dict[tuple[str, bytes], CommandRequest] = {}
+        """The commands that have an id, by their sender and their bytes."""
+        self._spooled_is_stored = asyncio.Event()
         self._fetching = 0
         self._room = Room(Home.current().store)
 
+    def __bool__(self) -> bool:
+        """Whether anything waits for a round."""
+        return bool(self.commands or self.workers or self.questions or self.denials or self.errands)
+
     async def on_command(self, message: Msg) -> None:
-        actor, reply_to = _addressed(message)
-        size = len(message.data)
+        (actor, reply_to), payload = _addressed(message), message.data
         try:
             self._log.check_writable()
-            self._room.check(size)
-            self.commands.admit(actor, size)
+            if original := self._under_way.get((actor, payload)):
+                original.heard_s = time.monotonic()
+                if len(original.reply_to) < _MOST_REPLY_SUBJECTS:
+                    original.reply_to.add(reply_to)
+                return
+            if is_from_the_bus(payload):
+                return
+            self._room.check(len(payload))
+            self.commands.admit(actor, len(payload))
         except Refused as error:
             await send(self._front, reply_to, refusal_for(error))
             return
-        if (command := _read(message.data)) is None:
-            self.commands.dismiss(actor, size)
-        elif self._is_ready(actor, command):
-            self._line_up(Request(actor, reply_to, command), size)
-        else:
-
-            async def prepare() -> None:
-                self._line_up(await self._prepared(Request(actor, reply_to, command)), size)
-
-            self._tasks.start_soon(prepare)
-
-    async def on_spooled(self, actor: str, payload: bytes, sequence: int) -> None:
-        """Returns once the outcome is stored. What cannot be decided yet holds up the spool, to keep its order."""
-        if (command := _read(payload)) is None:
+        try:
+            request = self._read(actor, payload, age_s=_age_s(message))
+        except Invalid as error:
+            self._line_up(actor, len(payload), Unread(actor, reply_to, refusal_for(error)))
             return
-        request = Request(actor, "", command, spool=sequence)
-        while _must_wait(ready := await self._prepared(request)):
+        request.reply_to.add(reply_to)
+        if request.sent.command.id is not None:
+            self._under_way[actor, payload] = request
+        if self._is_ready(request):
+            self._line_up(actor, len(payload), request)
+            return
+
+        async def prepare() -> None:
+            await self._prepare(request)
+            self._line_up(actor, len(payload), request)
+
+        self._tasks.start_soon(prepare)
+
+    async def read_spooled(self, actor: str, payload: bytes, sequence: int) -> CommandRequest:
+        """Ready to be decided. What cannot be yet holds up the spool, to keep its order. Raises Invalid."""
+        while True:
+            request = self._read(actor, payload, spool=sequence)
+            if not self._is_ready(request):
+                await self._prepare(request)
+            if not (request.refusal and (request.refusal.is_passing or request.refusal.code == "full")):
+                return request
+            self._preparer.release(request)
             await anyio.sleep(_RETRY_S)
-        self.spool_stored.clear()
-        self._put_urgent(ready)
-        await self.spool_stored.wait()
+
+    async def decide_spooled(self, request: CommandRequest) -> None:
+        """Returns once its outcome is stored. The spool takes turns with the users, as one more."""
+        while True:
+            try:
+                self.commands.admit(_SPOOLS_LINE, 0)
+                break
+            except Refused:
+                await anyio.sleep(_RETRY_S)
+        self._spooled_is_stored.clear()
+        self._line_up(_SPOOLS_LINE, 0, request)
+        await self._spooled_is_stored.wait()
+
+    def finish(self, request: CommandRequest) -> None:
+        """Its outcome is stored."""
+        self._under_way.pop((request.sent.actor, request.payload), None)
+        self._preparer.release(request)
+        if request.sent.spool:
+            self._spooled_is_stored.set()
+
+    async def in_a_round(self, errand: Callable[[Journal], None] = lambda journal: None) -> None:
+        """Returns once a round has done it and is stored, which also shows that we still led then."""
+        self.errands.append((errand, is_stored := asyncio.Event()))
+        self.arrived.set()
+        await is_stored.wait()
 
     async def on_worker(self, message: Msg) -> None:
         node, reply_to = _addressed(message)
         try:
             request = decoded(_worker_requests, message.data, "worker's request")
-            if len(self.urgent) + len(self.denials) + self._fetching >= _MOST_URGENT:
+            if len(self.workers) + len(self.denials) + self._fetching >= _MOST_URGENT:
                 raise Refused("busy", "the controller is busy; try again in a moment")
         except Refused as error:
             await send(self._front, reply_to, refusal_for(error))
             return
+        if reading := Reading.of(message):
+            self._skews.note(f"node {node}", reading)
         if isinstance(request, FetchBlob):
             self._fetching += 1
             self._tasks.start_soon(self._send_blob, node, reply_to, request)
         else:
-            self._put_urgent(Request(node, reply_to, request))
+            self.workers.append(WorkerMessage(node, reply_to, request, wants_time=reading is not None))
+            self.arrived.set()
 
     async def on_question(self, message: Msg) -> None:
-        if len(self.urgent) < _MOST_URGENT:
-            self._put_urgent(Request("", message.reply, asking.decode_question(message.data)))
+        if len(self.questions) < _MOST_URGENT:
+            self.questions.append(Asked(message.reply, asking.decode_question(message.data)))
+            self.arrived.set()
 
-    def _is_ready(self, actor: str, command: Command | Refusal) -> bool:
-        return self._has_blobs(actor, command) if isinstance(command, Submit) else not isinstance(command, Resubmit)
-
-    async def _prepared(self, request: Request) -> Request:
+    def _read(
+        self, actor: str, payload: bytes, *, spool: int | None = None, age_s: int | None = None
+    ) -> CommandRequest:
+        """Raises Invalid if it is no command."""
+        command, refusal = decoded(_commands, payload, "command"), None
         try:
-            match request.body:
-                case Submit() as command:
-                    return replace(request, body=await self._with_blobs_stored(request.sender, command))
-                case Resubmit() as command:
-                    return replace(request, recalled=await self._recall(request.sender, command))
+            command, contents = self._preparer.named(actor, command)
+        except Invalid as error:
+            contents, refusal = {}, refusal_for(error)
+        sent = Sent(actor, command, spool=spool, age_s=age_s)
+        return CommandRequest(sent, set(), contents, refusal=refusal, payload=b"" if spool else payload)
+
+    def _is_ready(self, request: CommandRequest) -> bool:
+        if self._core.has_receipt(request.sent):
+            request.refusal = None
+            return True
+        return request.refusal is not None or self._preparer.is_ready(request)
+
+    async def _prepare(self, request: CommandRequest) -> None:
+        try:
+            await self._preparer.prepare(request)
         except Exception as error:
-            return replace(request, body=refusal_for(error))
-        return request
-
-    def _has_blobs(self, actor: str, command: Submit) -> bool:
-        is_inline = command.env is not None or command.script is not None
-        return not is_inline and all(self._blobs.is_fresh(actor, name) for name in command.spec.blobs)
-
-    async def _with_blobs_stored(self, actor: str, command: Submit) -> Submit:
-        async def stored(content: bytes | None, name: str | None) -> str | None:
-            if content is not None:
-                return None if command.dry_run else await self._blobs.store(actor, content)
-            if name is not None and await self._blobs.read(actor, name) is None:
-                raise Refused(
-                    "missing_blob", "you have stored no such environment or script; send it as `env` or `script`"
-                )
-            return name
-
-        if len(command.script or b"") > limits.SCRIPT_BYTES:
-            raise Invalid(f"the script is larger than the limit of {limits.SCRIPT_BYTES:,} bytes")
-        env = None
-        if command.env is not None:
-            check_environment(command.env)
-            env = msgspec.json.encode(command.env, order="deterministic")
-        spec = command.spec
-        spec = replace(
-            spec, environment=await stored(env, spec.environment), script=await stored(command.script, spec.script)
-        )
-        return replace(command, env=None, script=None, spec=spec)
-
-    async def _recall(self, actor: str, command: Resubmit) -> Recalled:
-        selector = command.selector
-        if not selector and not command.cause:
-            raise Invalid("no jobs are selected; give ids, a filter, --all or --cause")
-        if not selector.ids and not command.cause:
-            states = selector.states or ("failed", "removed")
-            selector = replace(selector, users=owners_reached(actor, selector), states=states)
-
-        recalled: Recalled = []
-        query = JobsQuery(selector, cause=command.cause)
-        while True:
-            page = await asking.ask(
-                self._back, subjects.ASK_PROJECTOR, Question(actor, query), JobsPage, _RECALL_TIMEOUT_S
-            )
-            recalled += [(run, page.specs[run.spec]) for run in page.runs]
-            if page.next is None:
-                break
-            query = replace(query, selector=page.selector, after=page.next)
-
-        needed = {(run.owner, name): run for run, spec in recalled if run.state in _ENDED_BADLY for name in spec.blobs}
-        for (owner, name), run in needed.items():
-            if not self._blobs.is_fresh(owner, name) and await self._blobs.read(owner, name) is None:
-                raise Refused("conflict", f"the environment or script of {run.jobs} has expired; submit it anew")
-        return recalled
+            request.refusal = refusal_for(error)
+        request.contents = {}
 
     async def _send_blob(self, node: str, reply_to: str, request: FetchBlob) -> None:
         try:
-            owner = workers.blob_owner(self._state, node, request.attempt, request.name)
-            if (content := await self._blobs.read(owner, request.name)) is None:
+            owner = workers.blob_owner(self._core.state, node, request.attempt, request.name)
+            if (content := await self.keeper.read(owner, request.name)) is None:
                 raise Refused("not_found", "it is no longer stored")
             await send(self._front, reply_to, Blob(content))
         except Exception as error:
@@ -193,27 +221,21 @@ class Intake:
         finally:
             self._fetching -= 1
 
-    def _line_up(self, request: Request, size: int) -> None:
-        self.commands.put(request.sender, size, request)
-        self.arrived.set()
-
-    def _put_urgent(self, request: Request) -> None:
-        self.urgent.append(request)
+    def _line_up(self, line: str, size: int, request: CommandRequest | Unread) -> None:
+        self.commands.put(line, size, request)
         self.arrived.set()
 
 
-def _must_wait(request: Request) -> bool:
-    return isinstance(request.body, Refusal) and (request.body.is_passing or request.body.code == "full")
+def is_from_the_bus(payload: bytes) -> bool:
+    """Whether it is the spool's acknowledgement, which a sender can aim at another's subject to blame them for it."""
+    return payload.startswith((b'{"stream":', b'{"error":'))
 
 
-def _read(payload: bytes) -> Command | Refusal | None:
-    """None for the spool's acknowledgement, which a sender can aim at another's subject to blame them for it."""
-    if payload.startswith(_BUS_REPLIES):
-        return None
-    try:
-        return decoded(_commands, payload, "command")
-    except Invalid as error:
-        return refusal_for(error)
+def _age_s(message: Msg) -> int | None:
+    text = message.headers.get(AGE_HEADER) if message.headers else None
+    if text is not None and not (text.isascii() and text.isdecimal() and len(text) < 12):
+        raise Invalid(f"the header {AGE_HEADER} must be a whole number of seconds")
+    return None if text is None else int(text)
 
 
 def _addressed(message: Msg) -> tuple[str, str]:

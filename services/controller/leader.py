@@ -11,7 +11,7 @@ import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import anyio
 from nats.aio.client import Client
@@ -20,23 +20,22 @@ from nats.aio.msg import Msg
 from jobtrail.events import subjects
 from jobtrail.events.blobs import Blobs
 from jobtrail.events.bus import BUS_ERRORS
-from jobtrail.events.commands import Refusal, Reply
+from jobtrail.events.clock import Reading
 from jobtrail.events.commit import Draft
-from jobtrail.events.ids import SECOND_US, now_us
+from jobtrail.events.ids import SECOND_US
 from jobtrail.events.log import Log
 from jobtrail.events.profile import ServiceProfile
-from jobtrail.events.workers import Heartbeat, Join, Orders
-from jobtrail.services.asking import Question
-from jobtrail.services.controller import answers, spool
 from jobtrail.services.controller.core import Core
-from jobtrail.services.controller.deciders import workers
-from jobtrail.services.controller.intake import Intake, Request
+from jobtrail.services.controller.folder import ControllerFolder
+from jobtrail.services.controller.intake import Intake, Unread
 from jobtrail.services.controller.leases import Leases
+from jobtrail.services.controller.rounds import CommandKey, Round
+from jobtrail.services.controller.skews import Skews
+from jobtrail.services.controller.spool import Spool
+from jobtrail.services.controller.timekeeping import ask_workers, start_clock
 from jobtrail.services.replica import Replica
-from jobtrail.services.requests import listening, refusal_for, send
+from jobtrail.services.requests import listening, send
 
-_ROUND_S = 0.008  # of deciding on commands, before they are stored and answered
-_MATCHES_PER_ROUND = 250
 _EVENTS_PER_SNAPSHOT = 10_000
 _RESTS_PER_SNAPSHOT = 9  # so that under a flood they take a tenth of a core at most
 _BLOB_EXPIRY_PERIOD_S = 3600
@@ -45,10 +44,21 @@ _log = logging.getLogger(__name__)
 
 
 class Leader:
-    def __init__(self, profile: ServiceProfile, front: Client, back: Client, spooled: Client, replica: Replica) -> None:
+    def __init__(
+        self,
+        profile: ServiceProfile,
+        front: Client,
+        back: Client,
+        spooled: Client,
+        replica: Replica,
+        folder: ControllerFolder,
+        suspects: set[CommandKey] | None = None,
+    ) -> None:
+        """`suspects` are commands to refuse, as they were in a round that failed."""
         self._profile, self._front, self._back, self._spooled = profile, front, back, spooled
+        self._folder, self._clock, self._suspects = folder, folder.clock, suspects or set()
+        self._skews = Skews(self._clock, f"leading controller on {socket.gethostname()}")
         self._log = Log(back)
-        self._blobs = Blobs(back, profile.blob_key)
         self._core = Core(replica.state)
         self._tip = replica.chain.tip
         self._writer = os.urandom(6).hex()
@@ -56,9 +66,13 @@ class Leader:
         self._snapshot_wanted = asyncio.Event()
 
     async def run(self, make_snapshot: Callable[[], Awaitable[None]]) -> None:
-        """Leads until another controller does, which raises Fenced. The state is then void."""
-        draft = Draft(self._writer, self._tip, now_us())
-        self._core.take_over(draft, socket.gethostname(), self._profile.founder)
+        """Leads until another controller does, which raises Fenced, or until RoundFailed. The state is then void."""
+        core, clock = self._core, self._clock
+        witness = await ask_workers(self._front, core.state) if clock.offset_us is None else None
+        start_clock(clock, core.state, self._tip.time_us, witness)
+        self._folder.save_clock()
+        draft = Draft(self._writer, self._tip, clock.now_us())
+        core.take_over(draft, socket.gethostname(), self._profile.founder)
         async with anyio.create_task_group() as tasks, AsyncExitStack() as subscriptions:
             # The beacon comes first, so that a standby which reads our commit also finds us alive.
             await subscriptions.enter_async_context(listening(self._back, subjects.BEACON, self._on_beacon))
@@ -66,97 +80,52 @@ class Leader:
             facts = {"writer": self._writer, "commit": self._tip.sequence}
             _log.info("leading as %(writer)s from commit %(commit)d", facts, extra=facts)
 
-            intake = Intake(self._front, self._back, self._log, self._blobs, self._core.state, tasks)
+            blobs = Blobs(self._back, self._profile.blob_key)
+            intake = Intake(self._front, self._back, self._log, blobs, core, self._skews, tasks)
             for client, subject, callback in (
                 (self._front, subjects.COMMANDS, intake.on_command),
                 (self._front, subjects.WORKERS, intake.on_worker),
                 (self._back, subjects.ASK_CONTROLLER, intake.on_question),
             ):
                 await subscriptions.enter_async_context(listening(client, subject, callback))
-            tasks.start_soon(spool.drain, self._spooled, self._back, self._core.state.spooled, intake.on_spooled)
+            tasks.start_soon(Spool(self._spooled, self._back, core, intake, self._folder).drain)
             tasks.start_soon(self._keep_snapshots, make_snapshot)
-            tasks.start_soon(self._expire_blobs)
+            tasks.start_soon(self._expire_blobs, intake)
 
-            leases = Leases(self._core.state, time.monotonic(), now_us())
-            self._core.to_nudge.update(self._core.state.nodes)
+            leases = Leases(core.state, time.monotonic(), clock.now_us())
+            core.to_nudge.update(core.state.nodes)
             while True:
                 await self._round(intake, leases)
                 await self._rest(intake, leases)
 
     async def _round(self, intake: Intake, leases: Leases) -> None:
-        core, started_s = self._core, time.monotonic()
-        draft = Draft(self._writer, self._tip, now_us())
-        replies: list[tuple[Request, object]] = []
-        deferred: list[Request] = []
-        denials, intake.denials = intake.denials, []
-
-        def decide(request: Request) -> None:
-            if isinstance(request.body, Question) or (reply := self._decide(draft, request)) is None:
-                deferred.append(request)
-            else:
-                replies.append((request, reply))
-
-        while intake.urgent:
-            decide(intake.urgent.popleft())
-        until_s = time.monotonic() + _ROUND_S
-        while intake.commands and time.monotonic() < until_s:
-            decide(intake.commands.take())
-        heard = {request.sender for request in deferred if not isinstance(request.body, Question)}
-        for node in leases.take_expired(started_s):
-            if node in heard:
-                leases.renew(node, started_s, draft.time_us)
-            else:
-                core.expire(draft, node)
-        core.advance(draft, _MATCHES_PER_ROUND)
-
-        for request in deferred:
-            reply = self._answer(request, draft.time_us)
-            replies.append((request, reply))
-            if isinstance(reply, Orders):
-                held_s = request.body.term_s if isinstance(request.body, Heartbeat) else None
-                leases.renew(request.sender, started_s, draft.time_us, held_s)
-                core.to_nudge.discard(request.sender)
+        core, draft = self._core, Draft(self._writer, self._tip, self._clock.now_us())
+        (denials, intake.denials), (errands, intake.errands) = (intake.denials, []), (intake.errands, [])
+        for errand, _ in errands:
+            errand(draft)
+        decided = Round(core, draft, intake, self._skews, self._suspects)
+        decided.run(leases)
 
         for node in core.to_nudge:  # a nudge says nothing, so its worker can wake while the commit is being synced
             await send(self._front, subjects.nudge(node), None)
         core.to_nudge.clear()
         await self._store(draft)
         leases.note_contact(time.monotonic())
+
         for reply_to, denial in denials:
             await send(self._front, reply_to, denial)
-        for request, reply in replies:
-            await send(self._back if isinstance(request.body, Question) else self._front, request.reply_to, reply)
-            if request.spool:
-                intake.spool_stored.set()
-
-    def _decide(self, draft: Draft, request: Request) -> Reply | None:
-        """None for a worker, whose answer waits for this round's matches."""
-        core, body, recorded = self._core, request.body, draft.size
-        assert not isinstance(body, Question)
-        if isinstance(body, Refusal):
-            core.refuse(draft, request.sender, None, body, request.spool)
-            return body
-        try:
-            if not isinstance(body, Join | Heartbeat):
-                return core.command(draft, request.sender, body, request.recalled, request.spool)
-            core.hear(draft, request.sender, body)
-        except Exception as error:
-            if draft.size > recorded:  # half applied: only a fresh replay is safe
-                raise
-            refusal = refusal_for(error)
-            if not isinstance(body, Join | Heartbeat):
-                core.refuse(draft, request.sender, body, refusal, request.spool)
-            return refusal
-        return None
-
-    def _answer(self, request: Request, time_us: int) -> object:
-        try:
-            if isinstance(request.body, Question):
-                return answers.answer(self._core, request.body, time_us)
-            assert isinstance(request.body, Join | Heartbeat)
-            return workers.orders(self._core.state, request.sender, request.body)
-        except Exception as error:
-            return refusal_for(error)
+        for request, reply in decided.commands:
+            if not isinstance(request, Unread):
+                intake.finish(request)
+            for reply_to in [request.reply_to] if isinstance(request, Unread) else request.reply_to:
+                await send(self._front, reply_to, reply)
+        for message, orders in decided.workers:
+            headers = self._clock.reading().headers if message.wants_time else None
+            await send(self._front, message.reply_to, orders, headers)
+        for asked, answer in decided.questions:
+            await send(self._back, asked.reply_to, answer)
+        for _, is_stored in errands:
+            is_stored.set()
 
     async def _store(self, draft: Draft) -> None:
         if not draft.size:
@@ -164,24 +133,30 @@ class Leader:
         for tip, stored in draft.sealed():
             await self._log.append(tip.sequence, stored)
             self._tip = tip
+            self._folder.head.note(tip)
+        self._clock.follow_steps(self._core.state.clock_steps_us)
         self._unsnapshotted += draft.size
         # A snapshot costs by the size of the state, so a larger state gets them more rarely.
         if self._unsnapshotted >= max(_EVENTS_PER_SNAPSHOT, len(self._core.state.queue.submissions) // 2):
             self._snapshot_wanted.set()
 
     async def _rest(self, intake: Intake, leases: Leases) -> None:
-        if intake.commands or intake.urgent or intake.denials:
+        if intake:
             return
         rest_s = leases.due_s - time.monotonic()
         if (due_us := self._core.due_us) is not None:
-            rest_s = min(rest_s, (due_us - now_us()) / SECOND_US)
+            rest_s = min(rest_s, (due_us - self._clock.now_us()) / SECOND_US)
         intake.arrived.clear()
         alarm = asyncio.get_running_loop().call_later(rest_s, intake.arrived.set)
         await intake.arrived.wait()
         alarm.cancel()
 
     async def _on_beacon(self, message: Msg) -> None:
-        await message.respond(self._writer.encode())
+        if reading := Reading.of(message):
+            self._skews.note(reading.part, reading)
+        with suppress(*BUS_ERRORS):
+            headers = self._clock.reading().headers if reading else None
+            await self._back.publish(message.reply, self._writer.encode(), headers=headers)
 
     async def _keep_snapshots(self, make_snapshot: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -192,10 +167,7 @@ class Leader:
             await make_snapshot()
             await anyio.sleep(_RESTS_PER_SNAPSHOT * (time.monotonic() - began_s))
 
-    async def _expire_blobs(self) -> None:
+    async def _expire_blobs(self, intake: Intake) -> None:
         while True:
             await anyio.sleep(_BLOB_EXPIRY_PERIOD_S)
-            try:
-                await self._blobs.expire(lambda: self._core.state.queue.needed_blobs(now_us()))
-            except BUS_ERRORS as error:
-                _log.warning("old blobs stay until the next try: %s", error)
+            await intake.keeper.expire(self._clock.now_us())

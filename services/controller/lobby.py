@@ -46,6 +46,14 @@ class Lobby(Generic[T]):
     def put(self, user: str, size: int, item: T) -> None:
         self._lines.setdefault(user, deque()).append((item, size))
 
+    def first(self) -> T:
+        """The one whose turn it is."""
+        return next(iter(self._lines.values()))[0][0]
+
+    def pass_turn(self) -> None:
+        """The first stays at the head of its line, and the other lines go before it."""
+        self._lines.move_to_end(next(iter(self._lines)))
+
     def take(self) -> T:
         user, line = next(iter(self._lines.items()))
         item, size = line.popleft()

@@ -1,5 +1,7 @@
 """Which refused commands go into the log. The log is for ever, so nobody may fill it by being refused."""
 
+from collections import OrderedDict
+
 from msgspec import Struct
 
 from jobtrail.events import limits
@@ -12,6 +14,7 @@ BURST = 20
 INTERVAL_US = 30 * SECOND_US
 
 _NOT_A_VERDICT = ("missing_blob", "busy", "unavailable")
+_MOST_REMEMBERED = 5000
 
 
 class _Allowance(Struct):
@@ -22,6 +25,21 @@ class _Allowance(Struct):
 class Refusals:
     def __init__(self) -> None:
         self._allowances: dict[str, _Allowance] = {}
+        self._remembered: OrderedDict[tuple[str, str], Refusal] = OrderedDict()
+
+    def remember(self, actor: str, digest: str, refusal: Refusal) -> None:
+        """For copies of the command, in case the log does not get it."""
+        self._remembered[actor, digest] = refusal
+        if len(self._remembered) > _MOST_REMEMBERED:
+            self._remembered.popitem(last=False)
+
+    def earlier(self, actor: str, digest: str) -> Refusal | None:
+        return self._remembered.get((actor, digest))
+
+    def shift(self, step_us: int) -> None:
+        """Follows a step of the pool's clock."""
+        for allowance in self._allowances.values():
+            allowance.spent_until_us += step_us
 
     def event(
         self, actor: str, command: Command | None, refusal: Refusal, now_us: int, spool: int | None = None
@@ -46,3 +64,8 @@ class Refusals:
             actor=actor,
             reason=refusal.message[: limits.REASON_CHARS],
         )
+
+
+def is_final(refusal: Refusal) -> bool:
+    """Whether it stands for every copy of its command. The others tell the sender to try again."""
+    return refusal.code not in (*_NOT_A_VERDICT, "full")

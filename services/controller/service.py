@@ -2,7 +2,9 @@
 
 import gc
 import logging
+import socket
 import time
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -14,9 +16,11 @@ from jobtrail.events.errors import Invalid
 from jobtrail.events.jetstream import TIMEOUT_S
 from jobtrail.events.log import Fenced, Log
 from jobtrail.events.profile import ServiceProfile
-from jobtrail.services import asking
+from jobtrail.services import asking, known_head
 from jobtrail.services.controller import snapshots
+from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.leader import Leader
+from jobtrail.services.controller.rounds import CommandKey, RoundFailed
 from jobtrail.services.replica import Replica
 from jobtrail.services.roaming import stay_with_the_majority
 
@@ -30,36 +34,54 @@ async def serve(profile: ServiceProfile, folder: Path) -> None:
     gc.set_threshold(50_000, 20, 100)  # the state has no cycles, and a full collection over it pauses every command
     if not profile.spool:
         raise Invalid("this is the projector's profile, and a controller needs its own")
-    async with (
-        connected(profile.log) as back,
-        connected(profile.front) as front,
-        connected(profile.spool) as spooled,
-        anyio.create_task_group() as tasks,
-    ):
-        tasks.start_soon(stay_with_the_majority, back, front, spooled)
+    with closing(ControllerFolder(folder)) as own:
+        async with (
+            connected(profile.log) as back,
+            connected(profile.front) as front,
+            connected(profile.spool) as spooled,
+            anyio.create_task_group() as tasks,
+        ):
+            tasks.start_soon(stay_with_the_majority, back, front, spooled)
+            tasks.start_soon(own.keep_synced)
+            await _take_turns(profile, front, back, spooled, own)
+
+
+async def _take_turns(
+    profile: ServiceProfile, front: Client, back: Client, spooled: Client, own: ControllerFolder
+) -> None:
+    suspects: set[CommandKey] = set()
+    replica = None
+    try:
         while True:
-            replica = Replica.load(folder / snapshots.FILE_NAME)
-            await stand_by(back, replica)
+            replica = Replica.load(own.path / snapshots.FILE_NAME)
+            await stand_by(back, replica, own)
             # The fence is the election: of several that try, one's append gets through.
             try:
-                leader = Leader(profile, front, back, spooled, replica)
-                await leader.run(partial(snapshots.refresh, profile.log, folder))
+                leader = Leader(profile, front, back, spooled, replica, own, suspects)
+                await leader.run(partial(snapshots.refresh, profile.log, own.path))
             except* Fenced:
                 _log.warning("another controller has written to the log; following it")
+            except* RoundFailed as failures:
+                suspects.update(*(each.suspects for each in failures.exceptions if isinstance(each, RoundFailed)))
+    finally:
+        # A pool that is brought down has no running job to lose, and starts again on its machine's clock.
+        if replica and all(node.lost is not None for node in replica.state.nodes.values()):
+            own.forget_clock()
 
 
-async def stand_by(back: Client, replica: Replica) -> None:
+async def stand_by(back: Client, replica: Replica, own: ControllerFolder) -> None:
     """Follows the log until the beacon has gone unanswered twice in a row, while the log was within reach.
 
     Otherwise it may be we who were paused or cut off, and a healthy leader would be deposed on our return.
     """
-    log, leading, misses = Log(back), None, 0
+    log, leading, misses, name = Log(back), None, 0, f"standby on {socket.gethostname()}"
     await log.check(replica.chain.tip)
+    await log.check(known_head.read(own.path))
     await replica.catch_up(log)
     while misses < len(_BEACON_PATIENCE_S):
         if leading:
             await anyio.sleep(_BEACON_PERIOD_S)
-        writer = await asking.leader(back, _BEACON_PATIENCE_S[misses])
+        writer = await asking.leader(back, _BEACON_PATIENCE_S[misses], own.clock, name)
         if writer and writer != leading:
             _log.info("standing by while %s leads", leading := writer, extra={"writer": writer})
         was_connected, began_s = back.is_connected, time.monotonic()
@@ -68,4 +90,5 @@ async def stand_by(back: Client, replica: Replica) -> None:
         misses = misses + 1 if in_touch and not writer else 0
         async for entries in log.read(replica.chain, tail):
             replica.apply(entries)
+        own.head.note(replica.chain.tip)
     await log.close()

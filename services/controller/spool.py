@@ -1,12 +1,14 @@
 """Commands that were kept while no controller ran.
 
 The event that a spooled command leads to, accepted or refused, carries its sequence in the spool. So the log itself
-says where to go on, and no crash can apply one twice or skip one.
+says where to go on, and no crash can apply one twice or skip one. A leader also records where it begins. If leader
+after leader begins at the same command and stores no outcome, that command is what ends them, and it is set aside.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import logging
+import socket
+from functools import partial
 
 import anyio
 from nats.aio.client import Client
@@ -15,53 +17,137 @@ from nats.js import api
 from nats.js.errors import NotFoundError
 
 from jobtrail.events import limits, subjects
-from jobtrail.events.jetstream import message_after, persistently
-from jobtrail.services.requests import listening
+from jobtrail.events.bus import BUS_ERRORS
+from jobtrail.events.commands import Refusal
+from jobtrail.events.errors import Invalid
+from jobtrail.events.jetstream import RETRY_S, SECOND_LOOKS, Message, message_after, persistently, stream_state
+from jobtrail.services.controller.core import CONTROLLER, Core
+from jobtrail.services.controller.folder import ControllerFolder
+from jobtrail.services.controller.intake import Intake, is_from_the_bus
+from jobtrail.services.requests import listening, refusal_for
 
 COMMANDS_PER_USER = 10_000
+MOST_TRIES = 2
+"""A leader can be killed at any command. Two in a row are not, within the moment that one command takes."""
 
 _BYTES = 1024 * limits.MIB
 _POLL_S = 5.0
 _STORING_S = 0.05  # a subscriber hears of a message before the stream has it
+_LOOKS_AT_THE_UNREADABLE = 3  # with a poll between them, as any failed read is reported as "no message"
+
+_log = logging.getLogger(__name__)
 
 
-async def drain(
-    client: Client, back: Client, applied: int, apply: Callable[[str, bytes, int], Awaitable[None]]
-) -> None:
-    """For ever, and one at a time. `apply` is given the user, the payload and its sequence, and returns once stored."""
-    manager, arrived, trimmed = client.jsm(), asyncio.Event(), 0
+class Spool:
+    """A leader's reading of the spool."""
 
-    async def on_arrival(_: Msg) -> None:
-        asyncio.get_running_loop().call_later(_STORING_S, arrived.set)
+    def __init__(self, client: Client, back: Client, core: Core, intake: Intake, folder: ControllerFolder) -> None:
+        self._client, self._back, self._core, self._intake, self._folder = client, back, core, intake, folder
+        self._taken = core.state.spooled
+        self._has_begun = False
+        self._failed_looks = 0
 
-    await persistently("open the spool", lambda: _open(client, back, applied))
-    async with listening(client, subjects.SPOOL, on_arrival):
-        while True:
-            arrived.clear()
-            if message := await message_after(client, subjects.SPOOL_STREAM, subjects.SPOOL, applied):
-                await apply(subjects.sender(message.subject), message.data, applied := message.seq)
-                continue
-            if trimmed < applied:  # they may hold environments
-                await persistently(
-                    "trim the spool", lambda: manager.purge_stream(subjects.SPOOL_STREAM, seq=applied + 1)
-                )
-                trimmed = applied
-            with anyio.move_on_after(_POLL_S):
-                await arrived.wait()
+    async def drain(self) -> None:
+        """For ever, and one at a time."""
+        arrived = asyncio.Event()
 
+        async def on_arrival(_: Msg) -> None:
+            asyncio.get_running_loop().call_later(_STORING_S, arrived.set)
 
-async def _open(client: Client, back: Client, applied: int) -> None:
-    with suppress(NotFoundError):
-        await client.jsm().stream_info(subjects.SPOOL_STREAM)
-        return
-    log = await back.jsm().stream_info(subjects.LOG_STREAM)
-    await client.jsm().add_stream(
-        name=subjects.SPOOL_STREAM,
-        subjects=[subjects.SPOOL],
-        num_replicas=log.config.num_replicas,
-        first_seq=applied + 1,  # a restored log has been through another spool
-        max_bytes=_BYTES,
-        max_msgs_per_subject=COMMANDS_PER_USER,
-        discard=api.DiscardPolicy.NEW,
-        discard_new_per_subject=True,
-    )
+        async with listening(self._client, subjects.SPOOL, on_arrival):
+            await self._drop_first_sequence(await persistently("open the spool", self._open))
+            while True:
+                arrived.clear()
+                await self._take_all()
+                with anyio.move_on_after(_POLL_S):
+                    await arrived.wait()
+
+    async def _open(self) -> api.StreamInfo:
+        """Makes the stream if there is none. It numbers its messages from 1, whatever the log has been through."""
+        manager = self._client.jsm()
+        try:
+            return await manager.stream_info(subjects.SPOOL_STREAM)
+        except NotFoundError:
+            log = await self._back.jsm().stream_info(subjects.LOG_STREAM)
+        created = await manager.add_stream(
+            name=subjects.SPOOL_STREAM,
+            subjects=[subjects.SPOOL],
+            num_replicas=log.config.num_replicas,
+            max_bytes=_BYTES,
+            max_msgs_per_subject=COMMANDS_PER_USER,
+            discard=api.DiscardPolicy.NEW,
+            discard_new_per_subject=True,
+        )
+        if created.state.last_seq < self._taken:
+            await self._begin_again(created.state.first_seq)
+        return created
+
+    async def _drop_first_sequence(self, spool: api.StreamInfo) -> None:
+        """Earlier releases set `first_seq`. nats-server 2.10 empties a stream that still begins there as it starts."""
+        if not spool.config.first_seq:
+            return
+        try:
+            await self._client.jsm().update_stream(spool.config.evolve(first_seq=None))
+        except BUS_ERRORS as error:
+            _log.warning(
+                "cannot mend the spool's configuration (%s), so a restart of the bus may empty it until it has been "
+                "used once; run `jobtrail deploy` again, and reload the servers",
+                error,
+            )
+
+    async def _take_all(self) -> None:
+        state = (await persistently("look at the spool", self._open)).state
+        if state.last_seq < self._taken and await self._has_shrunk():
+            await self._begin_again(state.first_seq)
+        while message := await message_after(self._client, subjects.SPOOL_STREAM, subjects.SPOOL, self._taken):
+            if not is_from_the_bus(message.data):
+                await self._take(message)
+            self._taken, self._failed_looks = message.seq, 0
+        if state.messages and state.last_seq > self._taken:
+            await self._pass_unreadable(max(state.first_seq, self._taken + 1))
+        if state.messages and state.first_seq <= self._taken:  # they may hold environments
+            trim = partial(self._client.jsm().purge_stream, subjects.SPOOL_STREAM, seq=self._taken + 1)
+            await persistently("trim the spool", trim)
+
+    async def _take(self, message: Message) -> None:
+        actor, state = subjects.sender(message.subject), self._core.state
+        if not self._has_begun and message.seq == state.spooled + 1 and state.spool_tries >= MOST_TRIES:
+            file = self._folder.set_aside(message.seq, message.data)
+            kept = f"; it is kept in {file} on {socket.gethostname()}" if file else ""
+            reason = f"it is set aside, as {state.spool_tries} controllers ended while they decided it{kept}"
+            await self._refuse(actor, Refusal("internal", reason), message.seq)
+            return
+        try:
+            request = await self._intake.read_spooled(actor, message.data, message.seq)
+        except Invalid as error:
+            await self._refuse(actor, refusal_for(error), message.seq)
+            return
+        if not self._has_begun:  # only now, so that a wait for the bus or the projector is no part of the try
+            await self._intake.in_a_round(partial(self._core.open_spool, sequence=message.seq))
+            self._has_begun = True
+        await self._intake.decide_spooled(request)
+
+    async def _pass_unreadable(self, sequence: int) -> None:
+        """The bus counts this message and does not give it, so it would hold up all that follow."""
+        self._failed_looks += 1
+        if self._failed_looks >= _LOOKS_AT_THE_UNREADABLE:
+            await self._refuse(CONTROLLER, Refusal("internal", "the bus cannot read this spooled command"), sequence)
+            self._taken, self._failed_looks = sequence, 0
+
+    async def _has_shrunk(self) -> bool:
+        """A server that wakes from a pause can answer once more as the leader that it was. A real loss stays."""
+        look = partial(stream_state, self._client, subjects.SPOOL_STREAM)
+        for _ in range(SECOND_LOOKS):
+            if (await persistently("look at the spool", look)).last_seq >= self._taken:
+                return False
+            await anyio.sleep(RETRY_S)
+        return True
+
+    async def _begin_again(self, first: int) -> None:
+        """The spool is a new one, or has lost its end. Going on from the log's number would skip what comes next."""
+        _log.warning("the spool no longer reaches number %d; going on from %d", self._taken, first := max(first, 1))
+        await self._intake.in_a_round(partial(self._core.open_spool, sequence=first))
+        self._taken = first - 1
+
+    async def _refuse(self, actor: str, refusal: Refusal, sequence: int) -> None:
+        await self._intake.in_a_round(partial(self._core.refuse_unread, actor=actor, refusal=refusal, spool=sequence))

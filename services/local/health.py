@@ -1,6 +1,7 @@
 """Asks a pool how it is. The services may not import the client, so this speaks to the bus itself."""
 
 import os
+from contextlib import suppress
 from typing import TypeVar
 
 import anyio
@@ -11,8 +12,20 @@ from nats.aio.client import Client
 from jobtrail.events import subjects
 from jobtrail.events.bus import BUS_ERRORS, connected
 from jobtrail.events.errors import Refused, Unreachable
+from jobtrail.events.ids import SECOND_US, abbreviated, now_us
 from jobtrail.events.profile import Profile, find_profile
-from jobtrail.events.queries import Answer, NodesPage, NodesQuery, PoolStatus, Query, QueryReply, StatusQuery
+from jobtrail.events.queries import (
+    Answer,
+    Clocks,
+    ClocksQuery,
+    NodesPage,
+    NodesQuery,
+    PoolStatus,
+    Query,
+    QueryReply,
+    StatusQuery,
+)
+from jobtrail.events.wording import format_skew
 from jobtrail.services.local import processes, registry
 from jobtrail.services.local.home import Home
 from jobtrail.services.local.plan import Report, Worker
@@ -22,6 +35,7 @@ POLL_S = 0.02
 
 _ANSWER_S = 2.0
 _RESTART_S = 4.0  # long enough for a part that has just died to be back
+_OWN_SKEW_US = 5 * SECOND_US
 
 _A = TypeVar("_A", bound=Answer)
 
@@ -37,6 +51,8 @@ class Health(msgspec.Struct, kw_only=True):
     position: int | None = None
     lag: dict[str, int] = {}
     controller: str | None = None
+    clocks: dict[str, float] = {}
+    """For each part whose clock is skewed, how many seconds it is ahead of the pool's time."""
     warnings: list[str] = []
     troubles: list[str] = []
 
@@ -66,6 +82,9 @@ def examine(home: Home) -> Health:
     if not health.troubles and not health.controller:
         health.troubles.append("no controller leads" if status else "the projector does not answer")
 
+    if health.controller:
+        with suppress(Unreachable):
+            anyio.run(_add_clocks, health, profile)
     if len(profile.servers) > 1:
         health.warnings += anyio.run(_absent_servers, profile)
 
@@ -100,6 +119,21 @@ async def _status(profile: Profile, patience_s: float) -> PoolStatus | None:
             if (status and status.controller) or anyio.current_time() > deadline:
                 return status
             await anyio.sleep(POLL_S)
+
+
+async def _add_clocks(health: Health, profile: Profile) -> None:
+    async with connected(profile, patience_s=_ANSWER_S) as client:
+        if not (clocks := await _ask(client, profile, ClocksQuery(), Clocks)):
+            return
+        skews_us = {row.part: row.skew_us for row in clocks.skewed}
+        if abs(own_us := now_us() - clocks.time_us) > _OWN_SKEW_US:
+            skews_us["machine that runs this command"] = own_us
+    health.clocks = {part: round(skew_us / SECOND_US, 1) for part, skew_us in skews_us.items()}
+    if skews_us:
+        found = (f"the {part} is {format_skew(skew_us)} the pool's time" for part, skew_us in skews_us.items())
+        way_out = "if the leading controller's is right, run `jobtrail clock set`"
+        advice = way_out if clocks.leader_skew_us else "no job is harmed by it, but it should be put right"
+        health.warnings.append(f"clock skew: {abbreviated(found, joint='; ')}; {advice}")
 
 
 async def _absent_servers(profile: Profile) -> list[str]:

@@ -84,7 +84,7 @@ def _permissions(login: str) -> dict[str, Any]:
         case ["log", "projector"]:
             publish, subscribe = [subjects.INBOXES, *_BETWEEN_SERVICES, *_READ_LOG], _BETWEEN_SERVICES
         case ["spool", "controller"]:
-            operations = "STREAM.CREATE", "STREAM.INFO", "STREAM.MSG.GET", "STREAM.PURGE"
+            operations = "STREAM.CREATE", "STREAM.UPDATE", "STREAM.INFO", "STREAM.MSG.GET", "STREAM.PURGE"
             publish, subscribe = _api(subjects.SPOOL_STREAM, *operations), [subjects.SPOOL]
         case ["log", "setup"]:
             publish, subscribe = ["$JS.API.INFO", *_api("*", "STREAM.CREATE", "STREAM.UPDATE", "STREAM.INFO")], []

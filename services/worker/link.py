@@ -10,11 +10,14 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from jobtrail.events import bus, subjects
+from jobtrail.events.clock import TOLERANCE_US, PoolClock, Reading
 from jobtrail.events.commands import Refusal
+from jobtrail.events.ids import SECOND_US
 from jobtrail.events.profile import Profile
 from jobtrail.events.workers import WorkerReply, WorkerRequest
 
 _SERVER_PATIENCE_S = 10.0  # longer than a client's, as all workers move at once when no controller runs
+_CLOCK_PERIOD_US = 10 * SECOND_US
 
 _replies: msgspec.json.Decoder[WorkerReply] = msgspec.json.Decoder(WorkerReply)
 
@@ -29,6 +32,9 @@ class Link:
         self._wake = wake
         self._client: Client | None = None
         self._rejected = False
+        self._clock = PoolClock()
+        self._told: tuple[int, int] | None = None
+        """When by the boot clock the leader last heard our clock, and its skew then."""
         self._in_flight: set[anyio.CancelScope] = set()
 
     @asynccontextmanager
@@ -52,9 +58,7 @@ class Link:
             with anyio.CancelScope() as scope:
                 self._in_flight.add(scope)
                 try:
-                    reply = await self._client.request(
-                        subjects.worker(self._node), msgspec.json.encode(request), timeout_s
-                    )
+                    reply = await self._request(self._client, request, timeout_s)
                     self._silence.ends()
                     return _replies.decode(reply.data)
                 except bus.BUS_ERRORS as error:
@@ -63,9 +67,26 @@ class Link:
                     return Refusal("invalid", f"cannot read the controller's reply ({error}); run the same version")
                 finally:
                     self._in_flight.remove(scope)
+        self._told = None  # a controller that is starting may need the time from us
         if self._client:
             await self._silence.lasts(asked_s)
         return Refusal("unavailable", cause)
+
+    async def _request(self, client: Client, request: WorkerRequest, timeout_s: float) -> Msg:
+        """Now and then, and after a step of the wall clock, it also says what our clocks show and learns the time."""
+        clock, asked_us = self._clock, self._clock.uptime_us()
+        told_us, skew_us = self._told or (0, 0)
+        is_due = (
+            not self._told or asked_us - told_us > _CLOCK_PERIOD_US or abs(clock.skew_us() - skew_us) > TOLERANCE_US
+        )
+        headers = clock.reading().headers if is_due else None
+        reply = await client.request(
+            subjects.worker(self._node), msgspec.json.encode(request), timeout_s, headers=headers
+        )
+        if reading := Reading.of(reply):
+            clock.learn(reading, asked_us)
+            self._told = asked_us, clock.skew_us()
+        return reply
 
     async def _nudged(self, _: Msg) -> None:
         self._wake()

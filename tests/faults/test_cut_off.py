@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -23,6 +23,7 @@ from jobtrail.events.log import Fenced, Log
 from jobtrail.events.selector import Selector
 from jobtrail.events.workers import FetchBlob
 from jobtrail.services import roaming
+from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.leader import Leader
 from jobtrail.services.controller.service import stand_by
 from jobtrail.services.replica import Replica
@@ -70,7 +71,13 @@ async def running(coroutine):
         await asyncio.gather(task, return_exceptions=True)
 
 
-async def test_a_standby_that_was_cut_off_does_not_depose_the_leader(shared_bus, wires, caplog):
+@pytest.fixture
+def own_folder(tmp_path):
+    with closing(ControllerFolder(tmp_path)) as folder:
+        yield folder
+
+
+async def test_a_standby_that_was_cut_off_does_not_depose_the_leader(shared_bus, wires, caplog, own_folder):
     profile, beacons = shared_bus.controller.log, []
 
     async def answer(message):
@@ -79,7 +86,7 @@ async def test_a_standby_that_was_cut_off_does_not_depose_the_leader(shared_bus,
     async with connected(profile) as leader, connected(through(profile, wires[0])) as back:
         beacon = await leader.subscribe(subjects.BEACON, cb=answer)
         await leader.flush()
-        async with running(stand_by(back, Replica())) as standing:
+        async with running(stand_by(back, Replica(), own_folder)) as standing:
             await wait_until_async(lambda: beacons)
             wires[0].silence()
             await wait_until_async(lambda: "cannot find the log's end" in caplog.text)
@@ -92,14 +99,14 @@ async def test_a_standby_that_was_cut_off_does_not_depose_the_leader(shared_bus,
             await standing
 
 
-async def test_a_replaced_leader_does_not_deny_a_worker_its_blob(bus):
+async def test_a_replaced_leader_does_not_deny_a_worker_its_blob(bus, own_folder):
     profile = bus.controller
     async with (
         connected(await bus.node("n1")) as node,
         connected(profile.front) as front,
         connected(profile.log) as back,
         connected(profile.spool) as spooled,
-        running(Leader(profile, front, back, spooled, Replica()).run(asyncio.Event().wait)) as leading,
+        running(Leader(profile, front, back, spooled, Replica(), own_folder).run(asyncio.Event().wait)) as leading,
     ):
 
         async def fetch(replies):

@@ -4,51 +4,55 @@ import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from jobtrail.classad.expression import WORK_PER_CHARACTER, parse
 from jobtrail.events import limits
 from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.ids import JobId, Position
 from jobtrail.events.policy import Partition, lineage
 from jobtrail.events.spec import MEMORY, JobSpec
+from jobtrail.events.steps import Steps
 from jobtrail.events.wording import format_duration
+from jobtrail.projections import lifecycle
 from jobtrail.projections.state import PoolState
-from jobtrail.services.ads import JOB_ATTRIBUTES, parsed
-from jobtrail.services.controller.deciders import rules
+from jobtrail.services.ads import JOB_ATTRIBUTES, JobAd, parsed
 from jobtrail.services.controller.deciders.decision import Tally
 from jobtrail.services.controller.scheduler.bookings import Booking
+from jobtrail.services.controller.scheduler.needs import Matchmaker
 
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _PLAIN_GROUP = re.compile(r'"?([A-Za-z0-9_.@-]+)"?')
 _GROUP_ATTRIBUTES = ("accountinggroup", "acctgroup")
 
 
-def admitted(state: PoolState, owner: str, spec: JobSpec, tally: Tally, before: JobSpec | None = None) -> JobSpec:
+def admitted(
+    state: PoolState, owner: str, spec: JobSpec, tally: Tally, before: JobSpec | None = None
+) -> Steps[JobSpec]:
     """Of an edit, only what differs from `before` is judged, so a newer policy does not get in its way."""
     spec.check()
     named = spec.group
     if spec.attributes:
         spec = _with_group_attribute_read(spec, tally)
-        check_attributes(spec.attributes, reserved=JOB_ATTRIBUTES)
-    for what, source in (("--requirements", spec.requirements), ("--rank", spec.rank)):
-        if source is not None:
+        _check_attribute_names(spec.attributes, reserved=JOB_ATTRIBUTES)
+    judged = set(_expressions(before)) if before else ()
+    for what, source in _expressions(spec):
+        if (what, source) not in judged:
             parsed(source, what)
-
-    if spec.rules:
-        rules.check(spec.rules, "--")
+            yield len(source) * WORK_PER_CHARACTER
     if spec.max_fails == 0 and (before is None or before.max_fails != 0):
         raise Invalid("--max-fails must be at least 1; leave it out for no limit")
 
-    policy = state.policy
     if before is None or spec.group != before.group:
         spec = replace(spec, group=_group(state, owner, spec.group, tally, ends_in_user=spec.group != named))
     if before is None or (spec.partition, spec.time_limit_s) != (before.partition, before.time_limit_s):
-        spec = _in_partition(state, spec, tally, is_new=before is None)
+        spec = _in_partition(state, spec, tally)
     if spec.reservation and (before is None or spec.reservation != before.reservation):
         _check_access(state, owner, spec, spec.reservation)
     if spec.warning and spec.time_limit_s is None:
         tally.note("the job has no time limit, so it will get no warning signal")
-    if before is None and policy.default_memory_mib and MEMORY not in spec.resources:
-        spec = replace(spec, resources=spec.resources | {MEMORY: policy.default_memory_mib})
+    if before is None or _memory_terms(spec) != _memory_terms(before):
+        spec = _with_default_memory(state, spec)
     if (
         before is None
         and spec.retry_memory_mib
@@ -56,6 +60,25 @@ def admitted(state: PoolState, owner: str, spec: JobSpec, tally: Tally, before: 
     ):
         raise Invalid("--retry-memory needs a --memory that is less")
     return spec
+
+
+def reads_index(matchmaker: Matchmaker, owner: str, job: JobId, spec: JobSpec) -> Steps[bool]:
+    """Whether its requirements or a node's read what differs from job to job, so that each is placed on its own."""
+    if not matchmaker.evaluates(spec):
+        return False
+    for source in filter(None, (spec.requirements, spec.rank, *spec.attributes.values())):
+        parse(source)  # now, with a pause after each
+        yield len(source) * WORK_PER_CHARACTER
+    matchmaker.needs(ad := JobAd(job, owner, 0, spec, lifecycle.submitted(spec, Position(0, 0), 0)))
+    return ad.read_index
+
+
+def check_told_apart(jobs: int) -> None:
+    if jobs > limits.JOBS_TOLD_APART:
+        raise Invalid(
+            "the requirements of these jobs, or of a node, read what differs from job to job, such as ProcId; "
+            f"a submission can then have {limits.JOBS_TOLD_APART:,} jobs at most"
+        )
 
 
 def check_room_in_queue(state: PoolState, owner: str, more: int) -> None:
@@ -68,12 +91,18 @@ def check_room_in_queue(state: PoolState, owner: str, more: int) -> None:
 
 
 def check_attributes(attributes: Mapping[str, str], reserved: Collection[str] = ()) -> None:
+    _check_attribute_names(attributes, reserved)
+    for name, source in attributes.items():
+        parsed(source, f"the attribute {name}")
+
+
+def _check_attribute_names(attributes: Mapping[str, str], reserved: Collection[str]) -> None:
     if len(attributes) > limits.ATTRIBUTES:
         raise Invalid(f"{len(attributes):,} attributes are given; the limit is {limits.ATTRIBUTES}")
     if sum(map(len, attributes.values())) > limits.EXPRESSIONS_CHARS:
         raise Invalid(f"the attributes take more than the limit of {limits.EXPRESSIONS_CHARS:,} characters in all")
     seen = set()
-    for name, source in attributes.items():
+    for name in attributes:
         if not _ATTRIBUTE_NAME.fullmatch(name):
             raise Invalid(f"{name[:80]!r} is not a valid attribute name: use letters, digits and _")
         if name.lower() in reserved:
@@ -81,7 +110,24 @@ def check_attributes(attributes: Mapping[str, str], reserved: Collection[str] = 
         if name.lower() in seen:
             raise Invalid(f"the attribute {name} is given twice; their names ignore case")
         seen.add(name.lower())
-        parsed(source, f"the attribute {name}")
+
+
+def _expressions(spec: JobSpec) -> list[tuple[str, str]]:
+    """The source of each, with what a message calls it."""
+    found = [(f"the attribute {name}", source) for name, source in spec.attributes.items()]
+    options = {"requirements": spec.requirements, "rank": spec.rank} | (asdict(spec.rules) if spec.rules else {})
+    return found + [(f"--{name.replace('_', '-')}", source) for name, source in options.items() if source is not None]
+
+
+def _memory_terms(spec: JobSpec) -> tuple[int | None, bool]:
+    return spec.resources.get(MEMORY), spec.exclusive
+
+
+def _with_default_memory(state: PoolState, spec: JobSpec) -> JobSpec:
+    """An exclusive job has all its node's memory, which is what Slurm's `--mem=0` asks for."""
+    if MEMORY in spec.resources or spec.exclusive or not (usual_mib := state.policy.default_memory_mib):
+        return spec
+    return replace(spec, resources=spec.resources | {MEMORY: usual_mib})
 
 
 def unknown(kind: str, name: str, known: Collection[str]) -> Refused:
@@ -139,7 +185,7 @@ def _check_access(state: PoolState, owner: str, spec: JobSpec, name: str) -> Non
         raise Refused("forbidden", f"the reservation {name} does not admit {owner}; see `jobtrail reservation list`")
 
 
-def _in_partition(state: PoolState, spec: JobSpec, tally: Tally, *, is_new: bool) -> JobSpec:
+def _in_partition(state: PoolState, spec: JobSpec, tally: Tally) -> JobSpec:
     partitions = state.policy.partitions
     name = spec.partition or next((name for name, partition in partitions.items() if partition.default), None)
     if name and not partitions:
@@ -148,13 +194,13 @@ def _in_partition(state: PoolState, spec: JobSpec, tally: Tally, *, is_new: bool
         raise unknown("partition", name, partitions)
     partition = partitions.get(name or "", Partition(""))
 
-    limit_s, longest_s = spec.time_limit_s, partition.max_time_s
+    limit_s, longest_s = spec.time_limit_s, partition.max_time_s or state.policy.max_time_s
     if limit_s and longest_s and limit_s > longest_s:
+        place = f"the partition {name}" if partition.max_time_s else "the pool"
         raise Refused(
-            "forbidden",
-            f"the partition {name} allows {format_duration(longest_s)} at most, not {format_duration(limit_s)}",
+            "forbidden", f"{place} allows {format_duration(longest_s)} at most, not {format_duration(limit_s)}"
         )
     if limit_s is None:
-        usual_s = (partition.default_time_s or state.policy.default_time_s) if is_new else None
+        usual_s = partition.default_time_s or state.policy.default_time_s
         limit_s = min(filter(None, (usual_s, longest_s)), default=None)
     return replace(spec, partition=name, time_limit_s=limit_s)

@@ -1,9 +1,5 @@
 """The way in for users' commands: what all of them must pass, and which decider each goes to."""
 
-import hashlib
-
-import msgspec
-
 from jobtrail.events import limits
 from jobtrail.events.commands import (
     AddUser,
@@ -15,7 +11,6 @@ from jobtrail.events.commands import (
     Edit,
     Hold,
     ModifyReservation,
-    Outcome,
     Release,
     Remove,
     Requeue,
@@ -24,40 +19,43 @@ from jobtrail.events.commands import (
     Resume,
     RevokeUser,
     SendSignal,
+    SetClock,
     Submit,
-    issued_us,
 )
-from jobtrail.events.errors import Invalid, Refused
-from jobtrail.projections.receipts import WINDOW_US
+from jobtrail.events.errors import Invalid
+from jobtrail.events.steps import Steps
 from jobtrail.projections.state import PoolState
-from jobtrail.services.controller.deciders import jobs, nodes, policy, reservations, submit, users
+from jobtrail.services.controller.deciders import clock, edit, jobs, nodes, policy, reservations, submit, users
+from jobtrail.services.controller.deciders.copies import Sent
 from jobtrail.services.controller.deciders.decision import Decision
+from jobtrail.services.controller.scheduler.needs import Matchmaker
 
 _TYPED_AS = {"apply_policy": "config apply", "drain": "node drain", "resume": "node resume"}
-_canonical = msgspec.json.Encoder(order="deterministic").encode
 
 
-def decide(state: PoolState, actor: str, command: Command, recalled: submit.Recalled, now_us: int) -> Decision:
+def decide(state: PoolState, matchmaker: Matchmaker, sent: Sent, now_us: int, skew_us: int) -> Steps[Decision]:
+    """`skew_us` is how far the leader's wall clock is ahead of the pool's time."""
+    actor, command = sent.actor, sent.command
     users.check_known(state, actor)
     if len(command.reason) > limits.REASON_CHARS or len(command.host) > limits.NAME_CHARS:
         raise Invalid(f"a reason has at most {limits.REASON_CHARS:,} characters, and a host {limits.NAME_CHARS}")
     match command:
         case Submit():
-            return submit.submit(state, actor, command)
+            return (yield from submit.submit(state, matchmaker, actor, command))
         case Hold():
-            return jobs.hold(state, actor, command, now_us)
+            return (yield from jobs.hold(state, actor, command, now_us))
         case Release():
-            return jobs.release(state, actor, command, now_us)
+            return (yield from jobs.release(state, actor, command, now_us))
         case Remove():
-            return jobs.remove(state, actor, command, now_us)
+            return (yield from jobs.remove(state, actor, command, now_us))
         case Edit():
-            return jobs.edit(state, actor, command, now_us)
+            return (yield from edit.edit(state, matchmaker, actor, command, now_us))
         case Requeue():
-            return jobs.requeue(state, actor, command, now_us)
+            return (yield from jobs.requeue(state, actor, command, now_us))
         case SendSignal():
-            return jobs.signal(state, actor, command, now_us)
+            return (yield from jobs.signal(state, actor, command, now_us))
         case Resubmit():
-            return submit.resubmit(state, actor, command, recalled)
+            return (yield from submit.resubmit(state, matchmaker, actor, command, sent.recalled or []))
         case AddUser():
             return users.add(state, actor, command)
         case RevokeUser():
@@ -76,39 +74,8 @@ def decide(state: PoolState, actor: str, command: Command, recalled: submit.Reca
             return reservations.reset(state, actor, command, now_us)
         case DeleteReservation():
             return reservations.delete(state, actor, command)
-
-
-def fingerprint(command: Command) -> str:
-    return hashlib.blake2b(_canonical(command), digest_size=8).hexdigest()
-
-
-def earlier_outcome(state: PoolState, actor: str, command_id: str, digest: str, now_us: int) -> Outcome | None:
-    """None if the command is certainly new. Where that cannot be told any more, it is refused."""
-    if receipt := state.receipts.find(actor, command_id):
-        if receipt.digest != digest:
-            raise Refused("conflict", f"the id {command_id} was already used for a different command")
-        return receipt.outcome
-    issued = issued_us(command_id)
-    if abs(issued - now_us) > WINDOW_US:
-        raise Invalid(
-            f"the time in the command's id is more than {limits.COMMAND_ID_WINDOW_S // 60} minutes from the pool's; "
-            "check this machine's clock, or see in the history whether it was applied and send it under a new id"
-        )
-    if issued <= state.receipts.forgotten_us.get(actor, 0):
-        raise Invalid("the command's id is older than the outcomes that are kept; see the history, and use a new id")
-    return None
-
-
-def check_spooled(state: PoolState, actor: str, command: Command, now_us: int) -> None:
-    """Its id may be of any age, and only tells a copy that the sender made for want of an acknowledgement."""
-    if command.dry_run:
-        raise Invalid("a dry run cannot be spooled, as nobody would get its answer")
-    if command.id is None:
-        return
-    if issued_us(command.id) > now_us + WINDOW_US:
-        raise Invalid("the time in the command's id is in the future; check the clock of the machine that sent it")
-    if receipt := state.receipts.find(actor, command.id):
-        raise Refused("conflict", f"a command with the id {command.id} was applied at {receipt.outcome.position}")
+        case SetClock():
+            return clock.set_clock(state, actor, now_us, skew_us)
 
 
 def name_of(command: Command) -> str:
@@ -120,7 +87,7 @@ def name_of(command: Command) -> str:
 def selector_text(command: Command) -> str:
     """What the command is aimed at, as it is typed."""
     match command:
-        case Submit() | ApplyPolicy():
+        case Submit() | ApplyPolicy() | SetClock():
             text = ""
         case AddUser() | RevokeUser():
             text = command.user

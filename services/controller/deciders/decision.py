@@ -1,8 +1,7 @@
 """What deciding on a command yields, and the count of which jobs it changed and which it skipped."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -16,7 +15,15 @@ from jobtrail.events.spec import JobSpec
 
 SPANS_PER_EVENT = 2000  # keeps every event far below the size of a message
 
-Obstacle = Literal["already", "conflict", "forbidden"]
+_MOST_NOTES = _MOST_REASONS = 20  # an outcome is stored in one event, and kept in memory for its copies
+_SPANS_KEPT = 8  # a few more than are shown
+
+
+class Skip(NamedTuple):
+    """Why a command left jobs alone."""
+
+    obstacle: Literal["already", "conflict", "forbidden"]
+    reason: str
 
 
 class Decision(Struct):
@@ -25,19 +32,42 @@ class Decision(Struct):
     outcome: Outcome
 
 
+class JobCount:
+    """A number of jobs, and the first few of them."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._first: list[Span] = []
+
+    def __str__(self) -> str:
+        return abbreviated(merged(self._first))
+
+    def add(self, span: Span) -> None:
+        self.add_all((span,), span.size)
+
+    def add_all(self, first: Iterable[Span], count: int) -> None:
+        """That many jobs, of which these are the first."""
+        self.count += count
+        self._first += first
+        if len(self._first) > 8 * _SPANS_KEPT:
+            self._first = merged(self._first)[:_SPANS_KEPT]
+
+
 class Tally:
     def __init__(self, verb: str) -> None:
-        self.changed: list[Span] = []
+        self.changed = JobCount()
         self.notes: list[str] = []
         self.verb = verb
         self._spec_bytes = 0
-        self._skipped: dict[tuple[Obstacle, str], list[Span]] = defaultdict(list)
+        self._skipped: dict[Skip, JobCount] = {}
 
-    def skip(self, span: Span, obstacle: Obstacle, reason: str) -> None:
-        self._skipped[obstacle, reason].append(span)
+    def skip(self, span: Span, skip: Skip) -> None:
+        if skip not in self._skipped and len(self._skipped) >= _MOST_REASONS:
+            skip = Skip(skip.obstacle, "for other reasons")
+        (self._skipped.get(skip) or self._skipped.setdefault(skip, JobCount())).add(span)
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
+        if text not in self.notes and len(self.notes) < _MOST_NOTES:
             self.notes.append(text)
 
     def weigh(self, spec: JobSpec) -> None:
@@ -51,15 +81,12 @@ class Tally:
 
     def outcome(self, submissions: Iterable[int] = ()) -> Outcome:
         """Refuses a command that could do nothing of what it asked. What is already so counts as done."""
-        skipped = tuple(
-            Skipped(reason, size(spans), abbreviated(merged(spans))) for (_, reason), spans in self._skipped.items()
-        )
-        obstacles = {obstacle for obstacle, _ in self._skipped}
-        if not self.changed and ("forbidden" in obstacles or obstacles == {"conflict"}):
+        skipped = tuple(Skipped(skip.reason, jobs.count, str(jobs)) for skip, jobs in self._skipped.items())
+        obstacles = {skip.obstacle for skip in self._skipped}
+        if not self.changed.count and ("forbidden" in obstacles or obstacles == {"conflict"}):
             causes = "; ".join(f"{skip.jobs}: {skip.reason}" for skip in skipped)
             raise Refused("forbidden" if "forbidden" in obstacles else "conflict", f"cannot {self.verb} {causes}")
-        jobs = abbreviated(merged(self.changed))
-        return Outcome(size(self.changed), jobs, skipped, tuple(submissions), tuple(self.notes))
+        return Outcome(self.changed.count, str(self.changed), skipped, tuple(submissions), tuple(self.notes))
 
 
 def size(spans: Iterable[Span]) -> int:

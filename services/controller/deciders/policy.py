@@ -56,7 +56,8 @@ def check(policy: Policy) -> None:
     if (size := len(msgspec.json.encode(policy))) > limits.POLICY_BYTES:
         raise Invalid(f"the policy takes {size:,} bytes; the limit is {limits.POLICY_BYTES:,}")
     _between("half_life", policy.half_life_s, 1, limits.TIME_LIMIT_S, " s")
-    _between("default_time", policy.default_time_s, 1, limits.TIME_LIMIT_S, " s")
+    _between("max_time", policy.max_time_s, 1, limits.TIME_LIMIT_S, " s")
+    _between("default_time", policy.default_time_s, 1, longest_s := policy.max_time_s or limits.TIME_LIMIT_S, " s")
     _between("default_memory", policy.default_memory_mib, 1, limits.RESOURCE_AMOUNT, " MiB")
     _between("lease", policy.lease_s, 1, 7 * 86_400, " s")
     _between("kill_grace", policy.kill_grace_s, 0, 86_400, " s")
@@ -67,7 +68,7 @@ def check(policy: Policy) -> None:
     _between("black_holes.max_share", policy.black_holes.max_share, 0, 1)
     _between("black_holes.cool_down", policy.black_holes.cool_down_s, 1, limits.TIME_LIMIT_S, " s")
     _between("black_holes.window", policy.black_holes.window_s, 0, limits.TIME_LIMIT_S, " s")
-    rules.check(policy.rules, "rules.")
+    rules.check(policy.rules)
     for key in ("require_group", "quota_nodes"):
         if getattr(policy, key) and not policy.groups:
             raise Invalid(f"{key}: the policy has no groups")
@@ -80,7 +81,7 @@ def check(policy: Policy) -> None:
             raise Invalid(f"{key_path('groups', name)}: it differs from {spellings[name.lower()]} only in case")
         _check_group(policy, name, group)
     for name, partition in policy.partitions.items():
-        _check_partition(name, partition)
+        _check_partition(name, partition, longest_s)
     if len(defaults := [name for name, partition in policy.partitions.items() if partition.default]) > 1:
         raise Invalid(f"{key_path('partitions', defaults[1])}.default: {defaults[0]} is the default already")
     _check_user("user_defaults", policy.user_defaults)
@@ -128,13 +129,13 @@ def _check_group(policy: Policy, name: str, group: Group) -> None:
     _between(f"{key}.priority_factor", group.priority_factor, 0.001, 10**12)
 
 
-def _check_partition(name: str, partition: Partition) -> None:
+def _check_partition(name: str, partition: Partition, longest_s: int) -> None:
     with under(key := key_path("partitions", name)):
         check_name("partition", name)
     with under(f"{key}.hosts"):
         hosts.expanded(partition.hosts)
-    _between(f"{key}.max_time", partition.max_time_s, 1, limits.TIME_LIMIT_S, " s")
-    _between(f"{key}.default_time", partition.default_time_s, 1, partition.max_time_s or limits.TIME_LIMIT_S, " s")
+    _between(f"{key}.max_time", partition.max_time_s, 1, longest_s, " s")
+    _between(f"{key}.default_time", partition.default_time_s, 1, partition.max_time_s or longest_s, " s")
 
 
 def _check_rule(policy: Policy, name: str, rule: StandingRule) -> None:
@@ -152,6 +153,7 @@ def _check_user(key: str, user: UserPolicy) -> None:
     _between(f"{key}.priority_factor", user.priority_factor, 0.001, 10**12)
     for name in ("max_queued", "max_running", "max_cpus"):
         _between(f"{key}.{name}", getattr(user, name), 0, limits.RESOURCE_AMOUNT)
+    _between(f"{key}.max_stored", user.max_stored_mib, 1, limits.RESOURCE_AMOUNT, " MiB")
 
 
 def _between(key: str, value: float | None, least: float, most: float, unit: str = "") -> None:
@@ -170,6 +172,11 @@ def _doubts(state: PoolState, policy: Policy) -> Iterator[str]:
     for what, names in lists.items():
         if absent := hosts.expanded(names) - state.nodes.keys():
             yield f"{what} names hosts that have not joined: {hosts.folded(absent)[:200]}"
+
+    partitions = policy.partitions.values()
+    has_default = any(partition.default for partition in partitions)
+    if any(partition.max_time_s for partition in partitions) and not (has_default or policy.max_time_s):
+        yield "a job that names no partition has no max_time; make one the default, or give the pool a max_time"
 
     if policy.quota_nodes and state.nodes:
         counts, ads = parsed(policy.quota_nodes, "quota_nodes"), (node_ad(n.name, n.spec) for n in state.nodes.values())

@@ -49,18 +49,18 @@ class Firing(NamedTuple):
     cause: Position | None
 
 
-def check(rules: Rules, prefix: str) -> None:
+def check(rules: Rules) -> None:
     for name in rules.__struct_fields__:
         if (source := getattr(rules, name)) is not None:
-            parsed(source, prefix + (name.replace("_", "-") if prefix == "--" else name))
+            parsed(source, f"rules.{name}")
 
 
-def named(state: PoolState, own: Rules | None, spec_at: Position, name: str) -> Iterator[Rule]:
+def named(state: PoolState, own: Rules | None, spec_at: Position, name: str, meter: Meter) -> Iterator[Rule]:
     """The job's own, and then the pool's."""
     if own and (source := getattr(own, name)):
-        yield Rule(name, rule_actor(name), parse(source), spec_at)
+        yield Rule(name, rule_actor(name), parse(source, meter), spec_at)
     if source := getattr(state.policy.rules, name):
-        yield Rule(name, rule_actor(f"pool.{name}"), parse(source), state.policy_at)
+        yield Rule(name, rule_actor(f"pool.{name}"), parse(source, meter), state.policy_at)
 
 
 def at_exit(
@@ -76,7 +76,7 @@ def at_exit(
     )
 
     def firings(name: str) -> Iterator[Firing]:
-        for rule in named(state, own, job.spec_at, name):
+        for rule in named(state, own, job.spec_at, name, meter):
             if (value := rule.value(ad, meter)) is not None:
                 yield Firing(value, rule.actor, rule.reason(ad, meter, value), rule.cause)
 

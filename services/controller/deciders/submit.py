@@ -1,4 +1,8 @@
-"""Submit and resubmit."""
+"""Submit and resubmit.
+
+Each first judges its specs, which may take long and pauses as it goes. Only then does it take its numbers and its room
+in the queue, with no further pause.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -9,61 +13,102 @@ from msgspec.structs import replace
 
 from jobtrail.events import arrays, limits
 from jobtrail.events.catalog import Event, Held, Submitted
-from jobtrail.events.commands import Outcome, Resubmit, Submit
+from jobtrail.events.commands import Outcome, Part, Resubmit, Submit
 from jobtrail.events.commit import PART_BYTES
 from jobtrail.events.errors import Invalid, Refused
-from jobtrail.events.ids import Span, merged
+from jobtrail.events.ids import JobId, Span, merged
 from jobtrail.events.queries import JobRun
 from jobtrail.events.spec import JobSpec, Sweep
+from jobtrail.events.steps import WORK_PER_RUN, Steps
 from jobtrail.projections.ranges import RangeMap
 from jobtrail.projections.state import PoolState
 from jobtrail.services.controller.deciders import prerequisites
-from jobtrail.services.controller.deciders.admission import admitted, check_room_in_queue
-from jobtrail.services.controller.deciders.decision import SPANS_PER_EVENT, Decision, Tally, in_chunks, size
+from jobtrail.services.controller.deciders.admission import (
+    admitted,
+    check_room_in_queue,
+    check_told_apart,
+    reads_index,
+)
+from jobtrail.services.controller.deciders.decision import SPANS_PER_EVENT, Decision, Skip, Tally, in_chunks, size
 from jobtrail.services.controller.deciders.selection import NOT_YOURS, may_change, owners_reached
+from jobtrail.services.controller.scheduler.needs import Matchmaker
 
 Recalled = list[tuple[JobRun, JobSpec]]
 """What a resubmit selects. Ended jobs have left the state, so the shell looks them up beforehand."""
 
+_DRY_RUN_SAMPLE = 20
 
-def submit(state: PoolState, actor: str, command: Submit) -> Decision:
-    if command.key is not None:
-        if not 1 <= len(command.key) <= limits.NAME_CHARS:
-            raise Invalid(f"a key has between 1 and {limits.NAME_CHARS} characters")
-        if earlier := state.queue.keys.get((actor, command.key)):
-            note = f"this key was used by submission {earlier}, so nothing new was submitted"
-            return Decision([], Outcome(submissions=(earlier,), notes=(note,)))
-    tally = Tally("submit")
-    spec = admitted(state, actor, command.spec, tally)
+
+def submit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Submit) -> Steps[Decision]:
+    if repeat := _by_key(state, actor, command):
+        return repeat
+    tally, planned = Tally("submit"), state.queue.next_id
+    spans, throttle = yield from arrays.jobs_in_steps(command, planned)
+    check_room_in_queue(state, actor, total := size(spans))
+
+    parts: list[tuple[JobSpec, list[Span], bool]] = []
+    for part, jobs in _parts(command, spans):
+        spec = yield from admitted(state, actor, part.spec, tally)
+        if spec.after:
+            spec = yield from prerequisites.pinned(state.queue, actor, spec, state.queue.next_id)
+            yield from prerequisites.check_counterparts(state.queue, spec, jobs)
+        if total > limits.JOBS_TOLD_APART and (yield from reads_index(matchmaker, actor, JobId(planned, 0), spec)):
+            check_told_apart(total)
+        parts.append((spec, jobs, part.hold))
+        yield WORK_PER_RUN
+
+    if repeat := _by_key(state, actor, command):
+        return repeat
+    check_room_in_queue(state, actor, total)
     number = state.queue.next_id
-    spans, throttle = arrays.jobs_of(command, number)
-
-    check_room_in_queue(state, actor, size(spans))
-    if spec.after:
-        spec = prerequisites.pinned(state.queue, actor, spec, number)
-        prerequisites.check_counterparts(state.queue, spec, spans)
-    tally.changed = spans
-    model = Submitted((), actor, spec, command.sweep, throttle, command.key)
-    first = command.count or 1
-    events = _entering(model, [Span(number, 0, first - 1)] if command.parts else spans, command.hold)
-    for part in command.parts:
-        own = replace(part.spec, environment=spec.environment, script=spec.script)
-        own = prerequisites.pinned(state.queue, actor, admitted(state, actor, own, tally), number)
-        events += _entering(replace(model, spec=own), [Span(number, first, first + part.count - 1)], part.hold)
-        first += part.count
+    tally.changed.add_all([replace(span, submission=number) for span in spans[:_DRY_RUN_SAMPLE]], total)
+    events: list[Event] = []
+    for spec, jobs, hold in parts[:_DRY_RUN_SAMPLE] if command.dry_run else parts:
+        jobs = jobs[:1] if command.dry_run else jobs
+        if number != planned:
+            jobs = [replace(span, submission=number) for span in jobs]
+        sweep = None if command.dry_run else command.sweep
+        events += _entering(Submitted((), actor, spec, sweep, throttle, command.key), jobs, hold)
     return Decision(events, replace(tally.outcome([number]), environment=command.spec.environment))
+
+
+def _by_key(state: PoolState, actor: str, command: Submit) -> Decision | None:
+    """The decision on a submit whose key was used before."""
+    if command.key is None:
+        return None
+    if not 1 <= len(command.key) <= limits.NAME_CHARS:
+        raise Invalid(f"a key has between 1 and {limits.NAME_CHARS} characters")
+    if not (earlier := state.queue.keys.get((actor, command.key))):
+        return None
+    note = f"this key was used by submission {earlier}, so nothing new was submitted"
+    return Decision([], Outcome(submissions=(earlier,), notes=(note,)))
+
+
+def _parts(command: Submit, spans: list[Span]) -> Iterator[tuple[Part, list[Span]]]:
+    """Each spec of the command with its jobs. The command's own is the first part, and is judged like the rest."""
+    own = command.spec
+    if not command.parts:
+        yield Part(own, hold=command.hold), spans
+        return
+    first = 0
+    for part in (Part(own, command.count or 1, command.hold), *command.parts):
+        spec = replace(part.spec, environment=own.environment, script=own.script)
+        yield replace(part, spec=spec), [Span(spans[0].submission, first, first + part.count - 1)]
+        first += part.count
 
 
 class _Alike(Struct):
     """Jobs of one submission that had one spec."""
 
-    run: JobRun
     spec: JobSpec
-    spans: list[Span]
-    rows: list[tuple[str, ...]]
+    """The one that they get now."""
+    runs: list[JobRun]
+    reads_index: bool
 
 
-def resubmit(state: PoolState, actor: str, command: Resubmit, recalled: Recalled) -> Decision:
+def resubmit(
+    state: PoolState, matchmaker: Matchmaker, actor: str, command: Resubmit, recalled: Recalled
+) -> Steps[Decision]:
     if command.cause and not command.selector and not recalled:
         raise Refused(
             "not_found",
@@ -71,52 +116,77 @@ def resubmit(state: PoolState, actor: str, command: Resubmit, recalled: Recalled
         )
     tally = Tally("resubmit")
     chosen: dict[int, dict[bytes, _Alike]] = defaultdict(dict)
-    for span, run, spec in _resubmittable(state, actor, command, recalled, tally):
-        alike = chosen[span.submission].setdefault(msgspec.json.encode(spec), _Alike(run, spec, [], []))
-        alike.spans.append(span)
-        if run.sweep:
-            alike.rows += run.sweep.rows[span.first - run.jobs.first : span.last - run.jobs.first + 1]
+    encodings: dict[int, bytes] = {}  # by the identity of a spec, which many runs share
+    owners = frozenset(command.selector.users if command.cause else owners_reached(actor, command.selector))
+    for whole, old in recalled:
+        yield WORK_PER_RUN
+        if owners and whole.owner not in owners:
+            continue
+        for run in _resubmittable(state, actor, whole, tally):
+            variants = chosen[run.jobs.submission]
+            encoded = encodings.get(id(old)) or encodings.setdefault(id(old), msgspec.json.encode(old))
+            if encoded not in variants:
+                variants[encoded] = yield from _judged(state, matchmaker, command, run, old, tally)
+            if run.sweep:
+                variants[encoded].spec.check_filling(run.sweep.columns, run.sweep.rows)
+            variants[encoded].runs.append(run)
+            yield WORK_PER_RUN
 
     events: list[Event] = []
     entering: Counter[str] = Counter()
-    numbers = range(state.queue.next_id, state.queue.next_id + len(chosen))
-    for number, (old, variants) in zip(numbers, chosen.items(), strict=True):
+    numbers: list[int] = []
+    for variants in chosen.values():
+        number, jobs = state.queue.next_id + len(numbers), 0
         for alike in variants.values():
-            spec = admitted(state, alike.run.owner, command.change.applied_to(alike.spec), tally)
-            sweep = alike.run.sweep and Sweep(alike.run.sweep.columns, alike.rows)
-            spec = prerequisites.for_resubmit(state.queue, alike.run.owner, spec, old, spec.after != alike.spec.after)
-            tally.weigh(spec)
-            if sweep:
-                spec.check_filling(sweep.columns, sweep.rows)
-            spans = merged(replace(span, submission=number) for span in alike.spans)
-            model = Submitted((), alike.run.owner, spec, sweep, alike.run.throttle, resubmits=old)
-            events += _entering(model, spans, command.hold)
-            tally.changed += spans
-            entering[alike.run.owner] += size(spans)
+            # Once more, as somebody else may have resubmitted them during a pause.
+            if runs := [part for run in alike.runs for part in _resubmittable(state, actor, run, tally)]:
+                events += _entering_again(number, alike.spec, runs, command.hold, tally)
+                jobs += (count := size(run.jobs for run in runs))
+                entering[runs[0].owner] += count
+        if any(alike.reads_index for alike in variants.values()):
+            check_told_apart(jobs)
+        if jobs:
+            numbers.append(number)
     for owner, count in entering.items():
         check_room_in_queue(state, owner, count)
     return Decision(events, tally.outcome(numbers))
 
 
-def _resubmittable(
-    state: PoolState, actor: str, command: Resubmit, recalled: Recalled, tally: Tally
-) -> Iterator[tuple[Span, JobRun, JobSpec]]:
-    owners = command.selector.users if command.cause else owners_reached(actor, command.selector)
-    for run, spec in recalled:
-        number, first, last = run.jobs.submission, run.jobs.first, run.jobs.last
-        if owners and run.owner not in owners:
-            continue
-        if run.state not in ("failed", "removed"):
-            tally.skip(run.jobs, "conflict", f"{run.state}, not failed or removed")
-        elif not may_change(state, actor, run.owner):
-            tally.skip(run.jobs, "forbidden", NOT_YOURS)
-        else:
-            remaining = RangeMap([(first, last, True)])
-            for start, end, successor in state.queue.successors.get(number, RangeMap()).within(first, last):
-                tally.skip(Span(number, start, end), "already", f"already resubmitted as {successor}")
-                remaining.put(start, end, None)
-            for start, end, _ in remaining.runs:
-                yield Span(number, start, end), run, spec
+def _resubmittable(state: PoolState, actor: str, run: JobRun, tally: Tally) -> list[JobRun]:
+    """The parts of the run that the actor may resubmit. The rest are tallied as skipped."""
+    number, first, last = run.jobs.submission, run.jobs.first, run.jobs.last
+    if run.state not in ("failed", "removed"):
+        tally.skip(run.jobs, Skip("conflict", f"{run.state}, not failed or removed"))
+        return []
+    if not may_change(state, actor, run.owner):
+        tally.skip(run.jobs, NOT_YOURS)
+        return []
+    if number not in state.queue.successors:
+        return [run]
+    remaining = RangeMap([(first, last, True)])
+    for start, end, successor in state.queue.successors[number].within(first, last):
+        tally.skip(Span(number, start, end), Skip("already", f"already resubmitted as {successor}"))
+        remaining.put(start, end, None)
+    return [run.part(Span(number, start, end)) for start, end, _ in remaining.runs]
+
+
+def _judged(
+    state: PoolState, matchmaker: Matchmaker, command: Resubmit, run: JobRun, old: JobSpec, tally: Tally
+) -> Steps[_Alike]:
+    spec = yield from admitted(state, run.owner, command.change.applied_to(old), tally)
+    is_added = spec.after != old.after
+    spec = yield from prerequisites.for_resubmit(state.queue, run.owner, spec, run.jobs.submission, is_added)
+    tally.weigh(spec)
+    return _Alike(spec, [], (yield from reads_index(matchmaker, run.owner, JobId(state.queue.next_id, 0), spec)))
+
+
+def _entering_again(number: int, spec: JobSpec, runs: list[JobRun], hold: bool, tally: Tally) -> list[Event]:
+    first = runs[0]
+    sweep = first.sweep and Sweep(first.sweep.columns, [row for run in runs if run.sweep for row in run.sweep.rows])
+    spans = merged(replace(run.jobs, submission=number) for run in runs)
+    tally.changed.add_all(spans, size(spans))
+    model = Submitted((), first.owner, spec, sweep, first.throttle, resubmits=first.jobs.submission)
+    return _entering(model, spans, hold)
 
 
 def _entering(model: Submitted, spans: list[Span], hold: bool) -> list[Event]:

@@ -134,7 +134,7 @@ def _strandings(state: PoolState) -> list[Held]:
     names = reservation_names(state)
     stranded: dict[str, list[Span]] = {}
     for submission in state.queue.submissions.values():
-        gone = {at: spec.reservation for at, spec in submission.specs.items() if spec.reservation not in (None, *names)}
+        gone = {at: name for at, spec in submission.specs.items() if (name := spec.reservation) and name not in names}
         for first, last, job in submission.live.runs if gone else ():
             if job.state == "pending" and (name := gone.get(job.spec_at)):
                 stranded.setdefault(name, []).append(Span(submission.id, first, last))

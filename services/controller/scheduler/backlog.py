@@ -1,7 +1,7 @@
 """The pending jobs: for each user in each group, a line for each shape, in the order in which they should start."""
 
 from bisect import bisect_left, insort
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -90,6 +90,8 @@ class Backlog:
         self._deferred: SortedList[tuple[int, Cohort]] = SortedList()
         self._now_us = 0
         self._cohorts: dict[_Key, Cohort] = {}
+        self._told_apart: Counter[int] = Counter()
+        """How many cohorts of one job each submission has."""
         self._throttled: dict[int, dict[_Key, Cohort]] = defaultdict(dict)
 
     def submitter(self, key: AccountKey) -> Submitter:
@@ -113,7 +115,8 @@ class Backlog:
         key = _key(submission, job)
         if not (cohort := self._cohorts.get(key)):
             ad = JobAd.of(submission, first, job)
-            ad.hides_index = last - first >= limits.JOBS_TOLD_APART  # a node that reads it has joined since the submit
+            # Admission refuses so many, unless it is a node that reads the index and that has joined since.
+            ad.hides_index = self._told_apart[submission.id] + last - first >= limits.JOBS_TOLD_APART
             shape = self.shape(ad)
             if ad.read_index and not ad.hides_index:
                 return [self._add_one(key, submission, index, job) for index in range(first, last + 1)]
@@ -124,7 +127,7 @@ class Backlog:
     def discard(self, submission: Submission, first: int, last: int, job: Job) -> None:
         while first <= last:
             cohort = self.cohort(submission, first, job)
-            end = cohort.indices.within(first, last)[0][1]
+            end = next(cohort.indices.scan(first, last))[1]
             self._count(cohort, first, end, -1)
             if not cohort.indices:
                 self._dissolve(cohort)
@@ -156,6 +159,7 @@ class Backlog:
     def _add_one(self, key: _Key, submission: Submission, index: int, job: Job) -> Shape:
         cohort = self._found((*key[:-1], index), submission, job, self.shape(JobAd.of(submission, index, job)))
         self._count(cohort, index, index, +1)
+        self._told_apart[submission.id] += 1
         return cohort.shape
 
     def _found(self, key: _Key, submission: Submission, job: Job, shape: Shape) -> Cohort:
@@ -183,6 +187,8 @@ class Backlog:
 
     def _dissolve(self, cohort: Cohort) -> None:
         del self._cohorts[cohort.key]
+        if cohort.key[-1] >= 0 and (left := self._told_apart.pop(cohort.submission.id) - 1):
+            self._told_apart[cohort.submission.id] = left
         if cohort.not_before_us and (cohort.not_before_us, cohort) in self._deferred:
             self._deferred.remove((cohort.not_before_us, cohort))
         elif not self._throttled.get(cohort.submission.id, {}).pop(cohort.key, None):

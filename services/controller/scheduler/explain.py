@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import islice
 
 from jobtrail.events.ids import SECOND_US, JobId, abbreviated
+from jobtrail.events.steps import Steps
 from jobtrail.events.wording import format_duration, format_time
 from jobtrail.services.ads import JobAd
 from jobtrail.services.controller.scheduler.backlog import Cohort, Submitter
@@ -16,7 +17,7 @@ from jobtrail.services.controller.scheduler.timeline import Plan
 from jobtrail.services.controller.scheduler.turns import standing
 from jobtrail.services.controller.scheduler.wariness import wariness
 
-_WORK_PER_ANSWER = 10 * WORK_PER_SEARCH
+_WORK_PER_ANSWER = 4 * WORK_PER_SEARCH
 _NODES_FOR_A_HEADLINE = 32
 _AWAITED_SHOWN = 20
 
@@ -25,14 +26,18 @@ class Explainer:
     """For one state and one request, whose work it bounds."""
 
     def __init__(
-        self, negotiator: Negotiator, now_us: int, awaited: Callable[[JobId], list[str]] = lambda _: []
+        self, negotiator: Negotiator, now_us: int, awaited: Callable[[JobId, int], Steps[list[str]]] | None = None
     ) -> None:
-        """`awaited` gives a job's unmet dependencies."""
+        """`awaited` gives up to so many of a job's unmet dependencies."""
         self._awaited = awaited
         negotiator.set_time(now_us)
         self._negotiator, self._state, self._now_us = negotiator, negotiator.state, now_us
         self._allowed = negotiator.matchmaker.meter.spent + _WORK_PER_ANSWER
         self._headlines: dict[Shape, str | None] = {}
+
+    @property
+    def is_spent(self) -> bool:
+        return self._negotiator.matchmaker.meter.spent > self._allowed
 
     @cached_property
     def plan(self) -> Plan | None:
@@ -46,7 +51,7 @@ class Explainer:
     def headline(self, job_id: JobId) -> str | None:
         """The main blocker, in a few words. None unless the job is pending."""
         if not (cohort := self._cohort(job_id)):
-            return next(iter(self._awaited(job_id)), None)
+            return next(iter(self._not_in_line(job_id, 1)), None)
         placement = self._placement(cohort.shape)
         if self._is_hopeless(cohort.shape):
             return placement
@@ -61,7 +66,7 @@ class Explainer:
     def blockers(self, job_id: JobId) -> list[str]:
         """Every one, the main one first."""
         if not (cohort := self._cohort(job_id)):
-            return self._awaited(job_id)[:_AWAITED_SHOWN]
+            return self._not_in_line(job_id, _AWAITED_SHOWN)
         lines = [
             self.headline(job_id),
             *self._bounds(cohort),
@@ -98,7 +103,21 @@ class Explainer:
         found = self._state.queue.job(job_id)
         if not found or not found[1].is_ready:
             return None
-        return self._negotiator.backlog.cohort(found[0], job_id.index, found[1])
+        return self._negotiator.cohort(found[0], job_id.index, found[1], may_index=not self.is_spent)
+
+    def _not_in_line(self, job_id: JobId, most: int) -> list[str]:
+        """What keeps a job that has no cohort from having one."""
+        if (found := self._state.queue.job(job_id)) and found[1].is_ready:
+            return ["the scheduler has yet to read its requirements"]
+        if not (found and found[1].is_blocked and self._awaited):
+            return []
+        steps = self._awaited(job_id, most)
+        try:
+            while not self.is_spent:
+                self._negotiator.matchmaker.meter.spent += next(steps)
+        except StopIteration as end:
+            return list(end.value)
+        return ["waiting for its dependencies"]
 
     def _bounds(self, cohort: Cohort) -> Iterator[str]:
         if cohort.not_before_us > self._now_us:
@@ -177,8 +196,7 @@ class Explainer:
     def _is_rival(self, submitter: Submitter) -> bool:
         if any(ceiling.is_hit for ceiling in ceilings(self._state, submitter, 1)):
             return False
-        meter = self._negotiator.matchmaker.meter
-        return any(meter.spent > self._allowed or shape.has_home() for shape in submitter.lines)
+        return any(self.is_spent or shape.has_home() for shape in submitter.lines)
 
     def _standing(self, submitter: Submitter) -> float:
         return standing(submitter, submitter.weight(self._now_us, self._state.policy.half_life_s))

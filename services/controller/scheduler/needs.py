@@ -1,6 +1,7 @@
 """All of a job that bears on where it can run, and which nodes could ever meet it."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from typing import cast
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 from jobtrail.classad.expression import Expression, Meter, Value, is_true, parse
 from jobtrail.events.nodes import Allocation, Gpu, gpu_resources
 from jobtrail.events.reservations import Reservation
-from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, Resources, is_gpu
+from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, Resources, is_gpu
 from jobtrail.projections.nodes import Node
 from jobtrail.projections.state import PoolState
 from jobtrail.services import hosts
@@ -110,6 +111,10 @@ class Matchmaker:
     def ad_of(self, node: Node) -> Ad:
         return self._ads.get(node.name) or self._ads.setdefault(node.name, node_ad(node.name, node.spec))
 
+    def evaluates(self, spec: JobSpec) -> bool:
+        """Whether it takes an expression, of the job's or of a node's, to place such a job."""
+        return bool(spec.requirements or spec.rank or self._read_by_nodes)
+
     def needs(self, job: JobAd) -> Needs:
         spec, policy = job.spec, self._state.policy
         demand = tuple(sorted(spec.demand.items()))
@@ -124,7 +129,7 @@ class Matchmaker:
             exclusive=spec.exclusive,
             partition=spec.partition if policy.partitions else None,
             unix_user=self._state.users[job.owner].unix_user if self.accounts_matter else None,
-            ad=self._reachable(job) if spec.requirements or spec.rank or self._read_by_nodes else (),
+            ad=self._reachable(job) if self.evaluates(spec) else (),
             reservation=spec.reservation,
             who=(job.owner if job.owner in self._admitted else "", spec.group or "" if self._groups_matter else ""),
             time_limit_s=spec.time_limit_s if self._time_matters else None,
@@ -155,12 +160,14 @@ class Matchmaker:
     def _failed(self, my: Ad, name: str, target: Ad) -> Iterator[str]:
         whole = my.get(name)
         if isinstance(whole, Expression) and not is_true(whole.evaluate(my, target, self.meter)):
-            failed = (clause for clause in whole.clauses() if not is_true(clause.evaluate(my, target, self.meter)))
+            clauses = whole.clauses(self.meter)
+            failed = (clause for clause in clauses if not is_true(clause.evaluate(my, target, self.meter)))
             for clause in chain([next(failed, whole)], failed):
                 yield f"requirement `{clause.source[:200]}`"
 
     def _reachable(self, job: JobAd) -> tuple[tuple[str, type, object], ...]:
         """Jobs that differ only in what no expression reads get equal needs, and are placed together."""
+        job.parse = partial(parse, meter=self.meter)
         everything = [*JOB_ATTRIBUTES, *map(str.lower, job.spec.attributes)]
         wanted = ["requirements", "rank", *(everything if self._nodes_read_all else self._read_by_nodes)]
         found: dict[str, Value | Expression | None] = {}

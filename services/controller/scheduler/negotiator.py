@@ -15,11 +15,13 @@ from jobtrail.events.catalog import (
 )
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.spec import CPUS
+from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.nodes import Node
-from jobtrail.projections.queue import Change
+from jobtrail.projections.queue import Change, Submission
 from jobtrail.projections.state import PoolState
 from jobtrail.projections.usage import AccountKey, account_of
-from jobtrail.services.controller.scheduler.backlog import Backlog
+from jobtrail.services.controller.scheduler.backlog import Backlog, Cohort
+from jobtrail.services.controller.scheduler.indexing import Indexer
 from jobtrail.services.controller.scheduler.needs import Matchmaker
 from jobtrail.services.controller.scheduler.openings import Openings
 from jobtrail.services.controller.scheduler.passes import Pass, Proposal
@@ -41,6 +43,7 @@ class Negotiator:
         self._vacancies = Vacancies(state.nodes)
         market = Market(self._vacancies, self.matchmaker, self.timeline)
         self.backlog = Backlog(state, market, self.quotas)
+        self._indexer = Indexer(state.queue, self.backlog, self.matchmaker)
         for node in state.nodes.values():
             self._count(node)
         for key in state.usage.accounts:
@@ -48,7 +51,7 @@ class Negotiator:
         for submission in state.queue.submissions.values():
             for first, last, job in submission.live.runs:
                 if job.is_ready:
-                    self.backlog.add(submission, first, last, job)
+                    self._indexer.add(submission, first, last, job)
         self._openings = Openings(self.backlog, market)
         self.last_pass = Pass(state, self.backlog, self._openings, self.timeline)
         self._changed = True
@@ -68,9 +71,9 @@ class Negotiator:
             self._changed = True
             old, new = change.old, change.new
             if old and old.is_ready:
-                self.backlog.discard(change.submission, change.first, change.last, old)
+                self._indexer.discard(change.submission, change.first, change.last, old)
             if new.is_ready:
-                for shape in self.backlog.add(change.submission, change.first, change.last, new):
+                for shape in self._indexer.add(change.submission, change.first, change.last, new):
                     self._openings.unsure[shape] = None
             if new.node or (old and old.node):
                 self.timeline.observe(change)
@@ -113,11 +116,20 @@ class Negotiator:
         """Record each match before asking for the next. A pass that is left unfinished is made up by the next one."""
         self.set_time(now_us)
         openings = self._openings
+        openings.unsure |= dict.fromkeys(self._indexer.catch_up())
         openings.survey()
         self._changed, self.last_pass = True, Pass(self.state, self.backlog, openings, self.timeline)
         if openings.shapes:
             yield from self.last_pass.matches()
-        self._changed = bool(openings.unsure) or openings.is_tired
+        self._changed = bool(openings.unsure) or openings.is_tired or self._indexer.is_behind
+
+    def cohort(self, submission: Submission, index: int, job: Job, *, may_index: bool) -> Cohort | None:
+        """That of a ready job. None if it has yet to enter the backlog, and may not do so out of turn."""
+        if self._indexer.is_noted(submission, index, job):
+            if not may_index:
+                return None
+            self._openings.unsure |= dict.fromkeys(self._indexer.index_now(submission, index, job))
+        return self.backlog.cohort(submission, index, job)
 
     def _reconsider(self, *, verdicts_too: bool) -> None:
         self.backlog.forget(verdicts_too=verdicts_too)

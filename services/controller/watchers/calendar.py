@@ -16,10 +16,11 @@ class CalendarWatcher:
     def observe(self, event: Event, changes: list[Change]) -> None:
         if isinstance(event, ReservationEvent) or (self._state.calendar.reservations and isinstance(event, NodeEvent)):
             self.due_us = 0
-        for change in changes:
-            name = change.new.state == "pending" and change.submission.specs[change.new.spec_at].reservation
-            if name and name not in upkeep.reservation_names(self._state):
-                self.due_us = 0
+        wanted = {
+            each.submission.specs[each.new.spec_at].reservation for each in changes if each.new.state == "pending"
+        }
+        if (named := wanted - {None, ""}) and not named <= upkeep.reservation_names(self._state):
+            self.due_us = 0
 
     def act(self, now_us: int) -> Iterator[Event]:
         yield from upkeep.tend(self._state, now_us)

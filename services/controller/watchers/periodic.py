@@ -2,9 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import partial
 from operator import itemgetter
 
-from jobtrail.classad.expression import Meter
+from jobtrail.classad.expression import Meter, parse
 from jobtrail.events.catalog import Edited, Event, Held, PolicyApplied, Released, Removed, Stopping, Submitted
 from jobtrail.events.ids import SECOND_US, AttemptId, Span
 from jobtrail.projections.lifecycle import Job
@@ -68,8 +69,11 @@ class PeriodicRules:
     def _judge(self, submission: Submission, first: int, last: int, job: Job, allowed: int) -> Iterator[Event]:
         """The jobs from `first` on for which the same rule is the first to be true, as far as the slice reaches."""
         own, meter = submission.specs[job.spec_at].rules, self._meter
-        candidates = [rule for name in _applicable(job) for rule in rules.named(self._state, own, job.spec_at, name)]
+        candidates = [
+            rule for name in _applicable(job) for rule in rules.named(self._state, own, job.spec_at, name, meter)
+        ]
         ad = JobAd.of(submission, first, job)
+        ad.parse = partial(parse, meter=meter)
 
         def firing(index: int) -> Rule | None:
             ad.index = index

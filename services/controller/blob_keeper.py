@@ -1,0 +1,152 @@
+"""Which environments and scripts are kept, within each user's allowance.
+
+A blob must be stored before the commit that names it, and so before its command is decided. It is pinned until then,
+and deleted at once if no job came of it. Those of jobs that have ended stay for `resubmit`, until they expire or their
+owner needs the room.
+"""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import anyio
+from anyio.abc import TaskGroup
+
+from jobtrail.events import limits
+from jobtrail.events.blobs import Blobs, size_kib
+from jobtrail.events.errors import Refused
+from jobtrail.projections.state import PoolState
+
+_NAMES_PER_PAUSE = 2000
+
+
+class _Account:
+    """One owner's blobs. Its lock is held for every request to the bus about them."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.is_listed = False
+        self.names: dict[str, bool] = {}
+        """Least recently used first, each with whether we have stored or read it ourselves."""
+        self.total_kib = 0
+        self.pins: Counter[str] = Counter()
+
+    def note(self, name: str, *, is_seen: bool) -> None:
+        self.drop(name)
+        self.names[name] = is_seen
+        self.total_kib += size_kib(name)
+
+    def drop(self, name: str) -> None:
+        if self.names.pop(name, None) is not None:
+            self.total_kib -= size_kib(name)
+
+
+class BlobKeeper:
+    def __init__(
+        self, blobs: Blobs, state: PoolState, tasks: TaskGroup, confirm_lead: Callable[[], Awaitable[None]]
+    ) -> None:
+        """`confirm_lead` returns once the state is known to be the log's, so that what it does not need can go."""
+        self._blobs, self._state, self._tasks, self._confirm_lead = blobs, state, tasks, confirm_lead
+        self._accounts: defaultdict[str, _Account] = defaultdict(_Account)
+
+    def name(self, owner: str, content: bytes) -> str:
+        return self._blobs.name(owner, content)
+
+    def pin(self, owner: str, name: str) -> bool:
+        """Keeps it until `unpin`. Gives whether it is known to be there, without asking the bus."""
+        account = self._accounts[owner]
+        account.pins[name] += 1
+        if is_seen := account.names.get(name, False):
+            account.note(name, is_seen=True)
+        return is_seen
+
+    def unpin(self, owner: str, name: str) -> None:
+        """Call it once the command's outcome is stored."""
+        account, queue = self._accounts[owner], self._state.queue
+        if pins := account.pins.pop(name) - 1:
+            account.pins[name] = pins
+        elif name in account.names and name not in queue.used_blobs and name not in queue.released_blobs:
+            self._tasks.start_soon(self._delete_unless, owner, name, lambda: name in queue.released_blobs)
+
+    async def store(self, owner: str, name: str, content: bytes) -> None:
+        """One that is pinned. Raises Refused if the owner has no room for it."""
+        account = self._accounts[owner]
+        async with account.lock:
+            if account.names.get(name):
+                return
+            await self._list(owner, account)
+            if name not in account.names:
+                await self._make_room(owner, account, size_kib(name))
+            await self._blobs.store(owner, name, content)
+            account.note(name, is_seen=True)
+
+    async def has(self, owner: str, name: str) -> bool:
+        """Whether one that is pinned can be read."""
+        async with self._accounts[owner].lock:  # a deletion that began before the pin must be over
+            return self._accounts[owner].names.get(name) or await self.read(owner, name, note=True) is not None
+
+    async def read(self, owner: str, name: str, *, note: bool = False) -> bytes | None:
+        content, account = await self._blobs.read(owner, name), self._accounts[owner]
+        if content is None:
+            account.drop(name)  # so that the next submit that brings it stores it anew
+        elif note:
+            account.note(name, is_seen=True)
+        return content
+
+    async def expire(self, now_us: int) -> None:
+        """Deletes the blobs that no job has needed for a long time."""
+        queue, looked_at = self._state.queue, 0
+        async for owner, name in self._blobs.stored():
+            if not queue.needs_blob(name, now_us):
+                await self._confirm_lead()
+                await self._delete_unless(owner, name, partial(queue.needs_blob, name, now_us))
+            if (looked_at := looked_at + 1) % _NAMES_PER_PAUSE == 0:
+                await anyio.lowlevel.checkpoint()
+
+    async def _list(self, owner: str, account: _Account) -> None:
+        if account.is_listed:
+            return
+        async for _, name in self._blobs.stored(owner):
+            if name not in account.names:
+                account.note(name, is_seen=False)
+            if len(account.names) % _NAMES_PER_PAUSE == 0:
+                await anyio.lowlevel.checkpoint()
+        account.is_listed = True
+
+    async def _make_room(self, owner: str, account: _Account, wanted_kib: int) -> None:
+        most_mib = self._state.policy.for_user(owner).max_stored_mib or limits.STORED_PER_USER_MIB
+        if (excess_kib := account.total_kib + wanted_kib - most_mib * limits.KIB) <= 0:
+            return
+        spare, spare_kib = [], 0
+        for looked_at, name in enumerate(list(account.names), 1):
+            if not self._is_in_use(account, name):
+                spare.append(name)
+                if (spare_kib := spare_kib + size_kib(name)) >= excess_kib:
+                    break
+            if looked_at % _NAMES_PER_PAUSE == 0:
+                await anyio.lowlevel.checkpoint()
+        else:
+            used_mib = (account.total_kib - spare_kib) / limits.KIB
+            raise Refused(
+                "forbidden",
+                f"{owner} may store {most_mib:,} MiB of environments and scripts, and jobs that have not ended take "
+                f"{used_mib:,.1f}; {wanted_kib:,} KiB more do not fit. Let jobs end, or ask for a higher max_stored",
+            )
+        await self._confirm_lead()
+        for name in spare:
+            if not self._is_in_use(account, name):
+                await self._delete(owner, account, name)
+
+    async def _delete_unless(self, owner: str, name: str, is_wanted: Callable[[], bool]) -> None:
+        account = self._accounts[owner]
+        async with account.lock:
+            if not (self._is_in_use(account, name) or is_wanted()):
+                await self._delete(owner, account, name)
+
+    async def _delete(self, owner: str, account: _Account, name: str) -> None:
+        account.drop(name)  # first, so that whoever pins it meanwhile waits for the lock, and finds it gone
+        await self._blobs.delete(owner, name)
+
+    def _is_in_use(self, account: _Account, name: str) -> bool:
+        return name in account.pins or name in self._state.queue.used_blobs

@@ -1,0 +1,48 @@
+"""A controller's files beside its snapshot: the log's last known commit, the pool's time, and commands set aside."""
+
+import logging
+from pathlib import Path
+
+import anyio
+
+from jobtrail.services.controller.timekeeping import ClockFile
+from jobtrail.services.known_head import KnownHead
+from jobtrail.services.local.home import write_private
+
+_SYNC_PERIOD_S = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+class ControllerFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.head = KnownHead(path)
+        self._clock_file = ClockFile(path)
+        self.clock = self._clock_file.load()
+
+    def save_clock(self) -> None:
+        self._clock_file.save(self.clock)
+
+    def forget_clock(self) -> None:
+        self._clock_file.delete()
+
+    async def keep_synced(self) -> None:
+        """For ever. The commit loop does not wait for these files, so a power cut may cost them their last second."""
+        while True:
+            await anyio.sleep(_SYNC_PERIOD_S)
+            self.save_clock()
+            await anyio.to_thread.run_sync(self.head.sync)
+
+    def set_aside(self, sequence: int, payload: bytes) -> Path | None:
+        """Keeps a spooled command for an admin to look at. Gives its file, unless that cannot be written."""
+        try:
+            write_private(file := self.path / f"set-aside-{sequence}.json", payload)
+        except OSError as error:
+            _log.error("cannot keep spooled command %d: %s", sequence, error)
+            return None
+        return file
+
+    def close(self) -> None:
+        self.head.sync()
+        self.head.close()
