@@ -7,77 +7,14 @@ a sentence for each thing that is wrong.
 import hashlib
 import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import pairwise
 
-_ENDS = {"completed": "completed", "failed": "failed", "requeued": None, "stopped": None}
+from tests.faults.story import ENDS, jobs_of
+
 _EFFECTS = {"submitted", "held", "released", "removed", "edited", "stopping"}
-
-
-@dataclass
-class Job:
-    priority: int
-    attempts: int = 0
-    running: bool = False
-    holds: set = field(default_factory=set)
-    fate: str | None = None
-
-    @property
-    def state(self):
-        return "running" if self.running else self.fate or ("held" if self.holds else "pending")
-
-
-class Story:
-    """The events that count, each with its position `at` and its time, and where they leave each job."""
-
-    def __init__(self, log):
-        self.events, unfinished, writer = [], [], None
-        for sequence, stored in sorted(log.items()):
-            commit = json.loads(stored)
-            if commit["writer"] != writer:
-                unfinished, writer = [], commit["writer"]
-            for index, event in enumerate(commit["events"]):
-                unfinished.append(event | {"at": [sequence, index], "time_us": commit["time_us"]})
-            if not commit.get("more"):
-                self.events += unfinished
-                unfinished = []
-        self.commands = {event.get("reason"): event for event in self.of("command")}
-        self.jobs, self.missteps = {}, []
-        for event in self.events:
-            for name in jobs_of(event):
-                self._step(name, event)
-
-    def of(self, *types):
-        return [event for event in self.events if event["type"] in types]
-
-    def _step(self, name, event):
-        kind, job = event["type"], self.jobs.get(name)
-        if kind == "submitted":
-            self.jobs[name] = Job(event["spec"].get("priority", 0))
-        elif job is None:
-            self.missteps.append(f"{name} is {kind} at {event['at']}, and was never submitted")
-        elif kind == "matched":
-            if job.state != "pending" or event["attempt"][2] != job.attempts + 1:
-                self.missteps.append(f"{name} is matched at {event['at']}, {job.state} after {job.attempts} attempts")
-            job.running, job.attempts = True, event["attempt"][2]
-        elif kind in _ENDS:
-            if not job.running or event["attempt"][2] != job.attempts:
-                self.missteps.append(f"{name} is {kind} at {event['at']}, by an attempt that is not live")
-            job.running, job.fate = False, job.fate or _ENDS[kind]
-        elif kind == "held":
-            job.holds.add(event["kind"])
-        elif kind == "released":
-            job.holds -= set(event["kinds"])
-        elif kind == "edited":
-            job.priority = event["spec"].get("priority", 0)
-        elif kind == "removed":
-            job.fate = job.fate or "removed"
-
-
-def jobs_of(event):
-    if "attempt" in event:
-        return ["{}.{}".format(*event["attempt"])]
-    return [f"{number}.{index}" for number, first, last in event.get("jobs", ()) for index in range(first, last + 1)]
+_SECOND_US = 10**6
+_SKEW_US = 2 * _SECOND_US  # how far the pool's time may be from real time
 
 
 def the_chain_holds(evidence, story):
@@ -143,17 +80,14 @@ def no_job_has_two_live_attempts(evidence, story):
 
 
 def processes_did_what_the_log_says(evidence, story):
-    def by_attempt(*types):
-        return {(*jobs_of(event), event["attempt"][2]): event for event in story.of(*types)}
-
-    matches, ends = by_attempt("matched"), by_attempt(*_ENDS)
+    matches, ends = story.by_attempt("matched"), story.by_attempt(*ENDS)
     last_words = {(life.job, life.attempt): life.last_word for life in evidence.lives}
     for life in evidence.lives:
         match, end = matches.get((life.job, life.attempt)), ends.get((life.job, life.attempt))
-        if not match or match["node"] != life.node or life.first_us < match["time_us"]:
+        if not match or match["node"] != life.node or life.first_us < match["stored_us"]:
             yield f"{life.job}#{life.attempt} ran on {life.node} without having been matched to it"
-        elif end and life.last_us > end["time_us"]:
-            yield f"{life.job}#{life.attempt} outlived its end in the log by {life.last_us - end['time_us']:,} µs"
+        elif end and life.last_us > end["stored_us"]:
+            yield f"{life.job}#{life.attempt} outlived its end in the log by {life.last_us - end['stored_us']:,} µs"
     for (job, attempt), end in ends.items():
         result, word = end["result"], last_words.get((job, attempt))
         if result["ending"] == "exited" and word != f"exit={result['exit_code']}":
@@ -176,7 +110,7 @@ def all_views_converge(evidence, story):
         sizes = {server: len(log) for server, log in evidence.copies.items()}
         yield f"the servers' copies of the log differ; their lengths are {sizes}"
     for read in evidence.reads:
-        if not read["found"]:
+        if not read["found"] and read.get("refused") != "full":
             yield f"a query did not find submission {read['read']}, which had been acknowledged"
     jobs = {
         name: {"state": job.state, "attempts": job.attempts, "priority": job.priority}
@@ -193,6 +127,55 @@ def all_views_converge(evidence, story):
             yield f"{controller} counts {counted}, and the log {counts}"
 
 
+def commits_bear_the_real_time(evidence, story):
+    """A commit is made after the one before it was stored. It can wait out an outage before it is stored itself."""
+    for sequence, stored in sorted(max(evidence.copies.values(), key=len).items()):
+        time_us, latest_us = json.loads(stored)["time_us"], evidence.stored_us[sequence]
+        earliest_us = evidence.stored_us.get(sequence - 1, latest_us)
+        if time_us > latest_us + _SKEW_US:
+            yield f"commit {sequence} is {(time_us - latest_us) / _SECOND_US:,.1f} s ahead of real time"
+        elif time_us < earliest_us - _SKEW_US:
+            yield f"commit {sequence} is {(earliest_us - time_us) / _SECOND_US:,.1f} s behind real time"
+
+
+def no_job_is_stopped_before_its_limit(evidence, story):
+    asked, matches = _options_by_job(evidence, story), story.by_attempt("matched")
+    for (job, attempt), stopping in story.by_attempt("stopping").items():
+        if stopping["stop"] == "time_limit" and (match := matches.get((job, attempt))):
+            ran_us, limit_s = stopping["stored_us"] - match["stored_us"], asked[job].get("time")
+            if limit_s is None or ran_us < limit_s * _SECOND_US - _SKEW_US:
+                yield f"{job}#{attempt} was stopped after {ran_us / _SECOND_US:.1f} s, and its limit is {limit_s}"
+
+
+def no_deferred_job_starts_early(evidence, story):
+    asked = _options_by_job(evidence, story)
+    for (job, attempt), match in story.by_attempt("matched").items():
+        if begin := asked[job].get("begin"):
+            early_us = datetime.fromisoformat(begin).timestamp() * _SECOND_US - match["stored_us"]
+            if early_us > _SKEW_US:
+                yield f"{job}#{attempt} was matched {early_us / _SECOND_US:,.1f} s before its time"
+
+
+def nobody_is_locked_out(evidence, story):
+    """Every command of the workload is legal, and a spooled one can conflict only with a copy of itself."""
+    for sent in evidence.commands:
+        if sent.get("refused") in ("invalid", "internal"):
+            yield f"{sent['token']} was refused as {sent['refused']}: {sent['message']}"
+    for event in story.of("refused"):
+        if "spool" in event and event["code"] != "conflict":
+            yield f"number {event['spool']} of the spool was set aside as {event['code']}: {event['reason']}"
+        elif event["code"] in ("invalid", "internal"):
+            yield f"the log has a refusal as {event['code']} at {event['at']}: {event['reason']}"
+
+
+def _options_by_job(evidence, story):
+    """As the user gave them, and not as the log has them."""
+    logged = [sent for sent in evidence.commands if sent["token"] in story.commands]
+    options = {str(story.commands[sent["token"]]["at"]): sent["options"] for sent in logged}
+    submitted = story.of("submitted")
+    return defaultdict(dict, {job: options.get(str(it.get("cause")), {}) for it in submitted for job in jobs_of(it)})
+
+
 CHECKS = (
     the_chain_holds,
     nothing_acknowledged_is_lost,
@@ -202,14 +185,13 @@ CHECKS = (
     processes_did_what_the_log_says,
     no_job_is_removed_without_a_cause,
     all_views_converge,
+    commits_bear_the_real_time,
+    no_job_is_stopped_before_its_limit,
+    no_deferred_job_starts_early,
+    nobody_is_locked_out,
 )
 
 
-def story_of(evidence):
-    return Story(max(evidence.copies.values(), key=len))
-
-
-def findings(evidence):
+def findings(evidence, story):
     """For each check, what it found wrong."""
-    story = story_of(evidence)
     return {check: list(check(evidence, story)) for check in CHECKS}

@@ -26,8 +26,10 @@ class Life:
 class Evidence:
     copies: dict[str, dict[int, bytes]]
     """The log on each server's disk, by sequence."""
+    stored_us: dict[int, int]
+    """When the bus took each commit. No server's clock is ever stepped, so this is real time."""
     commands: list[dict]
-    """What users sent, each user's in order. With `told` or `refused`, unless the user died first."""
+    """What users sent, each user's in order. With `told`, `refused` or `doubt`, unless the user died first."""
     reads: list[dict]
     """How many jobs a query found, of a submission that had been acknowledged."""
     lives: list[Life]
@@ -39,8 +41,10 @@ class Evidence:
     @classmethod
     def read(cls, folder):
         said = [json.loads(line) for line in (folder / "said.jsonl").read_text().splitlines()]
+        stores = {store.name: stored_log(store) for store in sorted((folder / "stores").iterdir())}
         return cls(
-            {store.name: stored_log(store) for store in sorted((folder / "stores").iterdir())},
+            {name: {sequence: stored for sequence, (stored, _) in log.items()} for name, log in stores.items()},
+            {sequence: time_us for log in stores.values() for sequence, (_, time_us) in log.items()},
             list({line["token"]: line for line in said if "token" in line}.values()),
             [line for line in said if "read" in line],
             lives((folder / "work" / "trace").read_text()),
@@ -49,16 +53,16 @@ class Evidence:
 
 
 def stored_log(store):
-    """Straight from the files, as only a stream's leader answers for it, and all three copies are to be seen."""
+    """Each commit's bytes and time, from the files: only a stream's leader answers, and all copies are to be seen."""
     commits = {}
     for block in store.glob("**/JOBTRAIL_LOG/msgs/*.blk"):
         data, start = block.read_bytes(), 0
         while start < len(data):
-            length, sequence, _, subject_bytes = _RECORD.unpack_from(data, start)
+            length, sequence, time_ns, subject_bytes = _RECORD.unpack_from(data, start)
             body, end = start + _RECORD.size + subject_bytes, start + (length & ~_HAS_HEADERS)
             if length & _HAS_HEADERS:
                 body += 4 + int.from_bytes(data[body : body + 4], "little")
-            commits[sequence], start = data[body : end - _CHECKSUM_BYTES], end
+            commits[sequence], start = (data[body : end - _CHECKSUM_BYTES], time_ns // 1000), end
     return commits
 
 

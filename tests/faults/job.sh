@@ -1,7 +1,9 @@
-# job.sh TENTHS EXIT_CODE meek|stubborn
+# job.sh TENTHS EXIT_CODE meek|stubborn [SALT]
 # Writes down that it is alive ten times a second, so that even one which is killed leaves the span of its life.
 note() { echo "$JOBTRAIL_JOB_ID $JOBTRAIL_ATTEMPT $JOBTRAIL_NODE $$ ${EPOCHREALTIME/[.,]/} $1" >> trace; }
 
+# It must have its own environment and none of the worker's, whose clock would falsify these notes.
+if [ "$SALT" != "$4" ] || [ "$FAKETIME_TIMESTAMP_FILE" ]; then note wrong-environment; exit 2; fi
 if [ "$3" = stubborn ]; then trap '' TERM; else trap 'note stopped; exit 143' TERM; fi
 note start
 for ((tenth = 0; tenth < $1; tenth++)); do

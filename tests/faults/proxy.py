@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import struct
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 HOST = "127.0.0.1"
 
@@ -20,6 +20,7 @@ class Wire:
         self._passing = asyncio.Event()
         self._passing.set()
         self._resetting = False
+        self._cuts = 0
         self._ends = set()
         self._carriers = set()
 
@@ -32,6 +33,16 @@ class Wire:
         self.mend()
         self.reset()
         await asyncio.gather(*self._carriers)
+
+    @contextmanager
+    def cut(self, how):
+        """By `Wire.reset` or `Wire.silence`. It is mended when the last of several cuts is over."""
+        self._cuts += 1
+        how(self)
+        yield
+        self._cuts -= 1
+        if not self._cuts:
+            self.mend()
 
     def reset(self):
         """Both ends of every connection, now and until `mend`."""

@@ -1,4 +1,4 @@
-"""A pool of many machines on loopback. Each part is a process with wires of its own, so each can be hurt alone."""
+"""A pool of many machines on loopback. It starts the parts, and knows who leads and when all is well."""
 
 import asyncio
 import json
@@ -9,10 +9,12 @@ import socket
 import subprocess
 import sys
 import time
+from bisect import bisect
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
 from itertools import permutations
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import psutil
@@ -24,11 +26,13 @@ from jobtrail.events.ids import node_actor
 from jobtrail.services.local import nats_server, registry, rights
 from jobtrail.services.local.home import Home
 from jobtrail.services.worker.shepherd.linux import become_subreaper
+from tests.faults.clocks import Clock
+from tests.faults.disks import Disk
+from tests.faults.part import PATIENCE_S, Part, Stuck
 from tests.faults.proxy import HOST, Wire
 from tests.support.cluster import SERVER_ENV
 
 LEASE_S, KILL_GRACE_S = 5, 1
-PATIENCE_S = 90
 
 _NODES = ("n1", "n2", "n3")
 _JOBTRAIL = [sys.executable, "-m", "jobtrail"]
@@ -37,46 +41,17 @@ _STAMP = "%Y/%m/%d %H:%M:%S.%f"
 _WORKLOAD = Path(__file__).with_name("workload.py")
 
 
-class Stuck(Exception):
-    """The pool did not get well, or a part ended by itself."""
-
-
-class Part:
-    def __init__(self, name, folder, argv, cwd=None, env=None):
-        self.name, self.wires, self.process, self.starts = name, [], None, 0
-        self._argv, self._cwd, self._env = argv, cwd or folder / "work", env or {}
-        self._log, self._said = folder / "logs" / f"{name}.log", folder / "said.jsonl"
-
-    def start(self):
-        self.starts += 1
-        unwanted = ("JOBTRAIL_", "PYTHONDONTWRITEBYTECODE")
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
-        with self._log.open("ab") as log, self._said.open("ab") as said:
-            self._log_from = log.tell()
-            self.process = subprocess.Popen(
-                [word.replace("{start}", str(self.starts)) for word in self._argv],
-                cwd=self._cwd,
-                env=inherited | self._env,
-                stdin=subprocess.PIPE,
-                stdout=said,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C is for us alone
-            )
-
-    def end(self, number=signal.SIGKILL):
-        process, self.process = self.process, None
-        with process:
-            process.send_signal(number)
-
-    def output(self):
-        """Since its last start."""
-        return self._log.read_bytes()[self._log_from :].decode()
+class Leaders(NamedTuple):
+    server: Part
+    controller: Part
 
 
 class Stage:
     def __init__(self, folder, seed):
         self.folder, self._seed = folder, seed
         self.servers, self.controllers, self.workers, self.users, self.routes = [], [], [], [], []
+        self.leaders = None
+        """As of the last time that the pool was well."""
         self._parts = []
         self._said_bytes = 0
         self._answered = {}
@@ -85,8 +60,11 @@ class Stage:
     async def __aenter__(self):
         async with AsyncExitStack() as self._stack:
             become_subreaper()  # a killed worker's shepherds stay our descendants
-            self._stack.callback(self._end_descendants)
-            await self._start()
+            try:
+                await self._start()
+            except BaseException:
+                self._end_descendants()  # before their disks are taken away
+                raise
             self._stack = self._stack.pop_all()
         return self
 
@@ -99,8 +77,7 @@ class Stage:
         deadline_s = time.monotonic() + PATIENCE_S
         while time.monotonic() < deadline_s:
             for part in self._parts:
-                if part.process and part.process.poll() is not None:
-                    raise Stuck(f"{part.name} exited with {part.process.returncode}:\n{part.output()[-2000:]}")
+                part.check_alive()
             with suppress(*BUS_ERRORS, jobtrail.Unreachable):
                 async with asyncio.timeout(5):
                     if value := await condition():
@@ -111,12 +88,14 @@ class Stage:
     async def served(self, users, since_s):
         """The time by which each of these users had a verdict on a command that they sent after `since_s`."""
 
+        def first_answer(user):
+            answers = self._answered.get(user.name, [])
+            index = bisect(answers, (since_s,))
+            return answers[index][1] if index < len(answers) else None
+
         async def first_answers():
             self._read_answers()
-            answers = [
-                next((told_s for sent_s, told_s in self._answered.get(user.name, ()) if sent_s > since_s), None)
-                for user in users
-            ]
+            answers = [first_answer(user) for user in users]
             return all(answers) and max(answers)
 
         return await self.until("commands to be answered", first_answers)
@@ -162,9 +141,18 @@ class Stage:
 
         since_s = time.monotonic()
         await self.bus_leader()
-        await self.leading_controller()
         await self.until("every node to be up", nodes_are_up)
         await self.served(self.users, since_s)
+        self.leaders = Leaders(await self.bus_leader(), await self.leading_controller())
+
+    def shepherds(self, worker):
+        """Those too that have outlived the process which started them."""
+        found = []
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if any(Path(word).is_relative_to(self._home(worker.name)) for word in process.cmdline()):
+                    found.append(process)
+        return found
 
     async def dismiss_users(self):
         """Each finishes the command that it has in hand."""
@@ -187,9 +175,10 @@ class Stage:
             await asyncio.to_thread(server.end, signal.SIGINT)
 
     async def _start(self):
-        for name in ("work", "logs", "stores", "profiles"):
+        for name in ("work", "logs", "stores", "profiles", "clocks"):
             (self.folder / name).mkdir()
         os.mkfifo(self.folder / "work" / "silence")
+        Clock(self.folder / "clocks" / "proof").prove()
         home = Home(self.folder / "pool")
         ports = set()
         while len(ports) < 6:
@@ -229,9 +218,9 @@ class Stage:
     def _server(self, folder):
         name = json.loads((folder / registry.CONFIG_FILE).read_text())["server_name"]
         (self.folder / "stores" / name).symlink_to(Path("..", folder.relative_to(self.folder), "store"))
-        server = Part(
-            name, self.folder, [str(nats_server.find().path), "--config", registry.CONFIG_FILE], folder, SERVER_ENV
-        )
+        argv = [str(nats_server.find().path), "--config", registry.CONFIG_FILE]
+        disk = self._stack.enter_context(Disk(folder / "store"))
+        server = Part(name, self.folder, argv, cwd=folder, env=SERVER_ENV, disk=disk)
         server.config = folder / registry.CONFIG_FILE
         self._parts.append(server)
         return server
@@ -252,17 +241,19 @@ class Stage:
             server.config.write_text(json.dumps(config))
 
     async def _service(self, name, service):
-        return await self._client(name, [*_JOBTRAIL, "serve", service], self._logins.service_profile(service))
+        disk = self._stack.enter_context(Disk(self._home(name)))
+        return await self._client(name, [*_JOBTRAIL, "serve", service], self._logins.service_profile(service), disk)
 
     async def _user(self, name, role):
-        argv = [sys.executable, "-P", str(_WORKLOAD), role, f"{name}/{self._seed}.{{start}}"]
+        booted = time.time() - time.monotonic()
+        argv = [sys.executable, "-P", str(_WORKLOAD), role, f"{name}/{self._seed}.{{start}}", str(booted)]
         return await self._client(name, argv, self._logins.profile(self._logins.founder))
 
-    async def _client(self, name, argv, profile):
-        """Started, with a home of its own and a profile that leads through its wires."""
+    async def _client(self, name, argv, profile, disk=None):
+        """Started, with a home and a clock of its own, and a profile that leads through its wires."""
         file = self.folder / "profiles" / f"{name}.json"
-        env = {"JOBTRAIL_PROFILE": str(file), "JOBTRAIL_HOME": str(self.folder / "homes" / name)}
-        part = Part(name, self.folder, argv, env=env)
+        env = {"JOBTRAIL_PROFILE": str(file), "JOBTRAIL_HOME": str(self._home(name))}
+        part = Part(name, self.folder, argv, env=env, clock=Clock(self.folder / "clocks" / name), disk=disk)
         text = msgspec.json.encode(profile).decode()
         for server in self.servers:
             wire = await self._wire(server.address.port, part, server)
@@ -271,6 +262,9 @@ class Stage:
         self._parts.append(part)
         part.start()
         return part
+
+    def _home(self, name):
+        return self.folder / "homes" / name
 
     async def _wire(self, port, *parts):
         wire = await self._stack.enter_async_context(Wire(port))
@@ -284,14 +278,13 @@ class Stage:
             for line in said:
                 if line.endswith(b"\n"):
                     self._said_bytes += len(line)
-                    if "told_s" in (sent := json.loads(line)):
+                    if "told_s" in (sent := json.loads(line)) and sent.get("refused") != "full":
                         user = sent["token"].partition("/")[0]
                         self._answered.setdefault(user, []).append((sent["sent_s"], sent["told_s"]))
 
     def _end_descendants(self):
         for part in self._parts:
-            if part.process:
-                part.end()
+            part.end()
         while descendants := psutil.Process().children(recursive=True):
             for process in descendants:
                 with suppress(psutil.NoSuchProcess):

@@ -7,9 +7,10 @@ import pytest
 
 from tests.faults import checker
 from tests.faults.evidence import Evidence, Life, lives
-from tests.faults.faults import KINDS, schedule
+from tests.faults.story import Story
 
 SERVERS = ("s1", "s2", "s3")
+SECOND_US = 10**6
 
 
 class Case:
@@ -26,6 +27,8 @@ class Case:
         ]
         self.writers = ["old", "old", "new", "new", "new", "new"]
         self.unfinished = set()
+        self.stored_us = {sequence: 100 * sequence for sequence in range(1, 7)}
+        self.skew_us = dict.fromkeys(self.stored_us, 0)
         self.sent = {
             "a": {"verb": "submit", "options": {}, "told": {"changed": 1, "submissions": [1]}},
             "b": {"verb": "submit", "options": {"spool": True}, "told": {}},
@@ -42,13 +45,15 @@ class Case:
     def findings(self):
         stored, previous = {}, ""
         for sequence, (writer, events) in enumerate(zip(self.writers, self.log, strict=False), 1):
-            commit = {"writer": writer, "time_us": 100 * sequence, "previous": previous, "events": events}
+            time_us = self.stored_us[sequence] + self.skew_us[sequence]
+            commit = {"writer": writer, "time_us": time_us, "previous": previous, "events": events}
             stored[sequence] = json.dumps(commit | {"more": sequence in self.unfinished}).encode()
             previous = hashlib.sha256(stored[sequence]).hexdigest()
         self.on_disk(copies := {server: dict(stored) for server in SERVERS})
         sent = [line | {"token": token} for token, line in self.sent.items()]
-        evidence = Evidence(copies, sent, self.reads, self.lives, {"view": self.listing}, {"leader": self.counts})
-        return checker.findings(evidence)
+        views = {"view": self.listing}, {"leader": self.counts}
+        evidence = Evidence(copies, self.stored_us, sent, self.reads, self.lives, *views)
+        return checker.findings(evidence, Story(evidence))
 
 
 def command(token, submissions=(), **more):
@@ -73,6 +78,34 @@ def on_disk(change):
 
 def life(index, **changes):
     return lambda case: vars(case.lives[index]).update(changes)
+
+
+def refused(code, **more):
+    return lambda case: case.log[5].append({"type": "refused", "code": code, "reason": "no", **more})
+
+
+def stopped_on_limit(limit_s, after_s):
+    def doctor(case):
+        case.sent["a"]["options"]["time"] = limit_s
+        case.log[2].insert(0, attempt("stopping", 2, "n2", stop="time_limit"))
+        for sequence in range(3, 7):
+            case.stored_us[sequence] += after_s * SECOND_US
+
+    return doctor
+
+
+def deferred_until(begin):
+    return lambda case: case.sent["a"]["options"].update(begin=begin)
+
+
+def stored_after_an_outage(case):
+    case.stored_us[6] += 60 * SECOND_US
+    case.skew_us[6] = -60 * SECOND_US
+
+
+def left_in_doubt(case):
+    del case.sent["d"]["told"]
+    case.sent["d"]["doubt"] = "the command may have been applied"
 
 
 DOCTORED = {
@@ -127,12 +160,45 @@ DOCTORED = {
         "has 2.0 as None": lambda case: case.listing.pop("2.0"),
         "has 4.0 as": lambda case: case.listing.update({"4.0": row("held")}),
         "leader counts": lambda case: case.counts.update(held=0),
+        "did not find submission 2": lambda case: case.reads.append({"read": 2, "found": 0, "refused": "internal"}),
+    },
+    checker.commits_bear_the_real_time: {
+        "commit 6 is 3.0 s ahead": lambda case: case.skew_us.update({6: 3 * SECOND_US}),
+        "commit 4 is 3.0 s behind": lambda case: case.skew_us.update({4: -3 * SECOND_US}),
+        "commit 1 is 180.0 s behind": lambda case: case.skew_us.update({1: -180 * SECOND_US}),
+    },
+    checker.no_job_is_stopped_before_its_limit: {
+        "1.0#2 was stopped after 110.0 s, and its limit is 120": stopped_on_limit(120, after_s=110),
+        "its limit is None": stopped_on_limit(None, after_s=110),
+    },
+    checker.no_deferred_job_starts_early: {
+        "1.0#1 was matched 5.0 s before": deferred_until("1970-01-01T00:00:05+00:00"),
+    },
+    checker.nobody_is_locked_out: {
+        "e was refused as invalid": lambda case: case.sent["e"].update(refused="invalid", message="no"),
+        "e was refused as internal": lambda case: case.sent["e"].update(refused="internal", message="no"),
+        "a refusal as invalid": refused("invalid"),
+        "a refusal as internal": refused("internal"),
+        "number 3 of the spool was set aside": refused("internal", spool=3),
     },
 }
 
+ALLOWED = {
+    "nothing more": lambda case: None,
+    "a limit that was reached": stopped_on_limit(120, after_s=120),
+    "a deferral that is over": deferred_until("1970-01-01T00:00:00+00:00"),
+    "a commit that waited for the bus": stored_after_an_outage,
+    "a command that found no room": lambda case: case.sent["e"].update(refused="full", message="no"),
+    "a query that found no room": lambda case: case.reads.append({"read": 2, "found": 0, "refused": "full"}),
+    "a command in doubt": left_in_doubt,
+    "a second copy in the spool": refused("conflict", spool=3),
+}
 
-def test_sound_evidence_passes():
-    assert Case().findings() == {check: [] for check in checker.CHECKS}
+
+@pytest.mark.parametrize("what", ALLOWED)
+def test_sound_evidence_passes(what):
+    ALLOWED[what](case := Case())
+    assert case.findings() == {check: [] for check in checker.CHECKS}
 
 
 @pytest.mark.parametrize(("check", "words"), [(check, words) for check in checker.CHECKS for words in DOCTORED[check]])
@@ -144,8 +210,3 @@ def test_doctored_evidence_fails(check, words):
 def test_two_processes_of_one_attempt_are_two_lives():
     trace = "1.0 1 n1 7 10 start\n1.0 1 n1 8 11 start\n1.0 1 n1 7 12 exit=0\n"
     assert lives(trace) == [Life("1.0", 1, "n1", 10, 12, "exit=0"), Life("1.0", 1, "n1", 11, 11, "start")]
-
-
-def test_a_seed_fixes_the_faults_and_gives_every_kind():
-    assert schedule(1, 200) == schedule(1, 200) != schedule(2, 200)
-    assert sorted((fault.victim, fault.harm) for fault in schedule(1, len(KINDS))) == sorted(KINDS)

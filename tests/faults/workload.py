@@ -1,7 +1,8 @@
-"""A user, as a process of their own: `workload.py commands|spool SEED`, until standard input closes.
+"""A user, as a process of their own: `workload.py commands|spool SEED BOOTED`, until standard input closes.
 
 Each command is printed as a line of JSON before it is sent, and again with what the user was told. Its reason is a
-token by which the checker finds it in the log.
+token by which the checker finds it in the log. BOOTED is the real Unix time at which the monotonic clock was 0, as the
+user's wall clock may be wrong.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ import select
 import sys
 import time
 from collections import deque
+from datetime import UTC, datetime
 from pathlib import Path
 
 import jobtrail
@@ -20,13 +22,15 @@ import jobtrail
 _JOB = Path(__file__).with_name("job.sh")
 _VERBS = {"submit": 4, "repeat": 1, "hold": 3, "release": 4, "edit": 2, "requeue": 2, "remove": 1}
 _TENTHS = (0, 0, 0, 0, 1, 1, 2, 3, 5, 5, 10, 10, 20, 30, 150)  # the last outlives a lease
+_LIMITS_S = (None, 120, 120, 3600)  # far above any job's run, and below many a step of a clock
+_DEFERRALS_S = (*[None] * 12, 5, 2 * 3600, 86_400)  # the first comes due in the run
 _PAUSE_S = {"commands": 0.2, "spool": 2.0}
 _PATIENCE_S = 90
 
 
 class User:
-    def __init__(self, pool, seed):
-        self._pool = pool
+    def __init__(self, pool, seed, booted):
+        self._pool, self._booted = pool, booted
         self._random = random.Random(seed)
         self._tokens = (f"{seed}/{number}" for number in itertools.count())
         self._recent = deque(maxlen=3)
@@ -58,7 +62,13 @@ class User:
         options = {"count": choose((1, 1, 1, 2)), "hold": choose((False, False, True)), "spool": spool}
         options |= {"output": os.devnull, "clean_env": True}
         if choose((False, False, True)):  # so that a blob is stored, and fetched by a worker
-            options["env"] = {"SALT": next(self._tokens)}
+            argv.append(salt := next(self._tokens))
+            options["env"] = {"SALT": salt}
+        if limit_s := choose(_LIMITS_S):
+            options["time"] = limit_s
+        if deferral_s := choose(_DEFERRALS_S):
+            options["begin"] = datetime.fromtimestamp(self._booted + time.monotonic() + deferral_s, UTC).isoformat()
+            options["name"] = "soon" if deferral_s < 60 else "much-later"
         if choose((False, True)):
             options["key"] = next(self._tokens)
             self._keyed = argv, options
@@ -73,7 +83,10 @@ class User:
         try:
             told = await getattr(self._pool, verb)(target, reason=line["token"], **options)
         except jobtrail.Refused as refusal:
-            _say(line | {"told_s": time.monotonic(), "refused": refusal.code})
+            _say(line | {"told_s": time.monotonic(), "refused": refusal.code, "message": str(refusal)})
+            return None
+        except jobtrail.Unreachable as error:
+            _say(line | {"doubt": str(error)})
             return None
         if verb == "submit":
             outcome = {"changed": told.count, "submissions": [told.id]}
@@ -87,19 +100,18 @@ class User:
         while True:
             submission = await self._unread.get()
             try:
-                found = len(await self._pool.show(submission))
-            except jobtrail.Refused:
-                found = 0
-            _say({"read": submission, "found": found})
+                _say({"read": submission, "found": len(await self._pool.show(submission))})
+            except jobtrail.Refused as refusal:
+                _say({"read": submission, "found": 0, "refused": refusal.code, "message": str(refusal)})
 
 
 def _say(line):
     os.write(1, json.dumps(line).encode() + b"\n")  # in one piece, whenever we are killed
 
 
-async def _main(role, seed):
+async def _main(role, seed, booted):
     async with jobtrail.connect(timeout=_PATIENCE_S) as pool:
-        await User(pool, seed).work(role)
+        await User(pool, seed, float(booted)).work(role)
 
 
 if __name__ == "__main__":
