@@ -257,18 +257,23 @@ def status(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("service", type=click.Choice(["controller", "projector"]))
+@click.argument("service", type=click.Choice(["controller", "projector", "bus"]))
 def serve(service: str) -> None:
     """Run one service in the foreground.
 
     It joins the pool of JOBTRAIL_HOME, or that of the service's profile in JOBTRAIL_PROFILE. A second controller
     stands by. It exits 65 on a damaged log, which a restart cannot mend.
+
+    `bus` runs nats-server in a deployed server's folder, and keeps a copy of whatever its recovery cuts.
     """
-    from jobtrail.services.local import parts
+    from jobtrail.services.local import deployed_bus, parts
     from jobtrail.services.local.home import Home
 
     with last_words_logged():
-        parts.run_service(Home.current(), service)
+        if service == "bus":
+            deployed_bus.run(Path.cwd())
+        else:
+            parts.run_service(Home.current(), service)
 
 
 @click.command()

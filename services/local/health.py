@@ -29,6 +29,7 @@ from jobtrail.events.wording import format_skew
 from jobtrail.services.local import processes, registry
 from jobtrail.services.local.home import Home
 from jobtrail.services.local.plan import Report, Worker
+from jobtrail.services.local.store import damage
 from jobtrail.services.room import check_room
 
 POLL_S = 0.02
@@ -62,12 +63,16 @@ def examine(home: Home) -> Health:
     health = Health(servers=profile.servers)
     local = not os.environ.get("JOBTRAIL_PROFILE") or registry.serves(home, profile)
     local = local and not registry.is_deployed(home)
+    if local and (halt := damage.halt_message(home.store)) and "bus" not in processes.running(home):
+        raise Unreachable(f"the bus has halted: {halt}")
     if local and not processes.running(home):
         raise Unreachable(f"the pool in {home.path} is down; start it with `jobtrail up --detach`")
     if local and (report := Report.read(home)):
         health.home, health.bus_version, health.sync = str(home.path), report.plan.bus_version, report.plan.syncs
         health.warnings, health.troubles = report.plan.warnings, list(report.troubles.values())
     if local and home.store.is_dir():
+        health.warnings += damage.warnings(home.store)
+        health.troubles += filter(None, [damage.halt_message(home.store)])
         try:
             check_room(home.store)
         except Refused as error:

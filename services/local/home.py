@@ -104,9 +104,13 @@ def write_json(path: Path, value: object) -> None:
 def write_private(path: Path, content: bytes) -> None:
     """Replace the file in one step, with one that only its owner can read."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file)
+        try:
+            file.write(content)
+            file.flush()
+            os.fsync(file)
+        except OSError:
+            Path(file.name).unlink()  # or each try on a full disk would take what room is made
+            raise
     Path(file.name).replace(path)
 
 

@@ -1,23 +1,25 @@
 """A bus with no services, for a tool that needs the log of a pool that is down."""
 
-import socket
-import subprocess
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from urllib.parse import urlsplit
+
+import anyio
 
 from jobtrail.events.errors import Unreachable
-from jobtrail.events.profile import Profile
-from jobtrail.services.local import control, health, nats_server, processes, registry, rights
+from jobtrail.services.local import control, guarded_bus, nats_server, processes, registry, rights, streams
 from jobtrail.services.local.home import Home, locked
 from jobtrail.services.local.registry import Registry
+from jobtrail.services.local.store import damage, layout
 
 
 @contextmanager
 def reached(home: Home) -> Iterator[Registry]:
-    """The logins to the pool's bus if that runs, or else to one that lasts for the block."""
+    """The logins to the pool's bus if that runs, or else to one that lasts for the block.
+
+    Raises LogDamaged if the guard has halted the bus.
+    """
     registry.check_owner(home)
+    damage.check_not_halted(home.store)
     with ExitStack() as stack:
         store_lock = None
         turn = stack.enter_context(ExitStack())
@@ -38,27 +40,12 @@ def running(home: Home, *held: int, syncs: bool = True) -> Iterator[Registry]:
     server = nats_server.find()
     logins = registry.prepare(home, syncs=syncs and server.syncs)
     with home.rotated_log("bus").open("ab") as log:
-        bus = subprocess.Popen(
-            [server.path, "--config", registry.CONFIG_FILE],
-            cwd=home.bus,
-            env=processes.environment(home, "bus"),
-            stdout=log,
-            stderr=log,
-            pass_fds=held,
-        )
+        bus, _ = anyio.run(guarded_bus.start, guarded_bus.Launch.of_local_pool(home, server.path, held, log))
     try:
-        while not _listens(logins.profile(rights.SETUP_LOGIN)):  # it first reads its store, which may be large
-            if bus.poll() is not None:
-                raise Unreachable(f"the bus did not start: {home.last_words('bus')} (see {home.log('bus')})")
-            time.sleep(health.POLL_S)
+        if bus.poll() is not None:
+            raise Unreachable(f"the bus did not start: {home.last_words('bus')} (see {home.log('bus')})")
+        if any(stream.blocks() and not stream.has_sound_meta() for stream in layout.streams(home.store)):
+            anyio.run(streams.create, logins.profile(rights.SETUP_LOGIN))
         yield logins
     finally:
-        bus.terminate()
-        bus.wait()
-
-
-def _listens(profile: Profile) -> bool:
-    address = urlsplit(profile.servers[0])
-    with suppress(ConnectionRefusedError), socket.create_connection((address.hostname, address.port or 0)):
-        return True
-    return False
+        guarded_bus.stop(bus)

@@ -70,6 +70,10 @@ def cancel_on_signal(work: Callable[[], Awaitable[None]]) -> None:
     _run(main)
 
 
+def describe_exit(code: int) -> str:
+    return f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+
+
 def _run(main: Callable[[anyio.Event], Awaitable[None]]) -> None:
     """Run `main` on uvloop, with an event that TERM and INT set."""
 

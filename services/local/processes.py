@@ -22,6 +22,9 @@ from jobtrail.services.worker.shepherd.linux import usable_cpus
 PARTS = ("supervisor", "bus", "controller", "projector", "worker")
 """In the order in which they start."""
 
+RECOVERY = "recovery"
+"""The mark of a run of the bus that only recovers its store. No client can reach it, so it is not one of the parts."""
+
 _MARK = "JOBTRAIL_PART"
 _WORKER_GRACE_S = 20  # by default, its jobs have 10 s between TERM and KILL
 _SERVICE_GRACE_S = 5
@@ -29,7 +32,7 @@ _SERVICE_GRACE_S = 5
 
 def environment(home: Home, part: str) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name != "JOBTRAIL_PROFILE"}
-    if part == "bus":
+    if part in ("bus", RECOVERY):
         inherited = bus_tuning() | inherited
     return inherited | {"JOBTRAIL_HOME": str(home.path), _MARK: f"{part}:{home.path}"}
 
@@ -80,14 +83,14 @@ def stop_parts(home: Home) -> None:
         _end_abandoned_jobs(home, folder)
     found = marked(home)
     _end(found["controller"] + found["projector"], _SERVICE_GRACE_S)
-    _end(found["bus"], _SERVICE_GRACE_S)
+    _end(found["bus"] + found[RECOVERY], _SERVICE_GRACE_S)
 
 
 def clear_leftovers(home: Home) -> None:
     """End the parts that outlived their supervisor. Running jobs go on, for the next worker to adopt."""
     found = marked(home)
     _kill(found["worker"] + found["controller"] + found["projector"])
-    _end(found["bus"], _SERVICE_GRACE_S)
+    _end(found["bus"] + found[RECOVERY], _SERVICE_GRACE_S)
 
 
 def _end_abandoned_jobs(home: Home, folder: Path) -> None:

@@ -125,6 +125,13 @@ def server_folders(home: Home, registry: Registry) -> dict[Server, Path]:
     return {server: home.path / "servers" / str(number) for number, server in enumerate(registry.servers, 1)}
 
 
+def stores(home: Home) -> list[Path]:
+    """Those of the bus's stores that are in this home, and have been used."""
+    registry = find(home)
+    folders = server_folders(home, registry).values() if registry and registry.is_deployed else [home.bus]
+    return [store for folder in folders if any((store := folder / bus_config.STORE).glob("*"))]
+
+
 def load(home: Home) -> Registry:
     try:
         return msgspec.json.decode(_file(home).read_bytes(), type=Registry)

@@ -5,12 +5,21 @@ from nats.aio.client import Client
 from nats.js.errors import APIError
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import BUS_ERRORS
+from jobtrail.events.bus import BUS_ERRORS, connected
 from jobtrail.events.errors import Unreachable
 from jobtrail.events.jetstream import last_sequence
+from jobtrail.events.log import create_streams
+from jobtrail.events.profile import Profile
 
 _NOT_FOUND = 404
+_PATIENCE_S = 15
 _LOOKS, _PAUSE_S = 4, 0.1  # a server that is starting may deny a stream for a moment
+
+
+async def create(setup: Profile) -> None:
+    """Those of a single server, unless they are there."""
+    async with connected(setup, patience_s=_PATIENCE_S) as client:
+        await create_streams(client)
 
 
 async def has(client: Client, stream: str) -> bool | None:
@@ -24,6 +33,14 @@ async def has(client: Client, stream: str) -> bool | None:
                 return None
         await anyio.sleep(_PAUSE_S)
     return False
+
+
+async def check_has_blobs(client: Client) -> None:
+    if await has(client, subjects.BLOB_STREAM) is False:
+        raise Unreachable(
+            "the bus has no stream of scripts and environments; "
+            "`jobtrail down` and `up` make one, or for a deployed pool `jobtrail deploy DIR --create-streams`"
+        )
 
 
 async def check_has_log(client: Client) -> None:

@@ -1,24 +1,30 @@
 """Starts the parts of a local pool, restarts any that dies, and stops them in order."""
 
+import asyncio
 import logging
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
 
 import anyio
 import msgspec
 
 from jobtrail.events.bus import connected
-from jobtrail.events.errors import Error
+from jobtrail.events.errors import Error, LogDamaged
 from jobtrail.events.ids import node_actor
+from jobtrail.events.jetstream import persistently
 from jobtrail.events.log import create_streams
+from jobtrail.events.profile import Profile
 from jobtrail.services import logs
-from jobtrail.services.local import parts, processes, registry, rights
+from jobtrail.services.local import guarded_bus, parts, processes, registry, rights
 from jobtrail.services.local.home import Home, locked, write_json
 from jobtrail.services.local.plan import Plan, Report, command
+from jobtrail.services.local.store import damage
 
 _STEADY_S = 5  # a part that has lived this long is no longer taken to be failing
 _FREE_RESTARTS = 2
@@ -34,6 +40,7 @@ class Supervisor:
         self._plan = plan
         self._report = Report(plan)
         self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._has_streams = asyncio.Event()
 
     def run(self) -> None:
         """Until TERM or INT."""
@@ -58,14 +65,22 @@ class Supervisor:
         logins = registry.prepare(self._home, syncs=plan.syncs, also=[node_actor(worker.name)] if worker else [])
         write_json(self._home.report, self._report)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._keep, "bus", [plan.nats_server, "--config", registry.CONFIG_FILE], [store_lock])
-            async with connected(logins.profile(rights.SETUP_LOGIN)) as client:
-                await create_streams(client)
+            tasks.start_soon(self._keep_others)
+            await self._keep("bus", partial(self._run_bus, store_lock, logins.profile(rights.SETUP_LOGIN)))
+            tasks.cancel_scope.cancel()
+        # The bus has halted. This process stays, so that `up` and `status` can give the cause.
+        self._stop()
+        await anyio.sleep_forever()
+
+    async def _keep_others(self) -> None:
+        await self._has_streams.wait()
+        async with anyio.create_task_group() as tasks:
             for service in rights.SERVICES:
-                tasks.start_soon(self._keep, service, command("parts", service))
-            if worker:
+                tasks.start_soon(self._keep, service, partial(self._run_part, service))
+            if worker := self._plan.worker:
                 await self._pass_gate()
-                tasks.start_soon(self._keep, "worker", command("parts", "worker", msgspec.json.encode(worker).decode()))
+                run = partial(self._run_part, "worker", msgspec.json.encode(worker).decode())
+                tasks.start_soon(self._keep, "worker", run)
 
     async def _pass_gate(self) -> None:
         while True:
@@ -73,15 +88,16 @@ class Supervisor:
                 return
             await anyio.sleep(0.02)
 
-    async def _keep(self, part: str, argv: list[str], descriptors: Sequence[int] = ()) -> None:
+    async def _keep(self, part: str, run: Callable[[], Awaitable[int]]) -> None:
+        """Runs the part again and again, until it halts."""
         quick_deaths = 0
         while True:
             began = time.monotonic()
             try:
-                code = await self._run_once(part, argv, descriptors)
-                cause = _describe(code) if code < 0 else self._home.last_words(part) or _describe(code)
-            except OSError as error:
-                code, cause = 1, str(error)
+                code = await run()
+                cause = (code >= 0 and self._home.last_words(part)) or parts.describe_exit(code)
+            except (Error, OSError) as error:
+                code, cause = parts.HALTED if isinstance(error, LogDamaged) else 1, str(error)
             _log.warning("the %s ended: %s", part, cause, extra={"part": part, "exit_code": code})
             if code == parts.HALTED:
                 self._note(part, f"has halted: {cause}")
@@ -95,16 +111,40 @@ class Supervisor:
                 self._note(part, f"keeps failing: {cause}")
                 await anyio.sleep(min(0.05 * 2 ** min(quick_deaths, 10), _LONGEST_PAUSE_S))
 
-    async def _run_once(self, part: str, argv: list[str], descriptors: Sequence[int]) -> int:
+    async def _run_bus(self, store_lock: int, setup: Profile) -> int:
+        with self._home.rotated_log("bus").open("ab") as log:
+            launch = guarded_bus.Launch.of_local_pool(self._home, Path(self._plan.nats_server), [store_lock], log)
+            server, guard = await guarded_bus.start(launch)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(guarded_bus.watch, server, guard)
+            tasks.start_soon(self._create_streams, setup)
+            code = await self._wait("bus", server)
+            tasks.cancel_scope.cancel()
+        damage.check_not_halted(guard.store)
+        return code
+
+    async def _create_streams(self, setup: Profile) -> None:
+        """After every start, as the bus passes over a stream whose configuration was damaged."""
+        async with connected(setup) as client:
+            if self._has_streams.is_set():  # a running pool must outlive a failure here
+                await persistently("create the streams", partial(create_streams, client))
+            else:
+                await create_streams(client)
+        self._has_streams.set()
+
+    async def _run_part(self, part: str, *arguments: str) -> int:
         with self._home.rotated_log(part).open("ab") as log:
-            child = self._children[part] = subprocess.Popen(
-                argv,
-                cwd=self._home.bus if part == "bus" else self._home.path,
+            child = subprocess.Popen(
+                command("parts", part, *arguments),
+                cwd=self._home.path,
                 env=processes.environment(self._home, part),
                 stdout=log,
                 stderr=log,
-                pass_fds=descriptors,
             )
+        return await self._wait(part, child)
+
+    async def _wait(self, part: str, child: subprocess.Popen[bytes]) -> int:
+        self._children[part] = child
         _log.info("the %s runs as pid %d", part, child.pid, extra={"part": part})
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._forgive, part)
@@ -134,10 +174,6 @@ class Supervisor:
             for child in self._children.values():
                 child.kill()  # in case it was too young to show its mark
                 child.wait()
-
-
-def _describe(code: int) -> str:
-    return f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from jobtrail.events.errors import Refused
 from jobtrail.events.jetstream import stored_message
 from jobtrail.events.log import Log
 from jobtrail.services.audit.verify import verify
+from tests.support.damage import crash, damage_text
 from tests.support.pool import Bus, LocalPool, wait_until, wait_until_async
 
 pytestmark = pytest.mark.slow
@@ -61,6 +62,25 @@ def test_commands_are_refused_until_there_is_room_and_nothing_is_damaged(disk, t
         assert client.wait(client.submit(["true"], cwd=tmp_path)).ok
         assert "refused" not in {row.name for row in client.summary(all=True)}
         pool.run("verify")
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_with_no_room_for_a_copy_only_a_store_that_will_not_be_cut_is_started(disk, is_damaged):
+    with LocalPool(disk.path) as pool:
+        with pool.up("--no-worker").connect_sync() as client:
+            for number in range(40):
+                client.submit(["true"], env={"MARK": f"number {number}.", "FILL": "x" * 100_000})
+        crash(pool)
+        (room := disk.path / "room").write_bytes(bytes(3 * 2**20))
+        disk.fill()
+        room.unlink()
+        if is_damaged:
+            damage_text(pool.home / "bus/store", "number 3.")
+            refused = pool.run("up", "--detach", "--no-worker", check=False)
+            assert (refused.returncode, "make room" in refused.stderr) == (1, True), refused.stderr
+            disk.free()
+        assert len(pool.up("--no-worker").rows("queue")) == 40
+        assert any(b"number 39." in path.read_bytes() for path in pool.home.rglob("*") if path.is_file())
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 import fcntl
 import json
-import os
-import signal
 import socket
 import stat
 import sys
@@ -16,6 +14,7 @@ from jobtrail.events.bus import connected
 from jobtrail.events.errors import Error
 from jobtrail.events.profile import find_profile
 from jobtrail.services.local import nats_server
+from tests.support.damage import crash
 from tests.support.harness import is_alive
 from tests.support.pool import LocalPool, assert_denied, wait_until
 
@@ -27,13 +26,6 @@ def start_sleeper(pool):
     pool.run("submit", "--", "sh", "-c", "echo $$ > pid.new; mv pid.new pid; exec sleep 600")
     wait_until((pool.work / "pid").exists)
     return int((pool.work / "pid").read_text())
-
-
-def crash(pool, *parts):
-    pids = [pool.pids()[part] for part in parts]
-    for pid in pids:
-        os.kill(pid, signal.SIGKILL)
-        wait_until(lambda pid=pid: not is_alive(pid))
 
 
 def fake_server(folder, script):

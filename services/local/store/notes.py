@@ -1,0 +1,44 @@
+"""The size and CRC of each sealed block whose records have been checked. While they hold, recovery will not cut it."""
+
+import logging
+import zlib
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import msgspec
+
+from jobtrail.services.local.home import write_private
+from jobtrail.services.local.store import layout
+from jobtrail.services.local.store.layout import Block
+
+_FILE_NAME = "sealed"
+_CHECKSUM_BYTES = 4
+
+_log = logging.getLogger("jobtrail.pool")
+
+
+class Note(NamedTuple):
+    size: int
+    crc: int
+
+    @classmethod
+    def of(cls, content: bytes) -> Self:
+        return cls(len(content), zlib.crc32(content))
+
+
+def load(store: Path) -> dict[Block, Note]:
+    """Empty if the file is missing or damaged."""
+    stored = layout.read(store / layout.GUARD / _FILE_NAME)
+    body = stored[_CHECKSUM_BYTES:]
+    return dict(msgspec.json.decode(body, type=list[tuple[Block, Note]])) if stored == _with_checksum(body) else {}
+
+
+def save(store: Path, notes: dict[Block, Note]) -> None:
+    try:
+        write_private(layout.guard_folder(store) / _FILE_NAME, _with_checksum(msgspec.json.encode(list(notes.items()))))
+    except OSError as error:  # the next start then copies more
+        _log.warning("cannot note the sealed blocks of %s: %s", store, error)
+
+
+def _with_checksum(body: bytes) -> bytes:
+    return zlib.crc32(body).to_bytes(_CHECKSUM_BYTES) + body
