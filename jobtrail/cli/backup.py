@@ -3,18 +3,21 @@
 import asyncio
 import os
 import signal
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from jobtrail.cli import options, output
+from jobtrail.cli import FAILED, options, output
 from jobtrail.cli.session import progress_bar
 from jobtrail.events.errors import Error
 from jobtrail.events.profile import find_profile
 from jobtrail.events.wording import format_time
 
 if TYPE_CHECKING:
+    from jobtrail.services.audit.blobs import Missing
     from jobtrail.services.backup.archive import Manifest
     from jobtrail.services.local.home import Home
 
@@ -24,30 +27,82 @@ _file = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.command()
 @_file
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@click.option("--salvage", is_flag=True, help="From a damaged pool, save what is sound, and say what is missing.")
+@click.option(
+    "--store",
+    "stores",
+    multiple=True,
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="With --salvage: a bus's `store`, if it is not in JOBTRAIL_HOME. Repeat it for each server.",
+)
 @options.as_json
-def backup(file: Path, force: bool, as_json: bool) -> None:
+def backup(file: Path, force: bool, salvage: bool, stores: tuple[Path, ...], as_json: bool) -> None:
     """Save the log, scripts and environments to a file.
 
     Run it on the pool's machine, or with the folder of `jobtrail deploy` as JOBTRAIL_HOME. The pool goes on meanwhile.
-    The file is read back before it gets its name. It holds users' environments, so only you can read it.
+    The file is read back before it gets its name. It holds users' environments, so only you can read it. None is made
+    if the log is damaged, or if a job that has not ended would lack its script or environment.
     """
-    from jobtrail.services.backup import saving
-    from jobtrail.services.local import lone_bus, registry
+    from jobtrail.services.local import registry
 
+    if stores and not salvage:
+        raise click.UsageError("--store goes with --salvage.")
     home = own_home()
-    registry.load(home)  # to say that there is no pool
+    if not stores:
+        registry.load(home)  # to say that there is no pool
     if file.exists() and not file.is_file():
         raise Error(f"{file} is not a plain file; a backup is read back, so it cannot go to a pipe or a device")
     if file.exists() and not force:
         raise Error(f"{file} exists; choose another name, or replace it with --force")
+    if salvage:
+        _salvage(home, stores, file, as_json)
+    else:
+        _save(home, file, as_json)
+
+
+def _save(home: "Home", file: Path, as_json: bool) -> None:
+    from jobtrail.services.audit.witnesses import Witnesses
+    from jobtrail.services.backup import saving
+    from jobtrail.services.local import lone_bus
+    from jobtrail.services.local.store import damage
+
+    for store in Witnesses.after_look_at_files(home).stores:
+        damage.check_not_halted(store)
     with lone_bus.reached(home) as logins, progress_bar() as draw:
-        manifest = asyncio.run(saving.save(logins.service_profile("controller").log, file.resolve(), draw))
-    _tell(f"Saved and verified {file}", manifest, as_json)
+        witnesses = Witnesses.of(home)  # the start of the bus may have added to the record
+        saved = asyncio.run(saving.save(logins.service_profile("controller").log, witnesses.head, file.resolve(), draw))
+    _tell(f"Saved and verified {file}", saved.manifest, saved.missing, as_json, [witnesses.agreement])
+    for warning in witnesses.warnings:
+        output.note(f"warning: {warning}")
+
+
+def _salvage(home: "Home", stores: Sequence[Path], file: Path, as_json: bool) -> None:
+    from jobtrail.services.audit.witnesses import Witnesses
+    from jobtrail.services.backup.salvage import salvage
+
+    witnesses = Witnesses.of(home)
+    with progress_bar() as draw:
+        found = salvage(stores or witnesses.stores, witnesses.head, file.resolve(), draw)
+    kept, lost = found.saved.manifest.head.sequence, found.lost_submissions
+    if found.known_commits > kept:
+        remarks = [f"Missing: commits {kept + 1} to {found.known_commits}, and any later one that left no trace."]
+    else:
+        remarks = ["No commit is known to be missing."]
+    if lost:
+        remarks.append(
+            f"With them go any submissions numbered {lost[0]} to {lost[-1]}. Their owners must send them again."
+        )
+    remarks.append("To go on, stop the pool, move the bus's `store` away, and run `jobtrail restore` on this file.")
+    facts = {"missing_commits": found.known_commits - kept}
+    _tell(f"Salvaged into {file}", found.saved.manifest, found.saved.missing, as_json, remarks, facts)
 
 
 @click.command()
 @_file
-@click.option("--dry-run", is_flag=True, help="Only check the file.")
+@click.option(
+    "--dry-run", is_flag=True, help="Only check the file. Exits 1 if a job in it lacks a script or environment."
+)
 @options.as_json
 def restore(file: Path, dry_run: bool, as_json: bool) -> None:
     """Put a backup into an empty pool.
@@ -61,14 +116,15 @@ def restore(file: Path, dry_run: bool, as_json: bool) -> None:
     with archive.reading(file) as reader, progress_bar() as draw:
         restoration = restoring.Restoration(reader, draw)
         if dry_run:
-            _tell(f"{file} is sound", reader.manifest, as_json)
-            return
+            verdict = "is not whole, but can be restored" if restoration.missing.jobs else "is sound"
+            _tell(f"{file} {verdict}", reader.manifest, restoration.missing, as_json)
+            sys.exit(FAILED if restoration.missing.jobs else 0)
         if registry.is_deployed(home := own_home()):
-            asyncio.run(restoration.into_deployed(registry.load(home)))
+            asyncio.run(restoration.into_deployed(home))
             step = "Delete the folders `controller` and `projector` in the services' homes, then start the services."
         else:
             step = "The pool is up." if restoration.into_local(home) else "Start the pool with `jobtrail up --detach`."
-    _tell(f"Restored {file}", reader.manifest, as_json)
+    _tell(f"Restored {file}", reader.manifest, restoration.missing, as_json)
     if not as_json:
         output.say(f"New submissions are numbered from {restoration.state.queue.next_id}.", step)
         logins = registry.load(home).passwords
@@ -90,10 +146,26 @@ def own_home() -> "Home":
     return home
 
 
-def _tell(verdict: str, manifest: "Manifest", as_json: bool) -> None:
+def _tell(
+    verdict: str,
+    manifest: "Manifest",
+    missing: "Missing",
+    as_json: bool,
+    remarks: Sequence[str] = (),
+    facts: Mapping[str, int] | None = None,
+) -> None:
+    """The `remarks` are for people, and the `facts` for the JSON object."""
     head, blobs = manifest.head, len(manifest.blobs)
     if as_json:
-        output.json_lines([{"head": f"{head.sequence}:{head.hash}", "commits": head.sequence, "blobs": blobs}])
+        row = {"head": f"{head.sequence}:{head.hash}", "commits": head.sequence, "blobs": blobs}
+        lacking = {
+            "jobs_missing_blobs": list(map(str, missing.jobs)),
+            "blobs_missing_for_resubmit": missing.for_resubmit,
+        }
+        output.json_lines([{**row, **lacking, **(facts or {})}])
         return
-    size = f"{output.plural(head.sequence, 'commit')} up to {format_time(head.time_us)}"
-    output.say(f"{verdict}: {size}; scripts and environments: {blobs:,}.", f"Head: {head.sequence}:{head.hash}")
+    size = output.plural(head.sequence, "commit") + (f" up to {format_time(head.time_us)}" if head.sequence else "")
+    output.say(f"{verdict}: {size}; scripts and environments: {blobs:,}.")
+    if missing.jobs:
+        output.say(f"Missing: {missing.cause}. They cannot run, so remove them and submit them again.")
+    output.say(*(f"Note: {note}." for note in missing.notes), *remarks, f"Head: {head.sequence}:{head.hash}")

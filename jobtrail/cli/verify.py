@@ -9,16 +9,22 @@ import click
 from jobtrail.cli import FAILED, options, output
 from jobtrail.cli.backup import own_home
 from jobtrail.cli.session import progress_bar
-from jobtrail.events.errors import Unreachable
+from jobtrail.events.errors import LogDamaged, Unreachable
 
 if TYPE_CHECKING:
     from jobtrail.services.audit.findings import Finding
     from jobtrail.services.audit.verify import Report
+    from jobtrail.services.audit.witnesses import Witnesses
 
-_RESTORE = "Keep a copy of the pool's folder as evidence, and bring a backup back with `jobtrail restore FILE`."
+_RESTORE = (
+    "Restore an earlier backup, or one from `jobtrail backup --salvage FILE`: "
+    "stop the pool, move the bus's `store` away as evidence, and run `jobtrail restore FILE`."
+)
 _WAYS_OUT = {
     "chain": _RESTORE,
     "head": f"Check that the head was noted from this pool. If so: {_RESTORE[0].lower()}{_RESTORE[1:]}",
+    "store": _RESTORE,
+    "blobs": "Remove these jobs and submit them again, or restore a backup. `backup --salvage` may read more.",
     "lifecycle": "A controller wrote what it must not. Keep the log, and report this as a fault in jobtrail.",
     "views": "Run `jobtrail rebuild`, or stop the pool and delete projector/views.sqlite. The log makes them anew.",
     "snapshot": "Stop the controller (`jobtrail down`), delete controller/state.snapshot in its home, and start it.",
@@ -31,28 +37,34 @@ _WAYS_OUT = {
 def verify(head: str | None, as_json: bool) -> None:
     """Check the log, and the views against it.
 
-    Checks the hash chain and the rules of a job's life, and compares the views and the controller's snapshot with a
-    fresh replay. Run it where the projector's files are. The pool may be up or down. It exits 1 if anything is wrong.
+    Checks the hash chain, the rules of a job's life, and that jobs' scripts and environments can be read. Compares the
+    views and the controller's snapshot with a fresh replay. Run it where the projector's files are. The pool may be up
+    or down. It exits 1 if anything is wrong.
 
-    Keep the head that it prints somewhere else. Only --head can show that the last commits were altered or cut off.
+    Keep the head that it prints somewhere else. Only --head can show a change by somebody who can write all the files.
     """
-    report = _audit(head)
+    report, witnesses = _audit(head)
+    notes = [*witnesses.warnings, *report.notes]
     found = report.head and f"{report.head.sequence}:{report.head.hash}"
     if as_json:
         facts = {name: getattr(report, name) for name in ("events", "views_at", "snapshot_at")}
         findings = [_row(finding) for finding in report.findings]
+        facts |= {"known_head_at": witnesses.head.sequence or None, "notes": notes}
         output.json_lines([{"sound": not findings, "head": found, **facts, "findings": findings}])
     else:
-        _tell(report, head)
+        _tell(report, witnesses, head)
+        output.say(*(f"Note: {note}." for note in notes))
         if found:
             output.say(f"Head: {found}")
     if report.findings:
         sys.exit(FAILED)
 
 
-def _audit(head: str | None) -> "Report":
+def _audit(head: str | None) -> tuple["Report", "Witnesses"]:
     # Late, as `jobtrail --help` imports this module.
     from jobtrail.services.audit import chain, verify
+    from jobtrail.services.audit.findings import Finding
+    from jobtrail.services.audit.witnesses import Witnesses
     from jobtrail.services.controller import snapshots
     from jobtrail.services.local import lone_bus
     from jobtrail.services.local.home import Home
@@ -65,9 +77,19 @@ def _audit(head: str | None) -> "Report":
             f"verify reads the log and the projector's files itself, and {home.path} has no pool; "
             "run it on the pool's machine, as the account that started the pool, with the same JOBTRAIL_HOME"
         )
-    with lone_bus.reached(own_home()) as logins, progress_bar() as draw:
-        files = home.folder("projector") / follower.FILE_NAME, home.path / "controller" / snapshots.FILE_NAME
-        return asyncio.run(verify.verify(logins.service_profile("projector").log, *files, noted, draw))
+    witnesses = Witnesses.after_look_at_files(own_home())
+    if not witnesses.halts:
+        try:
+            with lone_bus.reached(home) as logins, progress_bar() as draw:
+                files = home.folder("projector") / follower.FILE_NAME, home.path / "controller" / snapshots.FILE_NAME
+                reader, blob_reader = (logins.service_profile(service).log for service in ("projector", "controller"))
+                witnesses = Witnesses.of(home)  # the start of the bus may have added to the record
+                audit = verify.verify(reader, *files, noted, draw, known=witnesses.head, blob_reader=blob_reader)
+                return asyncio.run(audit), witnesses
+        except LogDamaged:
+            if not (witnesses := Witnesses.of(home)).halts:
+                raise
+    return verify.Report(findings=[Finding("store", cause) for cause in witnesses.halts]), witnesses
 
 
 def _row(finding: "Finding") -> dict[str, str | None]:
@@ -80,7 +102,7 @@ def _row(finding: "Finding") -> dict[str, str | None]:
     }
 
 
-def _tell(report: "Report", noted: str | None) -> None:
+def _tell(report: "Report", witnesses: "Witnesses", noted: str | None) -> None:
     for finding in report.findings:
         place = (f" at {finding.position}" if finding.position else "") + (
             f", job {finding.job}" if finding.job else ""
@@ -99,5 +121,6 @@ def _tell(report: "Report", noted: str | None) -> None:
             else f"as a fresh replay gives at commit {sequence}"
         )
         output.say(f"{name}: {verdict}.")
+    output.say("Scripts and environments: readable for every job that has not ended.", witnesses.agreement)
     if noted:
         output.say("The noted head is in the log.")

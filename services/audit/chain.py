@@ -13,6 +13,7 @@ from jobtrail.events.errors import Invalid, LogDamaged
 from jobtrail.events.ids import Position
 from jobtrail.events.jetstream import message_after, stored_message
 from jobtrail.services.audit.findings import Finding
+from jobtrail.services.audit.witnesses import lacks_head
 
 _HEAD = re.compile(r"(?:head: )?(?:([1-9][0-9]{0,11}):)?([0-9a-f]{64})")
 
@@ -32,21 +33,31 @@ class Head(Struct, frozen=True):
 
 
 class WatchedChain(Chain):
-    """Looks out for a noted head."""
+    """Looks out for a head that an admin noted, and for the one that the controller did."""
 
-    def __init__(self, noted: Head | None) -> None:
+    def __init__(self, noted: Head | None, known: Tip) -> None:
         super().__init__()
         self._noted = noted
         self._passed = False
+        self._known = known
+        self._passed_known = not known.sequence
 
     def extend(self, sequence: int, stored: bytes) -> list[Entry]:
         entries = super().extend(sequence, stored)
         if self._noted and self._noted.hash == self.tip.hash and self._noted.sequence in (None, sequence):
             self._passed = True
+        self._passed_known |= self.tip.hash == self._known.hash
         return entries
 
-    def missed_head(self) -> list[Finding]:
+    def missed_heads(self) -> list[Finding]:
         """Once the whole log is read."""
+        findings = self._missed_noted()
+        if not self._passed_known:
+            position = Position(min(self._known.sequence, self.tip.sequence + 1), 0)
+            findings.append(Finding("chain", lacks_head(self._known), position))
+        return findings
+
+    def _missed_noted(self) -> list[Finding]:
         if not self._noted or self._passed:
             return []
         if (sequence := self._noted.sequence) is None:

@@ -17,13 +17,14 @@ from jobtrail.events.errors import Error, LogDamaged
 from jobtrail.events.ids import Position
 from jobtrail.events.log import Log
 from jobtrail.events.profile import Profile
+from jobtrail.projections.queue import Queue
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database
-from jobtrail.services.audit import snapshot, views
+from jobtrail.services.audit import blobs, snapshot, views
 from jobtrail.services.audit.chain import Head, WatchedChain, blame
 from jobtrail.services.audit.findings import Finding
 from jobtrail.services.audit.invariants import Referee
-from jobtrail.services.local.streams import check_has_log
+from jobtrail.services.local.streams import check_has_blobs, check_has_log
 from jobtrail.services.replica import Replica
 
 _PATIENCE_S = 5
@@ -40,11 +41,21 @@ class Report(Struct):
     snapshot_at: int | None = None
     findings: list[Finding] = field(default_factory=list)
     """In the order of the log."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences on what is amiss, and leaves the pool sound."""
 
 
 async def verify(
-    profile: Profile, views_file: Path, snapshot_file: Path, noted: Head | None, progress: Progress
+    profile: Profile,
+    views_file: Path,
+    snapshot_file: Path,
+    noted: Head | None,
+    progress: Progress,
+    *,
+    known: Tip | None = None,
+    blob_reader: Profile | None = None,
 ) -> Report:
+    """`known` is the head that the controller noted. The blobs are checked if there is a login that may read them."""
     _check_room(views_file)
     async with connected(profile, patience_s=_PATIENCE_S) as client:
         await check_has_log(client)
@@ -53,13 +64,25 @@ async def verify(
             try:
                 fresh = await Database.create(Path(scratch, "fresh.sqlite"))
                 try:
-                    report = await _Audit(client, fresh, progress).run(views_file, snapshot_file, noted)
+                    audit = _Audit(client, fresh, progress)
+                    report = await audit.run(views_file, snapshot_file, WatchedChain(noted, known or Tip()))
                 finally:
                     await fresh.connection.close()
             except sqlite3.OperationalError as error:
                 raise Error(f"cannot work on two copies of the views in {views_file.parent}: {error}") from None
+    if blob_reader and report.head and (queue := audit.queue):
+        missing = await _missing_blobs(blob_reader, queue)
+        report.notes += missing.notes
+        if missing.jobs:
+            report.findings.append(Finding("blobs", missing.cause, job=missing.first_job))
     report.findings.sort(key=lambda finding: (finding.position is None, finding.position or 0))
     return report
+
+
+async def _missing_blobs(profile: Profile, queue: Queue) -> blobs.Missing:
+    async with connected(profile, patience_s=_PATIENCE_S) as client:
+        await check_has_blobs(client)
+        return blobs.missing(queue, {subject async for subject, _ in blobs.read_all(client, queue)})
 
 
 def _check_room(views_file: Path) -> None:
@@ -83,8 +106,13 @@ class _Audit:
         self._views_tip: Tip | None = None
         self._unstored: list[Entry] = []
 
-    async def run(self, views_file: Path, snapshot_file: Path, noted: Head | None) -> Report:
-        report, chain, frozen = self._report, WatchedChain(noted), self._fresh.path.with_name("live.sqlite")
+    @property
+    def queue(self) -> Queue | None:
+        """As far as the log has been read. None after a breach."""
+        return self._referee.state.queue if self._referee else None
+
+    async def run(self, views_file: Path, snapshot_file: Path, chain: WatchedChain) -> Report:
+        report, frozen = self._report, self._fresh.path.with_name("live.sqlite")
         # The caches come first, so that neither can be ahead of the tail while the pool goes on.
         await self._take_caches(views_file, frozen, snapshot_file)
         tail = await self._log.tail_within(_PATIENCE_S)
@@ -96,7 +124,7 @@ class _Audit:
             report.findings.append(await blame(self._client, chain.tip, error))
             return report
         report.head = chain.tip
-        report.findings += chain.missed_head()
+        report.findings += chain.missed_heads()
         self._compare_snapshot()
         if self._referee and self._views_tip:
             self._progress(tail, tail, "commits; comparing the views")

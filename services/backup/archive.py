@@ -24,11 +24,13 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     format: int
     head: Tip
     blobs: dict[str, str]
     """The SHA-256 of each, by its subject."""
+    next_submission: int = 0
+    """In a salvaged backup: commits that it lacks gave out the numbers below this."""
 
 
 class Writer:
@@ -48,9 +50,11 @@ class Writer:
             self._blobs[subject] = digest(content)
             self._zip.writestr(_BLOBS + subject, content)
 
-    def finish(self, head: Tip) -> None:
+    def finish(self, head: Tip, next_submission: int = 0) -> Manifest:
         self._log.close()
-        self._zip.writestr(_MANIFEST, msgspec.json.encode(Manifest(FORMAT, head, self._blobs)))
+        manifest = Manifest(FORMAT, head, self._blobs, next_submission)
+        self._zip.writestr(_MANIFEST, msgspec.json.encode(manifest))
+        return manifest
 
     def close(self) -> None:
         try:

@@ -5,6 +5,8 @@ import os
 import shutil
 from contextlib import suppress
 
+import msgspec
+
 from jobtrail.events import subjects
 from jobtrail.events.blobs import store_blob
 from jobtrail.events.bus import connected
@@ -13,16 +15,17 @@ from jobtrail.events.commit import Chain, Draft
 from jobtrail.events.errors import LogDamaged, Refused
 from jobtrail.events.ids import now_us
 from jobtrail.events.jetstream import TIMEOUT_S
-from jobtrail.events.log import Fenced, Log, create_streams
+from jobtrail.events.log import Fenced, Log
 from jobtrail.events.profile import Profile
 from jobtrail.services import asking
+from jobtrail.services.audit import blobs
 from jobtrail.services.backup.archive import Reader
 from jobtrail.services.backup.saving import PATIENCE_S, Progress, check
 from jobtrail.services.controller.core import Core
 from jobtrail.services.local import control, lone_bus, processes, registry, rights, streams
-from jobtrail.services.local.home import Home
+from jobtrail.services.local.home import Home, write_json
 from jobtrail.services.local.plan import Report
-from jobtrail.services.local.registry import Registry
+from jobtrail.services.local.store import damage, layout
 from jobtrail.services.replica import Replica
 
 _NOT_EMPTY = "a backup goes only into an empty pool"
@@ -30,7 +33,7 @@ _EMPTY_THE_BUS = (
     "Deploy into a new folder; or, to keep the logins, stop every part, move each server's `store` away, "
     "start the servers, and run `jobtrail deploy DIR --create-streams`"
 )
-_STREAMS = "jetstream"  # all that nats-server keeps in its store
+_NUMBERING = "restored.json"
 
 
 class Restoration:
@@ -41,6 +44,12 @@ class Restoration:
         replica = Replica()
         check(reader, progress, replica.apply)
         self.state = replica.state
+        self.missing = blobs.missing(self.state.queue, reader.manifest.blobs)
+        self._skip_to(reader.manifest.next_submission)
+
+    def _skip_to(self, next_submission: int) -> None:
+        """The restore skips its million from here, if that is beyond the backup's own log."""
+        self.state.queue.next_id = max(self.state.queue.next_id, next_submission)
 
     def into_local(self, home: Home) -> bool:
         """Whether the pool was up. It then is again.
@@ -51,6 +60,7 @@ class Restoration:
         registry.check_owner(home)
         home.create()
         _check_unused(home)
+        self._skip_to(_numbered_from(home))
         founder = (registry.find(home) or registry.prepare(home, syncs=True)).founder
         workshop = Home(home.folder("bus", home.store.name) / "restoring")
         control.stop(workshop)
@@ -63,7 +73,7 @@ class Restoration:
 
     def _through(self, workshop: Home, home: Home, founder: str) -> bool:
         with lone_bus.running(workshop, syncs=False) as logins:
-            asyncio.run(_create_streams(logins.profile(rights.SETUP_LOGIN)))
+            asyncio.run(streams.create(logins.profile(rights.SETUP_LOGIN)))
             asyncio.run(self.into_bus(logins.service_profile("controller").log, founder))
         os.sync()
 
@@ -72,18 +82,25 @@ class Restoration:
         try:
             _check_unused(home)  # again, now that nobody can submit
             with control.turn(home):
+                self._note_numbering(home)
                 _swap_in(workshop, home)
         finally:
             if report and (supervisor := control.start(home, report.plan.worker)):
                 supervisor.returncode = 0  # let go of it, or Popen warns that it is still running
         return bool(report)
 
-    async def into_deployed(self, logins: Registry) -> None:
+    async def into_deployed(self, home: Home) -> None:
         """A log that ends where the backup does may be the very pool that was saved. Its spool gives that away."""
+        logins = registry.load(home)
+        self._skip_to(_numbered_from(home))
         async with connected(logins.profile(rights.SPOOL_LOGIN), patience_s=PATIENCE_S) as client:
             if await streams.has(client, subjects.SPOOL_STREAM):
                 raise Refused("conflict", f"a controller has run on this bus, and {_NOT_EMPTY}. {_EMPTY_THE_BUS}")
         await self.into_bus(logins.service_profile("controller").log, logins.founder)
+        self._note_numbering(home)
+
+    def _note_numbering(self, home: Home) -> None:
+        write_json(home.bus / _NUMBERING, self.state.queue.next_id)
 
     async def into_bus(self, profile: Profile, admin: str) -> None:
         """The log must be empty, or hold what an interrupted restore of this file left."""
@@ -122,16 +139,25 @@ class Restoration:
         raise Refused("conflict", f"the bus already has a log, and {_NOT_EMPTY}. {_EMPTY_THE_BUS}")
 
 
+def _numbered_from(home: Home) -> int:
+    """The first number after this home's last restore. Restoring the same backup again would else begin there too."""
+    try:
+        return msgspec.json.decode((home.bus / _NUMBERING).read_bytes(), type=int)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return 0
+
+
 def _check_unused(home: Home) -> None:
-    if not (home.store / _STREAMS).exists():
+    if not (home.store / layout.STREAMS).exists():
         return
-    with lone_bus.reached(home) as logins:
-        if asyncio.run(_has_had_jobs(logins.service_profile("projector").log)):
-            raise Refused(
-                "conflict",
-                f"the pool in {home.path} has had jobs, and {_NOT_EMPTY}. Set JOBTRAIL_HOME to a new folder; "
-                f"or, to keep the address and the logins, run `jobtrail down` and move {home.store} away",
-            )
+    with suppress(LogDamaged), lone_bus.reached(home) as logins:
+        if not asyncio.run(_has_had_jobs(logins.service_profile("projector").log)):
+            return
+    raise Refused(
+        "conflict",
+        f"the pool in {home.path} has had jobs or a damaged log, and {_NOT_EMPTY}. Set JOBTRAIL_HOME to a new folder; "
+        f"or, to keep the address and the logins, run `jobtrail down` and move {home.store} away",
+    )
 
 
 async def _has_had_jobs(profile: Profile) -> bool:
@@ -139,23 +165,21 @@ async def _has_had_jobs(profile: Profile) -> bool:
         if await streams.has(client, subjects.LOG_STREAM) is False:
             return False
         log = Log(client)
-        try:
-            async for entries in log.read(Chain(), await log.tail_within(PATIENCE_S)):
-                if any(isinstance(entry.event, Submitted) for entry in entries):
-                    return True
-        except LogDamaged:
-            return True
+        async for entries in log.read(Chain(), await log.tail_within(PATIENCE_S)):
+            if any(isinstance(entry.event, Submitted) for entry in entries):
+                return True
     return False
-
-
-async def _create_streams(setup: Profile) -> None:
-    async with connected(setup, patience_s=PATIENCE_S) as client:
-        await create_streams(client)
 
 
 def _swap_in(workshop: Home, home: Home) -> None:
     for service in rights.SERVICES:  # their caches are of the old log
         shutil.rmtree(home.path / service, ignore_errors=True)
-    if (live := home.store / _STREAMS).exists():  # it has no jobs, but may have a policy that somebody misses
-        live.rename(live.with_name(f"replaced-{now_us()}"))
-    (workshop.store / _STREAMS).rename(live)
+    live, replaced = home.store / layout.STREAMS, home.store / f"replaced-{now_us()}"
+    if (guard := home.store / layout.GUARD).exists():  # its notes and records are of the old streams
+        if damage.recorded(home.store):
+            guard.rename(replaced.with_name(f"{replaced.name}-{layout.GUARD}"))
+        else:
+            shutil.rmtree(guard)
+    if live.exists():  # it has no jobs, but may have a policy that somebody misses
+        live.rename(replaced)
+    (workshop.store / layout.STREAMS).rename(live)
