@@ -1,5 +1,6 @@
 """Reads every stored script and environment, and says which jobs need one that cannot be read."""
 
+import re
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,7 @@ from jobtrail.events.jetstream import TIMEOUT_S, Problem, message_after, persist
 from jobtrail.projections.queue import Queue
 
 _MOST_NAMED = 20
+_SUBJECT = re.compile(r"jobtrail\.blob\.[^.\s]+\.[0-9a-f]{32}(-[0-9]+)?")
 
 
 class Missing(Struct, frozen=True):
@@ -39,6 +41,11 @@ class Missing(Struct, frozen=True):
         if not self.for_resubmit:
             return []
         return [f"`resubmit` may fail, as ended jobs lack {self.for_resubmit:,} of their scripts and environments"]
+
+
+def is_blob(subject: str) -> bool:
+    """The bus's checksum leaves out the subject's length. If that is damaged, it gives a subject that nobody stored."""
+    return bool(_SUBJECT.fullmatch(subject))
 
 
 def missing(queue: Queue, readable: Collection[str]) -> Missing:
@@ -75,8 +82,9 @@ async def read_all(client: Client, queue: Queue) -> AsyncIterator[tuple[str, byt
     # One that was stored again meanwhile has moved to the end.
     sequence = state.last_seq
     while message := await message_after(client, subjects.BLOB_STREAM, subjects.BLOBS, sequence):
-        seen.add(message.subject)
-        yield message.subject, message.data
+        if is_blob(message.subject):
+            seen.add(message.subject)
+            yield message.subject, message.data
         sequence = message.seq
     # A "no" may have come from a server that had just been replaced.
     for subject in _needs(queue).keys() - seen:
@@ -107,6 +115,6 @@ async def _state(client: Client) -> _State:
 async def _at(client: Client, sequence: int) -> tuple[str, bytes] | None:
     with suppress(NotFoundError):
         message = await client.jsm(timeout=5 * TIMEOUT_S).get_msg(subjects.BLOB_STREAM, sequence)
-        if message.subject:
+        if message.subject and is_blob(message.subject):
             return message.subject, message.data or b""
     return None

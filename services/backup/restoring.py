@@ -113,7 +113,8 @@ class Restoration:
             if await asking.leader(client, TIMEOUT_S):
                 raise Refused("conflict", "a controller is running; stop every controller and projector first")
             for done, (subject, content) in enumerate(self._reader.blobs(), 1):
-                await store_blob(client, subject, content)
+                if blobs.is_blob(subject):  # an older jobtrail saved whatever the bus gave
+                    await store_blob(client, subject, content)
                 self._progress(done, len(self._reader.manifest.blobs), "scripts and environments restored")
 
             epoch = Draft(os.urandom(6).hex(), head, now_us())

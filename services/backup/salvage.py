@@ -121,7 +121,8 @@ def _previous(stored: bytes) -> str | None:
 def _blobs(files: _Files, progress: Progress) -> Iterator[tuple[str, bytes]]:
     for done, (block, path) in enumerate(files, 1):
         for record in records.intact_messages(layout.read(path), block.key):
-            yield record.subject, record.data
+            if blobs.is_blob(record.subject):
+                yield record.subject, record.data
         progress(done, len(files), "files of scripts and environments read")
 
 

@@ -155,6 +155,10 @@ def test_damage_to_a_blob_destroys_no_other_and_halts_nothing(home, commits, ind
     check_damaged_blob(home, commits, index, FIELDS[field], 0x55)
 
 
+def test_a_blob_whose_subject_has_grown_into_its_data_is_not_given_out(home, commits):
+    check_damaged_blob(home, commits, 3, FIELDS["subject's length"], 0x02)
+
+
 def check_damaged_blob(home, commits, index, offset, mask):
     damage_record(home, BLOBS, index, offset, mask)
     length, served = start_and_read(home)
