@@ -78,12 +78,14 @@ class Stage:
         while time.monotonic() < deadline_s:
             for part in self._parts:
                 part.check_alive()
-            with suppress(*BUS_ERRORS, jobtrail.Unreachable):
+            try:
                 async with asyncio.timeout(5):
-                    if value := await condition():
-                        return value
+                    if latest := await condition():
+                        return latest
+            except (*BUS_ERRORS, jobtrail.Unreachable) as error:
+                latest = error
             await asyncio.sleep(0.1)
-        raise Stuck(f"waited {PATIENCE_S} s for {what}")
+        raise Stuck(f"waited {PATIENCE_S} s for {what}; the last look gave {latest!r}")
 
     async def served(self, users, since_s):
         """The time by which each of these users had a verdict on a command that they sent after `since_s`."""
@@ -139,10 +141,15 @@ class Stage:
             joined = all("is in the pool" in worker.output() for worker in self.workers)
             return joined and all(node.state != "lost" for node in await self.admin.nodes())
 
+        async def views_are_current():
+            await self.admin.queue(state="running")
+            return True
+
         since_s = time.monotonic()
         await self.bus_leader()
         await self.until("every node to be up", nodes_are_up)
         await self.served(self.users, since_s)
+        await self.until("the projector to catch up", views_are_current)
         self.leaders = Leaders(await self.bus_leader(), await self.leading_controller())
 
     def shepherds(self, worker):
