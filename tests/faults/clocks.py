@@ -21,6 +21,7 @@ class Clock:
             "FAKETIME_TIMESTAMP_FILE": str(file),
             "FAKETIME_CACHE_DURATION": "0",  # until the second is over
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # with it, a thread spins while it waits for the GIL
             "NO_FAKE_STAT": "1",  # or Python takes its bytecode for stale
         }
         self._step(0)
