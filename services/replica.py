@@ -3,18 +3,47 @@
 import hashlib
 import logging
 import tempfile
+from itertools import islice
 from pathlib import Path
 
 import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from jobtrail.events.commit import Chain, Entry, Tip
 from jobtrail.events.log import Log
+from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.queue import Submission
+from jobtrail.projections.ranges import RangeMap
 from jobtrail.projections.state import PoolState, apply
+from jobtrail.projections.texts import Keys, with_reasons
 from jobtrail.projections.version import fold_version
 
 _CHECKSUM_BYTES = 32
+_RUNS_PER_PIECE = 1000
 
 _log = logging.getLogger(__name__)
+
+
+class _Saved(Struct, array_like=True):
+    """A state as the file has it. Long reasons are there once. It is in pieces, as decoding one holds the GIL."""
+
+    tip: Tip
+    state: PoolState
+    """Without its submissions."""
+    submissions: list[Raw]
+    """Without their live jobs."""
+    live: list[Raw]
+    """Each is a list of runs, with their submission's id."""
+    texts: dict[str, str]
+
+
+_Run = tuple[int, int, int, Job]
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_saved = msgspec.msgpack.Decoder(_Saved).decode
+_decode_submission = msgspec.msgpack.Decoder(Submission).decode
+_decode_runs = msgspec.msgpack.Decoder(list[_Run]).decode
 
 
 class Replica:
@@ -31,14 +60,15 @@ class Replica:
             stored = file.read_bytes()
         except FileNotFoundError:
             return cls()
-        body = stored[_CHECKSUM_BYTES:]
+        body = memoryview(stored)[_CHECKSUM_BYTES:]
         if stored[:_CHECKSUM_BYTES] != _checksum(body):
             _log.warning("the snapshot is damaged or from another version of jobtrail; replaying the log instead")
             return cls()
-        return cls(*msgspec.msgpack.decode(body, type=tuple[Tip, PoolState]))
+        saved = _decode_saved(body)
+        return cls(saved.tip, _state_in(saved))
 
     def save(self, file: Path) -> int:
-        body = msgspec.msgpack.encode((self.chain.settled, self.state))
+        body = _encode(_saved(self.chain.settled, self.state))
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
             (draft := Path(scratch, file.name)).write_bytes(_checksum(body) + body)
@@ -55,5 +85,35 @@ class Replica:
         self.replayed += len(entries)
 
 
-def _checksum(body: bytes) -> bytes:
-    return hashlib.sha256(fold_version().encode() + body).digest()
+def _saved(tip: Tip, state: PoolState) -> _Saved:
+    submissions, keys = state.queue.submissions.values(), Keys()
+    runs = (
+        (submission.id, first, last, with_reasons(job, keys.short))
+        for submission in submissions
+        for first, last, job in submission.live.runs
+    )
+    live = []
+    while piece := list(islice(runs, _RUNS_PER_PIECE)):
+        live.append(Raw(_encode(piece)))
+    bare = [Raw(_encode(replace(submission, live=RangeMap()))) for submission in submissions]
+    return _Saved(tip, replace(state, queue=replace(state.queue, submissions={})), bare, live, keys.texts())
+
+
+def _state_in(saved: _Saved) -> PoolState:
+    def text_of(stored: str) -> str:
+        return saved.texts.get(stored, stored)
+
+    submissions = saved.state.queue.submissions
+    for piece in saved.submissions:
+        submission = _decode_submission(piece)
+        submissions[submission.id] = submission
+    for piece in saved.live:
+        for number, first, last, job in _decode_runs(piece):
+            submissions[number].live.runs.append((first, last, with_reasons(job, text_of) if saved.texts else job))
+    return saved.state
+
+
+def _checksum(body: bytes | memoryview) -> bytes:
+    digest = hashlib.sha256(fold_version().encode())
+    digest.update(body)
+    return digest.digest()

@@ -27,4 +27,6 @@ def corruption(cause: str) -> sqlite3.DatabaseError:
 
 
 def is_damage(error: sqlite3.DatabaseError) -> bool:
-    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    """A read falls short if the write-ahead file was deleted or cut under a connection."""
+    code = error.sqlite_errorcode
+    return code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or code == sqlite3.SQLITE_IOERR_SHORT_READ

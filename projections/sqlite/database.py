@@ -14,10 +14,12 @@ from typing import Any, Self
 import aiosqlite
 import msgspec
 
+from jobtrail.events import limits
 from jobtrail.events.commit import Tip
 from jobtrail.events.errors import LogDamaged
 from jobtrail.events.ids import Position, Span
 from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.pacing import Pace
 from jobtrail.projections.ranges import RangeMap
 from jobtrail.projections.sqlite import checkpoint
 from jobtrail.projections.version import fold_version
@@ -25,7 +27,7 @@ from jobtrail.projections.version import fold_version
 _PER_COMMIT, _PER_EVENT = 1 << 24, 1 << 11
 _ROWS_PER_STATEMENT = 32  # twice as fast as one; many more, and the compiled statement outgrows the CPU's cache
 
-_JOURNALED = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"
+_JOURNALED = f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = {16 * limits.MIB}"
 _UNJOURNALED = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF"
 
 # With no adapter, the sqlite3 module searches each such value for one, by slow lookups that hold the GIL.
@@ -123,12 +125,14 @@ class Database:
         return {unpacked(position): group for position, group in found}
 
     async def runs(self, spans: Iterable[Span]) -> dict[int, RangeMap[Job]]:
-        """For each submission, the whole of every run that overlaps one of the spans."""
+        """For each submission, the whole of every run that overlaps one of the spans. Long reasons are keys."""
         found: dict[int, RangeMap[Job]] = {}
         sql = f"""
             WITH {SPANS} SELECT DISTINCT jobs.submission, jobs.first, jobs.last, job FROM {RUNS_IN_SPANS}
             ORDER BY jobs.submission, jobs.last"""
-        for submission, first, last, job in await self.rows(sql, {"spans": json_list(spans)}):
+        rows, pace = await self.rows(sql, {"spans": json_list(spans)}), Pace()
+        for submission, first, last, job in rows:
+            await pace.step()
             found.setdefault(submission, RangeMap()).runs.append((first, last, decode_job(job)))
         return found
 

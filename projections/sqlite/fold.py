@@ -9,26 +9,27 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from jobtrail.events.catalog import ClockSet
+from jobtrail.events.catalog import ClockSet, JobsEvent, Submitted
 from jobtrail.events.commit import Chain, Entry, Tip
 from jobtrail.events.log import Log
 from jobtrail.projections.sqlite import checkpoint, damage, history_rows, queue_rows
 from jobtrail.projections.sqlite.database import Database, Rows
+from jobtrail.projections.sqlite.details import ATTEMPT_DETAILS
 
 EVENTS_PER_TRANSACTION = 10_000
 
-_BRIEF = 500  # more events are folded in a thread, as a query would wait for the fold at each of its many steps
+_BRIEF = 500  # more rows are folded in a thread, as a query would wait for the fold at each of its many steps
 
 
 class Part(NamedTuple):
-    prepare: Callable[[Database, list[Entry]], Awaitable[Callable[[], Rows]]]
-    """Reads what it needs, and gives the fold itself, which does no I/O."""
+    prepare: Callable[[Database, list[Entry]], Awaitable[tuple[Callable[[], Rows], int]]]
+    """Reads what it needs. Gives the fold itself, which does no I/O, and how many rows it has read."""
     statements: dict[str, str]
     """For each kind of row that the fold gives, in the order of writing."""
 
 
-async def _prepare_history(_: Database, entries: list[Entry]) -> Callable[[], Rows]:
-    return partial(history_rows.fold, entries)
+async def _prepare_history(_: Database, entries: list[Entry]) -> tuple[Callable[[], Rows], int]:
+    return partial(history_rows.fold, entries), 0
 
 
 PARTS = {
@@ -42,12 +43,21 @@ async def store(database: Database, entries: list[Entry], tip: Tip, parts: Itera
     with damage.noticed():
         writes = []
         for part in parts:
-            fold = await part.prepare(database, entries)
-            rows = await asyncio.to_thread(fold) if len(entries) > _BRIEF else fold()
+            fold, rows_read = await part.prepare(database, entries)
+            is_brief = len(entries) <= _BRIEF and rows_read + sum(map(_rows_of, entries)) <= _BRIEF
+            rows = fold() if is_brief else await asyncio.to_thread(fold)
             writes += [(statement, rows[name]) for name, statement in part.statements.items()]
         await database.write([*writes, (checkpoint.WRITE, [checkpoint.row_of(tip)])])
         await database.connection.commit()
         database.tip = tip
+
+
+def _rows_of(entry: Entry) -> int:
+    """About how many the event makes."""
+    event = entry.event
+    if isinstance(event, Submitted) and event.sweep:
+        return len(event.sweep.rows)
+    return len(event.jobs) if isinstance(event, JobsEvent) else 1
 
 
 async def fill(
@@ -60,12 +70,14 @@ async def fill(
 ) -> int:
     """Stores the log from the chain's tip up to the sequence `until`. Gives the sum of the clock's steps in it."""
     entries: list[Entry] = []
-    steps_us = 0
+    steps_us = spans = 0
     async for read in log.read(chain, until):
         entries += read
-        if len(entries) >= EVENTS_PER_TRANSACTION or chain.tip.sequence >= until:
+        for event in (entry.event for entry in read if type(entry.event) not in ATTEMPT_DETAILS):
+            spans += len(event.jobs) if isinstance(event, JobsEvent) else 0
+            steps_us += event.step_us if isinstance(event, ClockSet) else 0
+        if max(len(entries), spans) >= EVENTS_PER_TRANSACTION or chain.tip.sequence >= until:
             await store(database, entries, chain.settled, parts)
-            steps_us += sum(entry.event.step_us for entry in entries if type(entry.event) is ClockSet)
-            entries = []
+            entries, spans = [], 0
             report(database.tip.sequence)
     return steps_us

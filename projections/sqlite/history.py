@@ -1,6 +1,8 @@
 """Reading events, page by page."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -9,26 +11,25 @@ from msgspec.structs import replace
 from jobtrail.events import limits
 from jobtrail.events.catalog import EVENT_TYPES
 from jobtrail.events.errors import Invalid
-from jobtrail.events.ids import JobId, Position, Span, merged, node_actor, rule_actor
-from jobtrail.events.queries import CommandRecord, HistoryCursor, HistoryEntry, HistoryPage, HistoryQuery
+from jobtrail.events.ids import JobId, Position, Span, node_actor, rule_actor
+from jobtrail.events.queries import HistoryCursor, HistoryEntry, HistoryPage, HistoryQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
-from jobtrail.projections.ranges import RangeMap
-from jobtrail.projections.sqlite.database import Database, packed, unpacked
+from jobtrail.projections.pacing import Pace
+from jobtrail.projections.pages import Budget
+from jobtrail.projections.sqlite import long_texts
+from jobtrail.projections.sqlite.database import Database, packed
+from jobtrail.projections.sqlite.history_entries import COLUMNS, StoredEntry
+from jobtrail.projections.sqlite.history_jobs import ChosenJobs
 from jobtrail.projections.sqlite.moments import Timeline
-from jobtrail.projections.sqlite.selection import Filters, resolved
+from jobtrail.projections.sqlite.selection import Filters, named_spans, resolved
 
 START = HistoryCursor(0, limits.HIGHEST_INDEX)
 
 _ROWS_PER_PAGE = 2000
-_SCANNED_PER_PAGE = 200_000  # a filter that matches little must not hold up other queries
-_PAGE_BYTES = 2 * limits.MIB
+_SCANNED_PER_PAGE = 200_000  # so that a filter that matches little is answered in time
 _NARROW_SPAN = 500
-_ENTRY_BYTES = 200
-_COLUMNS = "history.*, (SELECT record FROM commands WHERE position = coalesce(cause, history.id))"
-
-_decode_command = msgspec.msgpack.Decoder(CommandRecord).decode
-_decode_rest = msgspec.json.Decoder(tuple[str, int | None, dict[str, Any] | None]).decode
+_SPANS_SOUGHT_APART = 16  # of one submission; for more, one pass over its rows is quicker
 
 
 async def page(database: Database, actor: str, query: HistoryQuery, now_us: int | None = None) -> HistoryPage:
@@ -42,32 +43,49 @@ async def page(database: Database, actor: str, query: HistoryQuery, now_us: int 
     if not selector.ids and (query.types or query.actor or query.cause or selector):
         sql = f"SELECT id FROM history WHERE id > ? AND id <= ? LIMIT 1 OFFSET {_SCANNED_PER_PAGE}"
         [(reach,)] = await database.rows(sql, [after.row, newest]) or [(newest,)]
-    rows = await _rows(database, replace(query, selector=selector), after, reach)
+    named = await named_spans(selector)
+    rows = await _rows(database, replace(query, selector=selector), named, after, reach)
     if len(rows) == _ROWS_PER_PAGE:
         reach = rows[-1][0]
-    chosen = await _chosen_jobs(database, selector, rows)
-
-    entries, room = [], _PAGE_BYTES
-    for row, *columns in rows:
-        entry = _entry(row, *columns)
-        size = _ENTRY_BYTES + sum(len(text) for text in columns if isinstance(text, str | bytes))
-        if entry.jobs is None:
-            entries.append(entry)
-            room -= size
-        for part in _parts(entry.jobs, chosen, after.index + 1 if row == after.row else 0) if entry.jobs else ():
-            entries.append(replace(entry, jobs=part))
-            if (room := room - size) <= 0:
-                return HistoryPage(selector, entries, HistoryCursor(row, part.last), HistoryCursor(row, part.last))
-        if room <= 0:
-            reach = row
-            break
+    asked = [Span(*row[5:8]) for row in rows] if selector.states else []
+    entries, end = await _filled(database, rows, await ChosenJobs.read(database, named, selector.states, asked), after)
+    if end:
+        return HistoryPage(selector, entries, end, end)
     end = HistoryCursor(max(reach, after.row), limits.HIGHEST_INDEX)
     return HistoryPage(selector, entries, end, end if reach < newest else None)
 
 
+async def _filled(
+    database: Database, rows: list[Any], chosen: ChosenJobs, after: HistoryCursor
+) -> tuple[list[HistoryEntry], HistoryCursor | None]:
+    """As many entries as a page has room for and, if that is not all, the place of the last."""
+    entries: list[HistoryEntry] = []
+    budget, pace, end = Budget(), Pace(), after
+    for start in range(0, len(rows), long_texts.ROWS_AT_ONCE):
+        some = rows[start : start + long_texts.ROWS_AT_ONCE]
+        stored = [StoredEntry.of(row) for row in some]
+        text_of = await long_texts.read(database, (key for each in stored for key in each.keys))
+        for (row, *_), each in zip(some, stored, strict=True):
+            await pace.step()
+            entry = each.resolved(text_of)
+            if entry.jobs is None:
+                if not budget.take(entry):
+                    return entries, end
+                entries.append(entry)
+                end = HistoryCursor(row, limits.HIGHEST_INDEX)
+                continue
+            async for part in chosen.within(entry.jobs, after.index + 1 if row == after.row else 0):
+                await pace.step()
+                if not budget.take(shown := replace(entry, jobs=part)):
+                    return entries, end
+                entries.append(shown)
+                end = HistoryCursor(row, part.last)
+    return entries, None
+
+
 async def event_at(database: Database, position: Position) -> HistoryEntry | None:
-    rows = await database.rows(f"SELECT {_COLUMNS} FROM history WHERE id = ?", [packed(position)])
-    return _entry(*rows[0]) if rows else None
+    rows = await database.rows(f"SELECT {COLUMNS} FROM history WHERE id = ?", [packed(position)])
+    return await _first_entry(database, rows)
 
 
 async def spec_at(database: Database, position: Position) -> JobSpec:
@@ -78,7 +96,7 @@ async def spec_at(database: Database, position: Position) -> JobSpec:
 
 async def resubmission_of(database: Database, job: JobId) -> HistoryEntry | None:
     sql = f"""
-        SELECT {_COLUMNS} FROM submissions CROSS JOIN history ON history.id = (
+        SELECT {COLUMNS} FROM submissions CROSS JOIN history ON history.id = (
             SELECT min(id) FROM (
                 SELECT min(id) AS id FROM history INDEXED BY history_of_single_jobs
                 WHERE submission = submissions.id AND first = last AND first = :index
@@ -88,18 +106,18 @@ async def resubmission_of(database: Database, job: JobId) -> HistoryEntry | None
             )
         ) WHERE resubmits = :submission LIMIT 1"""
     rows = await database.rows(sql, msgspec.structs.asdict(job))
-    return _entry(*rows[0]) if rows else None
+    return await _first_entry(database, rows)
 
 
 async def policy_before(database: Database, position: Position) -> HistoryEntry | None:
     """The latest `policy_applied` before it. It is a command's first event, and commands are fewer than events."""
     sql = f"""
-        SELECT {_COLUMNS} FROM commands AS sent
+        SELECT {COLUMNS} FROM commands AS sent
         CROSS JOIN history ON history.id = (SELECT min(id) FROM history WHERE id > sent.position)
         WHERE sent.position < :end AND history.id < :end AND type = 'policy_applied'
         ORDER BY sent.position DESC LIMIT 1"""
     rows = await database.rows(sql, {"end": packed(position)})
-    return _entry(*rows[0]) if rows else None
+    return await _first_entry(database, rows)
 
 
 async def _check(database: Database, query: HistoryQuery) -> None:
@@ -128,12 +146,13 @@ async def _bounds(database: Database, query: HistoryQuery, now_us: int) -> tuple
     return first, timeline.newest_row if until_us is None else await timeline.through(until_us)
 
 
-async def _rows(database: Database, query: HistoryQuery, after: HistoryCursor, reach: int) -> list[Any]:
+async def _rows(
+    database: Database, query: HistoryQuery, named: list[Span], after: HistoryCursor, reach: int
+) -> list[Any]:
     if unknown := set(query.types) - set(EVENT_TYPES):
         raise Invalid(f"there is no event type {min(unknown)[:80]!r}; the types are {', '.join(EVENT_TYPES)}")
     filters = Filters()
     filters.add("history.id >= ?", after.row + (after.index == limits.HIGHEST_INDEX))
-    filters.add("history.id <= ?", reach)
     filters.among("type", query.types)
     filters.add("type NOT IN (?, 'refused')", None if query.types else "command")
     filters.add("cause = ?", query.cause and packed(query.cause))
@@ -144,15 +163,17 @@ async def _rows(database: Database, query: HistoryQuery, after: HistoryCursor, r
 
     async def read(source: str, span: Span | None = None) -> list[Any]:
         sql = f"""
-            SELECT {_COLUMNS}
-            FROM history {source} AND {filters} ORDER BY history.id LIMIT {_ROWS_PER_PAGE}"""
-        return await database.rows(sql, filters.values | (msgspec.structs.asdict(span) if span else {}))
+            SELECT {COLUMNS}
+            FROM history {source} AND {filters} AND history.id <= :reach ORDER BY history.id LIMIT {_ROWS_PER_PAGE}"""
+        return await database.rows(
+            sql, filters.values | {"reach": reach} | (msgspec.structs.asdict(span) if span else {})
+        )
 
     if not query.selector.ids:
         return await read("NOT INDEXED WHERE TRUE")
     found: dict[int, Any] = {}
     overlapping = "submission = :submission AND first <= :last AND last >= :first"
-    for span in merged(query.selector.spans()):
+    for span in _sought(named):
         if span.size > _NARROW_SPAN:
             rows = await read(f"INDEXED BY history_by_submission WHERE {overlapping}", span)
         else:
@@ -160,48 +181,21 @@ async def _rows(database: Database, query: HistoryQuery, after: HistoryCursor, r
             rows = await read(f"INDEXED BY history_of_single_jobs WHERE {singles}", span)
             rows += await read(f"INDEXED BY history_of_spans WHERE first < last AND {overlapping}", span)
         found.update((row[0], row) for row in rows)
+        if len(found) >= 2 * _ROWS_PER_PAGE:  # later rows can no longer be on the page
+            found = {row: found[row] for row in sorted(found)[:_ROWS_PER_PAGE]}
+            reach = max(found)
     return [found[row] for row in sorted(found)[:_ROWS_PER_PAGE]]
 
 
-async def _chosen_jobs(database: Database, selector: Selector, rows: list[Any]) -> dict[int, RangeMap[bool]] | None:
-    """Which of the jobs in these events are selected. None for all."""
-    if not selector.ids and not selector.states:
+def _sought(named: list[Span]) -> Iterator[Span]:
+    """Spans that cover the named ones, each for one search."""
+    for number, group in groupby(named, attrgetter("submission")):
+        spans = list(group)
+        yield from spans if len(spans) <= _SPANS_SOUGHT_APART else [Span(number, spans[0].first, spans[-1].last)]
+
+
+async def _first_entry(database: Database, rows: list[Any]) -> HistoryEntry | None:
+    if not rows:
         return None
-    spans = merged(selector.spans() or (Span(*row[5:8]) for row in rows))
-    if selector.states:
-        runs = await database.runs(spans)
-        spans = [
-            Span(span.submission, first, last)
-            for span in spans
-            for first, last, job in runs[span.submission].within(span.first, span.last)
-            if job.state in selector.states
-        ]
-    chosen: dict[int, RangeMap[bool]] = {}
-    for span in spans:
-        chosen.setdefault(span.submission, RangeMap()).put(span.first, span.last, True)
-    return chosen
-
-
-def _parts(span: Span, chosen: dict[int, RangeMap[bool]] | None, lowest: int) -> Iterator[Span]:
-    jobs = RangeMap([(span.first, span.last, True)]) if chosen is None else chosen.get(span.submission, RangeMap())
-    if lowest <= span.last:
-        for first, last, _ in jobs.within(max(span.first, lowest), span.last):
-            yield Span(span.submission, first, last)
-
-
-def _entry(*columns: Any) -> HistoryEntry:
-    position, time_us, kind, actor, cause, submission, first, last, node, rest, command = columns
-    reason, attempt, details = _decode_rest(rest)
-    return HistoryEntry(
-        position=unpacked(position),
-        time_us=time_us,
-        type=kind,
-        actor=actor,
-        reason=reason,
-        cause=cause and unpacked(cause),
-        jobs=submission and Span(submission, first, last),
-        attempt=attempt,
-        node=node,
-        command=command and _decode_command(command),
-        details=details or {},
-    )
+    stored = StoredEntry.of(rows[0])
+    return stored.resolved(await long_texts.read(database, stored.keys))

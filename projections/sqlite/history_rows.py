@@ -10,9 +10,11 @@ from jobtrail.events.commit import Entry
 from jobtrail.events.queries import CommandRecord
 from jobtrail.projections.sqlite.database import Rows, encode, packed
 from jobtrail.projections.sqlite.details import ATTEMPT_DETAILS, details_of
+from jobtrail.projections.texts import ALWAYS_INLINE_CHARS, Keys, is_key
 
 STATEMENTS = {
     "history": "INSERT OR FAIL INTO history VALUES {}",  # which keeps no journal to undo the statement
+    "texts": "INSERT OR IGNORE INTO texts VALUES {}",
     "commands": "INSERT INTO commands VALUES {}",
     "clock_steps": "INSERT INTO clock_steps VALUES {}",
     "users": "REPLACE INTO users VALUES {}",
@@ -25,25 +27,29 @@ _json = msgspec.json.Encoder().encode
 def fold(entries: list[Entry]) -> Rows:
     """Nearly all of a large log is events on attempts, which take the short way."""
     rows: Rows = defaultdict(list)
-    history = rows["history"]
+    history, keys = rows["history"], Keys()
     for entry in entries:
         event: Any = entry.event
         if not (kind := ATTEMPT_DETAILS.get(type(event))):
-            _add(rows, entry)
+            _add(rows, keys, entry)
             continue
         attempt, cause, (tag, details) = event.attempt, event.cause, kind
-        rest = _json((event.reason, attempt.number, details(event))).decode()
+        if len(reason := event.reason) > ALWAYS_INLINE_CHARS:
+            reason = keys.short(reason)
+        rest = _json((reason, attempt.number, details(event))).decode()
         history.append((
             packed(entry.position), entry.time_us, tag, event.actor, cause and packed(cause),
             attempt.submission, attempt.index, attempt.index, event.node, rest,
         ))  # fmt: skip
+    rows["texts"] = list(keys.texts().items())
     return rows
 
 
-def _add(rows: Rows, entry: Entry) -> None:
+def _add(rows: Rows, keys: Keys, entry: Entry) -> None:
     event, position = entry.event, packed(entry.position)
     head = entry.time_us, event.type, event.actor, event.cause and packed(event.cause)
-    rest = _json((event.reason, None, details_of(event))).decode()
+    details = keys.short(_json(details_of(event)).decode())
+    rest = _json((keys.short(event.reason), None, details if is_key(details) else msgspec.Raw(details))).decode()
     if isinstance(event, JobsEvent):
         for nth, span in enumerate(event.jobs):
             rows["history"].append((position + nth, *head, span.submission, span.first, span.last, None, rest))
@@ -53,7 +59,8 @@ def _add(rows: Rows, entry: Entry) -> None:
     match event:
         case Commanded() | CommandRefused():
             changed = event.outcome.changed if isinstance(event, Commanded) else 0
-            record = CommandRecord(f"{event.command} {event.selector}".strip(), event.actor, event.host, changed)
+            text = keys.short(f"{event.command} {event.selector}".strip())
+            record = CommandRecord(text, event.actor, keys.short(event.host), changed)
             rows["commands"].append((position, encode(record)))
         case ClockSet():
             rows["clock_steps"].append((position, entry.time_us, event.step_us))

@@ -1,25 +1,27 @@
 """Reading jobs, page by page."""
 
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from jobtrail.events import limits
-from jobtrail.events.ids import JobId, Span, merged
+from jobtrail.events.ids import JobId, Position, Span
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
 from jobtrail.events.spec import JobSpec, Sweep
 from jobtrail.projections import priority
 from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.pacing import Pace
+from jobtrail.projections.pages import JobsPageDraft
 from jobtrail.projections.reasons import recorded_reason
-from jobtrail.projections.sqlite.database import Database, decode_job, json_list, packed
-from jobtrail.projections.sqlite.selection import Filters, resolved
+from jobtrail.projections.sqlite import long_texts
+from jobtrail.projections.sqlite.database import Database, decode_job, json_list, packed, unpacked
+from jobtrail.projections.sqlite.selection import Filters, named_spans, resolved
+from jobtrail.projections.texts import reasons_of, with_reasons
 
 _RUNS_PER_PAGE = 2000
 _SWEEP_ROWS_PER_PAGE = 5000
-_PAGE_BYTES = 2 * limits.MIB
-_SPECS_AT_ONCE = 100
 # A `removed` row's own position is the natural one to copy, so it stands for its command.
 _COMMAND_OF_REMOVAL = "SELECT cause FROM history WHERE id = ? AND type = 'removed' AND actor NOT LIKE 'rule:%'"
 
@@ -30,27 +32,24 @@ _decode_texts = msgspec.msgpack.Decoder(tuple[str, ...]).decode
 async def page(database: Database, actor: str, query: JobsQuery, now_us: int) -> JobsPage:
     selector = await resolved(database, actor, query.selector)
     rows = await _rows(database, replace(query, selector=selector))
-    runs: list[JobRun] = []
-    specs: dict[bytes, tuple[int, JobSpec]] = {}
-    room, cut_short = _PAGE_BYTES, len(rows) >= _RUNS_PER_PAGE
+    draft, pace = JobsPageDraft(selector), Pace()
+    specs: dict[bytes, JobSpec] = {}
 
-    async for (span, job, owner, submitted_us, throttle, resubmits, columns), stored in _with_specs(database, rows):
-        if stored not in specs:
-            specs[stored] = len(specs), _decode_spec(stored)
-            room -= len(stored)
-        number, spec = specs[stored]
-        shown, sweep = span, None
-        if columns:
-            sweep, room = await _sweep(database, span, columns, room)
-            shown = replace(span, last=span.first + len(sweep.rows) - 1)
-        run = run_of(shown, job, spec, owner, submitted_us, now_us)
-        room -= 2 * len(run.reason)
-        runs.append(replace(run, spec=number, sweep=sweep, throttle=throttle, resubmits=resubmits))
-        if room <= 0 or shown != span:
-            cut_short = True
-            break
-    following = JobId(runs[-1].jobs.submission, runs[-1].jobs.last) if cut_short else None
-    return JobsPage(selector, [spec for _, spec in specs.values()], runs, following)
+    for start in range(0, len(rows), long_texts.ROWS_AT_ONCE):
+        some = rows[start : start + long_texts.ROWS_AT_ONCE]
+        stored_specs = await _stored_specs(database, {row[1].spec_at for row in some})
+        text_of = await long_texts.read(database, (reason for row in some for reason in reasons_of(row[1])))
+        for span, job, owner, submitted_us, throttle, resubmits, has_sweep in some:
+            await pace.step()
+            if (stored := stored_specs[job.spec_at]) not in specs:
+                specs[stored] = _decode_spec(stored)
+            sweep = await _sweep(database, span) if has_sweep else None
+            shown = replace(span, last=span.first + len(sweep.rows) - 1) if sweep else span
+            run = run_of(shown, with_reasons(job, text_of), specs[stored], owner, submitted_us, now_us)
+            run = replace(run, sweep=sweep, throttle=throttle, resubmits=resubmits)
+            if not draft.add(run, specs[stored]) or shown != span:
+                return draft.cut_short()
+    return draft.cut_short() if len(rows) >= _RUNS_PER_PAGE else draft.page(None)
 
 
 def run_of(jobs: Span, job: Job, spec: JobSpec, owner: str, submitted_us: int, now_us: int) -> JobRun:
@@ -88,19 +87,21 @@ async def _rows(database: Database, query: JobsQuery) -> list[tuple[Any, ...]]:
     filters.add(f"removed_by = coalesce(({_COMMAND_OF_REMOVAL}), ?)", query.cause and packed(query.cause))
     index = "removed_jobs" if query.cause else "live_jobs" if query.live_only else None
     sql = f"""
-        SELECT submission, first, last, job, owner, submitted_us, throttle, resubmits, columns
+        SELECT submission, first, last, job, owner, submitted_us, throttle, resubmits, columns IS NOT NULL
         FROM jobs {f"INDEXED BY {index}" if index else ""} CROSS JOIN submissions ON id = submission
         WHERE {filters} {"AND live" if query.live_only else ""}
             AND (submission, last) >= (:submission, :first) AND (submission, last) <= (:end_submission, :end)
         ORDER BY submission, last LIMIT {_RUNS_PER_PAGE}"""
 
     found: list[tuple[Any, ...]] = []
-    for start, end in _stretches(selector.spans(), after):
+    for start, end in _stretches(await named_spans(selector), after):
         bounds = {"submission": start.submission, "first": start.index, "end_submission": end.submission}
         [(reach,)] = await database.rows(
             "SELECT coalesce(min(last), ?2) FROM jobs WHERE submission = ?1 AND last >= ?2", [end.submission, end.index]
         )
-        for number, first, last, job, *rest in await database.rows(sql, filters.values | bounds | {"end": reach}):
+        rows, pace = await database.rows(sql, filters.values | bounds | {"end": reach}), Pace()
+        for number, first, last, job, *rest in rows:
+            await pace.step()
             low, high = max(JobId(number, first), start), min(JobId(number, last), end)
             if low <= high:
                 found.append((Span(number, low.index, high.index), decode_job(job), *rest))
@@ -109,33 +110,29 @@ async def _rows(database: Database, query: JobsQuery) -> list[tuple[Any, ...]]:
     return found
 
 
-def _stretches(spans: list[Span], after: JobId) -> list[tuple[JobId, JobId]]:
+def _stretches(spans: list[Span], after: JobId) -> Iterator[tuple[JobId, JobId]]:
     """The first and last id of each stretch that is left to read."""
-    everything = [(JobId(0, 0), JobId(limits.HIGHEST_SUBMISSION, 0))]
-    named = [(JobId(span.submission, span.first), JobId(span.submission, span.last)) for span in merged(spans)]
     resume = JobId(after.submission, after.index + 1)
-    return [(max(start, resume), end) for start, end in named or everything if end >= resume]
+    if not spans and resume <= (end := JobId(limits.HIGHEST_SUBMISSION, 0)):
+        yield resume, end
+    for span in spans:
+        if (end := JobId(span.submission, span.last)) >= resume:
+            yield max(JobId(span.submission, span.first), resume), end
 
 
-async def _with_specs(database: Database, rows: list[tuple[Any, ...]]) -> AsyncIterator[tuple[Any, bytes]]:
-    """Specs can be large and a page may end early, so they are read a few at a time."""
-    specs: dict[int, bytes] = {}
-    for at, row in enumerate(rows):
-        job: Job = row[1]
-        if packed(job.spec_at) not in specs:
-            wanted = json_list({packed(later[1].spec_at) for later in rows[at : at + _SPECS_AT_ONCE]})
-            sql = "SELECT position, spec FROM specs WHERE position IN (SELECT value FROM json_each(?))"
-            specs = dict(await database.rows(sql, [wanted]))
-        yield row, specs[packed(job.spec_at)]
+async def _stored_specs(database: Database, positions: set[Position]) -> dict[Position, bytes]:
+    sql = "SELECT position, spec FROM specs WHERE position IN (SELECT value FROM json_each(?))"
+    return {unpacked(at): spec for at, spec in await database.rows(sql, [json_list(map(packed, positions))])}
 
 
-async def _sweep(database: Database, span: Span, columns: bytes, room: int) -> tuple[Sweep, int]:
-    """The parameters of as many of the span's jobs as there is room for, and the room that is left."""
-    sql = f"SELECT row FROM parameters WHERE submission = ? AND job BETWEEN ? AND ? LIMIT {_SWEEP_ROWS_PER_PAGE}"
-    rows = []
-    room -= len(columns)
-    for (row,) in await database.rows(sql, [span.submission, span.first, span.last]):
-        rows.append(_decode_texts(row))
-        if (room := room - len(row)) <= 0:
-            break
-    return Sweep(_decode_texts(columns), rows), room
+async def _sweep(database: Database, span: Span) -> Sweep:
+    """The parameters of the span's first jobs, up to a page of them."""
+    sql = f"""
+        SELECT columns FROM submissions WHERE id = ?1
+        UNION ALL SELECT row FROM parameters WHERE submission = ?1 AND job BETWEEN ?2 AND ?3
+        LIMIT {1 + _SWEEP_ROWS_PER_PAGE}"""
+    texts, pace = [], Pace()
+    for (stored,) in await database.rows(sql, [span.submission, span.first, span.last]):
+        await pace.step()
+        texts.append(_decode_texts(stored))
+    return Sweep(texts[0], texts[1:])

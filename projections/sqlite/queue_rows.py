@@ -10,6 +10,8 @@ from functools import partial
 from itertools import chain, starmap
 from typing import Any
 
+from msgspec.structs import replace
+
 from jobtrail.events.catalog import AttemptEnded, AttemptEvent, ClockSet, Edited, JobsEvent, Submitted
 from jobtrail.events.commit import Entry
 from jobtrail.events.ids import Position, Span
@@ -18,7 +20,8 @@ from jobtrail.projections import lifecycle
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.ranges import RangeMap
 from jobtrail.projections.sqlite.database import Database, Rows, encode, json_list, packed
-from jobtrail.projections.sqlite.usage import USAGE_STATEMENT, Ledger
+from jobtrail.projections.sqlite.ledger import USAGE_STATEMENT, Ledger
+from jobtrail.projections.texts import ALWAYS_INLINE_CHARS, Keys
 
 STATEMENTS = {
     "submissions": "INSERT OR IGNORE INTO submissions VALUES {}",
@@ -42,16 +45,18 @@ _MOVE_AN_ATTEMPT = {
 _END_AN_ATTEMPT = {kind for kind in _MOVE_AN_ATTEMPT if issubclass(kind, AttemptEnded)}
 
 
-async def prepare(database: Database, entries: list[Entry]) -> Callable[[], Rows]:
+async def prepare(database: Database, entries: list[Entry]) -> tuple[Callable[[], Rows], int]:
+    """Gives the fold, and the number of runs that it will write again."""
     spans = _touched(entries)
     if any(type(entry.event) is ClockSet for entry in entries):
         live = await database.rows("SELECT submission, first, last FROM jobs INDEXED BY live_jobs WHERE live")
         spans += starmap(Span, live)
     if not (runs := await database.runs(spans)):
-        return partial(_Batch({}, {}, {}).fold, entries)
+        return partial(_Batch({}, {}, {}).fold, entries), 0
     groups = await database.groups(job for jobs in runs.values() for _, _, job in jobs.runs)
     sql = "SELECT id, owner FROM submissions WHERE id IN (SELECT value FROM json_each(?))"
-    return partial(_Batch(runs, dict(await database.rows(sql, [json_list(runs)])), groups).fold, entries)
+    batch = _Batch(runs, dict(await database.rows(sql, [json_list(runs)])), groups)
+    return partial(batch.fold, entries), sum(len(jobs.runs) for jobs in runs.values())
 
 
 def _touched(entries: list[Entry]) -> list[Span]:
@@ -76,6 +81,8 @@ class _Batch:
         """Jobs that are newer than their runs. Most events are on one job, and this spares each a split and a merge."""
         self._rows: Rows = defaultdict(list)
         self._ledger = Ledger()
+        self._keys = Keys()
+        """The history's part stores the texts."""
         self._steps_us: Counter[int] = Counter()
         """By submission, how far the clock was stepped while it had live jobs."""
 
@@ -118,13 +125,19 @@ class _Batch:
                 singles = self._singles[number]
                 job = singles.get(index) or self._runs[number].get(index)
                 assert job
+                if len(event.reason) > ALWAYS_INLINE_CHARS:
+                    event = self._with_short_reason(event)
                 singles[index] = advance(job, event, entry.position, entry.time_us)
                 if kind in _END_AN_ATTEMPT:
                     end(self._owners[number], self._groups[job.spec_at], job, event, entry.time_us)
             elif isinstance(event, JobsEvent):
-                self._add(event, entry)
+                self._add(self._with_short_reason(event), entry)
             elif kind is ClockSet:
                 self._shift(event.step_us)
+
+    def _with_short_reason(self, event: Any) -> Any:
+        reason = self._keys.short(event.reason)
+        return event if reason is event.reason else replace(event, reason=reason)
 
     def _shift(self, step_us: int) -> None:
         self._settle()

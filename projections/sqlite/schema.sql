@@ -58,6 +58,9 @@ CREATE TABLE tallies (
 ) WITHOUT ROWID;
 CREATE INDEX live_tallies ON tallies (submission) WHERE live;
 
+-- Long reasons, commands and details, which other rows name by their keys. See projections/texts.py.
+CREATE TABLE texts (key TEXT PRIMARY KEY, text TEXT NOT NULL);
+
 -- One row for each span of each event. The id is the event's position plus the number of the span.
 CREATE TABLE history (
     id INTEGER PRIMARY KEY,

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from jobtrail.events.ids import Span
-from jobtrail.events.selector import Selector, unknown_jobs, unknown_name
+from jobtrail.events.ids import Span, merged
+from jobtrail.events.selector import Selector, span_of, unknown_jobs, unknown_name
+from jobtrail.projections.pacing import Pace
 from jobtrail.projections.sqlite.database import SPANS, Database, json_list
 
 
@@ -13,7 +14,7 @@ async def resolved(database: Database, actor: str, selector: Selector) -> Select
     if selector.mentions_last:
         [(latest,)] = await database.rows("SELECT max(id) FROM submissions WHERE owner = ?", [actor])
     selector = selector.pinned(latest)
-    if spans := selector.spans():
+    if spans := await _spans(selector):
         sql = f"""
             WITH {SPANS} SELECT * FROM spans WHERE spans.last < coalesce((
                 SELECT first FROM jobs WHERE submission = spans.submission AND last >= spans.first ORDER BY last LIMIT 1
@@ -25,6 +26,19 @@ async def resolved(database: Database, actor: str, selector: Selector) -> Select
         for (name,) in await database.rows(sql, [json_list(names)]) if names else ():
             raise unknown_name(kind, name)
     return selector
+
+
+async def named_spans(selector: Selector) -> list[Span]:
+    """What the ids of a pinned selector cover, as the fewest spans, in order."""
+    return merged(await _spans(selector))
+
+
+async def _spans(selector: Selector) -> list[Span]:
+    spans, pace = [], Pace()
+    for text in selector.ids:
+        await pace.step()
+        spans.append(span_of(text))
+    return spans
 
 
 class Filters:

@@ -1,98 +1,129 @@
-"""Accounting: what attempts held and used, summed by the hour, user, group and node."""
+"""Reading the accounts: the stored sums of attempts that have ended, and what live ones have held so far."""
 
-import json
-from collections import defaultdict
-from typing import Any
+import hashlib
+from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from jobtrail.events import limits
-from jobtrail.events.catalog import AttemptEnded, Completed, Failed
 from jobtrail.events.errors import Invalid
-from jobtrail.events.ids import SECOND_US
 from jobtrail.events.queries import UsageAnswer, UsageQuery, UsageSum
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import CPUS, GPUS, MEMORY
-from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.pacing import Pace
+from jobtrail.projections.pages import Budget, sent_bytes
 from jobtrail.projections.sqlite.database import Database, decode_job, json_list
+from jobtrail.projections.sqlite.ledger import FIGURES, HOUR_US, Ledger
 from jobtrail.projections.sqlite.selection import Filters, resolved
 
-HOUR_US = 3600 * SECOND_US
-
-_KEYS = {"hour": "hour", "user": "owner", "group": "grp", "node": "node"}
-_HELD = {CPUS: 0, MEMORY: 1, GPUS: 2}
+_COLUMNS = {"hour": "hour", "user": "owner", "group": "grp", "node": "node"}
 _IN_GROUPS = "EXISTS (SELECT 1 FROM json_each(?) WHERE instr(lower(grp) || '.', lower(value) || '.') = 1)"
-_FIGURES = UsageSum.__struct_fields__[1:]
-USAGE_STATEMENT = "INSERT INTO usage VALUES {} ON CONFLICT (hour, owner, grp, node) DO UPDATE SET " + ", ".join(
-    f"{name} = {name} + excluded.{name}" for name in _FIGURES
-)
+_MOST_KEYS = 100
+_RUNS_AT_ONCE = 500
+_ANSWER_BYTES = limits.COMMAND_BYTES - limits.KIB  # it has no next page, so it may fill a message
+_LONG_GROUP_BYTES = 64
+_NARROW_IT = "narrow the time, or sum by fewer things"
 
-
-class Ledger:
-    """Times are whole milliseconds, so that sums do not depend on how the log was batched."""
-
-    def __init__(self) -> None:
-        self._sums: dict[tuple[int, str, str, str], list[int]] = defaultdict(lambda: [0] * len(_FIGURES))
-
-    def end(self, owner: str, group: str, job: Job, event: AttemptEnded, time_us: int) -> None:
-        """Counts, the wait and the CPU time belong to the hour in which the attempt ended."""
-        sums = self.hold(owner, group, job, time_us)
-        sums[3] += (job.taken or {}).get(CPUS, 0) * (time_us - job.entered_us) // 1000
-        sums[4] += event.result.cpu_us // 1000 % 2**50
-        sums[5] += 1
-        if type(event) is Completed:
-            sums[6] += 1
-        elif type(event) is Failed:
-            sums[7] += 1
-        if job.attempts == 1:
-            sums[8] += 1
-            sums[9] += job.waited_us // 1000
-
-    def hold(self, owner: str, group: str, job: Job, until_us: int) -> list[int]:
-        taken, from_us = job.taken or {}, job.entered_us
-        while True:
-            hour = from_us // HOUR_US
-            sums, end_us = self._sums[hour, owner, group, job.node or ""], (hour + 1) * HOUR_US
-            span_ms = ((until_us if until_us < end_us else end_us) - from_us) // 1000
-            for name, amount in taken.items():
-                if name in _HELD:
-                    sums[_HELD[name]] += amount * span_ms
-            if (from_us := end_us) >= until_us:
-                return sums
-
-    def rows(self) -> list[tuple[Any, ...]]:
-        return [(*key, *map(float, sums)) for key, sums in self._sums.items()]
+_Key = tuple[int | str, ...]
+_Sums = dict[_Key, list[float]]
 
 
 async def answer(database: Database, query: UsageQuery, now_us: int) -> UsageAnswer:
     await resolved(database, "", Selector(users=query.users, nodes=query.nodes))
-    columns = [_KEYS[key] for key in query.by]
-    since = (query.since_us or 0) // HOUR_US
-    until = None if query.until_us is None else -(-query.until_us // HOUR_US)
+    if len(query.by) > _MOST_KEYS:
+        raise Invalid(f"usage can be summed by {', '.join(_COLUMNS)}; name each once")
+    if len(query.groups) > limits.IDS_PER_SELECTOR:
+        raise Invalid(f"usage takes at most {limits.IDS_PER_SELECTOR:,} groups")
+    sums = await _stored(database, query)
+    await _add_running(database, query, now_us, sums)
+    for abbreviate in (False, True):
+        if (rows := await _fitted(query, sums, abbreviate)) is not None:
+            return UsageAnswer(rows)
+    raise Invalid(f"that makes over {_ANSWER_BYTES:,} bytes; {_NARROW_IT}")
+
+
+def _hours(query: UsageQuery) -> range:
+    until_us = limits.LATEST_US if query.until_us is None else query.until_us
+    return range((query.since_us or 0) // HOUR_US, -(-until_us // HOUR_US))
+
+
+def _filters(query: UsageQuery) -> Filters:
+    """All but those of the time and the group."""
     filters = Filters()
-    filters.add("hour >= ?", since)
-    filters.add("hour < ?", until)
     filters.among("owner", query.users)
-    filters.add(_IN_GROUPS, json_list(query.groups) if query.groups else None)
     filters.among("node", query.nodes)
-    names = (*_KEYS.values(), *_FIGURES)
-    running = ", ".join(f"json_extract(value, '$[{at}]') AS {name}" for at, name in enumerate(names))
+    return filters
+
+
+async def _stored(database: Database, query: UsageQuery) -> _Sums:
+    filters, hours, columns = _filters(query), _hours(query), [_COLUMNS[key] for key in query.by]
+    filters.add("hour >= ?", hours.start)
+    filters.add("hour < ?", hours.stop)
+    filters.add(_IN_GROUPS, json_list(query.groups) if query.groups else None)
     sql = f"""
-        SELECT json_array({", ".join(columns)}), {", ".join(f"total({name})" for name in _FIGURES)}
-        FROM (SELECT * FROM usage UNION ALL SELECT {running} FROM json_each(:running)) WHERE {filters}
+        SELECT {", ".join([*columns, *(f"total({name})" for name in FIGURES)])} FROM usage WHERE {filters}
         GROUP BY {", ".join(columns) or "NULL"} LIMIT {limits.USAGE_ROWS + 1}"""
-    rows = await database.rows(sql, filters.values | {"running": json_list(await _running(database, now_us))})
-    if len(rows) > limits.USAGE_ROWS:
-        raise Invalid(f"that makes over {limits.USAGE_ROWS:,} rows; narrow the time, or sum by fewer things")
-    return UsageAnswer([UsageSum(tuple(json.loads(key)), *figures) for key, *figures in rows])
+    sums: _Sums = {}
+    rows, pace = await database.rows(sql, filters.values), Pace()
+    for row in rows:
+        await pace.step()
+        _add(sums, row[: len(columns)], row[len(columns) :])
+    return sums
 
 
-async def _running(database: Database, now_us: int) -> list[tuple[Any, ...]]:
-    """What live attempts have held so far."""
-    sql = """
-        SELECT owner, last - first + 1, job FROM jobs INDEXED BY live_jobs CROSS JOIN submissions ON id = submission
-        WHERE live AND node IS NOT NULL"""
-    live = [(owner, count, decode_job(job)) for owner, count, job in await database.rows(sql)]
-    groups, ledger = await database.groups(job for _, _, job in live), Ledger()
-    for owner, count, job in live:
-        for _ in range(count):
-            ledger.hold(owner, groups[job.spec_at], job, max(now_us, job.entered_us))
-    return ledger.rows()
+async def _add_running(database: Database, query: UsageQuery, now_us: int, sums: _Sums) -> None:
+    filters, hours, after = _filters(query), _hours(query), (0, 0)
+    wanted = {name.encode().lower() for name in query.groups}
+    places = [list(_COLUMNS).index(key) for key in query.by]
+    sql = f"""
+        SELECT submission, last, owner, last - first + 1, job
+        FROM jobs INDEXED BY live_jobs CROSS JOIN submissions ON id = submission
+        WHERE live AND node IS NOT NULL AND {filters} AND (submission, last) > (:submission, :last)
+        ORDER BY submission, last LIMIT {_RUNS_AT_ONCE}"""
+    while rows := await database.rows(sql, filters.values | {"submission": after[0], "last": after[1]}):
+        after, live = rows[-1][:2], [(owner, count, decode_job(job)) for *_, owner, count, job in rows]
+        groups, ledger, pace = await database.groups(job for _, _, job in live), Ledger(), Pace()
+        for owner, count, job in live:
+            if wanted and not _is_within(groups[job.spec_at], wanted):
+                continue
+            for _ in range(count):
+                await pace.step()
+                ledger.hold(owner, groups[job.spec_at], job, max(now_us, job.entered_us))
+        for key, figures in ledger.sums.items():
+            await pace.step()
+            if key[0] in hours:
+                _add(sums, tuple(key[at] for at in places), figures)
+
+
+def _is_within(group: str, wanted: set[bytes]) -> bool:
+    """As `_IN_GROUPS` has it. Bytes, like SQLite, know the case of ASCII letters only."""
+    names = group.encode().lower().split(b".")
+    return any(b".".join(names[:depth]) in wanted for depth in range(1, len(names) + 1))
+
+
+def _add(sums: _Sums, key: _Key, figures: Iterable[float]) -> None:
+    earlier = sums.get(key) or [0.0] * len(FIGURES)
+    sums[key] = [sum_so_far + figure for sum_so_far, figure in zip(earlier, figures, strict=True)]
+    if len(sums) > limits.USAGE_ROWS:
+        raise Invalid(f"that makes over {limits.USAGE_ROWS:,} rows; {_NARROW_IT}")
+
+
+async def _fitted(query: UsageQuery, sums: _Sums, abbreviate: bool) -> list[UsageSum] | None:
+    """None if they are too much for one message."""
+    rows, budget, pace = [], Budget(_ANSWER_BYTES), Pace()
+    for key in sorted(sums):
+        await pace.step()
+        row = UsageSum(key, *sums[key])
+        if abbreviate:
+            parts = zip(query.by, key, strict=True)
+            row = replace(row, key=tuple(_abbreviated(str(part)) if by == "group" else part for by, part in parts))
+        if not budget.take(row):
+            return None
+        rows.append(row)
+    return rows
+
+
+def _abbreviated(group: str) -> str:
+    """Any user can make up long names of groups, which must not cost the others their answer."""
+    if sent_bytes(group) <= _LONG_GROUP_BYTES:
+        return group
+    return f"{group[:8]}…{hashlib.sha256(group.encode()).hexdigest()[:12]}"

@@ -5,14 +5,15 @@ import logging
 import os
 import shutil
 import sqlite3
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
 from nats.aio.client import Client
 
+from jobtrail.events import limits
+from jobtrail.events.clock import PoolClock
 from jobtrail.events.commit import Chain
 from jobtrail.events.errors import Error, Refused
 from jobtrail.events.log import Log
@@ -21,6 +22,7 @@ from jobtrail.events.queries import RebuildProgress
 from jobtrail.projections.lifecycle import Misfit
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, delete, is_out_of_room
+from jobtrail.projections.sqlite.readers import Readers, Recalled
 from jobtrail.services.projector import rebuild
 from jobtrail.services.projector.pool_time import PoolTime
 
@@ -28,39 +30,45 @@ FILE_NAME = "views.sqlite"
 SCRATCH_PREFIX = "rebuild-"
 _POLL_S = 0.5  # a query does not wait for this; it only keeps the work that a query finds left small
 LONG_LOG_COMMITS = 200  # a shorter log is folded before the processes of a rebuild would have started
+LONGEST_JOURNAL_BYTES = 64 * limits.MIB
 
 _log = logging.getLogger(__name__)
 
 
 class Follower:
-    def __init__(self, profile: Profile, client: Client, database: Database, time: PoolTime, tasks: TaskGroup) -> None:
+    def __init__(self, profile: Profile, client: Client, database: Database, tasks: TaskGroup) -> None:
         self.database = database
         self.rebuild: RebuildProgress | None = None
-        self._profile, self._time, self._tasks = profile, time, tasks
-        time.follow(database.tip, 0)
+        self.time = PoolTime(PoolClock())
+        self.time.follow(database.tip, 0)
+        self._profile, self._tasks = profile, tasks
+        self._readers = Readers(database)
         self._log = Log(client)
         self._folder = database.path.parent
         self._chain = Chain(database.tip)
         self._rebuilt: Path | None = None
         self._caught_up: Database | None = None
         self._stuck = ""
-        self._lock = asyncio.Lock()
         self._wanted = asyncio.Event()
         self._next_round = asyncio.Event()
 
-    @asynccontextmanager
-    async def current(self) -> AsyncIterator[Database]:
-        """The database, with every commit that was acknowledged before this call."""
-        while True:
-            round_done = self._next_round
-            self._wanted.set()
-            await round_done.wait()
-            if self._stuck:
-                raise Refused("full", self._stuck)
-            async with self._lock:
-                if self._caught_up is self.database:  # else a rebuilt one came in since, and may be behind
-                    yield self.database
-                    return
+    async def caught_up(self) -> None:
+        """Returns once the views have every commit that was acknowledged before this call."""
+        round_done = self._next_round
+        self._wanted.set()
+        await round_done.wait()
+        if self._stuck:
+            raise Refused("full", self._stuck)
+
+    def reader(self) -> AbstractAsyncContextManager[Database]:
+        """A connection for one query. After Recalled, the query begins again with `caught_up`."""
+        if self._caught_up is not self.database:  # a rebuilt one came in since, and may be behind
+            raise Recalled
+        return self._readers.lend()
+
+    async def close(self) -> None:
+        await self._readers.close()
+        await self.database.connection.close()
 
     async def run(self) -> None:
         for scratch in self._folder.glob(f"{SCRATCH_PREFIX}*"):  # of a rebuild that was killed
@@ -93,25 +101,37 @@ class Follower:
     async def _catch_up(self) -> None:
         if (tail := await self._log.tail()) == self._chain.tip.sequence:
             return
-        async with self._lock:
-            try:
-                step_us = await fold.fill(self.database, self._log, self._chain, tail)
-            except Exception as error:
-                if not _may_be_a_wrong_row(error):
-                    raise
-                _log.warning("%s is damaged (%r); building it anew", self.database.path, error)
-                await self.database.connection.close()
-                self.database, self._chain = await Database.create(self.database.path), Chain()
-                step_us = await fold.fill(self.database, self._log, self._chain, tail)
-            self._time.follow(self.database.tip, step_us)
+        try:
+            step_us = await fold.fill(self.database, self._log, self._chain, tail)
+        except Exception as error:
+            if not _may_be_a_wrong_row(error):
+                raise
+            _log.warning("%s is damaged (%r); building it anew", self.database.path, error)
+            await self.close()
+            self._take_up(await Database.create(self.database.path))
+            step_us = await fold.fill(self.database, self._log, self._chain, tail)
+        self.time.follow(self.database.tip, step_us)
+        await self._bound_journal()
+
+    def _take_up(self, database: Database) -> None:
+        self.database, self._readers, self._chain = database, Readers(database), Chain(database.tip)
+
+    async def _bound_journal(self) -> None:
+        """SQLite begins its write-ahead file anew only at a moment with no reader, which may never come by itself."""
+        with suppress(FileNotFoundError):
+            if Path(f"{self.database.path}-wal").stat().st_size > LONGEST_JOURNAL_BYTES:
+                await self._readers.close()
+                try:
+                    await self.database.rows("PRAGMA wal_checkpoint(PASSIVE)")
+                finally:
+                    self._readers = Readers(self.database)
 
     async def _step_back(self, error: sqlite3.DatabaseError) -> None:
         stuck = f"the views in {self._folder} cannot be written ({error}); they go on once there is room"
         if stuck != self._stuck:
             _log.warning("%s", stuck)
         self._stuck, self._caught_up = stuck, None
-        async with self._lock:
-            await self.database.connection.rollback()
+        await self.database.connection.rollback()
         self._chain = Chain(self.database.tip)
 
     async def _build(self, total: int) -> None:
@@ -135,18 +155,17 @@ class Follower:
 
     async def _swap_in(self, rebuilt: Path) -> None:
         path = self.database.path
-        async with self._lock:
-            await self.database.connection.close()
-            with suppress(FileNotFoundError):  # either is a cache, and may have been deleted
-                path.rename(rebuilt.with_name(FILE_NAME))  # to delete a large file takes long, and queries wait
-            delete(path)
-            with suppress(FileNotFoundError):
-                rebuilt.rename(path)
-            self.database = await Database.open(path)
+        await self.close()
+        with suppress(FileNotFoundError):  # either is a cache, and may have been deleted
+            path.rename(rebuilt.with_name(FILE_NAME))  # to delete a large file takes long, and queries wait
+        delete(path)
+        with suppress(FileNotFoundError):
+            rebuilt.rename(path)
+        self._take_up(await Database.open(path))
         self._tasks.start_soon(_clear, rebuilt.parent)
         tip = self.database.tip
-        self._chain, self._rebuilt = Chain(tip), None
-        self._time.follow(tip, 0)
+        self._rebuilt = None
+        self.time.follow(tip, 0)
         self.rebuild = RebuildProgress(tip.sequence, tip.sequence, running=False)
 
 

@@ -9,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import anyio
 import msgspec
@@ -16,17 +17,18 @@ from nats.aio.client import Client
 
 from jobtrail.events import limits
 from jobtrail.events.bus import connected
-from jobtrail.events.catalog import ClockSet
+from jobtrail.events.catalog import ClockSet, Event, JobsEvent
 from jobtrail.events.errors import Invalid, LogDamaged
 from jobtrail.events.ids import SECOND_US, Position
 from jobtrail.events.log import Log
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import MOMENT_FORMS
 from jobtrail.events.wording import format_time
+from jobtrail.projections.pacing import Pace
 from jobtrail.projections.receipts import Receipts
 from jobtrail.projections.sqlite.database import Database, unpacked
 from jobtrail.projections.sqlite.moments import Timeline
-from jobtrail.projections.state import apply
+from jobtrail.projections.state import PoolState, apply
 from jobtrail.services.controller.core import Core
 from jobtrail.services.replica import Replica
 
@@ -34,7 +36,8 @@ FOLDER = "past"
 EVENTS_PER_CHECKPOINT = 20_000
 
 _BYTES_PER_EVENT = 100  # a larger state is saved more rarely, so that checkpoints take less room than the log
-_MOMENTS_KEPT = 2
+_MOMENTS_KEPT = _MOST_REPLAYS = 4  # each holds a state as large as the controller's
+_BRIEF_RUNS = 500
 _CLOCK_SKEW_US = 60 * SECOND_US
 
 _log = logging.getLogger(__name__)
@@ -76,22 +79,29 @@ async def moment_of(database: Database, at: int | Position, now_us: int) -> Mome
 
 
 class Past:
+    """Replays the log for queries. Each user has one replay at a time, so theirs never queue another user's."""
+
     def __init__(self, client: Client, folder: Path) -> None:
         self._client, self._folder = client, folder / FOLDER
-        self._moments: dict[Moment, Then] = {}
-        self._lock = asyncio.Lock()
+        self._latest: dict[str, tuple[Moment, Then]] = {}
+        """The moment that each of the latest users asked for, the most recent last."""
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._room = asyncio.Semaphore(_MOST_REPLAYS)
 
-    async def at(self, moment: Moment) -> Then:
+    async def at(self, moment: Moment, actor: str) -> Then:
         """Pages of one listing, and a page's queries, share it."""
-        async with self._lock:
-            if then := self._moments.get(moment):
-                return then
-            log = Log(self._client)
-            try:
-                then = await self._replayed(log, moment)
-            finally:
-                await log.close()
-            self._moments = dict([*self._moments.items(), (moment, then)][-_MOMENTS_KEPT:])
+        async with self._locks.setdefault(actor, asyncio.Lock()):
+            then = next((then for known, then in self._latest.values() if known == moment), None)
+            self._latest.pop(actor, None)
+            if not then:
+                log = Log(self._client)
+                try:
+                    async with self._room:
+                        then = await self._replayed(log, moment)
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await log.close()
+            self._latest = dict([*self._latest.items(), (actor, (moment, then))][-_MOMENTS_KEPT:])
             return then
 
     async def _replayed(self, log: Log, moment: Moment) -> Then:
@@ -102,14 +112,32 @@ class Past:
         replica = await _latest_sound(log, earlier)
         state, time_us = replica.state, replica.chain.tip.time_us
         position = Position(replica.chain.tip.sequence, limits.HIGHEST_INDEX)
+        pace = Pace()
         async for entry in (entry async for entries in log.read(replica.chain, tail) for entry in entries):
             if entry.position > wanted:
                 break
-            apply(state, entry.event, position := entry.position, entry.time_us)
+            position = entry.position
+            if _is_brief(entry.event, state):
+                apply(state, entry.event, position, entry.time_us)
+            else:
+                await anyio.to_thread.run_sync(apply, state, entry.event, position, entry.time_us)
+            await pace.step()
             time_us = entry.time_us + (entry.event.step_us if type(entry.event) is ClockSet else 0)
         if position != wanted:
             raise Invalid(f"the log has no position {wanted}: that commit ends at {position}. {MOMENT_FORMS}")
-        return Then(Core(state), time_us if moment.time_us is None else moment.time_us, position)
+        core = await anyio.to_thread.run_sync(Core, state)
+        return Then(core, time_us if moment.time_us is None else moment.time_us, position)
+
+
+def _is_brief(event: Event, state: PoolState) -> bool:
+    """One event cannot be applied in slices, so one that may change many runs of jobs needs a thread."""
+    if not isinstance(event, JobsEvent):
+        return not isinstance(event, ClockSet)
+    submissions = (state.queue.submissions.get(span.submission) for span in event.jobs)
+    runs = (
+        min(span.size, len(each.live.runs)) if each else 1 for span, each in zip(event.jobs, submissions, strict=True)
+    )
+    return sum(runs) <= _BRIEF_RUNS
 
 
 async def extend(profile: Profile, folder: Path) -> None:
@@ -130,7 +158,7 @@ def _checkpoints(folder: Path) -> list[_Checkpoint]:
 
 async def _latest_sound(log: Log, checkpoints: list[_Checkpoint]) -> Replica:
     for checkpoint in reversed(checkpoints):
-        replica = Replica.load(checkpoint.path)
+        replica = await anyio.to_thread.run_sync(Replica.load, checkpoint.path)
         try:
             await log.check(replica.chain.tip)
         except LogDamaged:

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-import msgspec
+import anyio
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from jobtrail.events import limits
 from jobtrail.events.catalog import CommandRefused, PolicyApplied
 from jobtrail.events.commit import Entry
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import Position
 from jobtrail.events.log import Log
 from jobtrail.events.queries import EventsPage, EventsQuery
+from jobtrail.projections.pacing import Pace
+from jobtrail.projections.pages import Budget
 from jobtrail.projections.sqlite.database import Database, json_list, unpacked
 
 _COMMITS_PER_PAGE = 256
-_PAGE_BYTES = 2 * limits.MIB
 _TYPES_SINCE_FORMAT_2 = ("clock_set", "spool_opened")
 
 
@@ -34,16 +34,18 @@ async def page(client: Client, query: EventsQuery) -> EventsPage:
         raise Invalid(f"the log has no position {after}: it runs from 1:0 to commit {tail}")
     chain = await log.chain_before(after.sequence)
     found: list[Entry] = []
-    room = _PAGE_BYTES
+    budget, pace = Budget(), Pace()
     try:
         while not found and chain.tip.sequence < tail:
             async for entries in log.read(chain, min(tail, chain.tip.sequence + _COMMITS_PER_PAGE)):
                 for entry in _readable((entry for entry in entries if entry.position > after), query.format):
-                    found.append(entry)
-                    if (room := room - len(msgspec.json.encode(entry))) <= 0:
+                    await pace.step()
+                    if not budget.take(entry):
                         return EventsPage(found, more=True)
+                    found.append(entry)
     finally:
-        await log.close()
+        with anyio.CancelScope(shield=True):
+            await log.close()
     return EventsPage(found, more=chain.tip.sequence < tail)
 
 

@@ -1,7 +1,9 @@
 """One job's story, in plain words."""
 
 import re
+from collections import deque
 from collections.abc import Awaitable, Callable
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +14,7 @@ from jobtrail.events.queries import CommandRecord, Explanation, HistoryEntry, Hi
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES, JobSpec, Rules
 from jobtrail.events.wording import format_time
+from jobtrail.projections.pages import Budget
 from jobtrail.projections.reasons import done_by
 from jobtrail.projections.sqlite import history
 from jobtrail.projections.sqlite.database import Database
@@ -20,9 +23,9 @@ _UNFINISHED = tuple(state for state in JOB_STATES if state != "completed")
 _ONE_JOB = re.compile(r"[0-9]+\.[0-9]+")
 _ENDINGS = ("completed", "failed", "requeued", "stopped")
 _ATTEMPTS_SHOWN = 10
-_BY_RULES = ("held", "removed", "stopping")
 _ANY_RULE, _POOLS_RULE, _DEPENDENCY_RULE = map(rule_actor, ("", "pool.", "dependency"))
 _FIELD_OF_RULE = {"time-limit": "time_limit_s", "max-fails": "max_fails", "dependency": "after"}
+_RULE_FIELDS = frozenset({"rules", *_FIELD_OF_RULE.values()})
 _SET_BY = {
     "submitted": "that rule was set with the job",
     "edited": "that rule was set in an edit of the job",
@@ -36,6 +39,33 @@ class _Firing(NamedTuple):
     """All for which an expression was true at once. The reason has the values of the first."""
 
 
+class _Story:
+    """What an explanation needs of a job's events, of which there may be any number."""
+
+    def __init__(self, submitted: HistoryEntry) -> None:
+        self.submitted = submitted
+        self.latest: dict[str, HistoryEntry] = {}
+        """By type."""
+        self.holds: dict[str, HistoryEntry] = {}
+        """The latest of each kind."""
+        self.endings: deque[HistoryEntry] = deque(maxlen=_ATTEMPTS_SHOWN)
+        self.attempts_ended = 0
+        self.specs: list[tuple[Position, frozenset[str]]] = []
+        """Each event that may have set one of the job's rules, with the fields of rules that it gave."""
+
+    def add(self, entry: HistoryEntry) -> None:
+        self.latest[entry.type] = entry
+        if entry.type == "held":
+            self.holds[entry.details["kind"]] = entry
+        elif entry.type in _ENDINGS:
+            self.endings.append(entry)
+            self.attempts_ended += 1
+        elif entry.type == "submitted":
+            self.specs.append((entry.position, _RULE_FIELDS))
+        elif entry.type == "edited" and (fields := _RULE_FIELDS.intersection(entry.details)):
+            self.specs.append((entry.position, fields))
+
+
 async def subject(read: Callable[[JobsQuery], Awaitable[JobsPage]], named: str) -> tuple[JobId, JobRun]:
     """The first job that the text names and that has not completed, else the first."""
     for states in [()] if _ONE_JOB.fullmatch(named) else [_UNFINISHED, ()]:
@@ -47,23 +77,36 @@ async def subject(read: Callable[[JobsQuery], Awaitable[JobsPage]], named: str) 
 async def explain(
     database: Database, job: JobId, run: JobRun, blockers: list[str], until: Position | None = None
 ) -> Explanation:
-    entries: list[HistoryEntry] = []
+    story = await _story(database, job, until)
+    by_rules = *story.holds.values(), story.latest.get("removed"), story.latest.get("stopping")
+    firings = {
+        entry.position: await _firing(database, entry, story)
+        for entry in by_rules
+        if entry and entry.actor.startswith(_ANY_RULE)
+    }
+    sequel = await history.resubmission_of(database, job) if run.state in ("failed", "removed") else None
+    if sequel and until and sequel.position > until:
+        sequel = None
+    return _told(job, run, story, list(takewhile(Budget().take, blockers)), firings, sequel)
+
+
+async def _story(database: Database, job: JobId, until: Position | None) -> _Story:
+    story: _Story | None = None
     query: HistoryQuery | None = HistoryQuery(Selector((str(job),)))
     while query:
         page = await history.page(database, "", query)
-        entries += (entry for entry in page.entries if until is None or entry.position <= until)
         query = replace(query, after=page.next) if page.next else None
-    latest = {(entry.type, entry.details.get("kind")): entry for entry in entries if entry.type in _BY_RULES}
-    firings = {
-        entry.position: await _firing(database, entry, entries)
-        for entry in latest.values()
-        if entry.actor.startswith(_ANY_RULE)
-    }
-    sequel = await history.resubmission_of(database, job) if run.state in ("failed", "removed") else None
-    return _told(job, run, entries, blockers, firings, None if sequel and until and sequel.position > until else sequel)
+        for entry in page.entries:
+            if until and entry.position > until:
+                query = None
+                break
+            story = story or _Story(entry)
+            story.add(entry)
+    assert story
+    return story
 
 
-async def _firing(database: Database, fired: HistoryEntry, entries: list[HistoryEntry]) -> _Firing:
+async def _firing(database: Database, fired: HistoryEntry, story: _Story) -> _Firing:
     """Its cause is only the latest spec or policy, whose author may never have touched the rule."""
     name, installation = fired.actor.removeprefix(_POOLS_RULE).removeprefix(_ANY_RULE), None
     is_expression = name in Rules.__struct_fields__
@@ -72,11 +115,12 @@ async def _firing(database: Database, fired: HistoryEntry, entries: list[History
         while installation and "rules" not in installation.details["fields"]:
             installation = await history.policy_before(database, installation.position)
     elif is_expression or name in _FIELD_OF_RULE:
-        field, before = _FIELD_OF_RULE.get(name, "rules"), None
-        for entry in (entry for entry in entries if entry.position < fired.position):
-            if entry.type == "submitted" or (entry.type == "edited" and field in entry.details):
-                term = _term(await history.spec_at(database, entry.position), name)
-                installation, before = installation if term == before else entry, term
+        field, before, set_at = _FIELD_OF_RULE.get(name, "rules"), None, None
+        for position, fields in story.specs:
+            if position < fired.position and field in fields:
+                term = _term(await history.spec_at(database, position), name)
+                set_at, before = set_at if term == before else position, term
+        installation = await history.event_at(database, set_at) if set_at else None
     whole = await history.event_at(database, fired.position) if is_expression else None
     return _Firing(installation, whole.jobs if whole else None)
 
@@ -88,13 +132,12 @@ def _term(spec: JobSpec, rule: str) -> object:
 def _told(
     job: JobId,
     run: JobRun,
-    entries: list[HistoryEntry],
+    story: _Story,
     blockers: list[str],
     firings: dict[Position, _Firing],
     resubmission: HistoryEntry | None,
 ) -> Explanation:
-    latest = {entry.type: entry for entry in entries}
-    holds = {entry.details["kind"]: entry for entry in entries if entry.type == "held"}
+    latest, holds = story.latest, story.holds
     details: list[str] = []
 
     if "removed" in latest:
@@ -128,13 +171,12 @@ def _told(
             releaser = "only an admin" if hold.kind == "admin" else "its owner or an admin"
             details.append(f"{releaser} can lift it, with `jobtrail release {job}`")
 
-    ended = [entry for entry in entries if entry.type in _ENDINGS]
-    if len(ended) > _ATTEMPTS_SHOWN:
-        details.append(f"`jobtrail history {job}` has {len(ended) - _ATTEMPTS_SHOWN:,} earlier attempts")
-    for entry in ended[-_ATTEMPTS_SHOWN:]:
+    if earlier := story.attempts_ended - len(story.endings):
+        details.append(f"`jobtrail history {job}` has {earlier:,} earlier attempts")
+    for entry in story.endings:
         details.append(f"attempt {entry.attempt} on {entry.node} ended at {_time(entry)}: {entry.reason or entry.type}")
     origin = f", in place of {run.resubmits}.{job.index}" if run.resubmits else ""
-    details.append(f"submitted by {entries[0].actor} at {_time(entries[0])}{origin}")
+    details.append(f"submitted by {story.submitted.actor} at {_time(story.submitted)}{origin}")
     if resubmission and resubmission.jobs:
         successor = JobId(resubmission.jobs.submission, job.index)
         details.append(f"resubmitted as {successor} by {resubmission.actor} at {_time(resubmission)}")

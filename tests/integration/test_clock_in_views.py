@@ -1,7 +1,5 @@
 """The views across steps of the pool's clock."""
 
-from contextlib import asynccontextmanager
-
 import msgspec
 import pytest
 
@@ -15,13 +13,13 @@ from jobtrail.events.ids import SECOND_US, Span
 from jobtrail.events.log import Log
 from jobtrail.events.policy import Policy, UserPolicy
 from jobtrail.events.queries import EventsQuery, HistoryQuery, JobsQuery
-from jobtrail.projections.sqlite import fold, history
+from jobtrail.projections.sqlite import history
 from jobtrail.projections.sqlite import jobs as job_pages
-from jobtrail.projections.sqlite.database import Database
 from jobtrail.projections.state import apply
 from jobtrail.services.projector import past, raw_events
 from jobtrail.services.projector.pool_time import PoolTime
 from tests.support.rig import START_US, jobs
+from tests.support.views import views
 
 HOUR_US = 3600 * SECOND_US
 
@@ -36,17 +34,6 @@ def commit(rig, *events):
         rig.entries += rig._chain.extend(tip.sequence, stored)
     rig.now_us = tip.time_us
     rig.restart()
-
-
-@asynccontextmanager
-async def views(rig, folder, batch=10_000):
-    database = await Database.create(folder / "views.sqlite")
-    try:
-        for start in range(0, len(rig.entries), batch):
-            await fold.store(database, rig.entries[start : start + batch], Tip())
-        yield database
-    finally:
-        await database.connection.close()
 
 
 @pytest.mark.parametrize("batch", [1, 3, 7, 10_000])
@@ -117,7 +104,9 @@ async def test_at_means_the_latest_occurrence_of_a_time(stepped, bus, tmp_path):
     async with views(stepped, tmp_path) as database, connected(bus.controller.log) as client:
         await store(stepped, client)
         for hours, submissions in ((1.2, 1), (1.7, 4), (2, 5), (3.5, 3)):
-            then = await past.Past(client, tmp_path).at(await past.moment_of(database, hour(hours), stepped.now_us))
+            then = await past.Past(client, tmp_path).at(
+                await past.moment_of(database, hour(hours), stepped.now_us), "ana"
+            )
             assert (len(then.core.state.queue.submissions), then.time_us) == (submissions, hour(hours))
         for hours, message in ((5, "in the future"), (-1, "begins later")):
             with pytest.raises(Invalid, match=message):

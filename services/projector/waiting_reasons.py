@@ -1,0 +1,58 @@
+"""What pending jobs wait for, which only the controller knows."""
+
+from msgspec.structs import astuple, replace
+from nats.aio.client import Client
+
+from jobtrail.events import subjects
+from jobtrail.events.errors import Refused
+from jobtrail.events.ids import JobId, Span
+from jobtrail.events.queries import JobRun, JobsPage
+from jobtrail.projections.pacing import Pace
+from jobtrail.projections.pages import JobsPageDraft
+from jobtrail.services import asking
+from jobtrail.services.asking import Blockers, BlockersQuery, Question
+
+CONTROLLER_PATIENCE_S = 0.8  # under the time after which a client asks again
+
+
+async def added_to(page: JobsPage, client: Client, actor: str) -> JobsPage:
+    """The page with the reasons in it. It ends earlier if they need the room."""
+    # The controller may be ahead of us, and a run's last job is the last to start.
+    pending = [JobId(run.jobs.submission, run.jobs.last) for run in page.runs if run.state == "pending"]
+    if not pending:
+        return page
+    found = await blockers(client, actor, BlockersQuery(pending, main_only=True))
+    lines, draft, pace = iter(found.lines), JobsPageDraft(page.selector), Pace()
+    for run in page.runs:
+        await pace.step()
+        parts = [run]
+        if run.state == "pending":
+            if (waiting := next(lines, None)) is None:
+                return draft.cut_short()
+            run = replace(run, reason="; ".join(filter(None, [*waiting, run.reason])))
+            parts = _with_expected_start(run, *found.plan) if found.plan else [run]
+        for part in parts:
+            if not draft.add(part, page.specs[run.spec]):
+                return draft.cut_short()
+    return draft.page(page.next)
+
+
+async def blockers(client: Client, actor: str, query: BlockersQuery) -> Blockers:
+    """Those of the first jobs only, if those of all are too much for one message."""
+    while True:
+        try:
+            question = Question(actor, query)
+            return await asking.ask(client, subjects.ASK_CONTROLLER, question, Blockers, CONTROLLER_PATIENCE_S)
+        except Refused as refusal:
+            if refusal.code != "invalid" or len(query.jobs) == 1:
+                return Blockers([["the controller does not answer"] for _ in query.jobs])
+            query = replace(query, jobs=query.jobs[: max(1, len(query.jobs) // 8)])
+
+
+def _with_expected_start(run: JobRun, job: JobId, start_us: int) -> list[JobRun]:
+    number, first, last = astuple(run.jobs)
+    if job.submission != number or not first <= job.index <= last:
+        return [run]
+    spans = Span(number, first, job.index - 1), Span.of(job), Span(number, job.index + 1, last)
+    before, planned, after = (run.part(span) for span in spans)
+    return [part for part in (before, replace(planned, expected_us=start_us), after) if part.jobs.size]
