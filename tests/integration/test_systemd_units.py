@@ -34,8 +34,8 @@ def test_a_unit_needs_no_systemd_newer_than_247(unit):
     assert set(re.findall("%.", " ".join(settings(unit).values()))) <= SPECIFIERS
 
 
-@pytest.mark.parametrize("unit", ["jobtrail-controller", "jobtrail-projector"])
-def test_a_reader_of_the_log_is_restarted_unless_it_has_halted(unit):
+@pytest.mark.parametrize("unit", ["jobtrail-bus", "jobtrail-controller", "jobtrail-projector"])
+def test_a_part_that_can_find_the_log_damaged_is_restarted_unless_it_has_halted(unit):
     assert (settings(unit)["Restart"], settings(unit)["RestartPreventExitStatus"]) == ("always", str(HALTED))
 
 
@@ -47,7 +47,7 @@ def test_a_service_is_told_where_its_credential_is(unit):
     assert told == f"/run/keys/{name}\n"
 
 
-@pytest.mark.parametrize("part", ["controller", "projector", "web", "worker"])
+@pytest.mark.parametrize("part", ["bus", "controller", "projector", "web", "worker"])
 def test_jobtrail_accepts_the_command(part):
     line = settings(f"jobtrail-{part}")["ExecStart"].partition("/opt/jobtrail/bin/jobtrail ")[2]
     command, *arguments = line.replace("%l", "n1").split()
