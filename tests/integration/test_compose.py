@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -70,6 +71,9 @@ class Container:
         try:
             with build_opener(ProxyHandler({})).open(argv[-1]):
                 return True
+        except HTTPError as answer:
+            answer.close()
+            return False
         except OSError:
             return False
 
