@@ -25,6 +25,8 @@ class Failure(Struct, array_like=True, gc=False):
     sequel: Literal["unknown", "final", "succeeded"]
     """What became of the job: it tries again, or it failed for good, or it has since succeeded elsewhere."""
     successes_before: int = 0
+    ran_us: int = 0
+    is_trial: bool = False
 
 
 class Fortunes(Struct, array_like=True, gc=False):
@@ -48,6 +50,20 @@ class Fortunes(Struct, array_like=True, gc=False):
         if length < patience:
             return False
         return self.flukes < patience or (self.successes + self.failures) * self.failure_rate**length < 1
+
+    def trial_since_us(self, node: str, patience: int) -> int | None:
+        """Since when the node has been suspect for jobs of one array that had no retry, and may have had bad inputs.
+
+        Only an attempt that began there since then can speak for or against it.
+        """
+        if self.is_mixed or not self.is_suspect(node, patience):
+            return None
+        first = self.streaks[node][:patience]
+        return first[-1].time_us if all(failure.sequel == "final" for failure in first) else None
+
+    def failed_trial(self, node: str) -> Failure | None:
+        """The failure of a job that had no retry either, and went again to show whose fault that was."""
+        return next((each for each in self.streaks.get(node, ()) if each.is_trial), None)
 
     def fail(self, node: str, failure: Failure) -> None:
         self.failures += 1

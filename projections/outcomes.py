@@ -6,7 +6,10 @@ from jobtrail.projections.nodes import EVERYBODY, Node
 from jobtrail.projections.queue import Change, Queue, Submission
 
 
-def record(queue: Queue, nodes: dict[str, Node], event: Matched | AttemptEnded, change: Change, time_us: int) -> None:
+def record(
+    queue: Queue, nodes: dict[str, Node], event: Matched | AttemptEnded, change: Change, time_us: int, patience: int
+) -> None:
+    """`patience` is the policy's number of failures in a row that make a node suspect."""
     node, submission = nodes[event.node], change.submission
     owner = submission.owner
     for user, quarantine in node.quarantines.items():
@@ -17,7 +20,10 @@ def record(queue: Queue, nodes: dict[str, Node], event: Matched | AttemptEnded, 
     if isinstance(event, Matched) or not change.old:
         return
 
-    if isinstance(event, Completed):
+    trial_since_us = submission.fortunes and submission.fortunes.trial_since_us(node.name, patience)
+    if isinstance(event, Completed) and trial_since_us and change.old.entered_us < trial_since_us:
+        _fortunes(queue, submission).successes += 1  # it began before the node may have broken, so it clears nothing
+    elif isinstance(event, Completed):
         node.successes[owner] = time_us
         _fortunes(queue, submission).succeed(node.name, event.attempt, change.old.failed_on)
     elif _is_failure(event) and not node.quarantine_for(owner):
@@ -28,6 +34,8 @@ def record(queue: Queue, nodes: dict[str, Node], event: Matched | AttemptEnded, 
         failure = Failure(
             event.attempt, error, time_us, cost_a_retry, change.old.failed_on, "final" if is_final else "unknown"
         )
+        failure.ran_us = time_us - change.old.entered_us
+        failure.is_trial = bool(trial_since_us) and isinstance(event, Requeued) and not cost_a_retry
         _fortunes(queue, submission).fail(node.name, failure)
 
 

@@ -69,7 +69,7 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
             sign = +1 if isinstance(event, Matched) else -1
             state.usage.charge(changes[0], attempt, sign, time_us, state.policy.half_life_s)
             state.usage.count(changes)
-            outcomes.record(state.queue, state.nodes, event, changes[0], time_us)
+            outcomes.record(state.queue, state.nodes, event, changes[0], time_us, state.policy.black_holes.failures)
             return changes
         case Commanded() | CommandRefused():
             state.receipts.apply(event, at, time_us)

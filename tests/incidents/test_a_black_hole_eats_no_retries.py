@@ -26,12 +26,24 @@ class Tape(Draft):
 
 
 def simulate(
-    seed, *, nodes=100, cpus=4, jobs=10_000, holes=0, broken=0.0, retries=2, failure_s=(1, 300), singly=False, sound_s=0
+    seed,
+    *,
+    nodes=100,
+    cpus=4,
+    jobs=10_000,
+    holes=0,
+    broken=0.0,
+    retries=2,
+    failure_s=(1, 300),
+    singly=False,
+    sound_s=0,
+    bad_inputs=(),
 ):
     """Good jobs take 1 to 10 minutes. Gives every event, and which nodes were holes and which jobs broken."""
     chance, rig = random.Random(seed), Rig()
     names = [f"n{number:03}" for number in range(nodes)]
     bad_nodes, bad_jobs = set(chance.sample(names, holes)), set(chance.sample(range(jobs), round(broken * jobs)))
+    bad_jobs.update(bad_inputs)
     for name in names:
         rig.join(name, cpus)
     for _ in range(jobs if singly else 1):
@@ -40,9 +52,9 @@ def simulate(
     events = fresh = rig.events("matched")
     while core.state.queue.submissions:
         for match in (event for event in fresh if event.type == "matched"):
-            fails = (
-                match.node in bad_nodes and now_us >= rig.now_us + sound_s * SECOND_US
-            ) or match.attempt.index in bad_jobs
+            fails = (match.node in bad_nodes and now_us >= rig.now_us + sound_s * SECOND_US) or (
+                match.attempt.submission - 1 if singly else match.attempt.index
+            ) in bad_jobs
             seconds = chance.uniform(*failure_s) if fails else chance.uniform(60, 600)
             heappush(ends, (now_us + round(seconds * SECOND_US), match.attempt, match.node, int(fails)))
         now_us = max(now_us, min(due for due in (core.due_us, ends[0][0] if ends else None) if due is not None))
@@ -117,6 +129,51 @@ def test_without_retries_the_victims_are_few_and_are_named():
     assert victims == [event.attempt.index for event in of_type(events, "failed")]
     assert len(victims) == 3
     assert f"jobtrail resubmit --state failed --node {hole}" in first.reason
+
+
+@pytest.mark.parametrize("seed", seeds(3, quick=1))
+@pytest.mark.parametrize("singly", [False, True])
+@pytest.mark.parametrize(("cpus", "failure_s"), [(1, (0.1, 0.2)), (4, (1, 2)), (8, (1, 120))])
+@pytest.mark.parametrize(
+    "bad_inputs",
+    [range(8), range(100, 104), range(80, 120), range(150, 200), [*range(60, 66), *range(130, 136)]],
+    ids=["the first", "a few", "many", "the rest", "two stretches"],
+)
+def test_neighbours_with_bad_inputs_quarantine_no_node(seed, singly, cpus, failure_s, bad_inputs):
+    events, _, broken = simulate(
+        seed, nodes=4, cpus=cpus, jobs=200, retries=0, failure_s=failure_s, singly=singly, bad_inputs=bad_inputs
+    )
+    assert of_type(events, "node_quarantined") == []
+    assert len(of_type(events, "failed")) == len(broken)
+    assert all("on trial" in event.reason for event in of_type(events, "requeued"))
+    assert len(of_type(events, "requeued")) <= (0 if len(broken) < 20 else 8), "only a trial runs twice"
+
+
+@pytest.mark.parametrize("seed", seeds(3, quick=1))
+@pytest.mark.parametrize("sound_s", [0, 1500])
+@pytest.mark.parametrize("cpus", [1, 4])
+def test_a_trial_shows_a_black_hole_and_costs_no_job(seed, sound_s, cpus):
+    events, holes, _ = simulate(
+        seed, nodes=4, cpus=cpus, jobs=200, holes=1, retries=0, failure_s=(1, 2), sound_s=sound_s
+    )
+    assert {event.node for event in of_type(events, "node_quarantined")} == holes
+    assert len(of_type(events, "failed")) <= cpus + 2
+
+
+def test_a_trial_is_proof_once_it_has_far_outlived_the_failures(suspect):
+    rig = suspect
+    rig.submit(count=100)
+    for _ in range(30):
+        rig.finish(rig.running()[0])
+    while not rig.events("requeued"):
+        rig.pass_time(1)
+        rig.finish(max(attempt.job for attempt in rig.state.nodes["bad"].attempts), 1)
+    rig.finish(min(attempt.job for attempt in rig.state.nodes["good"].attempts))
+    assert (len(rig.events("failed")), rig.job("1.99").node) == (3, "good")
+    rig.pass_time(7.9)
+    assert rig.events("node_quarantined") == []
+    rig.pass_time(0.2)
+    assert [event.node for event in rig.events("node_quarantined")] == ["bad"]
 
 
 def run(rig, bad, rounds):

@@ -14,6 +14,7 @@ from jobtrail.events.workers import Ending, Result
 from jobtrail.projections.nodes import Node
 from jobtrail.projections.state import PoolState
 from jobtrail.services.controller.deciders import quarantine, rules
+from jobtrail.services.controller.scheduler.wariness import trial_since_us
 
 SCHEDULER = rule_actor("scheduler")
 LAUNCH_RULE = rule_actor("launch-failure")
@@ -101,6 +102,11 @@ class _Ending:
         job, spec, failed = self._job, self._spec, self._result.exit_code != 0
         if failed and self._is_nodes_fault:
             return [self._again(f"{self.error} on {self._node.name}, which is quarantined; it costs no retry", "node")]
+        if failed and self._is_trial():
+            reason = (
+                f"{self.error} on {self._node.name}, which is on trial; it goes again elsewhere, and costs no retry"
+            )
+            return [self._again(reason, "node")]
         hold, leave = rules.at_exit(self._state, self._submission, self._attempt, job, self._result, self._now_us)
         if hold:
             held = Held((Span.of(self._attempt),), "system", actor=hold.actor, reason=hold.reason, cause=hold.cause)
@@ -122,6 +128,13 @@ class _Ending:
                 )
             ]
         return [self._event(Failed, f"{self.error}, after {job.attempts} attempts" if job.failures else self.error)]
+
+    def _is_trial(self) -> bool:
+        """Whether the attempt was its node's trial, and another node could show whose fault its failure is."""
+        since_us = trial_since_us(self._state, self._submission, self._node)
+        if since_us is None or self._job.failed_on or self._job.entered_us < since_us:
+            return False
+        return any(other.is_open and other is not self._node for other in self._state.nodes.values())
 
     def _suspect(self) -> str | None:
         """A node that took one of the job's retries, and may yet turn out to be a black hole."""

@@ -3,16 +3,23 @@
 A streak of failures alone proves little, as some jobs are broken and some fail by chance. It only makes the scheduler
 shun the node for that submission. A failure becomes evidence once the same job has succeeded elsewhere or, if it had
 no retry, once other jobs of its submission have. The node is quarantined when chance would hardly have given that much.
+
+Bad inputs are no matter of chance, though: they lie together, and so do the jobs that a node takes one after another.
+So neighbours that had no retry are one piece of evidence, however many. A trial settles it: the node gets a job from
+the far end of the array, and if that fails there, it goes again elsewhere. It is proof once it has succeeded, or
+has run there for far longer than the jobs took to fail.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 
+from jobtrail.events import limits
 from jobtrail.events.catalog import Event, Evidence, NodeProbed, NodeQuarantined, NodeResumed, Refunded
-from jobtrail.events.ids import SECOND_US, AttemptId, Span, abbreviated, merged, rule_actor
+from jobtrail.events.ids import SECOND_US, AttemptId, JobId, Span, abbreviated, merged, rule_actor
 from jobtrail.events.workers import Result
 from jobtrail.projections.health import Failure, Fortunes
 from jobtrail.projections.nodes import EVERYBODY, Node
-from jobtrail.projections.queue import Submission
+from jobtrail.projections.queue import Queue, Submission
 from jobtrail.projections.state import PoolState
 from jobtrail.services.controller.deciders.decision import SPANS_PER_EVENT, in_chunks
 
@@ -21,6 +28,8 @@ BLACK_HOLE_RULE = rule_actor("black-hole")
 _FALSE_ALARMS = 0.003  # that chance may be expected to raise in one submission
 _PROOF_WEIGHT = 4  # of a job that has itself succeeded elsewhere, against one that had no retry
 _EVIDENCE_SHOWN = 20
+_OUTLIVED_BY, _SLOW_START_US = 3, 5 * SECOND_US  # as the other node may be a slower one
+_NEIGHBOURHOOD = 100  # submissions
 _LONGEST_COOL_DOWN_S = 86_400
 
 
@@ -29,9 +38,9 @@ def review(state: PoolState, submission: Submission, now_us: int) -> Iterator[Ev
     policy, fortunes = state.policy.black_holes, state.queue.fortunes(submission)
     if not (policy.enabled and fortunes and fortunes.successes):
         return
-    for name, streak in list(fortunes.streaks.items()):
+    for name in list(fortunes.streaks):
         node = state.nodes[name]
-        evidence = _evidence(fortunes, streak, policy.failures) if len(streak) >= policy.failures else []
+        evidence = _evidence(state.queue, submission.owner, fortunes, name, policy.failures, now_us)
         if evidence and not node.quarantine_for(submission.owner):
             recently_us = now_us - policy.window_s * SECOND_US
             others = [owner for owner, at_us in node.successes.items() if at_us >= recently_us]
@@ -75,18 +84,56 @@ def probes(state: PoolState, now_us: int) -> list[NodeProbed]:
     ]
 
 
+def next_proof_us(state: PoolState, submission: Submission, now_us: int) -> int | None:
+    """When a `review` of the submission may next find more, though nothing has happened."""
+    fortunes = submission.fortunes
+    moments = (_outlived_us(state.queue, fortunes, node) for node in fortunes.streaks) if fortunes else ()
+    return min((moment_us for moment_us in moments if moment_us and moment_us > now_us), default=None)
+
+
 def next_probe_us(state: PoolState) -> int | None:
     quarantines = (each for node in state.nodes.values() for each in node.quarantines.values())
     return min((each.until_us for each in quarantines if not each.is_probing), default=None)
 
 
-def _evidence(fortunes: Fortunes, streak: list[Failure], least: int) -> list[Failure]:
+def _evidence(queue: Queue, owner: str, fortunes: Fortunes, node: str, least: int, now_us: int) -> list[Failure]:
+    if len(streak := fortunes.streaks.get(node, [])) < least:
+        return []
     # A script that was broken for a while, and then mended, also makes a streak. But nothing succeeds during that one.
     are_alike = not fortunes.is_mixed or streak[-1].successes_before - streak[0].successes_before >= least
     settled = [each for each in streak if each.sequel == "succeeded" or (each.sequel == "final" and are_alike)]
     proofs = sum(failure.sequel == "succeeded" for failure in settled)
+    trial, outlived_us = fortunes.failed_trial(node), _outlived_us(queue, fortunes, node)
+    if trial and outlived_us is not None and outlived_us <= now_us:
+        settled, proofs = [*settled, trial], proofs + 1
     by_chance = (fortunes.successes + fortunes.failures) * fortunes.failure_rate ** len(settled) / _PROOF_WEIGHT**proofs
-    return settled if len(settled) >= least and by_chance < _FALSE_ALARMS else []
+    if len(settled) < least or by_chance >= _FALSE_ALARMS:
+        return []
+    if proofs:
+        return settled
+    jobs = sorted(failure.attempt.job for failure in settled)
+    stretches = 1 + sum(_has_success_between(queue, owner, *pair) for pair in pairwise(jobs))
+    return settled if stretches >= (2 if fortunes.is_mixed else least) else []  # only an array's node gets a trial
+
+
+def _outlived_us(queue: Queue, fortunes: Fortunes, node: str) -> int | None:
+    """When the job that failed the node's trial will have run elsewhere for long enough, if it runs there."""
+    trial = fortunes.failed_trial(node)
+    if not trial or not (found := queue.job(trial.attempt)) or found[1].node in (None, node):
+        return None
+    longest_us = max(failure.ran_us for failure in fortunes.streaks[node])
+    return found[1].entered_us + _OUTLIVED_BY * longest_us + _SLOW_START_US
+
+
+def _has_success_between(queue: Queue, owner: str, low: JobId, high: JobId) -> bool:
+    if high.submission - low.submission > _NEIGHBOURHOOD:
+        return True
+    for number in range(low.submission, high.submission + 1):
+        first = low.index if number == low.submission else 0
+        last = high.index if number == high.submission else limits.HIGHEST_INDEX
+        if any((whose, state) == (owner, "completed") for _, whose, state in queue.ended(Span(number, first, last))):
+            return True
+    return False
 
 
 def _may_close(state: PoolState, node: Node, user: str) -> bool:

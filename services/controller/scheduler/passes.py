@@ -20,7 +20,7 @@ from jobtrail.services.controller.scheduler.openings import Openings
 from jobtrail.services.controller.scheduler.placement import Shape
 from jobtrail.services.controller.scheduler.timeline import Plan, Timeline
 from jobtrail.services.controller.scheduler.turns import Turn, turns
-from jobtrail.services.controller.scheduler.wariness import Avoids, wariness
+from jobtrail.services.controller.scheduler.wariness import Avoids, awaits_trial, wariness
 
 _PLANS_TRIED = 50
 
@@ -45,7 +45,7 @@ class Pass:
 
     def matches(self) -> Iterator[Proposal]:
         for cohort, node in self._in_order():
-            yield Proposal(cohort.first_job, cohort.shape.needs.allocation(node), cohort.shape.needs.limits)
+            yield Proposal(self._job_for(cohort, node), cohort.shape.needs.allocation(node), cohort.shape.needs.limits)
             if not self._openings.shapes or self._openings.is_tired:
                 return
         if self._state.policy.backfill or not self.plan:
@@ -112,7 +112,14 @@ class Pass:
             allocation = needs.allocation(node)
             if overlapped:
                 overlapped.give_up(allocation.resources)
-            yield Proposal(cohort.first_job, allocation, needs.limits)
+            yield Proposal(self._job_for(cohort, node), allocation, needs.limits)
+
+    def _job_for(self, cohort: Cohort, node: Node) -> JobId:
+        """A trial takes the job furthest from those that failed, unless a throttle may be there to keep their order."""
+        submission = cohort.submission
+        if submission.throttle is None and awaits_trial(self._state, submission, node):
+            return JobId(submission.id, cohort.indices.runs[-1][1])
+        return cohort.first_job
 
     def _may_plan(self, shape: Shape) -> bool:
         """A job whose reservation has not begun is deferred, and must not take the one plan from a job that is not."""

@@ -3,16 +3,34 @@
 A quarantine is absolute. The rest are wishes, which give way when no other node could take the job, so that it is
 never stranded. From the weakest: a retry avoids any node whose latest job of this submission has failed, those where
 it has failed itself, and the last of those; and every job avoids the nodes that its submission shuns.
+
+A shunned node gets one job as a trial if nothing else can tell its fault from that of the jobs which failed there.
 """
 
 from collections.abc import Callable
 
 from jobtrail.events.ids import SECOND_US
 from jobtrail.projections.nodes import Node
+from jobtrail.projections.queue import Submission
 from jobtrail.projections.state import PoolState
 from jobtrail.services.controller.scheduler.backlog import Cohort
 
 Avoids = Callable[[Node], bool]
+
+
+def trial_since_us(state: PoolState, submission: Submission, node: Node) -> int | None:
+    """Since when the node has been on trial for this submission. None if it is not, or its trial has failed."""
+    fortunes, policy = submission.fortunes, state.policy.black_holes
+    if not (fortunes and fortunes.streaks and fortunes.successes and policy.enabled):
+        return None
+    return None if fortunes.failed_trial(node.name) else fortunes.trial_since_us(node.name, policy.failures)
+
+
+def awaits_trial(state: PoolState, submission: Submission, node: Node) -> bool:
+    """Whether the node's next job of this submission is its trial. It has one at a time."""
+    if (since_us := trial_since_us(state, submission, node)) is None:
+        return False
+    return all(name.submission != submission.id or it.matched_us < since_us for name, it in node.attempts.items())
 
 
 def wariness(state: PoolState, cohort: Cohort, now_us: int) -> Avoids:
@@ -26,6 +44,8 @@ def wariness(state: PoolState, cohort: Cohort, now_us: int) -> Avoids:
 
     def is_shunned(node: Node) -> bool:
         if not (policy.enabled and fortunes and fortunes.is_suspect(node.name, policy.failures)):
+            return is_barred(node)
+        if not cohort.failed_on and awaits_trial(state, cohort.submission, node):
             return is_barred(node)
         # An owner's later jobs may be another program, so they get to try the node again.
         is_stale = (

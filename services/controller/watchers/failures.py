@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from jobtrail.events.catalog import AttemptEnded, Event, Held, NodeQuarantined
+from jobtrail.events.catalog import AttemptEnded, Event, Held, Matched, NodeQuarantined
 from jobtrail.events.ids import Span, rule_actor
 from jobtrail.projections.queue import Change, Submission
 from jobtrail.projections.state import PoolState
@@ -16,6 +16,8 @@ class FailureWatcher:
     def __init__(self, state: PoolState) -> None:
         self._state = state
         self._troubled: dict[int, Submission] = {}
+        self._awaiting_proof: dict[int, tuple[int, Submission]] = {}
+        """With the time for their next review."""
         self._failing: dict[int, tuple[Submission, int, str]] = {}
         self.due_us = self._probe_us = quarantine.next_probe_us(state)
 
@@ -30,12 +32,19 @@ class FailureWatcher:
                     (submission, most, f"{event.attempt.job}: {event.reason}"),
                     0,
                 )
+        elif isinstance(event, Matched) and changes[0].new.mishaps:  # it may have failed a trial
+            self._troubled[event.attempt.submission], self.due_us = changes[0].submission, 0
         elif isinstance(event, NodeQuarantined):
             self._probe_us = self.due_us = 0
 
     def act(self, now_us: int) -> Iterator[Event]:
+        for number in [number for number, (due_us, _) in self._awaiting_proof.items() if due_us <= now_us]:
+            self._troubled[number] = self._awaiting_proof.pop(number)[1]
         while self._troubled:
-            yield from quarantine.review(self._state, self._troubled.popitem()[1], now_us)
+            number, submission = self._troubled.popitem()
+            yield from quarantine.review(self._state, submission, now_us)
+            if proof_us := quarantine.next_proof_us(self._state, submission, now_us):
+                self._awaiting_proof[number] = proof_us, submission
         while self._failing:
             submission, most, last = self._failing.popitem()[1]
             runs = (run for run in submission.live.runs if all(hold.kind != "system" for hold in run[2].holds))
@@ -50,4 +59,5 @@ class FailureWatcher:
         if self._probe_us is not None and self._probe_us <= now_us:
             yield from quarantine.probes(self._state, now_us)
             self._probe_us = quarantine.next_probe_us(self._state)
-        self.due_us = self._probe_us
+        moments = (self._probe_us, *(due_us for due_us, _ in self._awaiting_proof.values()))
+        self.due_us = min((moment_us for moment_us in moments if moment_us is not None), default=None)
