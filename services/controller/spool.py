@@ -21,6 +21,7 @@ from jobtrail.events.bus import BUS_ERRORS
 from jobtrail.events.commands import Refusal
 from jobtrail.events.errors import Invalid
 from jobtrail.events.jetstream import RETRY_S, SECOND_LOOKS, Message, message_after, persistently, stream_state
+from jobtrail.projections.state import PoolState
 from jobtrail.services.controller.core import CONTROLLER, Core
 from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.intake import Intake, is_from_the_bus
@@ -36,6 +37,11 @@ _STORING_S = 0.05  # a subscriber hears of a message before the stream has it
 _LOOKS_AT_THE_UNREADABLE = 3  # with a poll between them, as any failed read is reported as "no message"
 
 _log = logging.getLogger(__name__)
+
+
+def has_ended_leaders(state: PoolState, sequence: int) -> bool:
+    """Whether the command with this number is to be set aside, by a leader that would begin with it."""
+    return sequence == state.spooled + 1 and state.spool_tries >= MOST_TRIES
 
 
 class Spool:
@@ -111,7 +117,7 @@ class Spool:
 
     async def _take(self, message: Message) -> None:
         actor, state = subjects.sender(message.subject), self._core.state
-        if not self._has_begun and message.seq == state.spooled + 1 and state.spool_tries >= MOST_TRIES:
+        if not self._has_begun and has_ended_leaders(state, message.seq):
             file = self._folder.set_aside(message.seq, message.data)
             kept = f"; it is kept in {file} on {socket.gethostname()}" if file else ""
             reason = f"it is set aside, as {state.spool_tries} controllers ended while they decided it{kept}"

@@ -62,11 +62,12 @@ class Rig:
         return state
 
     @contextmanager
-    def round(self, stored=True):
+    def round(self, stored=True, advances=True):
         """What the commit loop does. A round that is not stored ends in a crash."""
         draft = Draft(f"writer-{self._writers}", self._chain.tip, self.now_us)
         yield draft
-        self.core.advance(draft)
+        if advances:
+            self.core.advance(draft)
         if not stored:
             self.restart()
             return

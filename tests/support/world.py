@@ -75,9 +75,12 @@ class World:
 
     def run(self, steps, weights):
         for action in self.random.choices(list(weights), list(weights.values()), k=steps):
-            self.rig.now_us += self.random.randrange(SECOND_US // 2)
+            self.let_pass(self.random.randrange(SECOND_US // 2))
             action(self)
             self.check()
+
+    def let_pass(self, time_us):
+        self.rig.now_us += time_us
 
     def send(self, command, actor=ADMIN):
         """As the client does: the same id, until an answer comes."""
@@ -143,7 +146,8 @@ class World:
         machine = machine or self.random.choice(self.machines)
         request = machine.request()
         fate = fate or self.random.choices(["answered", "reply lost", "delayed"], [8, 1, 1])[0]
-        self.faults[fate] += 1
+        if fate != "answered":
+            self.faults[f"heartbeat: {fate}"] += 1
         if fate == "delayed":
             self._delayed.append((machine.name, request))
             return

@@ -1,0 +1,39 @@
+"""A few seeds of `make interleavings`, and proof that its checks see the faults that they are for."""
+
+import pytest
+
+from jobtrail.events.clock import PoolClock
+from jobtrail.projections import lifecycle
+from jobtrail.projections.receipts import Receipts
+from jobtrail.services.controller import spool
+from jobtrail.services.controller.deciders import copies, selection
+from tests.interleavings.run import run
+from tests.support.seeds import seeds
+
+
+@pytest.mark.parametrize("seed", seeds(12, quick=2))
+def test_no_clock_copy_or_crash_breaks_a_promise(seed):
+    assert run(seed).faults.total() > 50
+
+
+def _by_the_wall(sent, now_us, skew_us, check=copies.check_fresh):
+    check(copies.Sent(sent.actor, sent.command, spool=sent.spool), now_us, skew_us)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("owner", "name", "flawed", "finding"),
+    [
+        (PoolClock, "_skew_us", lambda clock, wall_us: 0, "does not pass as real time"),
+        (lifecycle, "shifted", lambda job, step_us: job, "killed by a clock"),
+        (copies, "check_fresh", _by_the_wall, "is locked out"),
+        (Receipts, "has_forgotten", lambda *_: False, "two copies got different answers|applied twice"),
+        (selection, "_is_current", lambda run: True, "stale selection|cannot happen"),
+        (spool, "MOST_TRIES", 1, "harmless command is set aside"),
+    ],
+)
+def test_a_flaw_in_the_product_is_found(monkeypatch, owner, name, flawed, finding):
+    monkeypatch.setattr(owner, name, flawed)
+    with pytest.raises(Exception, match=finding):
+        for seed in range(40):
+            run(seed)
