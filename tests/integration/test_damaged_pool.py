@@ -1,6 +1,7 @@
 """From damage in the bus's store to a working pool again, on the command line."""
 
 import json
+import os
 import shutil
 import signal
 import zipfile
@@ -12,7 +13,7 @@ import pytest
 from jobtrail.events.commit import Tip
 from jobtrail.services.controller.core import IDS_SKIPPED_BY_RESTORE
 from jobtrail.services.known_head import KnownHead
-from jobtrail.services.local.store import layout, records
+from jobtrail.services.local.store import layout, notes, records
 from tests.support.cluster import SERVER_ENV, Cluster
 from tests.support.damage import crash, damage_text, flip
 from tests.support.harness import dead, is_alive
@@ -83,6 +84,20 @@ def test_reading_a_running_bus_does_not_make_it_cut_a_block_with_no_copy(idle_po
     assert "guard/kept" in fails(idle_pool, "verify")
     assert "guard/kept" in fails(idle_pool, "status")
     assert idle_pool.rows("backup", "--salvage", "salvaged.zip")[0]["missing_commits"] == 0
+
+
+def test_a_sealed_block_that_is_shortened_under_a_running_pool_halts_it(idle_pool):
+    store = idle_pool.home / "bus/store"
+    with idle_pool.connect_sync() as client:
+        while not list(store.rglob("JOBTRAIL_LOG/msgs/2.blk")):
+            last = client.submit(["true", "x" * 50_000], hold=True).id
+    [block] = wait_until(lambda: [block for block in notes.load(store) if block.is_of_log], timeout=90)
+    os.truncate(block.path(store), 2**20)
+    wait_until(lambda: list(idle_pool.pids()) == ["supervisor"], timeout=90)
+    assert "lost records of the log" in idle_pool.run("status", check=False).stderr
+    idle_pool.run("backup", "--salvage", "salvaged.zip")
+    restore_in_place(idle_pool, "salvaged.zip")
+    assert submit(idle_pool, "next") == [last + 1 + IDS_SKIPPED_BY_RESTORE]
 
 
 def test_no_id_is_given_again_though_the_lost_commits_held_a_restore(idle_pool, tmp_path):
@@ -225,6 +240,7 @@ def test_serve_bus_passes_on_signals_and_halts_on_a_cut_log(tmp_path):
         assert (serve.wait(), is_alive(server.pid)) == (0, False)
 
         cluster.start_server(1)
+        wait_until(lambda: cluster.run("status", check=False).returncode == 0)
         submit(cluster, "third")
         cluster.crash_server(1)
         damage_text(folder / "store", "second-job")
