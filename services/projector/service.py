@@ -16,6 +16,7 @@ from nats.aio.msg import Msg
 
 from jobtrail.events import limits, subjects
 from jobtrail.events.bus import connected
+from jobtrail.events.commands import check_size
 from jobtrail.events.errors import Invalid, LogDamaged, Refused
 from jobtrail.events.ids import Position
 from jobtrail.events.profile import Profile, ServiceProfile
@@ -90,8 +91,9 @@ async def _on_query(desk: Desk, front: Client, answers: Callable[[Request], Answ
     actor, inboxes = subjects.origin(message.subject)
 
     async def evaluate(request: Request) -> Answer:
+        check_size(message.data)
         if (size := len(message.data)) > _QUERY_BYTES:
-            raise Invalid(f"the query takes {size:,} bytes; the limit is {_QUERY_BYTES:,}")
+            raise Invalid(f"the query takes {size:,} bytes; the limit for a query is {_QUERY_BYTES:,}")
         return await answers(request).to_user(decoded(_queries, message.data, "query"))
 
     if message.reply.startswith(inboxes):

@@ -205,3 +205,5 @@ async def test_one_users_text_breaks_no_listing_of_a_real_pool(idle_pool):
         )
         assert list(map(len, await asyncio.gather(*listings))) == [2100, 2100, 2100, 600]
         assert "does not answer" not in (await client.queue("3.0"))[0].reason
+        with pytest.raises(jobtrail.Invalid, match="the limit for a query is 2,097,152"):
+            await client.history(actor="x" * 3 * limits.MIB)
