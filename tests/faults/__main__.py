@@ -27,10 +27,11 @@ from tests.faults.story import Story
 @click.option("--faults", "count", default=50, type=click.IntRange(1), show_default=True, help="How many.")
 @click.option("--only", default="", metavar="REGEX", help="Only the kinds that match, like 'bus leader|clock'.")
 @click.option("--alone", is_flag=True, help="Let no faults overlap.")
+@click.option("--least", default=0.0, metavar="SECONDS", help="Let every fault last this long, or longer.")
 @click.option("--failover", type=float, metavar="SECONDS", help="Fail if a controller's lone failover takes this long.")
 @click.option("--keep", is_flag=True, help="Keep the run's folder, as after a failure.")
-def main(seed, count, only, alone, failover, keep):
-    if not (episodes := schedule(seed, count, only, alone)):
+def main(seed, count, only, alone, least, failover, keep):
+    if not (episodes := schedule(seed, count, only, alone, least)):
         raise click.BadParameter(f"no kind of fault matches {only!r}", param_hint="--only")
     folder, began_s = Path(tempfile.mkdtemp(prefix="jobtrail-faults-")).resolve(), time.monotonic()
     print(f"Seed {seed}, {count} faults in {len(episodes)} episodes, in {folder}", flush=True)

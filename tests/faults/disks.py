@@ -46,6 +46,10 @@ class Disk:
         _call("umount2", bytes(self._path), _MNT_DETACH)
         copy.replace(self._path)
 
+    @property
+    def is_full(self):
+        return self._fills > 0
+
     @contextmanager
     def filled(self):
         """It shrinks first, so that little is needed to fill it, however long the run has been."""

@@ -55,7 +55,7 @@ class Evidence:
 def stored_log(store):
     """Each commit's bytes and time, from the files: only a stream's leader answers, and all copies are to be seen."""
     commits = {}
-    for block in store.glob("**/JOBTRAIL_LOG/msgs/*.blk"):
+    for block in store.glob("jetstream/*/streams/JOBTRAIL_LOG/msgs/*.blk"):
         data, start = block.read_bytes(), 0
         while start < len(data):
             length, sequence, time_ns, subject_bytes = _RECORD.unpack_from(data, start)

@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 PATIENCE_S = 90
 
@@ -16,13 +16,15 @@ class Stuck(Exception):
 class Part:
     """Faults overlap, so a part stays dead, or stopped, until the last that made it so is over."""
 
-    def __init__(self, name, folder, argv, *, cwd=None, env=None, clock=None, disk=None):
+    def __init__(self, name, folder, argv, *, cwd=None, env=None, clock=None, disk=None, is_server=False):
         self.name, self.clock, self.disk = name, clock, disk
         self.wires, self.process, self.starts = [], None, 0
         self.log = folder / "logs" / f"{name}.log"
         self._argv, self._cwd, self._said = argv, cwd or folder / "work", folder / "said.jsonl"
         self._env = (env or {}) | (clock.env if clock else {})
         self._kills = self._stops = 0
+        self._is_server = is_server
+        """A server of the bus is two processes, its guard and nats-server, which are killed and stopped together."""
 
     def start(self):
         self.starts += 1
@@ -43,7 +45,10 @@ class Part:
             self.send_signal(signal.SIGSTOP)
 
     def send_signal(self, number):
-        if self.process:
+        if self.process and self._is_server and number != signal.SIGINT:  # which the guard passes on
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, number)
+        elif self.process:
             self.process.send_signal(number)
 
     def end(self, number=signal.SIGKILL):
@@ -53,6 +58,10 @@ class Part:
                 process.wait(PATIENCE_S)
             except subprocess.TimeoutExpired:
                 raise Stuck(f"{self.name} ignored {number.name} for {PATIENCE_S} s") from None
+            self.send_signal(signal.SIGKILL)
+            with suppress(ChildProcessError):
+                while self._is_server:  # its orphans are our children
+                    os.waitpid(-process.pid, 0)
             process.stdin.close()
             self.process = None
 
@@ -81,6 +90,8 @@ class Part:
             self.send_signal(signal.SIGCONT)
 
     def check_alive(self):
+        if self._is_server and self.disk.is_full:
+            return  # nats-server may refuse to start there, and is restarted once there is room
         if self.process and self.process.poll() is not None:
             raise Stuck(f"{self.name} exited with {self.process.returncode}:\n{self.output()[-2000:]}")
 

@@ -2,7 +2,6 @@
 
 import statistics
 import textwrap
-from collections import defaultdict
 
 from tests.faults import checker
 from tests.faults.kinds import HARMS, KINDS
@@ -34,7 +33,7 @@ def tally(recoveries, evidence, story, minutes):
 
 
 def table(recoveries):
-    rows = defaultdict(list, {_row_of(*kind): [] for kind in KINDS})
+    rows = {_row_of(*kind): [] for kind in sorted(KINDS, key=lambda kind: _row_of(*kind).startswith("any"))}
     alone = [each for each in recoveries if len(each.episode) == 1]
     overlaps = [each for each in recoveries if len(each.episode) > 1]
     elected = [each for each in alone if each.election_s]

@@ -13,7 +13,7 @@ _DELAY_S = (0, 0.5)
 _STEP_S = (180, 3 * 86_400)
 
 
-def schedule(seed, count, only="", alone=False):
+def schedule(seed, count, only="", alone=False, least_s=0):
     """Episodes of `count` faults in all. An opening with every harm and victim is followed by rounds of all kinds."""
     chance = random.Random(seed)
     if not (kinds := [kind for kind in KINDS if re.search(only, " ".join(kind))]):
@@ -24,7 +24,10 @@ def schedule(seed, count, only="", alone=False):
         if not alone:
             round_ += _overlaps(chance, kinds)
         episodes += _shuffled(chance, round_)
-    return list(_first(count, episodes))
+    return [
+        tuple(replace(fault, least_s=max(fault.least_s, least_s)) for fault in episode)
+        for episode in _first(count, episodes)
+    ]
 
 
 def _opening(chance, kinds):

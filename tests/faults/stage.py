@@ -23,7 +23,7 @@ import jobtrail
 from jobtrail.events import subjects
 from jobtrail.events.bus import BUS_ERRORS, connected
 from jobtrail.events.ids import node_actor
-from jobtrail.services.local import nats_server, registry, rights
+from jobtrail.services.local import registry, rights
 from jobtrail.services.local.home import Home
 from jobtrail.services.worker.shepherd.linux import become_subreaper
 from tests.faults.clocks import Clock
@@ -225,9 +225,9 @@ class Stage:
     def _server(self, folder):
         name = json.loads((folder / registry.CONFIG_FILE).read_text())["server_name"]
         (self.folder / "stores" / name).symlink_to(Path("..", folder.relative_to(self.folder), "store"))
-        argv = [str(nats_server.find().path), "--config", registry.CONFIG_FILE]
+        argv, env = [*_JOBTRAIL, "serve", "bus"], SERVER_ENV | {"JOBTRAIL_HOME": str(self._home(name))}
         disk = self._stack.enter_context(Disk(folder / "store"))
-        server = Part(name, self.folder, argv, cwd=folder, env=SERVER_ENV, disk=disk)
+        server = Part(name, self.folder, argv, cwd=folder, env=env, disk=disk, is_server=True)
         server.config = folder / registry.CONFIG_FILE
         self._parts.append(server)
         return server

@@ -44,7 +44,8 @@ def test_a_thousand_have_every_kind_alone_and_in_overlaps(seed):
         assert any(together <= kinds_of(episode) for episode in overlaps), together
 
 
-def test_faults_can_be_narrowed_and_kept_apart():
-    episodes = schedule(1, 4, only="worker clock|whole bus", alone=True)
+def test_faults_can_be_narrowed_kept_apart_and_drawn_out():
+    episodes = schedule(1, 4, only="worker clock|whole bus", alone=True, least_s=9)
+    assert {episode[0].least_s for episode in episodes} == {9}
     assert [len(episode) for episode in episodes] == [1] * 4
     assert {episode[0].kind for episode in episodes} == {"worker clock ahead", "worker clock back", "whole bus killed"}
