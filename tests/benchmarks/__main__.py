@@ -5,10 +5,22 @@ import os
 import sys
 from importlib.metadata import version
 
-from tests.benchmarks import core_workloads, history_workloads, pool_workloads, scale_workloads
+from tests.benchmarks import (
+    command_stalls,
+    core_workloads,
+    history_workloads,
+    pool_workloads,
+    query_stalls,
+    scale_workloads,
+)
 
 WORKLOADS = (
-    pool_workloads.WORKLOADS | scale_workloads.WORKLOADS | core_workloads.WORKLOADS | history_workloads.WORKLOADS
+    pool_workloads.WORKLOADS
+    | scale_workloads.WORKLOADS
+    | core_workloads.WORKLOADS
+    | history_workloads.WORKLOADS
+    | command_stalls.WORKLOADS
+    | query_stalls.WORKLOADS
 )
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode

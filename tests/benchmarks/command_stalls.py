@@ -1,0 +1,148 @@
+"""For how long one user's heavy command keeps the controller from everybody else.
+
+The core is driven as the commit loop drives it, and each stretch between two chances to pause is timed in CPU time:
+`deciding` from the bytes to the decision, `recording` its events, `afterwards` the rounds that follow until the core
+rests, and `restart` the first rounds of a new leader.
+"""
+
+import gc
+import time
+
+import msgspec
+
+from jobtrail.events.commands import Command, Edit, Hold, Part, Refusal, Release, Remove, Submit
+from jobtrail.events.commit import Draft, Tip
+from jobtrail.events.errors import Refused
+from jobtrail.events.ids import JobId
+from jobtrail.events.spec import Dependency, Rules, SpecChange, Sweep
+from jobtrail.services.controller.core import Core
+from jobtrail.services.controller.deciders.copies import Sent
+from tests.benchmarks.measure import figure
+from tests.support.rig import ADMIN, Rig, jobs, spec
+
+_MOST_RANGES = "0-199999:2"
+_MOST_ROUNDS = 300
+
+
+def _long(number):
+    """An expression of nearly the greatest length, which no other equals."""
+    return " && ".join(f"Cpus > -{number}.{term}" for term in range(420))
+
+
+def _after(kind, parents):
+    return tuple(Dependency(kind, str(parent)) for parent in parents)
+
+
+def _ranges_with_dependencies(rig):
+    return Submit(spec(after=_after("ok", [rig.submit(hold=True) for _ in range(1000)])), array=_MOST_RANGES)
+
+
+def _index_by_index(rig):
+    parents = [rig.submit(count=200_000, hold=True) for _ in range(1000)]
+    return Submit(spec(after=_after("each", parents)), array=_MOST_RANGES)
+
+
+def _scattered_parent(rig):
+    rig.do(Remove(jobs(parent := rig.submit(array=_MOST_RANGES, hold=True))))
+    return Submit(spec(after=tuple(Dependency("any", f"{parent}.{first}-200000") for first in range(1000))))
+
+
+def _removal_of_an_awaited_parent(rig):
+    parent = rig.submit(array="0-19999:2", hold=True)
+    for _ in range(300):
+        rig.submit(spec(after=_after("each", [parent])), array="0-199:2")
+    return Remove(jobs(parent))
+
+
+def _where(rig, source):
+    return Hold(jobs(rig.submit(spec(9), count=10_000_000), where=source))
+
+
+def _many_submissions(rig):
+    for _ in range(30):
+        with rig.round() as draft:
+            for _ in range(1000):
+                rig.core.command(draft, ADMIN, Submit(spec(9)))
+    return Release(jobs(all=True, nodes=("n1",) * 9000))
+
+
+_HEAVY = {
+    "ranges-with-dependencies": _ranges_with_dependencies,
+    "index-by-index": _index_by_index,
+    "scattered-parent": _scattered_parent,
+    "removal-of-an-awaited-parent": _removal_of_an_awaited_parent,
+    "cheap-where": lambda rig: _where(rig, "ProcId < 0"),
+    "costly-where": lambda rig: _where(rig, " + ".join(["ProcId"] * 800) + " < 0"),
+    "release-of-nothing": lambda rig: Release(jobs(rig.submit(spec(9), array=_MOST_RANGES))),
+    "dry-run-of-a-removal": lambda rig: Remove(jobs(rig.submit(spec(9), array=_MOST_RANGES)), dry_run=True),
+    "dry-run-of-a-submit": lambda rig: Submit(spec(), array=_MOST_RANGES, dry_run=True),
+    "dry-run-of-a-sweep": lambda rig: Submit(spec(), sweep=Sweep(("x",), [("1234",)] * 700_000), dry_run=True),
+    "search-of-many-submissions": _many_submissions,
+    "long-expressions": lambda rig: Submit(spec(), parts=tuple(Part(spec(requirements=_long(n))) for n in range(200))),
+    "many-parts": lambda rig: Submit(
+        spec(), parts=tuple(Part(spec(requirements=f'Machine == "n{n}"', group=f"g{n}")) for n in range(20_000))
+    ),
+    "long-rules": lambda rig: Submit(
+        spec(9), parts=tuple(Part(spec(9, rules=Rules(periodic_hold=f"!({_long(n)})"))) for n in range(200))
+    ),
+    "long-edit": lambda rig: Edit(jobs(rig.submit(spec(9), array="0-19999:2")), SpecChange(attributes={"A": _long(0)})),
+}
+
+
+class _Stopwatch:
+    def __init__(self):
+        self.longest_ms = {}
+        self._since_s = time.process_time()
+
+    def lap(self, name):
+        now_s = time.process_time()
+        self.longest_ms[name] = max(self.longest_ms.get(name, 0), round(1000 * (now_s - self._since_s)))
+        self._since_s = now_s
+
+
+def _run_rounds(core, now_us, watch, name):
+    for _ in range(_MOST_ROUNDS):
+        core.advance(Draft("benchmark", Tip(10**6), now_us))
+        watch.lap(name)
+        if core.due_us is None or core.due_us > now_us:
+            return
+
+
+def _stalls_ms(rig, command):
+    payload, core, watch = msgspec.json.encode(command), rig.core, _Stopwatch()
+    sent = Sent(ADMIN, msgspec.json.decode(payload, type=Command))
+    steps, draft = core.decide(sent, rig.now_us), Draft("benchmark", Tip(10**5), rig.now_us)
+    try:
+        while True:
+            watch.lap("deciding")
+            next(steps)
+    except StopIteration as end:
+        watch.lap("deciding")
+        core.conclude(draft, sent, end.value)
+    except Refused as error:
+        core.refuse(draft, sent, Refusal.of(error))
+    watch.lap("recording")
+    _run_rounds(core, rig.now_us, watch, "afterwards")
+    if submissions := core.state.queue.submissions:
+        last = submissions[max(submissions)]
+        explainer = core.explainer(rig.now_us)
+        for first, _, _ in last.live.runs[:2000]:
+            explainer.headline(JobId(last.id, first))
+        watch.lap("listing")
+    core = Core(core.state)
+    watch.lap("loading")
+    _run_rounds(core, rig.now_us, watch, "restart")
+    return watch.longest_ms
+
+
+def command_stalls():
+    gc.set_threshold(50_000, 20, 100)  # as the controller has it
+    for name, heavy in _HEAVY.items():
+        rig = Rig()
+        rig.join(cpus=8)
+        stalls_ms = _stalls_ms(rig, heavy(rig))
+        pausable = (stall_ms for stage, stall_ms in stalls_ms.items() if stage not in ("recording", "loading"))
+        yield figure(name, max(pausable), "ms", **stalls_ms)
+
+
+WORKLOADS = {"command-stalls": command_stalls}
