@@ -58,8 +58,8 @@ class Expression(Formula):
         if self._clauses is None:
             parts = list(_conjuncts(self.tree))
             sources = (self.source[part.start : part.end] for part in parts)
-            self._clauses = tuple(parse(source, meter) for source in sources) if len(parts) > 1 else (self,)
-        return self._clauses
+            self._clauses = tuple(parse(source, meter) for source in sources) if len(parts) > 1 else ()
+        return self._clauses or (self,)  # not stored, as a cycle would keep it in memory until a full collection
 
     def evaluate(self, my: Ad, target: Ad | None, meter: Meter) -> Value:
         """The value, which is ERROR if it takes too much work. The work is added to the meter."""

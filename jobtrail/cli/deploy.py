@@ -88,7 +88,7 @@ def deploy(
     output.say(*(f"  {path} to {server.host}" for server, path in registry.server_folders(home, pool).items()))
     if is_new:
         output.say(
-            f"Run `nats-server --config nats.conf` in each, then `jobtrail deploy {quoted} --create-streams`.",
+            f"Run `jobtrail serve bus` in each, then `jobtrail deploy {quoted} --create-streams`.",
             f"JOBTRAIL_HOME={quoted} then acts as the admin {pool.founder}, and runs `jobtrail serve`.",
         )
     else:

@@ -2,12 +2,10 @@
 
 from heapq import nsmallest
 
-import msgspec
-
-from jobtrail.events import limits
 from jobtrail.events.errors import Invalid, revoked
 from jobtrail.events.queries import (
     Answer,
+    NodeRow,
     NodesPage,
     NodesQuery,
     PolicyAnswer,
@@ -20,13 +18,13 @@ from jobtrail.events.queries import (
     UsersQuery,
 )
 from jobtrail.events.selector import unknown_name
+from jobtrail.projections.pages import Budget
 from jobtrail.projections.state import PoolState
 from jobtrail.services.asking import Blockers, BlockersQuery, Question
 from jobtrail.services.controller.core import Core
 from jobtrail.services.controller.scheduler.standings import standings
 
 _NODES_PER_PAGE = 500
-_PAGE_BYTES = 2 * limits.MIB
 _HEADLINE_CHARS = 500  # as JSON takes up to 6 bytes for each, those of a page of jobs then fit one message
 
 
@@ -63,9 +61,10 @@ def _nodes(state: PoolState, query: NodesQuery) -> NodesPage:
             raise unknown_name("node", query.name)
         return NodesPage([state.nodes[query.name].row()])
     names = nsmallest(_NODES_PER_PAGE, (name for name in state.nodes if name > (query.after or "")))
-    rows, room = [], _PAGE_BYTES
+    rows: list[NodeRow] = []
+    budget = Budget()
     for name in names:
-        rows.append(row := state.nodes[name].row())
-        if (room := room - len(msgspec.json.encode(row))) <= 0:
-            return NodesPage(rows, name)
+        if not budget.take(row := state.nodes[name].row()):
+            return NodesPage(rows, rows[-1].name)
+        rows.append(row)
     return NodesPage(rows, names[-1] if len(names) == _NODES_PER_PAGE else None)

@@ -14,7 +14,7 @@ from jobtrail.events.commit import Draft
 from jobtrail.events.errors import Refused
 from jobtrail.events.queries import ClocksQuery
 from jobtrail.events.workers import Heartbeat, Orders
-from jobtrail.services.controller import answers
+from jobtrail.services.controller import answers, garbage
 from jobtrail.services.controller.core import Core
 from jobtrail.services.controller.deciders import workers
 from jobtrail.services.controller.intake import Asked, Intake, Unread, WorkerMessage
@@ -56,8 +56,10 @@ class Round:
         self._taken: list[CommandRequest] = []
 
     def run(self, leases: Leases) -> None:
+        started_s = time.monotonic()
         try:
-            self._run(leases)
+            self._run(leases, started_s)
+            garbage.after_round(time.monotonic() - started_s)
         except Exception as error:
             if not self._taken:
                 raise
@@ -65,8 +67,8 @@ class Round:
             direct = (each.sent for each in self._taken if not each.sent.spool)  # the spool keeps its own count
             raise RoundFailed({(sent.actor, sent.command.id) for sent in direct}) from error
 
-    def _run(self, leases: Leases) -> None:
-        core, draft, started_s = self._core, self._draft, time.monotonic()
+    def _run(self, leases: Leases, started_s: float) -> None:
+        core, draft = self._core, self._draft
         core.skew_us = self._skews.own_us()
         heard = self._hear_workers()
         clock_setting = self._decide_commands()

@@ -17,7 +17,7 @@ from jobtrail.events.jetstream import TIMEOUT_S
 from jobtrail.events.log import Fenced, Log
 from jobtrail.events.profile import ServiceProfile
 from jobtrail.services import asking, known_head
-from jobtrail.services.controller import snapshots
+from jobtrail.services.controller import garbage, snapshots
 from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.leader import Leader
 from jobtrail.services.controller.rounds import CommandKey, RoundFailed
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 async def serve(profile: ServiceProfile, folder: Path) -> None:
-    gc.set_threshold(50_000, 20, 100)  # the state has no cycles, and a full collection over it pauses every command
+    garbage.tune()
     if not profile.spool:
         raise Invalid("this is the projector's profile, and a controller needs its own")
     with closing(ControllerFolder(folder)) as own:
@@ -53,6 +53,8 @@ async def _take_turns(
     replica = None
     try:
         while True:
+            leader = replica = None
+            gc.collect()
             replica = Replica.load(own.path / snapshots.FILE_NAME)
             await stand_by(back, replica, own)
             # The fence is the election: of several that try, one's append gets through.

@@ -9,12 +9,14 @@ import gc
 import time
 
 import msgspec
+from msgspec.structs import replace
 
 from jobtrail.events.commands import Command, Edit, Hold, Part, Refusal, Release, Remove, Submit
 from jobtrail.events.commit import Draft, Tip
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId
 from jobtrail.events.spec import Dependency, Rules, SpecChange, Sweep
+from jobtrail.services.controller import garbage
 from jobtrail.services.controller.core import Core
 from jobtrail.services.controller.deciders.copies import Sent
 from tests.benchmarks.measure import figure
@@ -95,6 +97,7 @@ class _Stopwatch:
         self._since_s = time.process_time()
 
     def lap(self, name):
+        garbage.after_round(time.process_time() - self._since_s)
         now_s = time.process_time()
         self.longest_ms[name] = max(self.longest_ms.get(name, 0), round(1000 * (now_s - self._since_s)))
         self._since_s = now_s
@@ -109,7 +112,7 @@ def _run_rounds(core, now_us, watch, name):
 
 
 def _stalls_ms(rig, command):
-    payload, core, watch = msgspec.json.encode(command), rig.core, _Stopwatch()
+    payload, core, watch = msgspec.json.encode(replace(command, id=f"{rig.now_us // 1000}-a")), rig.core, _Stopwatch()
     sent = Sent(ADMIN, msgspec.json.decode(payload, type=Command))
     steps, draft = core.decide(sent, rig.now_us), Draft("benchmark", Tip(10**5), rig.now_us)
     try:
@@ -136,9 +139,10 @@ def _stalls_ms(rig, command):
 
 
 def command_stalls():
-    gc.set_threshold(50_000, 20, 100)  # as the controller has it
+    garbage.tune()
     for name, heavy in _HEAVY.items():
         rig = Rig()
+        gc.collect()
         rig.join(cpus=8)
         stalls_ms = _stalls_ms(rig, heavy(rig))
         pausable = (stall_ms for stage, stall_ms in stalls_ms.items() if stage not in ("recording", "loading"))
