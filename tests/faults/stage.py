@@ -71,6 +71,11 @@ class Stage:
     async def __aexit__(self, *_):
         self._end_descendants()
         await self._stack.aclose()
+        # A task of nats-py's that is reconnecting can swallow a cancel, and the loop would wait for it for ever.
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others, timeout=0.1)
 
     async def until(self, what, condition):
         """The first true value of the async `condition`."""
