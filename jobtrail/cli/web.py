@@ -51,9 +51,19 @@ async def _serve(host: str, port: int, token: str) -> None:
             if not ipaddress.ip_address(address).is_loopback:
                 _log.warning("the token and the pages cross the network unencrypted; put a TLS proxy in front")
             output.say(f"http://{f'[{host}]' if ':' in host else host}:{port}/?token={token}")
-            # No access log, as it would hold the token.
+
+            async def check_link() -> None:
+                link.check_open()  # to end, so that whoever started us starts us anew
+
             config = uvicorn.Config(
-                app, log_config=None, log_level="warning", access_log=False, lifespan="off", ws="none"
+                app,
+                log_config=None,
+                log_level="warning",
+                access_log=False,  # it would hold the token
+                lifespan="off",
+                ws="none",
+                callback_notify=check_link,
+                timeout_notify=1,
             )
             await uvicorn.Server(config).serve([listener])
 

@@ -148,6 +148,11 @@ class Link:
                 raise Unreachable("the profile's inbox_prefix is not a subject; ask an admin for a new one") from None
             yield self
 
+    def check_open(self) -> None:
+        """Raises Unreachable if the connection is closed for good, as nats-py does after most errors of the bus."""
+        if self._bus.is_closed:
+            raise self._unreachable("", "")
+
     def as_of(self, moment: int | Position | None) -> "Link":
         """The same connection, on which queries are answered as they would have been then."""
         if moment is None:

@@ -64,7 +64,8 @@ async def build(profile: Profile, folder: Path, until: int, report: Callable[[in
 async def _run_builder(order: _Order, on_progress: Callable[[int], None]) -> None:
     command = sys.executable, "-P", "-m", __name__
     pipe = asyncio.subprocess.PIPE
-    builder = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
+    with anyio.CancelScope(shield=True):  # or a process that has just started is not waited for
+        builder = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
     assert builder.stdin
     assert builder.stdout
     try:

@@ -112,7 +112,7 @@ async def test_a_copy_puts_off_the_end(bus):
         await office.ask("ana", "a")
         await wait_until_async(lambda: office.begun)
         [request] = office.requests
-        first_s = request.scope.deadline
+        request.scope.deadline = first_s = request.scope.deadline - 1  # as the loop counts in whole milliseconds
         await office.ask("ana", "a")
         await wait_until_async(lambda: request.scope.deadline > first_s)
         assert office.requests == [request]

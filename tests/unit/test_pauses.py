@@ -1,0 +1,132 @@
+"""Heavy work is done in bounded stretches, and what changes during a pause is taken into account.
+
+Work is counted, not timed: `make bench` has the milliseconds.
+"""
+
+import sys
+
+import pytest
+
+from jobtrail.events.commands import AddUser, Hold, Part, Refusal, Remove, Submit
+from jobtrail.events.errors import Refused
+from jobtrail.events.policy import UserPolicy
+from jobtrail.events.spec import Dependency
+from jobtrail.events.steps import finished
+from jobtrail.services.controller import refusals
+from jobtrail.services.controller.core import Core
+from jobtrail.services.controller.deciders.copies import Sent
+from tests.support.rig import ADMIN, jobs, spec
+
+
+def calls_in(work):
+    """How many Python functions it calls."""
+    calls = 0
+
+    def count(*_):
+        nonlocal calls
+        calls += 1
+
+    before = sys.gettrace()
+    sys.settrace(count)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+    return calls
+
+
+def paused(rig, command, actor=ADMIN):
+    """Begins to decide it. Gives the function that decides the rest, and records it."""
+    steps = rig.core.decide(sent := Sent(actor, command), rig.now_us)
+    for _ in range(20):
+        next(steps)
+
+    def go_on():
+        with rig.round() as draft:
+            return rig.core.conclude(draft, sent, finished(steps))
+
+    return go_on
+
+
+def in_parts(job=None, **options):
+    return Submit(spec(), parts=(Part(job or spec()),) * 99, **options)
+
+
+def test_ranges_and_dependencies_add_up_and_do_not_multiply(rig):
+    parents = [rig.submit(hold=True) for _ in range(300)]
+
+    def cost(ranges, dependencies):
+        job = spec(after=tuple(Dependency("ok", str(parent)) for parent in parents[:dependencies]))
+        return calls_in(lambda: rig.submit(job, array=f"0-{2 * ranges - 1}:2"))
+
+    assert cost(1000, 300) < 2 * (cost(1000, 1) + cost(1, 300))
+
+
+def test_a_new_leader_looks_at_dependencies_a_part_at_a_time(rig):
+    def first_round():
+        rig.core = Core(rig.state)
+        with rig.round(advances=False) as draft:
+            return calls_in(lambda: rig.core.advance(draft))
+
+    after = tuple(Dependency("each", str(rig.submit(array="0-999:2", hold=True))) for _ in range(20))
+    rig.submit(spec(after=after), array="0-999:2")
+    with_one = first_round()
+    for _ in range(3):
+        rig.submit(spec(after=after), array="0-999:2")
+    assert first_round() < 2 * with_one
+
+
+def test_a_paused_submit_takes_its_number_and_its_room_at_the_end(rig):
+    rig.apply(users={ADMIN: UserPolicy(max_queued=201)})
+    first, second = paused(rig, in_parts()), paused(rig, in_parts())
+    assert (rig.submit(), first().submissions, rig.submit()) == (1, (2,), 3)
+    with pytest.raises(Refused, match="has 102; 100 more do not fit"):
+        second()
+
+
+def test_a_paused_submit_is_judged_by_the_policy_at_its_end(rig):
+    go_on = paused(rig, Submit(spec(time_limit_s=120), parts=(Part(spec()),) * 99))
+    rig.apply(max_time_s=60)
+    with pytest.raises(Refused, match="the pool allows 1m at most"):
+        go_on()
+
+
+def test_of_two_paused_submits_with_one_key_one_is_queued(rig):
+    first, second = paused(rig, in_parts(key="k")), paused(rig, in_parts(key="k"))
+    assert (first().submissions, second().submissions, list(rig.state.queue.submissions)) == ((1,), (1,), [1])
+
+
+def test_a_paused_selection_leaves_out_the_jobs_that_have_ended_since(rig):
+    rig.submit(array="0-1999:2")
+    go_on = paused(rig, Hold(jobs(1, where="ProcId >= 0")))
+    rig.do(Remove(jobs("1.0", "1.1998")))
+    assert go_on().changed == 998
+    assert rig.states(1) == ["removed", *["held"] * 998, "removed"]
+
+
+def refuse(rig, command, actor):
+    with pytest.raises(Refused) as refused:
+        rig.do(command, actor)
+    with rig.round() as draft:
+        rig.core.refuse(draft, Sent(actor, command), Refusal.of(refused.value))
+
+
+def test_a_refusal_stands_for_every_copy_even_with_a_new_leader(rig):
+    rig.do(AddUser("ana"))
+    hold = Hold(jobs(1), id=f"{rig.now_us // 1000}-a")
+    refuse(rig, hold, "ana")
+    rig.submit(actor="ana")
+    rig.restart()
+    with pytest.raises(Refused, match="no submission 1"):
+        rig.do(hold, "ana")
+    assert (rig.states(1), len(rig.events("refused"))) == (["pending"], 1)
+
+
+def test_a_refusal_that_the_log_is_spared_stands_too(rig):
+    holds = [Hold(jobs(1), id=f"{rig.now_us // 1000}-{number}") for number in range(refusals.BURST + 1)]
+    for hold in holds:
+        refuse(rig, hold, ADMIN)
+    rig.submit()
+    with pytest.raises(Refused, match="no submission 1"):
+        rig.do(holds[-1])
+    assert len(rig.events("refused")) == refusals.BURST
