@@ -58,6 +58,8 @@ _DECLINED_S = (0.01, 0.02, 0.05, 0.1, 0.2)  # likewise, after "nobody listens" o
 _COMMAND_SILENCE_S = (1.0, *[0.5] * 12, 2.0, 4.0)  # a copy costs the pool little, and ends the pause of a failover
 _SERVER_PATIENCE_S = 3.0
 
+_SIGN_OF_A_LIMIT = "maximum"  # nats-server has one error code for every failure to store
+
 _ABSENT = {
     subjects.COMMANDS: "no controller is running",
     subjects.QUERIES: "no projector is running",
@@ -260,7 +262,9 @@ class Link:
                         return reply
                     undelivered += isinstance(news, Msg) and not news.data
                     no_room = reply.code == "full" or (reply.code == "busy" and decoder is _spooled)
-                    if no_room and doubt and sent > undelivered + 1:  # an earlier copy may have found some
+                    # An earlier copy may have found room. So may this one, on the other servers of a cluster.
+                    is_replicated = reply.code == "full" and decoder is _spooled and len(self._bus.servers) > 1
+                    if no_room and doubt and (sent > undelivered + 1 or is_replicated):
                         raise Unreachable(f"{reply.message}. {doubt}")
                     if no_room or not reply.is_passing:
                         self._silence.ends()
@@ -334,6 +338,8 @@ def _not_spooled(problem: Problem) -> Refusal:
         check_not_full(APIError(description=problem.description))
     except Refused as refusal:
         return Refusal.of(refusal)
+    if _SIGN_OF_A_LIMIT not in problem.description:  # one server's failure, and the others may have stored it
+        return Refusal("unavailable", f"the spool failed to store the command ({problem.description})")
     way_out = "a full one has room again once a controller has run, see `jobtrail status`"
     return Refusal("busy", f"the spool did not take the command ({problem.description}); {way_out}")
 

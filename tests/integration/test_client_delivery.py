@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 import jobtrail
+from jobtrail.client import link
 from jobtrail.events import subjects
 from jobtrail.events.bus import connected
 from jobtrail.events.commands import Command, Outcome, Refusal
@@ -92,6 +93,14 @@ async def test_the_spools_refusal_does_not_deny_an_earlier_copy(bus, connect):
         with pytest.raises(jobtrail.Refused, match="did not take") as caught:
             await pool.submit(["true"], spool=True)
     assert caught.value.code == "busy"
+
+
+async def test_one_full_server_does_not_vouch_for_the_rest_of_a_cluster(bus, connect, monkeypatch):
+    monkeypatch.setattr(link, "_not_spooled", lambda _: Refusal("full", "no room"))
+    async with connected(bus.controller.spool) as spool, connect(servers=bus.admin.servers * 2) as pool:
+        await spool.jsm().add_stream(name=subjects.SPOOL_STREAM, subjects=[subjects.SPOOL], max_msg_size=1)
+        with pytest.raises(jobtrail.Unreachable, match=r"^no room.*may have been spooled"):
+            await pool.submit(["true"], spool=True)
 
 
 async def test_a_profile_without_an_inbox_is_named(bus, connect):

@@ -10,6 +10,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from jobtrail.events import subjects
 from jobtrail.events.commit import Tip
 from jobtrail.services.controller.core import IDS_SKIPPED_BY_RESTORE
 from jobtrail.services.known_head import KnownHead
@@ -262,6 +263,23 @@ def test_a_cut_on_one_of_three_servers_is_a_warning(tmp_path):
         wait_until(lambda: "guard/kept" in cluster.servers[2].log.read_text())
         assert cluster.servers[2].poll() is None
         assert cluster.rows("backup", "--salvage", "salvaged.zip")[0]["missing_commits"] == 0
+
+
+def test_servers_that_forgot_their_streams_on_full_disks_keep_the_log(tmp_path):
+    with GuardedCluster(tmp_path) as cluster:
+        cluster.up().serve("controller", "projector")
+        submit(cluster, "first")
+        for number in cluster.servers:
+            store = cluster.home / f"servers/{number}/store"
+            wait_until(lambda store=store: subjects.SPOOL_STREAM.encode() in layout.read(store / "guard/assignments"))
+        for number in cluster.servers:
+            cluster.crash_server(number)
+            shutil.rmtree(cluster.home / f"servers/{number}/store/jetstream/$SYS/_js_/_meta_")  # as the server does
+        for number in cluster.servers:
+            cluster.start_server(number)
+        wait_until(lambda: cluster.run("status", check=False).returncode == 0, timeout=90)
+        submit(cluster, "second")
+        assert len(cluster.rows("queue")) == 2
 
 
 def test_serve_bus_outside_a_servers_folder_says_where_it_runs(new_pool):

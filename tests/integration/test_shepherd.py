@@ -288,6 +288,15 @@ async def test_a_lease_ends_the_job_with_no_worker_and_the_result_is_left_behind
     assert (result.ending, result.signal, bench.job_processes()) == ("lost", 9, [])
 
 
+async def test_a_job_dies_with_its_shepherd_though_no_worker_is_there(bench):
+    await bench.run("true")
+    bench.start("trap '' TERM; sleep 600 & echo ready; sleep 600")
+    await bench.printed("ready")
+    assert as_report(await bench.shepherd.status()).pid
+    bench.process.kill()
+    await wait_until_async(lambda: not bench.job_processes())
+
+
 async def test_no_job_starts_on_a_lease_that_has_run_out(bench):
     bench.shepherd.send(lease(-1), bench.order("touch ran"))
     report = as_report(await bench.shepherd.status())

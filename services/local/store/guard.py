@@ -17,7 +17,7 @@ from anyio import to_thread
 from jobtrail.events import limits, subjects
 from jobtrail.events.errors import Error
 from jobtrail.services.local.home import write_private
-from jobtrail.services.local.store import damage, layout, notes, records
+from jobtrail.services.local.store import assignments, damage, layout, notes, records
 from jobtrail.services.local.store.layout import Block, Stream
 from jobtrail.services.local.store.notes import Note
 
@@ -48,6 +48,8 @@ class Guard:
             await to_thread.run_sync(self.release)
             self.record_shortened()
             damage.check_not_halted(self.store)
+            if self.is_replicated:
+                assignments.put_back(self.store)
             for stream in layout.streams(self.store):
                 await self._protect_stream(stream)
             if damage.halting(self.store):

@@ -8,7 +8,7 @@ import anyio
 from anyio import to_thread
 
 from jobtrail.events.errors import LogDamaged
-from jobtrail.services.local.store import damage, layout, notes, records
+from jobtrail.services.local.store import assignments, damage, layout, notes, records
 from jobtrail.services.local.store.guard import Guard
 from jobtrail.services.local.store.layout import Block
 from jobtrail.services.local.store.notes import Note
@@ -39,6 +39,8 @@ class Watch:
 
     async def look(self) -> None:
         self._report()
+        if self._guard.is_replicated:
+            await to_thread.run_sync(assignments.save, self._store)
         for stream in layout.streams(self._store):
             for block in stream.blocks()[:-1]:
                 if (changed_ns := self._change_time_ns(block)) != self._changed_ns.get(block):

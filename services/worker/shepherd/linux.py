@@ -4,8 +4,10 @@
 # ruff: noqa: PTH110, PTH123, PTH208
 
 import ctypes
+import fcntl
 import os
 import resource
+import signal
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -40,6 +42,24 @@ def become_subreaper() -> None:
     """Orphans among our descendants become our children, so having no child means having no descendant."""
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+class DeathSignal:
+    """Has the kernel kill a process group when this process dies, even of SIGKILL.
+
+    The closing of a pipe's end signals the owner of the other end. Only we hold the two, and either may close first.
+    """
+
+    def __init__(self) -> None:
+        self._ends = os.pipe()
+        for end in self._ends:
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+    def send_to(self, group: int) -> None:
+        """In place of the last. The kernel keeps the group itself, so a later one of the same number is safe."""
+        for end in self._ends:
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
 
 
 def set_mark(pid: int, mark: int) -> None:

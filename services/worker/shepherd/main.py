@@ -31,6 +31,7 @@ class Shepherd:
         self._run: Run | None = None
         self._told: tuple[int | None, bool, int] | None = None
         self._dismissed = False
+        self._death_signal = linux.DeathSignal()
         self._wakeups, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, *_DISMISSALS):
@@ -87,7 +88,7 @@ class Shepherd:
             case Lease():
                 self._lease = order
             case Start():
-                self._run, self._told = Run(order, self._wake), _NOTHING
+                self._run, self._told = Run(order, self._wake, self._death_signal), _NOTHING
             case Stop(ending) if self._run:
                 self._run.stop(ending)
             case Deliver() if self._run:

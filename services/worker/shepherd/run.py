@@ -23,8 +23,9 @@ _LONGEST_WAIT_S = 1.0  # timeouts pause while the machine sleeps, and a lease do
 
 
 class Run:
-    def __init__(self, order: Start, wake: Callable[[], None]) -> None:
+    def __init__(self, order: Start, wake: Callable[[], None], death_signal: linux.DeathSignal) -> None:
         self.order = order
+        self._death_signal = death_signal  # with its worker dead too, nothing else would hold the job to the lease
         self.pid: int | None = None
         """Set once the job's own program runs."""
         self.signals = 0
@@ -121,6 +122,7 @@ class Run:
         except launch.LaunchError as error:
             self.stop("launch_failed", str(error))
         else:
+            self._death_signal.send_to(self._process)
             prepared.close()
 
     def _fork(self, identity: Identity) -> None:
@@ -131,6 +133,7 @@ class Run:
             self.stop("launch_failed", str(error))
         else:
             self._process = self.launching.pid
+            self._death_signal.send_to(self._process)
 
     def _confined(self) -> AbstractContextManager[None]:
         return self._cgroup.entered() if self._cgroup else nullcontext()
