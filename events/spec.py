@@ -246,9 +246,9 @@ class JobSpec(Record, frozen=True):
 
     def check_filling(self, columns: Sequence[str], rows: Collection[Sequence[str]]) -> None:
         """Raises Invalid if these parameters could make a job too large, or an output's name needs one they lack."""
-        paths = (self.output, self.error or "")
+        paths, known = (self.output, self.error or ""), {*columns, *BUILT_IN_PLACEHOLDERS}
         for name in _placeholders(paths):
-            if name.isidentifier() and name not in (*columns, *BUILT_IN_PLACEHOLDERS):
+            if name.isidentifier() and name not in known:
                 raise Invalid(f"the sweep has no column {name!r} for the output's name; it has {', '.join(columns)}")
         uses = Counter(_placeholders((*paths, *self._templates) if self.templated else paths))
         widest = {name: max(len(row[at].encode()) for row in rows) for at, name in enumerate(columns) if name in uses}
@@ -290,6 +290,9 @@ class SpecChange(Record, frozen=True):
         return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not UNSET}
 
     def applied_to(self, spec: JobSpec) -> JobSpec:
+        """Raises Invalid if it is larger than any spec."""
+        if (size := len(msgspec.json.encode(self))) > limits.SPEC_BYTES:
+            raise Invalid(f"the change takes {size:,} bytes; the limit is {limits.SPEC_BYTES:,}")
         fields = self.fields
         if self.resources is not UNSET:
             replaces_gpus = any(map(is_gpu, self.resources))
@@ -335,8 +338,8 @@ def check_resources(resources: Resources) -> None:
 
 
 def check_environment(env: Mapping[str, str]) -> None:
+    if (size := len(msgspec.json.encode(env))) > limits.ENVIRONMENT_BYTES:
+        raise Invalid(f"the environment takes {size:,} bytes; the limit is {limits.ENVIRONMENT_BYTES:,}")
     for name, value in env.items():
         if not name or "=" in name or "\0" in name or "\0" in value:
             raise Invalid(f"the environment variable {name[:80]!r} has an empty name, = in its name, or a NUL")
-    if (size := len(msgspec.json.encode(env))) > limits.ENVIRONMENT_BYTES:
-        raise Invalid(f"the environment takes {size:,} bytes; the limit is {limits.ENVIRONMENT_BYTES:,}")

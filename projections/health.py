@@ -27,6 +27,8 @@ class Failure(Struct, array_like=True, gc=False):
     successes_before: int = 0
     ran_us: int = 0
     is_trial: bool = False
+    is_beside_success: bool = False
+    """Whether a job of its owner that ran on the node at the same time has completed."""
 
 
 class Fortunes(Struct, array_like=True, gc=False):

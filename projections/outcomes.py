@@ -22,12 +22,14 @@ def record(
 
     trial_since_us = submission.fortunes and submission.fortunes.trial_since_us(node.name, patience)
     if isinstance(event, Completed) and trial_since_us and change.old.entered_us < trial_since_us:
-        _fortunes(queue, submission).successes += 1  # it began before the node may have broken, so it clears nothing
+        fortunes = _fortunes(queue, submission)
+        fortunes.successes += 1  # it began before the node may have broken, so it clears nothing
+        fortunes.streaks[node.name][0].is_beside_success = True
     elif isinstance(event, Completed):
         node.successes[owner] = time_us
         _fortunes(queue, submission).succeed(node.name, event.attempt, change.old.failed_on)
     elif _is_failure(event) and not node.quarantine_for(owner):
-        node.successes.pop(owner, None)
+        succeeded_us = node.successes.pop(owner, 0)
         error = event.result.error or f"exit code {event.result.exit_code}"
         cost_a_retry = isinstance(event, Requeued) and event.blame == "job"
         is_final = isinstance(event, Failed) and not change.old.failed_on
@@ -35,6 +37,7 @@ def record(
             event.attempt, error, time_us, cost_a_retry, change.old.failed_on, "final" if is_final else "unknown"
         )
         failure.ran_us = time_us - change.old.entered_us
+        failure.is_beside_success = succeeded_us > change.old.entered_us
         failure.is_trial = bool(trial_since_us) and isinstance(event, Requeued) and not cost_a_retry
         _fortunes(queue, submission).fail(node.name, failure)
 

@@ -49,6 +49,8 @@ class PoolState(Struct):
     policy_at: Position | None = None
     spooled: int = 0
     """The last command that was taken from the spool."""
+    spooled_id: str | None = None
+    """Its id, if the log has that."""
     spool_tries: int = 0
     """How many controllers have begun on the next, and stored no outcome."""
     old_leases_end_us: int = 0
@@ -74,14 +76,16 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
         case Commanded() | CommandRefused():
             state.receipts.apply(event, at, time_us)
             if event.spool:
-                state.spooled, state.spool_tries = event.spool, 0
+                state.spooled, state.spooled_id, state.spool_tries = event.spool, event.id, 0
         case SpoolOpened():
-            earlier_tries = state.spool_tries if event.next == state.spooled + 1 else 0
-            state.spooled, state.spool_tries = event.next - 1, earlier_tries + 1
+            if event.next != state.spooled + 1:
+                state.spooled, state.spooled_id, state.spool_tries = event.next - 1, None, 0
+            state.spool_tries += 1
         case ClockSet():
             _shift(state, event.step_us)
         case Restored():
-            state.queue.next_id, state.spooled, state.spool_tries = event.next_submission, 0, 0
+            state.queue.next_id = event.next_submission
+            state.spooled, state.spooled_id, state.spool_tries = 0, None, 0
         case NodeEvent() | LateReport() | Signalled():
             nodes.apply(state.nodes, event, at)
             if isinstance(event, NodeQuarantined | NodeResumed):

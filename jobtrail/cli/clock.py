@@ -28,7 +28,7 @@ def show(as_json: bool) -> None:
     output.say(output.localised(f"The pool's time is {format_time(clocks.time_us)}."))
     output.say(*(f"The clock of the {row.part} is {format_skew(row.skew_us)} it." for row in clocks.skewed))
     if not clocks.skewed:
-        output.say(f"The clocks of all its parts agree with it ({clocks.parts:,} were heard).")
+        output.say(f"The clocks of all its parts agree with it ({clocks.parts:,} heard).")
     if clocks.set_in_us is not None:
         left = format_duration(clocks.set_in_us // SECOND_US)
         output.say(f"The pool follows the leading controller's clock in {left}, or at once on `jobtrail clock set`.")

@@ -117,7 +117,7 @@ class Restoration:
                     await store_blob(client, subject, content)
                 self._progress(done, len(self._reader.manifest.blobs), "scripts and environments restored")
 
-            epoch = Draft(os.urandom(6).hex(), head, now_us())
+            epoch = Draft(os.urandom(6).hex(), head, head.time_us)  # as this machine's clock may be wrong
             Core(self.state).restore(epoch, admin, f"restored from {self._reader.path.name!r}")
             try:
                 for tip, stored, _ in self._reader.commits():

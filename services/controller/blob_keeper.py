@@ -68,6 +68,8 @@ class BlobKeeper:
             account.pins[name] = pins
         elif name in account.names and name not in queue.used_blobs and name not in queue.released_blobs:
             self._tasks.start_soon(self._delete_unless, owner, name, lambda: name in queue.released_blobs)
+        elif self._excess_kib(owner, account) > 0 and name in queue.used_blobs:
+            self._tasks.start_soon(self._make_room, owner, account)  # only now, as a refusal must change nothing
 
     async def store(self, owner: str, name: str, content: bytes) -> None:
         """One that is pinned. Raises Refused if the owner has no room for it."""
@@ -77,7 +79,7 @@ class BlobKeeper:
                 return
             await self._list(owner, account)
             if name not in account.names:
-                await self._make_room(owner, account, size_kib(name))
+                await self._check_room(owner, account, size_kib(name))
             await self._blobs.store(owner, name, content)
             account.note(name, is_seen=True)
 
@@ -114,29 +116,42 @@ class BlobKeeper:
                 await anyio.lowlevel.checkpoint()
         account.is_listed = True
 
-    async def _make_room(self, owner: str, account: _Account, wanted_kib: int) -> None:
-        most_mib = self._state.policy.for_user(owner).max_stored_mib or limits.STORED_PER_USER_MIB
-        if (excess_kib := account.total_kib + wanted_kib - most_mib * limits.KIB) <= 0:
-            return
-        spare, spare_kib = [], 0
-        for looked_at, name in enumerate(list(account.names), 1):
-            if not self._is_in_use(account, name):
-                spare.append(name)
-                if (spare_kib := spare_kib + size_kib(name)) >= excess_kib:
-                    break
-            if looked_at % _NAMES_PER_PAUSE == 0:
-                await anyio.lowlevel.checkpoint()
-        else:
+    def _most_mib(self, owner: str) -> int:
+        return self._state.policy.for_user(owner).max_stored_mib or limits.STORED_PER_USER_MIB
+
+    def _excess_kib(self, owner: str, account: _Account) -> int:
+        return account.total_kib - self._most_mib(owner) * limits.KIB
+
+    async def _check_room(self, owner: str, account: _Account, wanted_kib: int) -> None:
+        excess_kib = self._excess_kib(owner, account) + wanted_kib
+        if (spare_kib := sum(map(size_kib, await self._spare(account, excess_kib)))) < excess_kib:
             used_mib = (account.total_kib - spare_kib) / limits.KIB
             raise Refused(
                 "forbidden",
-                f"{owner} may store {most_mib:,} MiB of environments and scripts, and jobs that have not ended take "
-                f"{used_mib:,.1f}; {wanted_kib:,} KiB more do not fit. Let jobs end, or ask for a higher max_stored",
+                f"{owner} may store {self._most_mib(owner):,} MiB of environments and scripts, and jobs that have not "
+                f"ended take {used_mib:,.1f}; {wanted_kib:,} KiB more do not fit. Let jobs end, or ask for a higher "
+                "max_stored",
             )
-        await self._confirm_lead()
-        for name in spare:
+
+    async def _make_room(self, owner: str, account: _Account) -> None:
+        async with account.lock:
+            if spare := await self._spare(account, self._excess_kib(owner, account)):
+                await self._confirm_lead()
+            for name in spare:
+                if not self._is_in_use(account, name):
+                    await self._delete(owner, account, name)
+
+    async def _spare(self, account: _Account, wanted_kib: int) -> list[str]:
+        """The least recently used of those that no job needs, until they take that much."""
+        spare: list[str] = []
+        for looked_at, name in enumerate(list(account.names) if wanted_kib > 0 else (), 1):
             if not self._is_in_use(account, name):
-                await self._delete(owner, account, name)
+                spare.append(name)
+                if (wanted_kib := wanted_kib - size_kib(name)) <= 0:
+                    break
+            if looked_at % _NAMES_PER_PAUSE == 0:
+                await anyio.lowlevel.checkpoint()
+        return spare
 
     async def _delete_unless(self, owner: str, name: str, is_wanted: Callable[[], bool]) -> None:
         account = self._accounts[owner]

@@ -17,12 +17,12 @@ from jobtrail.events.catalog import (
     UserAdded,
     WriterStarted,
 )
-from jobtrail.events.commands import Command, Outcome, Refusal, Reply, is_command_id, issued_us
+from jobtrail.events.commands import Command, Outcome, Refusal, Reply, Submit, is_command_id, issued_us
 from jobtrail.events.ids import SECOND_US, Position, rule_actor
 from jobtrail.events.steps import Steps, finished
 from jobtrail.events.workers import Heartbeat, Join
 from jobtrail.projections.state import PoolState, apply
-from jobtrail.services.controller.deciders import attempts, clock, commands, copies, workers
+from jobtrail.services.controller.deciders import attempts, clock, commands, copies, upkeep, workers
 from jobtrail.services.controller.deciders.copies import Sent
 from jobtrail.services.controller.deciders.decision import Decision
 from jobtrail.services.controller.deciders.submit import Recalled
@@ -66,8 +66,9 @@ class Core:
         state = self.state
         self.negotiator = Negotiator(state)
         self.dependencies = Dependencies(state)
+        self._deadlines = Deadlines(state)
         self._watchers: list[Watcher] = [
-            Deadlines(state),
+            self._deadlines,
             CalendarWatcher(state),
             FailureWatcher(state),
             PeriodicRules(state),
@@ -162,8 +163,21 @@ class Core:
         """Whether the log has an answer to its id, so that nothing need be stored or looked up for it."""
         return sent.command.id is not None and self.state.receipts.find(sent.actor, sent.command.id) is not None
 
+    def has_key(self, sent: Sent) -> bool:
+        """Whether it is a submit that will queue nothing, as its key was used before."""
+        return isinstance(sent.command, Submit) and (sent.actor, sent.command.key) in self.state.queue.keys
+
     def open_spool(self, journal: Journal, sequence: int) -> None:
         self._record(journal, SpoolOpened(sequence, actor=CONTROLLER))
+
+    def may_follow_wall_clock(self, now_us: int) -> bool:
+        """Not across a reservation's start or end. That could evict jobs, and no step back would undo it."""
+        due_us = upkeep.next_due_us(self.state, now_us)
+        return due_us is None or due_us > now_us + self.skew_us
+
+    def doubt_the_time(self) -> None:
+        """After an outage of unknown length: no job is stopped on its limit before its node has said that it runs."""
+        self._deadlines.unheard = set(self.state.nodes)
 
     def follow_wall_clock(self, journal: Journal) -> None:
         """Steps the pool's time to the leader's wall clock. Nothing may follow in the journal."""
@@ -176,6 +190,7 @@ class Core:
             self._record_all(journal, workers.join(self.state, node, request, journal.time_us))
         else:
             self._record_all(journal, workers.heartbeat(self.state, node, request, journal.time_us))
+            self._deadlines.hear(node)
 
     def expire(self, journal: Journal, node: str) -> None:
         self._record_all(journal, workers.expire(self.state, node, journal.time_us))

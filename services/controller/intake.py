@@ -197,7 +197,7 @@ class Intake:
         return CommandRequest(sent, set(), contents, refusal=refusal, payload=b"" if spool else payload)
 
     def _is_ready(self, request: CommandRequest) -> bool:
-        if self._core.has_receipt(request.sent):
+        if self._core.has_receipt(request.sent) or self._core.has_key(request.sent):
             request.refusal = None
             return True
         return request.refusal is not None or self._preparer.is_ready(request)

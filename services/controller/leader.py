@@ -69,6 +69,8 @@ class Leader:
         """Leads until another controller does, which raises Fenced, or until RoundFailed. The state is then void."""
         core, clock = self._core, self._clock
         witness = await ask_workers(self._front, core.state) if clock.offset_us is None else None
+        if clock.offset_us is None and not witness:
+            core.doubt_the_time()
         start_clock(clock, core.state, self._tip.time_us, witness)
         self._folder.save_clock()
         draft = Draft(self._writer, self._tip, clock.now_us())

@@ -23,6 +23,7 @@ from jobtrail.services.controller.deciders.submit import Recalled
 
 _RECALL_TIMEOUT_S = 10
 _ABANDONED_S = 10  # with no copy for this long, a command's sender has gone
+_SPOOLED_SIFTINGS = 10  # pages of a search by `where`, for which every later spooled command waits
 _ENDED_BADLY = ("failed", "removed")
 
 
@@ -104,7 +105,10 @@ class Preparer:
         recalled: Recalled = []
         looked_for: set[tuple[str, str]] = set()
         query = JobsQuery(selector, cause=command.cause)
+        pages = 0
         while True:
+            if request.sent.spool and selector.where and (pages := pages + 1) > _SPOOLED_SIFTINGS:
+                raise Invalid("--where takes too much work over these jobs for the spool; narrow them, or do without")
             if not request.sent.spool and time.monotonic() - request.heard_s > _ABANDONED_S:
                 raise Refused(
                     "busy", f"finding the jobs takes long; send the command every {_ABANDONED_S} s until it ends"

@@ -91,7 +91,7 @@ class Round:
 
         if clock_setting:
             self._decide(clock_setting, float("inf"))
-        elif self._skews.is_step_due():
+        elif self._skews.is_step_due() and core.may_follow_wall_clock(draft.time_us):
             core.follow_wall_clock(draft)
 
     def _hear_workers(self) -> list[WorkerMessage]:
@@ -178,7 +178,7 @@ class Round:
             asked = waiting.popleft()
             try:
                 if isinstance(asked.question.query, ClocksQuery):
-                    reply: object = self._skews.clocks()
+                    reply: object = self._skews.clocks(may_step=self._core.may_follow_wall_clock(self._draft.time_us))
                 else:
                     reply = answers.answer(self._core, asked.question, self._draft.time_us)
             except Exception as error:

@@ -66,8 +66,9 @@ async def _take_turns(
             except* RoundFailed as failures:
                 suspects.update(*(each.suspects for each in failures.exceptions if isinstance(each, RoundFailed)))
     finally:
-        # A pool that is brought down has no running job to lose, and starts again on its machine's clock.
-        if replica and all(node.lost is not None for node in replica.state.nodes.values()):
+        # A pool that is brought down starts again on its machine's clock, unless that is known to disagree.
+        is_down = replica and all(node.lost is not None for node in replica.state.nodes.values())
+        if is_down and not own.clock.skew_us():
             own.forget_clock()
 
 

@@ -38,11 +38,11 @@ class Skews:
     def is_step_due(self) -> bool:
         return bool(self._own_us) and self._left_us() == 0 and self._is_seconded()
 
-    def clocks(self) -> Clocks:
+    def clocks(self, *, may_step: bool = True) -> Clocks:
         own_us, others = self.own_us(), sorted(self._others().items())
         rows = [ClockRow(self._name, own_us)] if own_us else []
         rows += (ClockRow(part, skew_us) for part, skew_us in others if abs(skew_us) > _AGREEMENT_US)
-        set_in_us = self._left_us() if own_us and self._is_seconded() else None
+        set_in_us = self._left_us() if own_us and may_step and self._is_seconded() else None
         return Clocks(self._clock.now_us(), len(others) + 1, rows[:_ROWS], own_us, set_in_us)
 
     def _left_us(self) -> int:

@@ -11,6 +11,7 @@ import socket
 from functools import partial
 
 import anyio
+import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import api
@@ -35,8 +36,13 @@ _BYTES = 1024 * limits.MIB
 _POLL_S = 5.0
 _STORING_S = 0.05  # a subscriber hears of a message before the stream has it
 _LOOKS_AT_THE_UNREADABLE = 3  # with a poll between them, as any failed read is reported as "no message"
+_UNREADABLE = Refusal("internal", "the bus cannot read this spooled command")
 
 _log = logging.getLogger(__name__)
+
+
+class _Identified(msgspec.Struct):
+    id: str | None = None
 
 
 def has_ended_leaders(state: PoolState, sequence: int) -> bool:
@@ -61,7 +67,7 @@ class Spool:
             asyncio.get_running_loop().call_later(_STORING_S, arrived.set)
 
         async with listening(self._client, subjects.SPOOL, on_arrival):
-            await self._drop_first_sequence(await persistently("open the spool", self._open))
+            await self._unset_first_seq(await persistently("open the spool", self._open))
             while True:
                 arrived.clear()
                 await self._take_all()
@@ -88,7 +94,7 @@ class Spool:
             await self._begin_again(created.state.first_seq)
         return created
 
-    async def _drop_first_sequence(self, spool: api.StreamInfo) -> None:
+    async def _unset_first_seq(self, spool: api.StreamInfo) -> None:
         """Earlier releases set `first_seq`. nats-server 2.10 empties a stream that still begins there as it starts."""
         if not spool.config.first_seq:
             return
@@ -103,9 +109,12 @@ class Spool:
 
     async def _take_all(self) -> None:
         state = (await persistently("look at the spool", self._open)).state
-        if state.last_seq < self._taken and await self._has_shrunk():
+        has_untrimmed = state.messages and state.first_seq <= self._taken
+        if (state.last_seq < self._taken and await self._has_shrunk()) or (has_untrimmed and await self._is_another()):
             await self._begin_again(state.first_seq)
         while message := await message_after(self._client, subjects.SPOOL_STREAM, subjects.SPOOL, self._taken):
+            for sequence in range(max(state.first_seq, self._taken + 1), message.seq):
+                await self._refuse(CONTROLLER, _UNREADABLE, sequence)
             if not is_from_the_bus(message.data):
                 await self._take(message)
             self._taken, self._failed_looks = message.seq, 0
@@ -137,7 +146,7 @@ class Spool:
         """The bus counts this message and does not give it, so it would hold up all that follow."""
         self._failed_looks += 1
         if self._failed_looks >= _LOOKS_AT_THE_UNREADABLE:
-            await self._refuse(CONTROLLER, Refusal("internal", "the bus cannot read this spooled command"), sequence)
+            await self._refuse(CONTROLLER, _UNREADABLE, sequence)
             self._taken, self._failed_looks = sequence, 0
 
     async def _has_shrunk(self) -> bool:
@@ -149,11 +158,22 @@ class Spool:
             await anyio.sleep(RETRY_S)
         return True
 
+    async def _is_another(self) -> bool:
+        """Whether the number of the last command that was applied now stands for a different one."""
+        number, command_id = self._core.state.spooled, self._core.state.spooled_id
+        message = command_id and await message_after(self._client, subjects.SPOOL_STREAM, subjects.SPOOL, number - 1)
+        if not message or message.seq != number:
+            return False
+        try:
+            return msgspec.json.decode(message.data, type=_Identified).id != command_id
+        except (msgspec.DecodeError, UnicodeError):
+            return True
+
     async def _begin_again(self, first: int) -> None:
         """The spool is a new one, or has lost its end. Going on from the log's number would skip what comes next."""
         _log.warning("the spool no longer reaches number %d; going on from %d", self._taken, first := max(first, 1))
         await self._intake.in_a_round(partial(self._core.open_spool, sequence=first))
-        self._taken = first - 1
+        self._taken, self._has_begun = first - 1, True
 
     async def _refuse(self, actor: str, refusal: Refusal, sequence: int) -> None:
         await self._intake.in_a_round(partial(self._core.refuse_unread, actor=actor, refusal=refusal, spool=sequence))

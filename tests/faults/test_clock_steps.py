@@ -106,6 +106,22 @@ def test_a_log_in_the_future_works_and_has_a_way_back(new_pool, clock, tmp_path)
     assert (days_ahead(pool), states(pool)) == (0, {"deferred": "pending"})
 
 
+def test_neither_a_restart_nor_a_restore_makes_a_wrong_clock_the_pools(new_pool, clock, tmp_path):
+    pool = new_pool
+    pool.run("up", "--detach", "--cpus", 4, env=clock.env)
+    pool.run("submit", "--name", "deferred", "--begin", "+3h", "--", "true")
+    pool.run("backup", saved := tmp_path / "backup")
+    with clock.stepped(DAY_S):
+        wait_until(lambda: days_out(pool))
+        pool.down()
+        pool.run("up", "--detach", "--cpus", 4, env=clock.env)
+        assert (days_ahead(pool), states(pool)) == (0, {"deferred": "pending"})
+        pool.down()
+        pool.home.rename(tmp_path / "old-home")
+        pool.run("restore", saved, env=clock.env)
+    assert (days_ahead(pool.up("--cpus", 4)), states(pool)) == (0, {"deferred": "pending"})
+
+
 def test_the_time_passes_while_a_pool_is_down(new_pool, clock):
     pool = new_pool.up("--cpus", 4)
     pool.run("submit", "--begin", "+3h", "--clean-env", "--", "/bin/true")

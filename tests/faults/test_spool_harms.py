@@ -12,6 +12,7 @@ from jobtrail.events.catalog import SpoolOpened
 from jobtrail.events.commit import Chain, Draft
 from jobtrail.events.log import Log
 from jobtrail.services.controller.spool import MOST_TRIES
+from tests.support.damage import crash, damage_text
 from tests.support.harness import controller_profile, dead, read_all
 from tests.support.waiting import wait_until, wait_until_async
 
@@ -68,6 +69,38 @@ def test_a_new_spool_is_read_from_its_start(idle_pool):
     wait_until(lambda: len(idle_pool.rows("history", "--type", "spool_opened")) == 2)
     spool(idle_pool, "c")
     wait_for_jobs(idle_pool, "a", "b", "c")
+
+
+@pytest.mark.slow
+def test_a_spool_that_has_begun_again_unnoticed_is_read_from_its_start(idle_pool):
+    pool = idle_pool
+    for name in "ab":
+        spool(pool, name)
+    wait_for_jobs(pool, "a", "b")
+    os.kill(controller := pool.pids()["controller"], signal.SIGSTOP)
+    with dead(pool, "bus"):
+        for file in (pool.home / "bus" / "store").glob(f"jetstream/*/streams/{subjects.SPOOL_STREAM}/msgs/*"):
+            file.unlink()
+    wait_until(lambda: pool.run("submit", "--spool", "--name", "c", "--", "true", check=False).returncode == 0)
+    for name in "de":
+        spool(pool, name)
+    os.kill(controller, signal.SIGKILL)
+    wait_for_jobs(pool, *"abcde")
+
+
+@pytest.mark.slow
+def test_an_unreadable_command_between_others_has_an_outcome(idle_pool):
+    pool = idle_pool
+    spool(pool, "a")
+    wait_for_jobs(pool, "a")
+    os.kill(pool.pids()["controller"], signal.SIGSTOP)
+    for name in ("b", "damaged-job", "d"):
+        spool(pool, name)
+    crash(pool, "supervisor", "controller")
+    pool.down()
+    damage_text(pool.home / "bus" / "store", "damaged-job")
+    wait_for_jobs(pool.up("--no-worker"), "a", "b", "d")
+    assert [row["details"]["spool"] for row in pool.rows("history", "--type", "refused")] == [3]
 
 
 @pytest.mark.slow

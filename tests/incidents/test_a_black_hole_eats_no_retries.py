@@ -160,6 +160,25 @@ def test_a_trial_shows_a_black_hole_and_costs_no_job(seed, sound_s, cpus):
     assert len(of_type(events, "failed")) <= cpus + 2
 
 
+@pytest.mark.parametrize(("nodes", "cpus", "jobs"), [(4, 16, 64), (2, 32, 60), (3, 8, 24)])
+def test_a_node_that_fails_its_whole_share_needs_no_trial_when_no_job_is_left(nodes, cpus, jobs):
+    events, holes, _ = simulate(0, nodes=nodes, cpus=cpus, jobs=jobs, holes=1, retries=0, failure_s=(1, 2))
+    assert {event.node for event in of_type(events, "node_quarantined")} == holes
+
+
+@pytest.mark.parametrize("bad_inputs", [range(4, 12), range(12, 32), range(10, 40)])
+def test_bad_inputs_in_an_array_that_starts_at_once_quarantine_no_node(bad_inputs):
+    events, _, _ = simulate(0, nodes=4, cpus=16, jobs=64, retries=0, failure_s=(1, 2), bad_inputs=bad_inputs)
+    assert of_type(events, "node_quarantined") == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_bad_value_in_a_grid_of_parameters_quarantines_no_node(seed):
+    bad_inputs = range(100, 116, 2)
+    events, _, _ = simulate(seed, nodes=2, cpus=1, jobs=130, retries=0, failure_s=(300, 350), bad_inputs=bad_inputs)
+    assert of_type(events, "node_quarantined") == []
+
+
 def test_a_trial_is_proof_once_it_has_far_outlived_the_failures(suspect):
     rig = suspect
     rig.submit(count=100)

@@ -134,8 +134,16 @@ async def test_ended_jobs_make_way_within_the_allowance_and_waiting_ones_do_not(
             await client.submit(["true"], **environment(408))
 
         await client.remove(oldest)
-        await client.submit(["true"], **environment(408))
-        assert await stored_kib(idle_pool) == [404, 408]
+        with pytest.raises(Refused, match="no reservation"):
+            await client.submit(["true"], reservation="none", **environment(412))
+        assert 400 in await stored_kib(idle_pool)
+        keyed = await client.submit(["true"], key="k", **environment(408))
+        assert (await client.submit(["true"], key="k", **environment(416))).id == keyed.id
+
+        async def has_made_room():
+            return await stored_kib(idle_pool) == [404, 408]
+
+        await wait_until_async(has_made_room)
         with pytest.raises(Refused, match="has expired"):
             await client.resubmit(oldest)
         await client.remove(newer)

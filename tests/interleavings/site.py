@@ -264,7 +264,7 @@ class Site(World):
         with rig.round(advances=False) as draft:
             if by_admin:
                 self.faults["clock set"] += rig.core.command(draft, ADMIN, SetClock()).changed
-            elif clocks.skews.is_step_due():
+            elif clocks.skews.is_step_due() and rig.core.may_follow_wall_clock(rig.now_us):
                 self.faults["clock followed"] += 1
                 rig.core.follow_wall_clock(draft)
         clocks.follow_steps(rig.state.clock_steps_us)

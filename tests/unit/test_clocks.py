@@ -5,7 +5,10 @@ import pytest
 from jobtrail.events.clock import PoolClock, Reading
 from jobtrail.events.commands import SetClock
 from jobtrail.events.ids import SECOND_US
+from jobtrail.events.nodes import NodeSpec
+from jobtrail.events.workers import Incarnation, Join, Report
 from jobtrail.projections.state import PoolState
+from jobtrail.services.controller.core import Core
 from jobtrail.services.controller.skews import PATIENCE_US, Skews
 from jobtrail.services.controller.timekeeping import ClockFile, start_clock
 from tests.support.rig import START_US, spec
@@ -87,18 +90,52 @@ def test_the_pool_gives_in_to_a_steady_clock_that_most_parts_agree_with(leader, 
     assert [row.part for row in skews.clocks().skewed] == ["leader", *(f"node n{n}" for n in range(agreeing))]
 
 
+def set_clock(rig, step_us):
+    rig.core.skew_us = step_us
+    with rig.round(advances=False) as draft:
+        rig.core.command(draft, "root", SetClock())
+    rig.now_us += step_us
+    rig.restart()
+
+
 @pytest.mark.parametrize("step_us", [9 * HOUR_US, -9 * HOUR_US])
 def test_a_job_keeps_the_time_that_it_has_left_when_the_clock_is_set(rig, step_us):
     rig.join()
     rig.submit(spec(time_limit_s=100))
     rig.start(1)
     rig.pass_time(40)
-    rig.core.skew_us = step_us
-    with rig.round(advances=False) as draft:
-        rig.core.command(draft, "root", SetClock())
-    rig.now_us += step_us
-    rig.restart()
+    set_clock(rig, step_us)
     rig.pass_time(59)
     assert rig.states(1) == ["running"]
     rig.pass_time(2)
     assert rig.states(1) == ["stopping"]
+
+
+def test_after_an_outage_of_unknown_length_a_limit_waits_for_word_from_the_node(rig):
+    for name in ("alive", "rebooted"):
+        rig.join(name, cpus=1)
+    rig.submit(spec(time_limit_s=100), count=2)
+    by_node = {rig.job(job).node: job for job in ("1.0", "1.1")}
+    for job in by_node.values():
+        rig.start(job)
+    rig.core = Core(rig.replayed())
+    rig.core.doubt_the_time()
+    rig.pass_time(86_400)
+    assert rig.states(1) == ["running", "running"]
+
+    rig.hear("rebooted", Join(Incarnation("rebooted", 2), NodeSpec({"cpus": 1})))
+    rig.report("rebooted")
+    rig.report("alive", Report(rig.attempt(by_node["alive"])[1], 1))
+    assert [event.node for event in rig.events("stopping")] == ["alive"]
+    assert [event.node for event in rig.events("requeued")] == ["rebooted"]
+
+
+def test_the_pool_does_not_step_across_a_reservation_by_itself_and_a_step_back_puts_it_off(rig):
+    rig.join()
+    rig.reserve(start_s=7200, duration_s=86_400, hosts="n1")
+    for skew_h, may_follow in ((-9, True), (1, True), (3, False)):
+        rig.core.skew_us = skew_h * HOUR_US
+        assert rig.core.may_follow_wall_clock(rig.now_us) == may_follow
+    for step_us, has_started in ((3 * HOUR_US, True), (-3 * HOUR_US, False)):
+        set_clock(rig, step_us)
+        assert [each.started for each in rig.reservations.values()] == [has_started]

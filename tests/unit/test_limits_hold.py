@@ -32,9 +32,10 @@ def test_an_exclusive_job_has_its_nodes_memory_only_while_it_is_exclusive(rig):
     assert [spec_of(rig, job).resources.get("memory_mib") for job in ("1.0", "1.1")] == [None, 512]
 
 
-def test_a_slurm_script_that_asks_for_all_memory_is_not_held_to_the_default(rig):
+@pytest.mark.parametrize("option", ["--mem=0", "--mem-per-cpu=0"])
+def test_a_slurm_script_that_asks_for_all_memory_is_not_held_to_the_default(rig, option):
     rig.apply(default_memory_mib=512)
-    rig.do(slurm.read("#!/bin/sh\n#SBATCH --mem=0\ntrue", "job.sh", []).command)
+    rig.do(slurm.read(f"#!/bin/sh\n#SBATCH {option}\ntrue", "job.sh", []).command)
     assert (spec_of(rig, 1).exclusive, spec_of(rig, 1).resources) == (True, {"cpus": 1})
 
 
@@ -78,3 +79,13 @@ def test_the_last_part_is_checked_like_the_first(rig):
         rig.do(Submit(spec(), parts=(*harmless, by_index)))
     with pytest.raises(Refused, match=rf"{parent}\.51"):
         rig.do(Submit(spec(), parts=(*harmless, Part(spec(after=(Dependency("each", str(parent)),))))))
+
+
+def test_edits_together_tell_no_more_jobs_apart_than_a_submit_may(rig):
+    by_index = SpecChange(requirements="ProcId >= 0")
+    rig.submit(count=2 * limits.JOBS_TOLD_APART, hold=True)
+    rig.submit(count=limits.JOBS_TOLD_APART, hold=True)
+    assert rig.do(Edit(jobs("1.0-999", 2), by_index)).changed == 2000
+    assert rig.do(Edit(jobs(all=True), SpecChange(priority=1))).changed == 3000
+    with pytest.raises(Invalid, match="differs from job to job"):
+        rig.do(Edit(jobs("1.1000"), by_index))

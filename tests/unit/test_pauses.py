@@ -7,14 +7,15 @@ import sys
 
 import pytest
 
-from jobtrail.events.commands import AddUser, Hold, Part, Refusal, Remove, Submit
+from jobtrail.events.commands import AddUser, Edit, Hold, Part, Refusal, Remove, Submit
 from jobtrail.events.errors import Refused
 from jobtrail.events.policy import UserPolicy
-from jobtrail.events.spec import Dependency
+from jobtrail.events.spec import Dependency, Rules, SpecChange
 from jobtrail.events.steps import finished
 from jobtrail.services.controller import refusals
 from jobtrail.services.controller.core import Core
 from jobtrail.services.controller.deciders.copies import Sent
+from jobtrail.services.controller.watchers import periodic
 from tests.support.rig import ADMIN, jobs, spec
 
 
@@ -102,6 +103,42 @@ def test_a_paused_selection_leaves_out_the_jobs_that_have_ended_since(rig):
     rig.do(Remove(jobs("1.0", "1.1998")))
     assert go_on().changed == 998
     assert rig.states(1) == ["removed", *["held"] * 998, "removed"]
+
+
+def test_a_paused_dry_run_outlasts_its_jobs(rig):
+    rig.submit(array="0-99:2")
+    go_on = paused(rig, Edit(jobs(1), SpecChange(priority=1), dry_run=True))
+    rig.do(Remove(jobs(1)))
+    assert 0 < go_on().changed < 50
+
+
+def test_one_users_costly_rule_delays_neither_anothers_nor_the_pools(rig):
+    rig.add_users("ana")
+    rig.submit(spec(rules=Rules(periodic_hold="ProcId < 0")), count=10_000_000)
+    rig.submit(spec(rules=Rules(periodic_remove="true")), actor="ana")
+    rig.apply(rules=Rules(periodic_remove="true"))
+    for _ in range(3):
+        with rig.round():
+            pass
+    assert not rig.state.queue.submissions
+
+
+def test_a_rule_splits_a_submission_only_so_far(rig, monkeypatch):
+    monkeypatch.setattr(periodic, "_MOST_SPLITS", 10)
+    rig.submit(spec(rules=Rules(periodic_hold="ProcId % 2 == 0")), count=10_000_000)
+    rig.pass_time(60)
+    assert len(rig.state.queue.submissions[1].live.runs) <= 22
+    assert "its rules split the submission" in rig.job("1.9999999").holds[0].reason
+
+
+def test_after_a_restart_one_users_expressions_do_not_keep_anothers_job_waiting(rig):
+    rig.add_users("ana")
+    long = [" && ".join(f"Cpus > -{part}.{term}" for term in range(200)) for part in range(40)]
+    rig.do(Submit(spec(9), parts=tuple(Part(spec(9, requirements=source)) for source in long)))
+    rig.submit(spec(requirements="Cpus > 0"), actor="ana")
+    rig.restart()
+    rig.join()
+    assert rig.running() == ["2.0"]
 
 
 def refuse(rig, command, actor):

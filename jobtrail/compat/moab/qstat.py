@@ -44,7 +44,8 @@ async def _report(typed: Arguments, link: Link) -> int:
 
     summary = next((flag for flag in ("-q", "-Q") if flag in typed), None)
     if asked_queues or summary:
-        defined = (await link.ask(PolicyQuery(), PolicyAnswer)).policy.partitions
+        policy = (await link.ask(PolicyQuery(), PolicyAnswer)).policy
+        defined = policy.partitions
         queues = sorted({*(defined or [jobs.USUAL_QUEUE]), *(each.queue for each in everything)})
         for queue in asked_queues:
             if queue not in queues:
@@ -53,7 +54,8 @@ async def _report(typed: Arguments, link: Link) -> int:
         if summary:
             typed.allow(beside=summary)
             counts = {queue: _counts(found, queue) for queue in queues if not asked_queues or queue in asked_queues}
-            limits_s = {queue: partition.max_time_s for queue, partition in defined.items()}
+            limits_s = dict.fromkeys(queues, policy.max_time_s)
+            limits_s |= {queue: each.max_time_s for queue, each in defined.items() if each.max_time_s}
             say_all(pbs_listings.queues(counts) if summary == "-Q" else pbs_listings.queue_limits(counts, limits_s))
             return code
     if found := _filtered(found, typed):

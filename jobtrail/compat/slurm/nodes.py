@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from jobtrail import classad
 from jobtrail.client.link import Link
 from jobtrail.compat.slurm.facts import NULL, gres
 from jobtrail.compat.slurm.jobs import USUAL_PARTITION
-from jobtrail.events.policy import Partition
+from jobtrail.events.policy import Partition, Policy
 from jobtrail.events.queries import NodeRow, NodesPage, NodesQuery, PolicyAnswer, PolicyQuery
 from jobtrail.services.hosts import expanded, folded
 
@@ -24,10 +26,15 @@ async def survey(link: Link) -> tuple[list[NodeRow], list[Queue]]:
     nodes = [node async for page in link.pages(NodesQuery(), NodesPage) for node in page.rows]
     policy = (await link.ask(PolicyQuery(), PolicyAnswer)).policy
     queues = [
-        Queue(name, partition, [node for node in nodes if node.name in expanded(partition.hosts)])
+        Queue(name, _with_limits(partition, policy), [node for node in nodes if node.name in expanded(partition.hosts)])
         for name, partition in policy.partitions.items()
     ]
-    return nodes, queues or [Queue(USUAL_PARTITION, Partition("", True, policy.default_time_s), nodes)]
+    usual = _with_limits(Partition("", True, policy.default_time_s), policy)
+    return nodes, queues or [Queue(USUAL_PARTITION, usual, nodes)]
+
+
+def _with_limits(partition: Partition, policy: Policy) -> Partition:
+    return replace(partition, max_time_s=partition.max_time_s or policy.max_time_s)
 
 
 def state(node: NodeRow) -> str:

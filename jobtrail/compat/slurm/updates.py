@@ -55,6 +55,8 @@ def job_change(settings: dict[str, str]) -> SpecChange:
         fields[field] = fields.get(field, {}) | value if isinstance(value, dict) else value
     if not fields:
         raise Invalid("No changes specified")
+    if fields.get("resources", {}).get(MEMORY) == 0:  # which is all of a node's
+        fields["exclusive"] = True
     return SpecChange(**fields)
 
 

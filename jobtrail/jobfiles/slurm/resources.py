@@ -47,9 +47,10 @@ def request(options: Options) -> tuple[Resources, int]:
 def is_exclusive(options: Options) -> bool:
     if options.parsed("exclusive", lambda text: values.choice(text, "", "user", "mcs", "topo")):
         options.note("exclusive", "takes a whole node, whatever its value")
-    if wants_all_memory := options.parsed("mem", values.size_mib) == 0:
-        options.note("mem", "of 0 is all of a node's memory, so the job takes a whole node")
-    return wants_all_memory or "exclusive" in options
+    of_all_memory = [name for name in ("mem", "mem-per-cpu") if options.parsed(name, values.size_mib) == 0]
+    for name in of_all_memory:
+        options.note(name, "of 0 is all of a node's memory, so the job takes a whole node")
+    return bool(of_all_memory) or "exclusive" in options
 
 
 def requirements(options: Options) -> str | None:

@@ -125,7 +125,8 @@ def _memory_terms(spec: JobSpec) -> tuple[int | None, bool]:
 
 def _with_default_memory(state: PoolState, spec: JobSpec) -> JobSpec:
     """An exclusive job has all its node's memory, which is what Slurm's `--mem=0` asks for."""
-    if MEMORY in spec.resources or spec.exclusive or not (usual_mib := state.policy.default_memory_mib):
+    has_all = spec.exclusive and not spec.retry_memory_mib
+    if MEMORY in spec.resources or has_all or not (usual_mib := state.policy.default_memory_mib):
         return spec
     return replace(spec, resources=spec.resources | {MEMORY: usual_mib})
 

@@ -5,16 +5,17 @@ from collections import defaultdict
 from jobtrail.events.catalog import Edited, Event
 from jobtrail.events.commands import Edit
 from jobtrail.events.errors import Invalid
-from jobtrail.events.ids import JobId, Position, Span
+from jobtrail.events.ids import Position, Span
 from jobtrail.events.spec import JobSpec
 from jobtrail.events.steps import Steps
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.queue import Submission
 from jobtrail.projections.state import PoolState
 from jobtrail.services.controller.deciders import prerequisites
-from jobtrail.services.controller.deciders.admission import admitted, check_told_apart, reads_index
-from jobtrail.services.controller.deciders.decision import Decision, Skip, Tally, in_chunks, size
+from jobtrail.services.controller.deciders.admission import admitted
+from jobtrail.services.controller.deciders.decision import Decision, Skip, Tally, in_chunks
 from jobtrail.services.controller.deciders.selection import Selection
+from jobtrail.services.controller.deciders.told_apart import ToldApart
 from jobtrail.services.controller.scheduler.needs import Matchmaker
 
 _Variant = tuple[Position, bool]
@@ -26,17 +27,16 @@ def edit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Edit, no
         raise Invalid("the edit changes nothing; give an option, such as --priority, --cpus or --time")
     tally = Tally("edit")
     specs: dict[_Variant, JobSpec | None] = {}  # None where the edit makes no difference
-    told_apart: set[_Variant] = set()
+    told_apart = ToldApart(matchmaker)
 
     def prepare(submission: Submission, job: Job) -> Steps[None]:
         if (variant := _variant(job)) not in specs and (old := submission.specs.get(job.spec_at)):
             new = yield from _edited(state, submission, job, old, command.change.applied_to(old), tally)
             specs[variant] = None if new == old else new
-            first = JobId(submission.id, 0)
-            if not job.node and new != old and (yield from reads_index(matchmaker, submission.owner, first, new)):
-                told_apart.add(variant)
+            if not job.node and new != old:
+                yield from told_apart.note(submission, job.spec_at, new)
 
-    def objection(_: Submission, job: Job) -> Skip | None:
+    def objection(submission: Submission, job: Job) -> Skip | None:
         if _variant(job) not in specs:  # its spec is gone, so it has changed and will be looked at again
             return None
         if specs[_variant(job)] is None:
@@ -47,12 +47,14 @@ def edit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Edit, no
             return Skip("conflict", "running; hold, edit and release to start anew with the change")
         if job.state == "running" and not state.is_admin(actor):
             return Skip("forbidden", "running, and only an admin can change a running job's time limit")
+        if not job.node:
+            told_apart.check_early(submission, job.spec_at)
         return None
 
     edited: dict[_Variant, list[Span]] = defaultdict(list)
     for span, _, job in (yield from Selection(state, actor, command, tally, objection, prepare).runs(now_us)):
         edited[_variant(job)].append(span)
-    check_told_apart(sum(size(edited.get(variant, ())) for variant in told_apart))
+    told_apart.check({spec_at: spans for (spec_at, waits), spans in edited.items() if waits})
     events: list[Event] = [
         Edited(jobs, spec, fields)
         for variant, spans in edited.items()

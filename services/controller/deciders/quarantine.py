@@ -7,7 +7,7 @@ no retry, once other jobs of its submission have. The node is quarantined when c
 Bad inputs are no matter of chance, though: they lie together, and so do the jobs that a node takes one after another.
 So neighbours that had no retry are one piece of evidence, however many. A trial settles it: the node gets a job from
 the far end of the array, and if that fails there, it goes again elsewhere. It is proof once it has succeeded, or
-has run there for far longer than the jobs took to fail.
+has run there for far longer than the jobs took to fail. With no job left for one, the failures' places decide.
 """
 
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ def review(state: PoolState, submission: Submission, now_us: int) -> Iterator[Ev
         return
     for name in list(fortunes.streaks):
         node = state.nodes[name]
-        evidence = _evidence(state.queue, submission.owner, fortunes, name, policy.failures, now_us)
+        evidence = _evidence(state.queue, submission, fortunes, node, policy.failures, now_us)
         if evidence and not node.quarantine_for(submission.owner):
             recently_us = now_us - policy.window_s * SECOND_US
             others = [owner for owner, at_us in node.successes.items() if at_us >= recently_us]
@@ -96,14 +96,16 @@ def next_probe_us(state: PoolState) -> int | None:
     return min((each.until_us for each in quarantines if not each.is_probing), default=None)
 
 
-def _evidence(queue: Queue, owner: str, fortunes: Fortunes, node: str, least: int, now_us: int) -> list[Failure]:
-    if len(streak := fortunes.streaks.get(node, [])) < least:
+def _evidence(
+    queue: Queue, submission: Submission, fortunes: Fortunes, node: Node, least: int, now_us: int
+) -> list[Failure]:
+    if len(streak := fortunes.streaks.get(node.name, [])) < least:
         return []
     # A script that was broken for a while, and then mended, also makes a streak. But nothing succeeds during that one.
     are_alike = not fortunes.is_mixed or streak[-1].successes_before - streak[0].successes_before >= least
     settled = [each for each in streak if each.sequel == "succeeded" or (each.sequel == "final" and are_alike)]
     proofs = sum(failure.sequel == "succeeded" for failure in settled)
-    trial, outlived_us = fortunes.failed_trial(node), _outlived_us(queue, fortunes, node)
+    trial, outlived_us = fortunes.failed_trial(node.name), _outlived_us(queue, fortunes, node.name)
     if trial and outlived_us is not None and outlived_us <= now_us:
         settled, proofs = [*settled, trial], proofs + 1
     by_chance = (fortunes.successes + fortunes.failures) * fortunes.failure_rate ** len(settled) / _PROOF_WEIGHT**proofs
@@ -111,9 +113,30 @@ def _evidence(queue: Queue, owner: str, fortunes: Fortunes, node: str, least: in
         return []
     if proofs:
         return settled
+    if not fortunes.is_mixed and _may_have_a_trial(submission, node):  # only an array's node gets one
+        return []
     jobs = sorted(failure.attempt.job for failure in settled)
-    stretches = 1 + sum(_has_success_between(queue, owner, *pair) for pair in pairwise(jobs))
-    return settled if stretches >= (2 if fortunes.is_mixed else least) else []  # only an array's node gets a trial
+    stretches = 1 + sum(_has_success_between(queue, submission.owner, *pair) for pair in pairwise(jobs))
+    if fortunes.is_mixed:
+        return settled if stretches >= 2 else []
+    return settled if stretches >= least or _failed_its_whole_share(fortunes, node.name, least) else []
+
+
+def _may_have_a_trial(submission: Submission, node: Node) -> bool:
+    if any(attempt.submission == submission.id for attempt in node.attempts):
+        return True
+    return any(job.state == "pending" for _, _, job in reversed(submission.live.runs))
+
+
+def _failed_its_whole_share(fortunes: Fortunes, node: str, least: int) -> bool:
+    """Whether the failures are just the jobs that the node got at once. Bad inputs would hardly lie so exactly."""
+    streak = fortunes.streaks[node]
+    together = sum(failure.time_us - failure.ran_us < streak[0].time_us for failure in streak)
+    if fortunes.flukes or together < least or any(failure.is_beside_success for failure in streak):
+        return False
+    neighbours = {failure.attempt.index + step for failure in streak for step in (-1, 1)}
+    elsewhere = (failure for name, other in fortunes.streaks.items() if name != node for failure in other)
+    return not any(failure.attempt.index in neighbours for failure in elsewhere)
 
 
 def _outlived_us(queue: Queue, fortunes: Fortunes, node: str) -> int | None:

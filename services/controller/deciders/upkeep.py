@@ -75,6 +75,8 @@ def upkeep(
             record(ReservationUpdated(each := better, reason="it found room for more of its tasks"))
         if not (each.started or each.deleted) and each.terms.start_us <= now_us:
             record(ReservationStarted(replace(each, started=True)))
+        elif each.started and each.terms.end_us is not None and each.terms.start_us > now_us:
+            record(ReservationUpdated(replace(each, started=False), reason="the pool's clock was set back"))
     return events
 
 

@@ -5,6 +5,8 @@ allowance of work such jobs are only noted, and enter the backlog in the rounds 
 read always enter at once.
 """
 
+from collections import deque
+
 from jobtrail.events.ids import Position
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.queue import Queue, Submission
@@ -16,12 +18,17 @@ from jobtrail.services.controller.scheduler.placement import Shape
 _WORK_PER_ROUND = 100_000
 _WORK_PER_SHAPE = 100
 
+_Key = tuple[int, Position]
+"""A submission, and one of its specs."""
+
 
 class Indexer:
     def __init__(self, queue: Queue, backlog: Backlog, matchmaker: Matchmaker) -> None:
         self._queue, self._backlog, self._matchmaker = queue, backlog, matchmaker
-        self._noted: dict[tuple[int, Position], RangeMap[bool]] = {}
-        """The ready jobs that are not in the backlog, by their submission and their spec."""
+        self._noted: dict[_Key, RangeMap[bool]] = {}
+        """The ready jobs that are not in the backlog."""
+        self._lines: dict[str, deque[_Key]] = {}
+        """Their keys, by owner. The owners take turns."""
         self._spent = 0
 
     @property
@@ -31,7 +38,10 @@ class Indexer:
     def add(self, submission: Submission, first: int, last: int, job: Job) -> list[Shape]:
         """Gives the shapes that have gained jobs."""
         if self._spent > _WORK_PER_ROUND and self._matchmaker.evaluates(submission.specs[job.spec_at]):
-            self._noted.setdefault((submission.id, job.spec_at), RangeMap()).put(first, last, True)
+            if (key := (submission.id, job.spec_at)) not in self._noted:
+                self._noted[key] = RangeMap()
+                self._lines.setdefault(submission.owner, deque()).append(key)
+            self._noted[key].put(first, last, True)
             return []
         return self._index(submission, first, last, job)
 
@@ -55,8 +65,12 @@ class Indexer:
         """Indexes a round's worth of the noted jobs, and renews the allowance."""
         self._spent, shapes = 0, []
         while self._noted and self._spent <= _WORK_PER_ROUND:
-            if not (noted := self._noted[key := next(iter(self._noted))]):
-                del self._noted[key]
+            line = self._lines.pop(owner := next(iter(self._lines)))
+            if not (noted := self._noted[key := line[0]]):
+                del self._noted[line.popleft()]
+            if line:
+                self._lines[owner] = line
+            if not noted:
                 continue
             low, high, _ = noted.runs.pop(0)
             submission = self._queue.submissions[key[0]]

@@ -23,7 +23,12 @@ def warnings(negotiator: Negotiator, events: list[Event], now_us: int) -> list[s
         first = JobId(event.jobs[0].submission, event.jobs[0].first)
         if (found_job := negotiator.state.queue.job(first)) and found_job[1].node:
             continue
-        owner = (event if isinstance(event, Submitted) else negotiator.state.queue.submissions[first.submission]).owner
+        if isinstance(event, Submitted):
+            owner = event.owner
+        elif found_job:
+            owner = found_job[0].owner
+        else:  # it has ended while a dry run was paused
+            continue
         ad = JobAd(first, owner, now_us, event.spec, lifecycle.submitted(event.spec, Position(0, 0), now_us))
         if warning := explainer.warning(ad):
             found.append(f"{warning}; `jobtrail why {first}` has more")

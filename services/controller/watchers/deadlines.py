@@ -18,6 +18,8 @@ _Deadline = tuple[int, bool, AttemptId]
 class Deadlines:
     def __init__(self, state: PoolState) -> None:
         self._state = state
+        self.unheard: set[str] = set()
+        """Nodes whose jobs' deadlines wait for their next heartbeat."""
         self._due: SortedList[_Deadline] = SortedList()
         for submission in state.queue.submissions.values():
             for first, last, job in submission.live.runs if submission.running else ():
@@ -32,6 +34,16 @@ class Deadlines:
                 self._due.add(deadline)
                 self.due_us = self._due[0][0]
 
+    def hear(self, node: str) -> None:
+        if node not in self.unheard:
+            return
+        self.unheard.remove(node)
+        for attempt in self._state.nodes[node].attempts:
+            if found := self._state.queue.job(attempt):
+                deadlines = _deadlines(found[0], attempt.index, attempt.index, found[1])
+                self._due.update(deadline for deadline in deadlines if deadline not in self._due)
+        self.due_us = self._due[0][0] if self._due else None
+
     def act(self, now_us: int) -> list[Signalled | Stopping]:
         events: list[Signalled | Stopping] = []
         while self._due and self._due[0][0] <= now_us:
@@ -39,6 +51,8 @@ class Deadlines:
             found = self._state.queue.job(attempt)
             assert found and found[1].node
             spec, cause, node = found[0].specs[found[1].spec_at], found[1].spec_at, found[1].node
+            if node in self.unheard:
+                continue
             limit = f"time limit of {format_duration(spec.time_limit_s or 0)}"
             if is_limit:
                 events.append(
