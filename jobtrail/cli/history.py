@@ -12,7 +12,7 @@ from jobtrail.cli.session import with_pool
 from jobtrail.client import HistoryRow, rows
 from jobtrail.client.keywords import HistoryFilters, Jobs, history_query
 from jobtrail.client.link import Link
-from jobtrail.events.ids import rule_actor
+from jobtrail.events.ids import SECOND_US, rule_actor
 from jobtrail.events.queries import HistoryPage
 from jobtrail.events.wording import format_duration
 from jobtrail.units import format_signal, format_size
@@ -87,6 +87,8 @@ def _story(event: HistoryRow) -> str:
     elif event.node:
         parts.append(event.node)
     parts += (f"{name} {event.details[name]}" for name in ("user", "pid", "spool") if name in event.details)
+    if step_us := event.details.get("step_us"):
+        parts.append(f"{'forward' if step_us > 0 else 'back'} by {format_duration(abs(step_us) // SECOND_US)}")
     if kinds := event.details.get("kinds") or (event.type == "held" and [event.details["kind"]]):
         parts.append(f"{' and '.join(kinds)} hold")
     if replaced := event.details.get("resubmits"):

@@ -13,7 +13,7 @@ from jobtrail.events.errors import Error
 from jobtrail.services import logs
 from jobtrail.services.local import guarded_bus, nats_server, parts
 from jobtrail.services.local.home import locked
-from jobtrail.services.local.store import damage, layout
+from jobtrail.services.local.store import damage, layout, reserve
 
 
 def run(folder: Path) -> None:
@@ -37,6 +37,8 @@ async def _serve(launch: guarded_bus.Launch) -> None:
     try:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(guarded_bus.watch, server, guard)
+            if guard.is_replicated:
+                tasks.start_soon(reserve.keep_reserved, guard.store)
             tasks.start_soon(_pass_on, reloads, server)
             code = await anyio.to_thread.run_sync(server.wait, abandon_on_cancel=True)
             tasks.cancel_scope.cancel()
