@@ -62,6 +62,16 @@ class Blobs:
             return None
         return await stored_message(self._client, subjects.BLOB_STREAM, subject=subjects.blob(owner, name))
 
+    async def is_damaged(self, owner: str, name: str) -> bool:
+        """Whether the bus lists it and cannot read it. Storing it again would make the bus cut its whole block."""
+        request = partial(subject_page, self._client, subjects.BLOB_STREAM, subjects.blob(owner, name), 0)
+
+        async def is_listed() -> bool:
+            return bool((await persistently("list blobs", request)).subjects)
+
+        # Twice, as a controller that we have replaced may delete it in between.
+        return await is_listed() and await self.read(owner, name) is None and await is_listed()
+
     async def stored(self, owner: str | None = None) -> AsyncIterator[tuple[str, str]]:
         """The owner and the name of each blob, or of each of one owner."""
         pattern, offset = subjects.BLOBS if owner is None else subjects.blob(owner, "*"), 0

@@ -28,6 +28,8 @@ def read(folder: Path) -> Tip:
         return Tip()
     body = record[_CHECKSUM_BYTES:]
     if len(body) != _TIP.size or record != _with_checksum(body):
+        if record:  # it is empty until the first note
+            _log.warning("%s is damaged, so it cannot show whether the log has lost its end", folder / FILE_NAME)
         return Tip()
     sequence, digest, time_us = _TIP.unpack(body)
     return Tip(sequence, digest.decode(), time_us)

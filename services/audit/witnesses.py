@@ -29,7 +29,7 @@ class Witnesses(Struct, frozen=True):
             known_head.read(home.path / "controller"),
             stores,
             [cause for store in stores for cause in damage.halting(store)],
-            [warning for store in stores for warning in damage.warnings(store)],
+            [warning for store in stores for warning in damage.warnings(store, suggests_verify=False)],
         )
 
     @classmethod

@@ -29,11 +29,14 @@ class _Account:
         self.is_listed = False
         self.names: dict[str, bool] = {}
         """Least recently used first, each with whether we have stored or read it ourselves."""
+        self.unread: set[str] = set()
+        """Those that a read did not find, which the bus may still hold, damaged."""
         self.total_kib = 0
         self.pins: Counter[str] = Counter()
 
     def note(self, name: str, *, is_seen: bool) -> None:
         self.drop(name)
+        self.unread.discard(name)
         self.names[name] = is_seen
         self.total_kib += size_kib(name)
 
@@ -72,12 +75,18 @@ class BlobKeeper:
             self._tasks.start_soon(self._make_room, owner, account)  # only now, as a refusal must change nothing
 
     async def store(self, owner: str, name: str, content: bytes) -> None:
-        """One that is pinned. Raises Refused if the owner has no room for it."""
+        """One that is pinned. Raises Refused if the owner has no room for it, or the bus has it damaged."""
         account = self._accounts[owner]
         async with account.lock:
             if account.names.get(name):
                 return
             await self._list(owner, account)
+            if (name in account.names or name in account.unread) and await self._blobs.is_damaged(owner, name):
+                raise Refused(
+                    "conflict",
+                    "the bus's copy of this environment or script is damaged, and cannot be replaced while it runs. "
+                    "Change it in any way, or ask an admin to restart the bus, which mends a single server's store",
+                )
             if name not in account.names:
                 await self._check_room(owner, account, size_kib(name))
             await self._blobs.store(owner, name, content)
@@ -91,6 +100,8 @@ class BlobKeeper:
     async def read(self, owner: str, name: str, *, note: bool = False) -> bytes | None:
         content, account = await self._blobs.read(owner, name), self._accounts[owner]
         if content is None:
+            if name in account.names:
+                account.unread.add(name)
             account.drop(name)  # so that the next submit that brings it stores it anew
         elif note:
             account.note(name, is_seen=True)

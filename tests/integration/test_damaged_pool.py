@@ -7,17 +7,22 @@ import signal
 import zipfile
 from contextlib import closing
 
+import anyio
 import psutil
 import pytest
 
 from jobtrail.events import subjects
+from jobtrail.events.blobs import Blobs
+from jobtrail.events.bus import connected
 from jobtrail.events.commit import Tip
+from jobtrail.events.errors import Refused
+from jobtrail.services import known_head
 from jobtrail.services.controller.core import IDS_SKIPPED_BY_RESTORE
 from jobtrail.services.known_head import KnownHead
-from jobtrail.services.local.store import layout, notes, records
+from jobtrail.services.local.store import damage, layout, notes, records
 from tests.support.cluster import SERVER_ENV, Cluster
 from tests.support.damage import crash, damage_text, flip
-from tests.support.harness import dead, is_alive
+from tests.support.harness import controller_profile, dead, is_alive
 from tests.support.pool import JOBTRAIL, LocalPool, wait_until
 
 pytestmark = pytest.mark.slow
@@ -165,17 +170,51 @@ def test_a_job_whose_blob_is_unreadable_is_named_until_it_is_removed(idle_pool, 
     assert "`resubmit` may fail" in pool.run("verify").stdout
 
 
-def test_blobs_that_were_cut_are_a_warning_and_come_back_from_the_copy(idle_pool):
+@pytest.mark.parametrize("end", [crash, LocalPool.down])
+def test_a_damaged_blob_costs_no_other_and_can_be_submitted_again(idle_pool, end):
     pool = idle_pool
     submit(pool, "first", "second", "third")
-    crash(pool)
+    end(pool)
     damage_text(pool.home / "bus/store", "second-env")
     [copy] = (pool.up("--no-worker").home / "bus/store/guard/kept").iterdir()
     assert str(copy) in pool.run("status").stderr
-    assert "2.0 3.0" in fails(pool, "backup", "refused.zip")
+    assert "have not ended: 2.0. " in fails(pool, "backup", "refused.zip")
     assert pool.rows("backup", "--salvage", "salvaged.zip")[0]["jobs_missing_blobs"] == ["2.0"]
+    submit(pool, "second")
+    said = pool.run("verify").stdout
+    assert (str(copy) in said, "Run `jobtrail verify`" in said) == (True, False)
     copy.unlink()
     assert pool.rows("status")[0]["warnings"] == []
+
+
+def test_a_blob_that_is_damaged_under_a_running_bus_is_not_replaced_and_its_deletion_cuts_nothing(idle_pool):
+    pool = idle_pool
+    submit(pool, "first", "second", "third")
+    pool.down()
+    pool.up("--no-worker")  # the bus now has no block in memory
+    damage_text(pool.home / "bus/store", "first-env")
+    with pytest.raises(Refused, match="is damaged"):
+        submit(pool, "first")
+
+    async def delete_damaged():
+        async with connected(controller_profile(pool).log) as client:
+            blobs = Blobs(client, "")
+            [damaged] = [it async for it in blobs.stored() if await blobs.is_damaged(*it)]
+            await blobs.delete(*damaged)
+
+    anyio.run(delete_damaged)
+    assert "have not ended: 1.0." in fails(pool, "verify")
+    pool.down()
+    submit(pool.up("--no-worker"), "first")
+    pool.run("verify")
+
+
+def test_a_damaged_note_of_the_head_is_warned_of(tmp_path, caplog):
+    with closing(KnownHead(tmp_path)) as head:
+        head.note(Tip(1, "0" * 64))
+    assert caplog.text == ""
+    flip(tmp_path / known_head.FILE_NAME, 5)
+    assert (known_head.read(tmp_path), "is damaged" in caplog.text) == (Tip(), True)
 
 
 @pytest.mark.parametrize("end", ["crash", "down"])
@@ -280,6 +319,32 @@ def test_servers_that_forgot_their_streams_on_full_disks_keep_the_log(tmp_path):
         wait_until(lambda: cluster.run("status", check=False).returncode == 0, timeout=90)
         submit(cluster, "second")
         assert len(cluster.rows("queue")) == 2
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_spool_of_an_earlier_release_keeps_its_commands_through_a_start(tmp_path, size):
+    with GuardedCluster(tmp_path, size=size) as cluster:
+        stores = [cluster.home / f"servers/{number}/store" for number in cluster.up().servers]
+        spools = [layout.Stream(store, "SPOOL", subjects.SPOOL_STREAM) for store in stores]
+
+        async def create_spool():
+            async with connected(controller_profile(cluster).spool) as client:
+                await client.jsm(timeout=30).add_stream(
+                    name=subjects.SPOOL_STREAM, subjects=[subjects.SPOOL], num_replicas=size, first_seq=1
+                )
+
+        anyio.run(create_spool)
+        cluster.run("submit", "--spool", "--hold", "--name", "spooled-job", "--", "true")
+        wait_until(lambda: all(b"spooled-job" in layout.read(it.folder / "msgs/1.blk") for it in spools))
+        assert all(b"first_seq" in layout.read(spool.meta_files[0]) for spool in spools)
+        for server in cluster.servers.values():
+            server.terminate()
+            server.wait()
+        for number in cluster.servers:
+            cluster.start_server(number)
+        cluster.serve("controller", "projector")
+        wait_until(lambda: "spooled-job" in cluster.run("queue", check=False).stdout, timeout=60)
+        assert [damage.recorded(spool.store) for spool in spools] == [[]] * size
 
 
 def test_serve_bus_outside_a_servers_folder_says_where_it_runs(new_pool):

@@ -18,7 +18,7 @@ from jobtrail.services.backup import archive
 from jobtrail.services.backup.salvage import salvage
 from jobtrail.services.local import lone_bus
 from jobtrail.services.local.home import Home
-from jobtrail.services.local.store import damage, guard, layout, notes, records
+from jobtrail.services.local.store import damage, guard, layout, mending, notes, records
 from jobtrail.services.local.store.guard import Guard
 from jobtrail.services.local.store.layout import Block, Stream
 from jobtrail.services.local.store.watch import Watch
@@ -127,7 +127,7 @@ def is_kept(home, content):
 
 def test_a_sound_store_starts_and_no_copy_stays(home, commits):
     assert start_and_read(home) == (len(commits), CONTENTS)
-    assert [path for path in (home.store / layout.GUARD).rglob("*") if path.is_file()] == []
+    assert [path for path in (home.store / layout.GUARD).rglob("*") if path.is_file() and path.name != "sealed"] == []
 
 
 @pytest.mark.parametrize("field", FIELDS)
@@ -155,6 +155,48 @@ def test_damage_to_a_blob_destroys_no_other_and_halts_nothing(home, commits, ind
     check_damaged_blob(home, commits, index, FIELDS[field], 0x55)
 
 
+@pytest.mark.parametrize("field", ["high length", "data"])
+@pytest.mark.parametrize("index", [0, 3])
+def test_a_mended_block_takes_the_damaged_blob_again(home, commits, index, field):
+    start_and_read(home)  # so that the damage is in what has been noted
+    damage_record(home, BLOBS, index, FIELDS[field])
+    before, subject = BLOBS.path(home.store).read_bytes(), list(CONTENTS)[index]
+
+    async def store_again(profile):
+        async with connected(profile) as client:
+            await store_blob(client, subject, CONTENTS[subject])
+
+    with lone_bus.reached(home) as logins:
+        anyio.run(store_again, logins.service_profile("controller").log)
+    assert start_and_read(home) == (len(commits), CONTENTS)
+    assert [(it.kind, it.copy_path(home.store).read_bytes()) for it in damage.recorded(home.store)] == [
+        ("mended", before)
+    ]
+
+
+def test_a_sealed_block_of_blobs_is_mended_and_no_record_is_left_to_check(tmp_path, commits):
+    contents = {subjects.blob("ana", f"{number:032x}"): bytes([65 + number]) * 900_000 for number in range(11)}
+    home = Home(stopped_home(tmp_path, commits, contents, crash=True))
+    damage_record(home, BLOBS, 1, FIELDS["data"])
+    del contents[list(contents)[1]]
+    assert start_and_read(home) == (len(commits), contents)
+    noted, blocks = notes.load(home.store), Stream(home.store, "LOG", BLOBS.stream).blocks()
+    assert len(blocks) > 1
+    assert not any(notes.unchecked(block.path(home.store).read_bytes(), noted[block]) for block in blocks)
+
+
+def test_a_running_bus_has_its_last_block_of_blobs_noted(crashed):
+    anyio.run(Watch(Guard(crashed.store, is_replicated=False)).look)
+    assert list(notes.load(crashed.store)) == [BLOBS]
+
+
+def test_a_record_inside_a_damaged_blob_is_not_mended_into_a_blob(originals, tmp_path, commits):
+    content = BLOBS.path(Home(originals["down"]).store).read_bytes()
+    home = Home(stopped_home(tmp_path, commits, {subjects.blob("eve", "0" * 32): content}, crash=False))
+    damage_record(home, BLOBS, 0, FIELDS["time"])
+    assert start_and_read(home) == (len(commits), {})
+
+
 def test_a_blob_whose_subject_has_grown_into_its_data_is_not_given_out(home, commits):
     check_damaged_blob(home, commits, 3, FIELDS["subject's length"], 0x02)
 
@@ -165,7 +207,7 @@ def check_damaged_blob(home, commits, index, offset, mask):
     assert length == len(commits)
     assert served.items() <= CONTENTS.items()
     others = {subject: CONTENTS[subject] for number, subject in enumerate(CONTENTS) if number != index}
-    assert others.items() <= served.items() or damage.warnings(home.store)
+    assert others.items() <= served.items()
     assert others.items() <= salvaged(home)[1].items() <= CONTENTS.items()
 
 
@@ -215,6 +257,17 @@ def test_a_halt_outlasts_its_copy_and_damage_to_its_record(crashed):
     flip(next((crashed.store / layout.GUARD).rglob("*.json")), 0)
     with pytest.raises(LogDamaged):
         start_and_read(crashed)
+
+
+@pytest.mark.parametrize("checksum", ["old", "new", "damaged"])
+def test_first_seq_is_unset_though_a_crash_came_between_the_files_but_damage_is_not_hidden(tmp_path, checksum):
+    spool, old, new = Stream(tmp_path, "SPOOL", subjects.SPOOL_STREAM), b'{"a":1,"first_seq":1}', b'{"a":1}'
+    spool.folder.mkdir(parents=True)
+    spool.meta_files[0].write_bytes(old)
+    spool.meta_files[1].write_bytes(spool.meta_checksum({"old": old, "new": new, "damaged": b""}[checksum]))
+    mending.unset_first_seq(spool)
+    expected = (old, False) if checksum == "damaged" else (new, True)
+    assert (spool.meta_files[0].read_bytes(), spool.has_sound_meta()) == expected
 
 
 def linked(home):

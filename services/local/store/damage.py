@@ -28,6 +28,7 @@ _CONTENTS = {
 Kind = Literal[
     "cut",  # the server dropped records of the block, or all of it
     "altered",  # the block is not what was written, and the server may cut it at any time
+    "mended",  # the guard took the damaged records out of the block
     "meta",  # the stream's configuration is not what was written
 ]
 
@@ -49,6 +50,7 @@ class Damage(msgspec.Struct, frozen=True):
         cause = {
             "cut": f"the bus has lost records of {contents} from {self.block.path(store)}",
             "altered": f"a record of {contents} is damaged in {self.block.path(store)}",
+            "mended": f"a record of {contents} was damaged in {self.block.path(store)}, which now has the intact ones",
             "meta": f"the bus's configuration of {contents} was damaged, so that stream must be created again, "
             "with its records, by `up` or by `deploy DIR --create-streams` and a restart of the controllers",
         }[self.kind]
@@ -107,10 +109,11 @@ def check_not_halted(store: Path) -> None:
         raise LogDamaged(message)
 
 
-def warnings(store: Path) -> list[str]:
+def warnings(store: Path, *, suggests_verify: bool = True) -> list[str]:
     """A sentence for each other damage, until an admin deletes its copy."""
+    advice = "Run `jobtrail verify`; deleting" if suggests_verify else "Deleting"
     return [
-        f"{damage.describe(store)}. Run `jobtrail verify`; deleting the copy ends this warning"
+        f"{damage.describe(store)}. {advice} the copy ends this warning"
         for damage in recorded(store)
         if not damage.halts and (copy := damage.copy_path(store)) and copy.exists()
     ]

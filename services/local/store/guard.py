@@ -6,6 +6,8 @@ records were checked will not be cut, so a hard link, against deletion, does for
 copy, checking the records now does as well, only slower.
 
 The copies stay in `pending` until they have been compared, so after a crash the next start compares them first.
+
+A single server's blobs do not depend on one another, so their blocks are checked beforehand, and mended.
 """
 
 import errno
@@ -17,7 +19,7 @@ from anyio import to_thread
 from jobtrail.events import limits, subjects
 from jobtrail.events.errors import Error
 from jobtrail.services.local.home import write_private
-from jobtrail.services.local.store import assignments, damage, layout, notes, records
+from jobtrail.services.local.store import assignments, damage, layout, mending, notes, records
 from jobtrail.services.local.store.layout import Block, Stream
 from jobtrail.services.local.store.notes import Note
 
@@ -101,6 +103,8 @@ class Guard:
         damage.record(self.store, kind, block, content, is_replicated=self.is_replicated)
 
     async def _protect_stream(self, stream: Stream) -> None:
+        if stream.name == subjects.SPOOL_STREAM:
+            mending.unset_first_seq(stream)
         will_recover = stream.has_sound_meta()
         if not will_recover:
             self._set_meta_aside(stream)
@@ -122,6 +126,8 @@ class Guard:
         """Gives whether the server should check all of the block's stream as it starts."""
         path, copy = block.path(self.store), layout.guard_folder(self.store, _PENDING) / block.name
         content = path.read_bytes()
+        if block.is_of_blobs and not self.is_replicated:  # a replica must keep the sequences that the others have
+            content = self._made_sound(block, content)
         note = Note.of(content)
         if self.notes.get(block) == note and damage.link(path, copy):
             self.unchanged.add(block)
@@ -151,6 +157,17 @@ class Guard:
             self._awaiting_check[block] = note
             return True
         return False
+
+    def _made_sound(self, block: Block, content: bytes) -> bytes:
+        """The block's content, mended if need be. The server also cuts it when asked to replace a damaged blob."""
+        if not (unchecked := notes.unchecked(content, self.notes.get(block))):
+            return content
+        if not records.is_sound(unchecked, block.key):
+            self.record("mended", block, content)
+            content = mending.drop_damaged_records(self.store, block, content)
+        self.notes[block] = Note.of(content[: records.whole_bytes(content, block.key)])
+        notes.save(self.store, self.notes)
+        return content
 
     def _has_lost_records(self, block: Block, copy: Path) -> bool:
         path = block.path(self.store)

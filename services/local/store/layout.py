@@ -37,6 +37,10 @@ class Block:
         return self.stream == subjects.LOG_STREAM
 
     @property
+    def is_of_blobs(self) -> bool:
+        return self.stream == subjects.BLOB_STREAM
+
+    @property
     def key(self) -> bytes:
         """That of its records' checksums."""
         return hashlib.sha256(f"{self.stream}-{self.number}".encode()).digest()
@@ -68,7 +72,10 @@ class Stream:
     def has_sound_meta(self) -> bool:
         """If not, the server passes over the stream, and takes up its blocks once it is created again."""
         config, checksum = map(read, self.meta_files)
-        return highwayhash.digest(hashlib.sha256(self.name.encode()).digest(), config).hex().encode() == checksum
+        return self.meta_checksum(config) == checksum
+
+    def meta_checksum(self, config: bytes) -> bytes:
+        return highwayhash.digest(hashlib.sha256(self.name.encode()).digest(), config).hex().encode()
 
     def blocks(self) -> list[Block]:
         numbers = (int(path.stem) for path in self.folder.glob("msgs/*.blk") if path.stem.isdecimal())

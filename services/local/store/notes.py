@@ -1,4 +1,7 @@
-"""The size and CRC of each sealed block whose records have been checked. While they hold, recovery will not cut it."""
+"""The size and CRC of each block whose records have been checked. While they hold, recovery will not cut it.
+
+Only sealed blocks are noted, and the last block of blobs as far as it was written.
+"""
 
 import logging
 import zlib
@@ -24,6 +27,11 @@ class Note(NamedTuple):
     @classmethod
     def of(cls, content: bytes) -> Self:
         return cls(len(content), zlib.crc32(content))
+
+
+def unchecked(content: bytes, note: Note | None) -> bytes:
+    """The records of a block that its note does not vouch for."""
+    return content[note.size :] if note and Note.of(content[: note.size]) == note else content
 
 
 def load(store: Path) -> dict[Block, Note]:

@@ -55,6 +55,11 @@ class Record:
         rest = block[self._headers_start : self.end - _CHECKSUM_BYTES]
         return highwayhash.digest(key, sequence_and_time + subject + rest) == self.checksum
 
+    def with_true_length(self) -> bytes:
+        """All its bytes, with the length that it was found to have."""
+        length = (self.end - self.start) | (_HAS_HEADERS if self.has_headers else 0)
+        return length.to_bytes(4, "little") + self.block[self.start + 4 : self.end]
+
     def has_right_headers_length(self) -> bool:
         """The server takes it on trust, and crashes on one that is too large."""
         stated = int.from_bytes(self.block[self.subject_end : self._headers_start], "little")
@@ -99,6 +104,22 @@ def intact_messages(block: bytes, key: bytes) -> Iterator[Record]:
             yield record
 
 
+def survivors(block: bytes, key: bytes) -> Iterator[Record]:
+    """The intact messages that a server can be given: in order, and none from the data of a damaged record."""
+    intact = {record.start: record for record in intact_messages(block, key)}
+
+    def has_credible_end(record: Record) -> bool:
+        following = _at(block, record.end)
+        return record.end in intact or record.end == len(block) or bool(following and following.is_intact(key))
+
+    damaged = [range(it.start, it.end) for it in in_order(block) if it.start not in intact and has_credible_end(it)]
+    latest = 0
+    for start, record in intact.items():
+        if record.sequence > latest and record.has_right_headers_length() and not any(start in it for it in damaged):
+            latest = record.sequence
+            yield record
+
+
 def is_well_formed(block: bytes, key: bytes) -> bool:
     """A quick check of what the server relies on to find records: their lengths, and the order of their sequences."""
     end, latest, is_next = 0, None, False
@@ -127,9 +148,10 @@ def is_sound(block: bytes, key: bytes) -> bool:
     return _is_torn(block[end:], key)
 
 
-def is_complete(block: bytes) -> bool:
-    """Whether it ends with a record. If not, the server will rightly shorten it."""
-    return sum(record.end - record.start for record in in_order(block)) == len(block)
+def whole_bytes(block: bytes, key: bytes) -> int:
+    """The size of a sound block, without a last record whose write never finished."""
+    last = max(in_order(block), key=lambda record: record.start, default=None)
+    return 0 if last is None else last.end if last.is_intact(key) else last.start
 
 
 def holds_message_from(block: bytes, offset: int, key: bytes) -> bool:

@@ -42,11 +42,16 @@ class Watch:
         if self._guard.is_replicated:
             await to_thread.run_sync(assignments.save, self._store)
         for stream in layout.streams(self._store):
-            for block in stream.blocks()[:-1]:
+            blocks = stream.blocks()
+            for block in blocks:
+                is_sealed = block != blocks[-1]
+                if not is_sealed and (self._guard.is_replicated or not block.is_of_blobs):
+                    continue  # a start checks only a single server's blobs itself, and a note spares it that
                 if (changed_ns := self._change_time_ns(block)) != self._changed_ns.get(block):
                     began_s = time.monotonic()
-                    await to_thread.run_sync(self._check, block)
-                    self._changed_ns[block] = changed_ns
+                    await to_thread.run_sync(self._check, block, is_sealed)
+                    if is_sealed:
+                        self._changed_ns[block] = changed_ns
                     worked_s = time.monotonic() - began_s
                     self._report()
                     await anyio.sleep(_REST_PER_WORK * worked_s)
@@ -59,15 +64,16 @@ class Watch:
             _log.warning("%s", warning)
             self._warned.add(warning)
 
-    def _check(self, block: Block) -> None:
+    def _check(self, block: Block, is_sealed: bool) -> None:
         content = layout.read(block.path(self._store))
         note, earlier = Note.of(content), self._guard.notes.get(block)
         if note == earlier or (earlier and block.is_of_log and note.size < earlier.size):
             return
-        if not records.is_sound(content, block.key):
-            if content == layout.read(block.path(self._store)):  # or the server was rewriting it
+        if not records.is_sound(notes.unchecked(content, earlier), block.key):
+            # It may be a rewrite under way. And a growing block would be kept anew at each look.
+            if is_sealed and content == layout.read(block.path(self._store)):
                 self._guard.record("altered", block, content)
-        elif records.is_complete(content):
+        elif records.whole_bytes(content, block.key) == len(content):
             self._guard.notes[block] = note
             notes.save(self._store, self._guard.notes)
 
