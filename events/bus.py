@@ -23,6 +23,14 @@ _FIRST_SERVER = random.randrange(2**16)  # spreads the processes over the server
 _log = logging.getLogger(__name__)
 
 
+class _Client(Client):
+    async def _flush_pending(self, force_flush: bool = False) -> None:
+        # On a connection that was just reset, uvloop raises this where nats-py expects an OSError. What was not
+        # written stays pending, and the reader is about to reconnect.
+        with suppress(RuntimeError):
+            await super()._flush_pending(force_flush)
+
+
 @asynccontextmanager
 async def connected(
     profile: Profile,
@@ -35,7 +43,7 @@ async def connected(
 
     `on_error` hears what nats-py reports out of band, such as the permission error behind a timeout.
     """
-    client = Client()
+    client = _Client()
     latest: Exception | None = None
     rejected = asyncio.Event()
 

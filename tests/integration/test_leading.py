@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 import pytest
+import uvloop
 
 from jobtrail.events import subjects
 from jobtrail.events.bus import connected
@@ -103,3 +104,15 @@ async def test_a_service_ends_when_a_connection_is_closed_for_good(bus):
         await front.close()
         with anyio.fail_after(PATIENCE_S), pytest.raises(Unreachable, match="closed a connection for good"):
             await stay_with_the_majority(back, front)
+
+
+def test_a_write_to_a_connection_that_was_just_reset_ends_no_service(bus):
+    async def publish_through_a_reset():
+        async with connected(bus.admin) as client:
+            client._transport._io_writer.transport.abort()
+            client._flusher_task.cancel()  # as it ends on its own first write
+            await asyncio.wait([client._flusher_task])
+            await client.publish(subjects.query(bus.admin.user))
+            await wait_until_async(lambda: client.stats["reconnects"])
+
+    uvloop.run(publish_through_a_reset())
