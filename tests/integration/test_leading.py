@@ -109,9 +109,11 @@ async def test_a_service_ends_when_a_connection_is_closed_for_good(bus):
 def test_a_write_to_a_connection_that_was_just_reset_ends_no_service(bus):
     async def publish_through_a_reset():
         async with connected(bus.admin) as client:
-            client._transport._io_writer.transport.abort()
+            await client.flush()
             client._flusher_task.cancel()  # as it ends on its own first write
             await asyncio.wait([client._flusher_task])
+            client._transport._io_writer.transport.abort()
+            await asyncio.sleep(0)  # the socket is now closed, and the reader has yet to hear of it
             await client.publish(subjects.query(bus.admin.user))
             await wait_until_async(lambda: client.stats["reconnects"])
 
