@@ -85,6 +85,7 @@ def test_a_cut_as_the_bus_is_restarted_stops_the_services(idle_pool):
 
 def test_reading_a_running_bus_does_not_make_it_cut_a_block_with_no_copy(idle_pool):
     submit(idle_pool, "first", "second")
+    wait_until(lambda: len(idle_pool.rows("queue")) == 2)  # or the projector's read may cut the block first
     block = next((idle_pool.home / "bus/store").rglob("JOBTRAIL_LOG/msgs/1.blk"))
     flip(block, list(records.in_order(block.read_bytes()))[-2].start + 2)
     assert "guard/kept" in fails(idle_pool, "verify")
