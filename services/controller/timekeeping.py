@@ -8,6 +8,7 @@ from the last leader. Only if nothing has lived through the outage is the wall c
 import asyncio
 import logging
 import time
+from collections import Counter
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,7 @@ FILE_NAME = "clock"
 
 _IDLE_PATIENCE_S = 2.0  # a worker asks twice a second while no controller answers
 _BUSY_PATIENCE_S = 15.0  # with running jobs at stake, long enough for one that must first find another server
+_REQUESTS_WITHOUT_A_READING = 4  # a worker sends one once it is refused, unless it is of an earlier release
 
 _log = logging.getLogger(__name__)
 
@@ -83,12 +85,15 @@ def start_clock(clock: PoolClock, state: PoolState, last_commit_us: int, witness
 async def ask_workers(front: Client, state: PoolState) -> PoolClock | None:
     """The pool's time as the first worker to be heard has it. None once all are heard, or none is for a while."""
     unheard = {name for name, node in state.nodes.items() if node.lost is None}
+    requests: Counter[str] = Counter()
     found: asyncio.Future[PoolClock | None] = asyncio.get_running_loop().create_future()
 
     async def on_request(message: Msg) -> None:
         node, inboxes = subjects.origin(message.subject)
         reading, is_in_pool = Reading.of(message), node in unheard
-        unheard.discard(node)
+        requests[node] += 1
+        if reading or requests[node] >= _REQUESTS_WITHOUT_A_READING:
+            unheard.discard(node)
         if not found.done() and is_in_pool and reading and reading.pool_us is not None:
             found.set_result(witness := PoolClock(steps_us=reading.steps_us))
             witness.set(reading.pool_us)

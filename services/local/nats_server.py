@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import shlex
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Self
 
 import platformdirs
@@ -33,10 +35,14 @@ class NatsServer:
     @classmethod
     def at(cls, path: Path) -> Self:
         try:
-            said = subprocess.run([path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
-        except (OSError, subprocess.TimeoutExpired) as error:
+            with subprocess.Popen([path, "--version"], stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL) as process:
+                assert process.stdout
+                # Not a `timeout`, which polls by `time.sleep`, and that fails on a clock that libfaketime steps.
+                said = process.stdout.readline(200) if select.select([process.stdout], [], [], 10)[0] else b""
+                process.kill()
+        except OSError as error:
             raise Error(f"cannot run the nats-server at {path} ({error}); {HOW_TO_GET_ONE}") from None
-        if not (match := re.match(rb"nats-server: v(\d+\.\d+\.\d+)", said.stdout)):
+        if not (match := re.match(rb"nats-server: v(\d+\.\d+\.\d+)", said)):
             raise Error(f"{path} is not a nats-server; {HOW_TO_GET_ONE}")
         return cls(path, match[1].decode())
 

@@ -60,7 +60,9 @@ class Link:
                 try:
                     reply = await self._request(self._client, request, timeout_s)
                     self._silence.ends()
-                    return _replies.decode(reply.data)
+                    if isinstance(answer := _replies.decode(reply.data), Refusal):
+                        self._told = None  # it may be from a controller that is starting
+                    return answer
                 except bus.BUS_ERRORS as error:
                     cause = f"the controller does not answer ({error})"
                 except msgspec.DecodeError as error:
@@ -83,8 +85,8 @@ class Link:
         reply = await client.request(
             subjects.worker(self._node), msgspec.json.encode(request), timeout_s, headers=headers
         )
-        if reading := Reading.of(reply):
-            clock.learn(reading, asked_us)
+        clock.learn(reading := Reading.of(reply), asked_us)
+        if reading and clock.offset_us is not None:
             self._told = asked_us, clock.skew_us()
         return reply
 

@@ -2,19 +2,22 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 import pytest
 import uvloop
+from nats.errors import NoRespondersError
 
 from jobtrail.events import subjects
 from jobtrail.events.bus import connected
 from jobtrail.events.catalog import Submitted
+from jobtrail.events.clock import Reading
 from jobtrail.events.errors import Unreachable
 from jobtrail.events.ids import now_us
 from jobtrail.services.controller import core, garbage, service
 from jobtrail.services.controller.deciders import commands
+from jobtrail.services.controller.timekeeping import ask_workers
 from jobtrail.services.roaming import stay_with_the_majority
 from tests.support.waiting import PATIENCE_S, wait_until_async
 
@@ -97,6 +100,21 @@ async def test_a_command_that_breaks_a_round_is_refused_by_the_next_leader(bus, 
     async with leading(bus, tmp_path, monkeypatch) as sender:
         assert (await sender.reply_to("fatal"))["code"] == "internal"
         assert (await sender.reply_to("next"))["submissions"] == [2]
+
+
+async def test_a_new_leader_waits_for_the_time_from_a_worker_that_did_not_see_it_start(bus, rig):
+    rig.join("n1")
+    rig.submit()
+    async with connected(await bus.node("n1")) as worker, connected(bus.controller.front) as front:
+        asking = asyncio.create_task(ask_workers(front, rig.state))
+
+        async def is_refused(headers=None):
+            with suppress(NoRespondersError):
+                return await worker.request(subjects.worker("n1"), b"{}", PATIENCE_S, headers=headers)
+
+        await wait_until_async(is_refused)
+        await is_refused(Reading(wall_us=5, pool_us=5, steps_us=7).headers)
+        assert (await asking).steps_us == 7
 
 
 async def test_a_service_ends_when_a_connection_is_closed_for_good(bus):
