@@ -16,6 +16,8 @@ from tests.support.damage import crash, damage_text
 from tests.support.harness import controller_profile, dead, read_all
 from tests.support.waiting import wait_until, wait_until_async
 
+pytestmark = pytest.mark.slow
+
 
 def spool(pool, name):
     pool.run("submit", "--spool", "--name", name, "--", "true")
@@ -46,7 +48,6 @@ def delete_the_spool(pool):
         shutil.rmtree(folder)
 
 
-@pytest.mark.slow
 def test_the_first_command_outlasts_a_restart_of_the_bus_in_a_new_pool_and_in_a_restored_one(idle_pool, tmp_path):
     pool = idle_pool
     spool_and_restart_the_bus(pool, "first")
@@ -60,7 +61,6 @@ def test_the_first_command_outlasts_a_restart_of_the_bus_in_a_new_pool_and_in_a_
     wait_for_jobs(pool, "first", "second")
 
 
-@pytest.mark.slow
 def test_a_new_spool_is_read_from_its_start(idle_pool):
     for name in "ab":
         spool(idle_pool, name)
@@ -71,7 +71,6 @@ def test_a_new_spool_is_read_from_its_start(idle_pool):
     wait_for_jobs(idle_pool, "a", "b", "c")
 
 
-@pytest.mark.slow
 def test_a_spool_that_has_begun_again_unnoticed_is_read_from_its_start(idle_pool):
     pool = idle_pool
     for name in "ab":
@@ -88,7 +87,6 @@ def test_a_spool_that_has_begun_again_unnoticed_is_read_from_its_start(idle_pool
     wait_for_jobs(pool, *"abcde")
 
 
-@pytest.mark.slow
 def test_an_unreadable_command_between_others_has_an_outcome(idle_pool):
     pool = idle_pool
     spool(pool, "a")
@@ -103,7 +101,6 @@ def test_an_unreadable_command_between_others_has_an_outcome(idle_pool):
     assert [row["details"]["spool"] for row in pool.rows("history", "--type", "refused")] == [3]
 
 
-@pytest.mark.slow
 async def test_the_spool_of_an_earlier_release_is_mended(idle_pool):
     pool = idle_pool
     async with connected(controller_profile(pool).spool) as client:
