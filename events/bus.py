@@ -104,8 +104,8 @@ async def connected(
         while connecting.cancel():  # an attempt that fails at that moment swallows it, and nats-py tries again
             await asyncio.wait([connecting], timeout=_RETRY_S)
         await asyncio.gather(connecting, rejection, return_exceptions=True)
-        with suppress(*BUS_ERRORS):
-            await asyncio.wait_for(client.close(), 2)
+        # In a task of its own, as it ends in a CancelledError if the bus is closing the connection too.
+        await asyncio.gather(asyncio.wait_for(client.close(), 2), return_exceptions=True)
 
 
 class Silence:
