@@ -102,8 +102,9 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
             state.old_leases_end_us = max(state.old_leases_end_us, time_us + state.policy.term_s * SECOND_US)
             state.calendar.keep_slots_of(event.policy.reservations)
             state.policy, state.policy_at = event.policy, at
-        case WriterStarted():
-            pass
+        case WriterStarted():  # after an outage the time may be a wrong clock's, by which ids would seem old
+            for generation in state.receipts.forgotten:
+                generation.time_us = time_us
         case _:
             changes = state.queue.apply(event, at, time_us)
             state.usage.count(changes)

@@ -3,15 +3,19 @@
 import pytest
 
 from jobtrail.events.clock import PoolClock, Reading
-from jobtrail.events.commands import SetClock
+from jobtrail.events.commands import SetClock, Submit
+from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.nodes import NodeSpec
+from jobtrail.events.steps import finished
 from jobtrail.events.workers import Incarnation, Join, Report
+from jobtrail.projections import receipts
 from jobtrail.projections.state import PoolState
 from jobtrail.services.controller.core import Core
+from jobtrail.services.controller.deciders.copies import Sent
 from jobtrail.services.controller.skews import PATIENCE_US, Skews
 from jobtrail.services.controller.timekeeping import ClockFile, start_clock
-from tests.support.rig import START_US, spec
+from tests.support.rig import START_US, Rig, spec
 
 HOUR_US = 3600 * SECOND_US
 
@@ -139,3 +143,21 @@ def test_the_pool_does_not_step_across_a_reservation_by_itself_and_a_step_back_p
     for step_us, has_started in ((3 * HOUR_US, True), (-3 * HOUR_US, False)):
         set_clock(rig, step_us)
         assert [each.started for each in rig.reservations.values()] == [has_started]
+
+
+def test_a_copy_is_not_applied_again_after_a_start_on_a_clock_that_is_ahead(monkeypatch):
+    rig = Rig()
+
+    def submit(number):
+        sent = Sent("root", Submit(spec(), id=f"{START_US // 1000}-{number}"), age_s=60)
+        with rig.round() as draft:
+            rig.core.conclude(draft, sent, finished(rig.core.decide(sent, rig.now_us)))
+
+    monkeypatch.setattr(receipts, "GENERATION_SIZE", 2)
+    for number in range(9):
+        if number == 6:
+            rig.now_us += 9 * HOUR_US
+            rig.restart()
+        submit(number)
+    with pytest.raises(Invalid, match="older than the outcomes that are kept"):
+        submit(0)
