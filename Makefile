@@ -7,8 +7,12 @@ OLDEST_PYTHON := 3.11
 OLDEST_SQLITE := 3.34
 NEWEST_PYTHON := 3.15
 
+# The commit whose promises every later version keeps.
+RELEASE := 86b7d10
+
 BIN := $(abspath $(VENV))/bin
 CLIENTS_VENV := tests/clients/.venv
+RELEASE_VENV := tests/released/.venv
 PYTHONS := .pythons
 OLDEST := $(PYTHONS)/$(OLDEST_PYTHON)-sqlite-$(OLDEST_SQLITE)
 NEWEST := $(PYTHONS)/$(NEWEST_PYTHON)
@@ -17,7 +21,7 @@ PYTEST := "$(BIN)/python" -m pytest --numprocesses $(TEST_WORKERS)
 apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends $(1); }
 
 .PHONY: demo test test-oldest test-newest test-extra test-clients faults faults-short interleavings lint bench
-.PHONY: setup chromium libfaketime clean
+.PHONY: setup record-release chromium libfaketime clean
 
 demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one job's story
 	@PATH="$(BIN):$$PATH" scripts/demo.sh
@@ -62,6 +66,9 @@ bench: setup
 
 setup: $(VENV)/installed $(VENV)/bin/nats-server
 
+record-release: $(RELEASE_VENV)/installed
+	PYTHONPATH=$(RELEASE_VENV)/source $(RELEASE_VENV)/bin/python tests/formats/recorder tests/formats/release
+
 chromium:
 	command -v chromium >/dev/null || $(call apt_install,chromium)
 
@@ -69,7 +76,7 @@ libfaketime:
 	ls /usr/lib*/faketime/libfaketime.so.1 /usr/lib/*/faketime/libfaketime.so.1 2>/dev/null | grep -q . || $(call apt_install,libfaketime)
 
 clean:
-	rm -rf "$(VENV)" $(CLIENTS_VENV) "$(PYTHONS)" dist .hypothesis .*_cache
+	rm -rf "$(VENV)" $(CLIENTS_VENV) $(RELEASE_VENV) "$(PYTHONS)" dist .hypothesis .*_cache
 
 $(OLDEST)/installed: scripts/make-python.sh
 	$< "$(@D)" $(OLDEST_PYTHON) $(OLDEST_SQLITE)
@@ -79,7 +86,7 @@ $(NEWEST)/installed: scripts/make-python.sh
 	$< "$(@D)" $(NEWEST_PYTHON)
 	@touch $@
 
-$(VENV)/bin/pip $(CLIENTS_VENV)/bin/pip:
+$(VENV)/bin/pip $(CLIENTS_VENV)/bin/pip $(RELEASE_VENV)/bin/pip:
 	scripts/make-venv.sh "$(PYTHON)" "$(@:/bin/pip=)"
 
 $(VENV)/installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
@@ -88,6 +95,13 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
 
 $(CLIENTS_VENV)/installed: tests/clients/requirements.txt | $(CLIENTS_VENV)/bin/pip
 	$(CLIENTS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+$(RELEASE_VENV)/installed: | $(RELEASE_VENV)/bin/pip $(VENV)/bin/nats-server
+	git archive --prefix source/ --output $(@D)/source.tar $(RELEASE)
+	tar --extract --file $(@D)/source.tar --directory $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --constraint $(@D)/source/constraints.txt $(@D)/source
+	cp "$(BIN)/nats-server" $(@D)/bin/
 	@touch $@
 
 $(VENV)/bin/nats-server: | $(VENV)/installed

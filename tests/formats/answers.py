@@ -1,0 +1,65 @@
+"""Questions to a pool with their answers, and the file that keeps them. The release runs this too.
+
+In the file an object is a question. The lists that follow are its rows, each with only the fields that differ from the
+row before, of any question to the same method.
+"""
+
+import json
+from collections import defaultdict
+from datetime import UTC, datetime
+
+import msgspec
+
+WAITING = ("pending", "held")
+LIVE = (*WAITING, "running", "stopping")
+
+
+def ask(pool, questions):
+    """A (method, keywords, rows) for each (method, keywords)."""
+    with pool.connect_sync() as client:
+        return [(method, keywords, _rows(pool, client, method, keywords)) for method, keywords in questions]
+
+
+def _rows(pool, client, method, keywords):
+    """The answer in JSON's types, less what depends on when and where it is asked."""
+    if method == "config show":  # unlike the client, the command gives the defaults too
+        return pool.rows("config", "show", "--at", keywords["at"])
+    answer = getattr(client, method)(**keywords)
+    found = json.loads(msgspec.json.encode(answer if isinstance(answer, list) else [answer]))
+    for row in found:
+        if method == "show" and "at" not in keywords and row["state"] in LIVE:
+            del row["priority"]  # it grows with the job's age
+        if method == "usage" and row["period"]:
+            row["period"] = datetime.fromisoformat(row["period"]).astimezone(UTC).isoformat()
+    return found
+
+
+def write(path, answers):
+    lines, last = [], defaultdict(dict)
+    for method, keywords, found in answers:
+        lines.append({"ask": method, "with": keywords})
+        for row in found:
+            before = last[method]
+            changed = {name: value for name, value in row.items() if name not in before or before[name] != value}
+            lines.append([changed, *(name for name in before if name not in row)])
+            last[method] = row
+    path.write_bytes(b"".join(msgspec.json.encode(line) + b"\n" for line in lines))
+
+
+def read(path):
+    answers, last = [], defaultdict(dict)
+    for line in map(json.loads, path.read_bytes().splitlines()):
+        if isinstance(line, dict):
+            answers.append((line["ask"], line["with"], []))
+            continue
+        (method, _, found), (changed, *absent) = answers[-1], line
+        last[method] = {name: value for name, value in (last[method] | changed).items() if name not in absent}
+        found.append(last[method])
+    return answers
+
+
+def promised(method, found):
+    """The part of a recorded answer that must stay. Why a job waits may be put in other words."""
+    if method == "why" and found[0]["state"] in WAITING:
+        return [{name: found[0][name] for name in ("id", "state")}]
+    return found
