@@ -110,5 +110,5 @@ def node_actor(node: str) -> str:
     return f"node:{node}"
 
 
-def rule_actor(rule: str) -> str:
+def system_actor(rule: str) -> str:
     return f"rule:{rule}"

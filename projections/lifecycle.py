@@ -111,7 +111,7 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     ran_us: int = 0
     """In attempts that were cut short. It counts as age, so that a retry keeps its place in the line."""
     failures: int = 0
-    mishaps: int = 0
+    node_faults: int = 0
     """Attempts that went wrong through no fault of the job's."""
     failed_on: tuple[str, ...] = ()
     cpu_us: int = 0
@@ -132,7 +132,7 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
         return self.wait_us(now_us) + self.ran_us
 
 
-class Misfit(LogDamaged):
+class ImpossibleEvent(LogDamaged):
     """An event that cannot happen to its job. If the job came from a cache, the fault may be the cache's."""
 
 
@@ -179,7 +179,7 @@ def advance(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
     if (moves := TRANSITIONS.get(job.state)) is None:
         return job
     if (target := moves.get(type(event))) is None:
-        raise Misfit(f"the event at {at} is `{event.type}`, which cannot happen to a job that is {job.state}")
+        raise ImpossibleEvent(f"the event at {at} is `{event.type}`, which cannot happen to a job that is {job.state}")
 
     # The three that nearly every job goes through take one step each, as a large log is little else.
     if type(event) is Matched:
@@ -240,7 +240,7 @@ def _recorded(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
         case Released():
             holds = tuple(hold for hold in job.holds if hold.kind not in event.kinds)
             if event.new_budget:
-                job = replace(job, failures=0, mishaps=0)
+                job = replace(job, failures=0, node_faults=0)
             # Why a job once went back to the queue is no longer why it waits.
             return replace(job, holds=holds, verdict=job.verdict if job.stop else None)
         case Stopping():
@@ -263,7 +263,9 @@ def _requeued(job: Job, event: Requeued, time_us: int) -> Job:
     if event.blame:
         failed_on = (*(node for node in job.failed_on if node != event.node), event.node)[-_NODES_REMEMBERED:]
         is_own = event.blame == "job"
-        job = replace(job, failed_on=failed_on, failures=job.failures + is_own, mishaps=job.mishaps + (not is_own))
+        job = replace(
+            job, failed_on=failed_on, failures=job.failures + is_own, node_faults=job.node_faults + (not is_own)
+        )
     ran_us = job.ran_us + time_us - job.entered_us
     return replace(
         job,

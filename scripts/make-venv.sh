@@ -16,7 +16,7 @@ fi
 echo "$python comes without pip; fetching Debian's"
 unpacked=$(mktemp -d)
 trap 'rm -rf "$unpacked"' EXIT
-"$python" -I "$(dirname "$0")/../services/local/debian.py" python3-pip-whl "$unpacked" || {
+"$python" -I "$(dirname "$0")/../services/admin/bus/debian.py" python3-pip-whl "$unpacked" || {
     echo "Install Python's venv module (sudo apt-get install python3-venv), then try again." >&2
     exit 1
 }

@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from jobtrail.cli.output import note
 from jobtrail.events.errors import Error, Invalid, Unreachable
+from jobtrail.terminal.exit_codes import BAD_USAGE, FAILED, INTERRUPTED, NO_POOL, PIPE_CLOSED
+from jobtrail.terminal.output import note
 
 # By section of the help: each command, and the module in which it is an attribute.
 _SECTIONS = {
@@ -33,8 +34,6 @@ _SECTIONS = {
     "Integrate": {"shims": "shims", "schema": "describe", "completion": "describe"},
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
-
-FAILED, BAD_USAGE, NO_POOL, TIMED_OUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 124, 130, 141
 
 
 class _Jobtrail(click.Group):

@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING
 
 import click
 
-from jobtrail.cli import FAILED, options, output
-from jobtrail.cli.session import progress_bar
+from jobtrail.cli import options
 from jobtrail.events.errors import Error
 from jobtrail.events.profile import find_profile
 from jobtrail.events.wording import format_time
+from jobtrail.rendering.text import plural
+from jobtrail.terminal import output
+from jobtrail.terminal.exit_codes import FAILED
+from jobtrail.terminal.session import progress_bar
 
 if TYPE_CHECKING:
-    from jobtrail.services.audit.blobs import Missing
-    from jobtrail.services.backup.archive import Manifest
-    from jobtrail.services.local.home import Home
+    from jobtrail.services.admin.backup.archive import Manifest
+    from jobtrail.services.admin.verify.blobs import Missing
+    from jobtrail.services.runtime.home import Home
 
 _file = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 
@@ -44,7 +47,7 @@ def backup(file: Path, force: bool, salvage: bool, stores: tuple[Path, ...], as_
     The file is read back before it gets its name. It holds users' environments, so only you can read it. None is made
     if the log is damaged, or if a job that has not ended would lack its script or environment.
     """
-    from jobtrail.services.local import registry
+    from jobtrail.services.admin.bus import registry
 
     if stores and not salvage:
         raise click.UsageError("--store goes with --salvage.")
@@ -62,10 +65,10 @@ def backup(file: Path, force: bool, salvage: bool, stores: tuple[Path, ...], as_
 
 
 def _save(home: "Home", file: Path, as_json: bool) -> None:
-    from jobtrail.services.audit.witnesses import Witnesses
-    from jobtrail.services.backup import saving
-    from jobtrail.services.local import lone_bus
-    from jobtrail.services.local.store import damage
+    from jobtrail.services.admin.backup import saving
+    from jobtrail.services.admin.local import lone_bus
+    from jobtrail.services.admin.store import damage
+    from jobtrail.services.admin.verify.witnesses import Witnesses
 
     for store in Witnesses.after_look_at_files(home).stores:
         damage.check_not_halted(store)
@@ -78,8 +81,8 @@ def _save(home: "Home", file: Path, as_json: bool) -> None:
 
 
 def _salvage(home: "Home", stores: Sequence[Path], file: Path, as_json: bool) -> None:
-    from jobtrail.services.audit.witnesses import Witnesses
-    from jobtrail.services.backup.salvage import salvage
+    from jobtrail.services.admin.backup.salvage import salvage
+    from jobtrail.services.admin.verify.witnesses import Witnesses
 
     witnesses = Witnesses.of(home)
     with progress_bar() as draw:
@@ -110,8 +113,8 @@ def restore(file: Path, dry_run: bool, as_json: bool) -> None:
     The pool of JOBTRAIL_HOME must be new, or never have had a job. Jobs that were running go back to the queue, and
     new ids skip a million, so that none which was given out after the backup is used again.
     """
-    from jobtrail.services.backup import archive, restoring
-    from jobtrail.services.local import registry
+    from jobtrail.services.admin.backup import archive, restoring
+    from jobtrail.services.admin.bus import registry
 
     with archive.reading(file) as reader, progress_bar() as draw:
         restoration = restoring.Restoration(reader, draw)
@@ -134,8 +137,8 @@ def restore(file: Path, dry_run: bool, as_json: bool) -> None:
 
 def own_home() -> "Home":
     """For a tool that works on the pool's own files."""
-    from jobtrail.services.local import registry
-    from jobtrail.services.local.home import Home
+    from jobtrail.services.admin.bus import registry
+    from jobtrail.services.runtime.home import Home
 
     home = Home.current()
     if os.environ.get("JOBTRAIL_PROFILE") and not registry.serves(home, find_profile()):
@@ -164,7 +167,7 @@ def _tell(
         }
         output.json_lines([{**row, **lacking, **(facts or {})}])
         return
-    size = output.plural(head.sequence, "commit") + (f" up to {format_time(head.time_us)}" if head.sequence else "")
+    size = plural(head.sequence, "commit") + (f" up to {format_time(head.time_us)}" if head.sequence else "")
     output.say(f"{verdict}: {size}; scripts and environments: {blobs:,}.")
     if missing.jobs:
         output.say(f"Missing: {missing.cause}. They cannot run, so remove them and submit them again.")

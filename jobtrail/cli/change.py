@@ -5,11 +5,13 @@ from typing import Any, cast
 
 import click
 
-from jobtrail.cli import options, output
-from jobtrail.cli.session import with_pool
+from jobtrail.cli import options
 from jobtrail.client import Outcome, Pool
 from jobtrail.client.keywords import EditOptions, Jobs, change_of, required, selector_of
 from jobtrail.events.ids import Position
+from jobtrail.rendering.text import plural
+from jobtrail.terminal import output
+from jobtrail.terminal.session import with_pool
 
 _changes_jobs = options.stacked(options.selector, options.changes, options.spool)
 _FILTERS_NOTE = "Filters reach only your own jobs, unless --user or --all-users is given."
@@ -90,8 +92,8 @@ def _change(
         output.note(outcome.notes[0])
         return
     lead = f"Would have {done}" if given["dry_run"] else done.capitalize()
-    report = [f"{lead} {output.plural(outcome.changed)}" + (f": {outcome.jobs}" if outcome.jobs else ".")]
-    report += (f"Skipped {output.plural(skip.count)} ({skip.reason}): {skip.jobs}" for skip in outcome.skipped)
+    report = [f"{lead} {plural(outcome.changed)}" + (f": {outcome.jobs}" if outcome.jobs else ".")]
+    report += (f"Skipped {plural(skip.count)} ({skip.reason}): {skip.jobs}" for skip in outcome.skipped)
     if method is Pool.resubmit and not given["dry_run"]:  # stdout is for the number, as it is with submit
         output.say(*map(str, outcome.submissions))
     else:

@@ -2,11 +2,13 @@
 
 import click
 
-from jobtrail.cli import options, output
-from jobtrail.cli.session import with_pool
+from jobtrail.cli import options
 from jobtrail.client import Pool
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.wording import format_duration, format_skew, format_time
+from jobtrail.rendering.text import localised
+from jobtrail.terminal import output
+from jobtrail.terminal.session import with_pool
 
 
 @click.group()
@@ -25,7 +27,7 @@ def show(as_json: bool) -> None:
     if as_json:
         output.json_lines([clocks])
         return
-    output.say(output.localised(f"The pool's time is {format_time(clocks.time_us)}."))
+    output.say(localised(f"The pool's time is {format_time(clocks.time_us)}."))
     output.say(*(f"The clock of the {row.part} is {format_skew(row.skew_us)} it." for row in clocks.skewed))
     if not clocks.skewed:
         output.say(f"The clocks of all its parts agree with it ({clocks.parts:,} heard).")

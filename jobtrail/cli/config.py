@@ -2,12 +2,13 @@
 
 import click
 
-from jobtrail.cli import options, output
+from jobtrail.cli import options
 from jobtrail.cli.importing import import_config
-from jobtrail.cli.session import with_pool
 from jobtrail.client import Pool
 from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.jobfiles.policy import as_toml, table_of
+from jobtrail.terminal import output
+from jobtrail.terminal.session import with_pool
 
 
 @click.group()

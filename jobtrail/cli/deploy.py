@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
-from jobtrail.cli import output
 from jobtrail.events.ids import check_name
+from jobtrail.rendering.text import plural
+from jobtrail.terminal import output
 
 STALE_PROFILES = (
     "the bus's address or authority has changed, so profiles from before are out of date; "
@@ -51,18 +52,19 @@ def deploy(
     DIR gets a folder for each nats-server, and the profiles of the services, the nodes and the first admin. It then
     serves as JOBTRAIL_HOME. Running this again keeps all users and passwords.
     """
-    from jobtrail.services import hosts
-    from jobtrail.services.local import deployment, registry
-    from jobtrail.services.local.addresses import Server
-    from jobtrail.services.local.certificates import Certificate
-    from jobtrail.services.local.home import Home
+    from jobtrail import hosts
+    from jobtrail.services.admin import deployment
+    from jobtrail.services.admin.bus import registry
+    from jobtrail.services.admin.bus.addresses import Server
+    from jobtrail.services.admin.bus.certificates import Certificate
+    from jobtrail.services.runtime.home import Home
 
     home = Home(folder.expanduser().resolve())
     if create_streams:
         if addresses or tls_cert or tls_key or tls_ca or no_tls or node:
             raise click.UsageError("--create-streams goes with no other option.")
         copies = asyncio.run(deployment.set_up(home))
-        output.say(f"The streams are ready, on {output.plural(copies, 'server')}. The services can start.")
+        output.say(f"The streams are ready, on {plural(copies, 'server')}. The services can start.")
         return
 
     servers = [Server.parse(address) for address in addresses]

@@ -2,7 +2,8 @@
 
 import click
 
-from jobtrail.cli import main, output
+from jobtrail.cli import main
+from jobtrail.terminal import output
 
 
 @click.command()

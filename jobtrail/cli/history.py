@@ -1,28 +1,25 @@
 """`jobtrail history`."""
 
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Unpack
 
 import click
 
-from jobtrail.cli import options, output, spreadsheet
-from jobtrail.cli.session import with_pool
+from jobtrail.cli import options, spreadsheet
 from jobtrail.client import HistoryRow, rows
 from jobtrail.client.keywords import HistoryFilters, Jobs, history_query
 from jobtrail.client.link import Link
-from jobtrail.events.ids import SECOND_US, rule_actor
+from jobtrail.events.ids import SECOND_US, system_actor
 from jobtrail.events.queries import HistoryPage
 from jobtrail.events.wording import format_duration
-from jobtrail.units import format_signal, format_size
+from jobtrail.rendering.settings import new_values
+from jobtrail.rendering.text import local_time
+from jobtrail.terminal import output
+from jobtrail.terminal.session import with_pool
+from jobtrail.units import format_signal
 
-_ANY_RULE = rule_actor("")
-_UNITS: dict[str, Callable[[int], str]] = {
-    "s": format_duration,
-    "mib": format_size,
-    "us": lambda time_us: output.local_time(rows.time_of(time_us)),
-}
+_ANY_RULE = system_actor("")
 
 
 def _types(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
@@ -69,7 +66,7 @@ def history(
 def _lines(page: HistoryPage, fold: bool) -> Iterator[tuple[str, ...]]:
     for entry in page.entries:
         event = rows.folded_history_row(entry)
-        time, story = output.local_time(event.time), _story(event)
+        time, story = local_time(event.time), _story(event)
         for ids in [event.job or ""] if fold or not entry.jobs else rows.job_ids(entry.jobs):
             yield event.position, time, ids, event.type, event.actor, story
 
@@ -94,7 +91,7 @@ def _story(event: HistoryRow) -> str:
     if replaced := event.details.get("resubmits"):
         parts.append(f"in place of {replaced}")
     if evidence := event.details.get("evidence"):
-        parts.append(f"next probe at {output.local_time(datetime.fromisoformat(event.details['until']))}")
+        parts.append(f"next probe at {local_time(datetime.fromisoformat(event.details['until']))}")
         parts.append(f"evidence: {', '.join(map(_witness, evidence))}")
     if fields := event.details.get("fields"):
         parts.append(f"changed {', '.join(fields)}")
@@ -106,28 +103,13 @@ def _story(event: HistoryRow) -> str:
     return "; ".join(parts)
 
 
-def new_values(edit: dict[str, Any]) -> str:
-    """From the details of an `edited` event."""
-    flat = {name: value for name, value in edit.items() if name != "resources"} | edit.get("resources", {})
-    return "now " + ", ".join(_setting(name, value) for name, value in flat.items())
-
-
-def _setting(name: str, value: Any) -> str:
-    stem, _, unit = name.rpartition("_")
-    if unit in _UNITS and stem:
-        return f"{stem} = {'none' if value is None else _UNITS[unit](value)}"
-    return f"{name} = {'none' if value is None else json.dumps(value, ensure_ascii=False)}"
-
-
 def _witness(evidence: dict[str, Any]) -> str:
-    sequel = ", then succeeded elsewhere" if evidence["succeeded_elsewhere"] else ""
-    return f"{evidence['attempt']} ({evidence['error']}{sequel})"
+    later_outcome = ", then succeeded elsewhere" if evidence["succeeded_elsewhere"] else ""
+    return f"{evidence['attempt']} ({evidence['error']}{later_outcome})"
 
 
 def _reservation(details: dict[str, Any]) -> str:
-    start, end = (
-        details[name] and output.local_time(datetime.fromisoformat(details[name])) for name in ("start", "end")
-    )
+    start, end = (details[name] and local_time(datetime.fromisoformat(details[name])) for name in ("start", "end"))
     text = f"{details['reservation']} on {details['hosts'] or 'any host'} from {start}" + f" to {end}" * bool(end)
     overridden = ", ".join(name.removesuffix("_us") for name in details["override"])
     return text + f" (overridden: {overridden})" * bool(overridden)

@@ -2,7 +2,7 @@
 
 import click
 
-from jobtrail.cli import output
+from jobtrail.terminal import output
 
 _MOST_COMMENTS = 200  # a dump of a whole configuration would outgrow a policy file
 
@@ -21,7 +21,7 @@ def import_config(file: str) -> None:
     """
     from jobtrail.jobfiles.imports.reading import import_policy  # late, as start-up time counts
     from jobtrail.jobfiles.policy import as_toml, table_of
-    from jobtrail.services.controller.deciders.policy import check
+    from jobtrail.services.core.commands.policy import check
 
     policy, remarks = import_policy(file, check)
     output.say(*(f"# {remark}" for remark in remarks[:_MOST_COMMENTS]))

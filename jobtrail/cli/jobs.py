@@ -7,8 +7,7 @@ from typing import Unpack
 
 import click
 
-from jobtrail.cli import options, output
-from jobtrail.cli.session import with_pool
+from jobtrail.cli import options
 from jobtrail.client import HistoryRow, JobRow, Pool, SummaryRow, rows
 from jobtrail.client.keywords import Filters, Jobs, queue_query, required, selector_of
 from jobtrail.client.link import Link
@@ -16,6 +15,9 @@ from jobtrail.events.ids import SECOND_US, Position
 from jobtrail.events.queries import JobsPage, JobsQuery
 from jobtrail.events.spec import JOB_STATES
 from jobtrail.events.wording import format_duration
+from jobtrail.rendering.text import local_time, localised, plural
+from jobtrail.terminal import output
+from jobtrail.terminal.session import with_pool
 from jobtrail.units import format_size
 
 
@@ -84,7 +86,7 @@ def why(job: str, at: str | None, as_json: bool) -> None:
     if as_json:
         output.json_lines([explanation])
     else:
-        output.say(*map(output.localised, (explanation.summary, *(f"  {detail}" for detail in explanation.details))))
+        output.say(*map(localised, (explanation.summary, *(f"  {detail}" for detail in explanation.details))))
 
 
 async def _list(link: Link, query: JobsQuery, fold: bool | None, as_json: bool) -> bool:
@@ -117,7 +119,7 @@ async def _events_so_far(link: Link, job: JobRow, now: datetime) -> list[History
 def _lines(page: JobsPage, now: datetime, fold: bool) -> Iterator[tuple[str, ...]]:
     for run in page.runs:
         job = rows.folded_job_row(run, page.specs[run.spec])
-        ran, reason = _ran(job, now), output.localised(job.reason)
+        ran, reason = _ran(job, now), localised(job.reason)
         cells = job.state, job.owner, job.name, str(job.priority), str(job.cpus), ran, job.node or "", reason
         for ids in [job.id] if fold else rows.job_ids(run.jobs):
             yield ids, *cells
@@ -142,7 +144,7 @@ def _summarise(summaries: list[SummaryRow]) -> None:
             row.name,
             str(row.jobs),
             *(str(row.states.get(state, "")) for state in states),
-            "; ".join(f"{reason} ({output.plural(count)})" for reason, count in row.failures.items()),
+            "; ".join(f"{reason} ({plural(count)})" for reason, count in row.failures.items()),
         )
         for row in summaries
     )
@@ -169,7 +171,7 @@ def _attempt(story: list[HistoryRow], now: datetime) -> tuple[str, ...]:
     return (
         str(first.attempt),
         first.node or "",
-        output.local_time(first.time),
+        local_time(first.time),
         format_duration(max(0, int((end - first.time).total_seconds()))),
         _cpu_time(cpu_us / SECOND_US) if cpu_us else "",
         format_size(rows.whole_mib(peak_kib)) if peak_kib else "",
@@ -193,9 +195,9 @@ def _readable(name: str, value: object) -> str:
         case int() if name.endswith("_s"):
             return f"{value} ({format_duration(value)})"
         case str() if name == "reason":
-            return output.localised(value)
+            return localised(value)
         case datetime():
-            return output.local_time(value)
+            return local_time(value)
         case list():
             return shlex.join(value)
         case dict():

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import click
 
-from jobtrail.cli import FAILED, output
-from jobtrail.cli.session import with_pool
 from jobtrail.client import JobRow, Pool, rows
 from jobtrail.client.keywords import selector_of
 from jobtrail.client.link import FOLLOW_S, Link
 from jobtrail.events.queries import JobsPage, JobsQuery
 from jobtrail.events.spec import FINAL_STATES
+from jobtrail.terminal import output
+from jobtrail.terminal.exit_codes import FAILED
+from jobtrail.terminal.session import with_pool
 
 _CHUNK_BYTES = 256 * 1024
 

@@ -2,10 +2,12 @@
 
 import click
 
-from jobtrail.cli import options, output, users
-from jobtrail.cli.session import with_pool
+from jobtrail.cli import options, users
 from jobtrail.client import NodeRow, Pool
 from jobtrail.events.spec import CPUS, DISK, MEMORY
+from jobtrail.rendering.text import localised, plural
+from jobtrail.terminal import output
+from jobtrail.terminal.session import with_pool
 
 
 @click.group()
@@ -44,7 +46,7 @@ def list_nodes(name: str | None, at: str | None, as_json: bool) -> None:
 def drain(hosts: tuple[str, ...], force: bool, reason: str, dry_run: bool, as_json: bool) -> None:
     """Start no more jobs on nodes, like n1 or 'n[1-8]'."""
     outcome = with_pool(lambda link: Pool(link).drain(hosts, force=force, reason=reason, dry_run=dry_run))
-    output.outcome(outcome, "drained", output.plural(outcome.changed, "node"), dry_run=dry_run, as_json=as_json)
+    output.outcome(outcome, "drained", plural(outcome.changed, "node"), dry_run=dry_run, as_json=as_json)
 
 
 @node.command()
@@ -53,7 +55,7 @@ def drain(hosts: tuple[str, ...], force: bool, reason: str, dry_run: bool, as_js
 def resume(hosts: tuple[str, ...], reason: str, dry_run: bool, as_json: bool) -> None:
     """Let drained or quarantined nodes take jobs again."""
     outcome = with_pool(lambda link: Pool(link).resume(hosts, reason=reason, dry_run=dry_run))
-    output.outcome(outcome, "resumed", output.plural(outcome.changed, "node"), dry_run=dry_run, as_json=as_json)
+    output.outcome(outcome, "resumed", plural(outcome.changed, "node"), dry_run=dry_run, as_json=as_json)
 
 
 def _line(row: NodeRow) -> tuple[str, ...]:
@@ -63,5 +65,5 @@ def _line(row: NodeRow) -> tuple[str, ...]:
 
     others = {name: total for name, total in row.resources.items() if name not in (CPUS, MEMORY, DISK)}
     other = " ".join(f"{name}={row.used.get(name, 0)}/{total}" for name, total in others.items())
-    cpus, reason = f"{row.cpus_used}/{row.cpus}", output.localised(row.reason)
+    cpus, reason = f"{row.cpus_used}/{row.cpus}", localised(row.reason)
     return row.name, row.state, str(row.jobs), cpus, gib(MEMORY), row.memory_control, gib(DISK), other, reason

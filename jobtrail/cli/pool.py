@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from jobtrail.cli import deploy, exit_code
-from jobtrail.cli.output import json_lines, note, say
 from jobtrail.events import limits
 from jobtrail.events.errors import Error, Invalid, LogDamaged
 from jobtrail.events.ids import check_name
+from jobtrail.terminal.output import json_lines, note, say
 from jobtrail.units import parse_gpus, parse_size_mib
 
 if TYPE_CHECKING:
-    from jobtrail.services.local.home import Home
+    from jobtrail.services.runtime.home import Home
 
 _Gpus = Sequence[tuple[str | None, int]]
 
@@ -45,7 +45,7 @@ def _attribute(text: str) -> tuple[str, str]:
 
 
 def _requirements(source: str) -> str:
-    from jobtrail.services.ads import parsed
+    from jobtrail.ads import parsed
 
     parsed(source, "the expression")
     return source
@@ -113,10 +113,11 @@ def up(
 
     Its data, address and credentials are kept in JOBTRAIL_HOME. Without --detach it runs until Ctrl-C.
     """
-    from jobtrail.services.local import control, registry
-    from jobtrail.services.local.addresses import LOOPBACK
-    from jobtrail.services.local.home import Home
-    from jobtrail.services.local.plan import Report, Worker
+    from jobtrail.services.admin.bus import registry
+    from jobtrail.services.admin.bus.addresses import LOOPBACK
+    from jobtrail.services.admin.local import control
+    from jobtrail.services.admin.local.plan import Report, Worker
+    from jobtrail.services.runtime.home import Home
     from jobtrail.services.worker.system import describe_node
 
     sized = cpus is not None or memory is not None or bool(gpus) or any_user
@@ -168,7 +169,7 @@ def _open(
         if any(option is not None for option in (advertise, tls, tls_cert, tls_key, tls_ca)):
             raise click.UsageError("--advertise and the options for TLS go with --listen.")
         return
-    from jobtrail.services.local.opening import Opening
+    from jobtrail.services.admin.local.opening import Opening
 
     deploy.check_tls_options(tls_cert, tls_key, tls_ca, no_tls=tls is False)
     files = (tls_cert, tls_key, tls_ca) if tls_cert and tls_key and tls_ca else None
@@ -184,8 +185,8 @@ def _policy_step(home: "Home", file: str) -> Callable[[], None]:
     from jobtrail.events.commands import ApplyPolicy, Outcome
     from jobtrail.events.profile import find_profile
     from jobtrail.jobfiles.policy import BadPolicy, read_policy
-    from jobtrail.services.controller.deciders.policy import check
-    from jobtrail.services.local import registry
+    from jobtrail.services.admin.bus import registry
+    from jobtrail.services.core.commands.policy import check
 
     policy = read_policy(file)
     try:
@@ -214,8 +215,8 @@ def down() -> None:
 
     Running jobs are stopped and go back to the queue. Nothing is deleted.
     """
-    from jobtrail.services.local import registry
-    from jobtrail.services.local.home import Home
+    from jobtrail.services.admin.bus import registry
+    from jobtrail.services.runtime.home import Home
 
     with suppress(registry.Unreadable):  # a pool can be stopped without its logins
         registry.check_local(Home.current())
@@ -223,7 +224,7 @@ def down() -> None:
 
 
 def _stop(home: "Home") -> None:
-    from jobtrail.services.local import control
+    from jobtrail.services.admin.local import control
 
     say(f"The pool in {home.path} is down." if control.stop(home) else f"No pool is running in {home.path}.")
 
@@ -235,8 +236,8 @@ def status(as_json: bool) -> None:
 
     Exits 0 if all is well, 1 if a part is in trouble, and 3 if no pool answers.
     """
-    from jobtrail.services.local import health
-    from jobtrail.services.local.home import Home
+    from jobtrail.services.admin.local import health
+    from jobtrail.services.runtime.home import Home
 
     found = health.examine(Home.current())
     if as_json:
@@ -266,8 +267,9 @@ def serve(service: str) -> None:
 
     `bus` runs nats-server in a deployed server's folder, and keeps a copy of whatever its recovery cuts.
     """
-    from jobtrail.services.local import deployed_bus, parts
-    from jobtrail.services.local.home import Home
+    from jobtrail.services.admin.bus import deployed_bus
+    from jobtrail.services.admin.local import parts
+    from jobtrail.services.runtime.home import Home
 
     with last_words_logged():
         if service == "bus":
@@ -320,9 +322,9 @@ def worker(
     It enrols itself in the pool of JOBTRAIL_HOME, or uses the node's profile in JOBTRAIL_PROFILE. On Ctrl-C or TERM
     its jobs go back to the queue.
     """
-    from jobtrail.services.local import parts
-    from jobtrail.services.local.home import Home
-    from jobtrail.services.local.plan import Worker
+    from jobtrail.services.admin.local import parts
+    from jobtrail.services.admin.local.plan import Worker
+    from jobtrail.services.runtime.home import Home
     from jobtrail.services.worker.attributes import as_sources
     from jobtrail.services.worker.system import describe_node
 
@@ -338,7 +340,7 @@ def worker(
 @contextmanager
 def last_words_logged() -> Iterator[None]:
     """Ends a service that fails with the cause, in the form of its other lines, and with a code for its supervisor."""
-    from jobtrail.services import logs
+    from jobtrail.services.runtime import logs
 
     try:
         yield
@@ -348,7 +350,7 @@ def last_words_logged() -> Iterator[None]:
         else:
             note(str(error), multiline=not isinstance(error, Invalid))
         if isinstance(error, LogDamaged):
-            from jobtrail.services.local.parts import HALTED
+            from jobtrail.services.admin.local.parts import HALTED
 
             sys.exit(HALTED)
         sys.exit(exit_code(error))

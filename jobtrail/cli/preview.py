@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, cast
 
-from jobtrail.cli import output
 from jobtrail.client.dependencies import slurm_pair
 from jobtrail.client.keywords import SubmitOptions
 from jobtrail.client.rows import rule_sources, time_of
@@ -14,6 +13,8 @@ from jobtrail.events.commands import Part
 from jobtrail.events.ids import JobId
 from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY, JobSpec
 from jobtrail.jobfiles.model import JobFile
+from jobtrail.rendering.text import plural
+from jobtrail.terminal import output
 from jobtrail.units import format_warning
 
 _UNNUMBERED = cast(int, "{submission}")  # only the pool can number a submission; HTCondor's own dry run calls it 1
@@ -27,7 +28,7 @@ def preview(drafted: Draft, how: SubmitOptions, file: JobFile | None, as_json: b
         output.Table("INDEX", "OUTPUT", "COMMAND").add(
             (str(row["index"]), row["stdout"], shlex.join([row["executable"], *row["argv"]])) for row in rows
         )
-    for text in (*drafted.environment.notes, f"a dry run: {output.plural(drafted.size)} would be submitted"):
+    for text in (*drafted.environment.notes, f"a dry run: {plural(drafted.size)} would be submitted"):
         output.note(text)
 
 

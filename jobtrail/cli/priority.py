@@ -5,8 +5,7 @@ from typing import Any, Unpack
 
 import click
 
-from jobtrail.cli import options, output
-from jobtrail.cli.session import with_pool
+from jobtrail.cli import options
 from jobtrail.client import Pool, rows
 from jobtrail.client.keywords import Filters, Jobs, queue_query
 from jobtrail.client.link import Link
@@ -15,6 +14,9 @@ from jobtrail.events.ids import SECOND_US
 from jobtrail.events.queries import JobRun, JobsPage, Standings
 from jobtrail.events.spec import JobSpec
 from jobtrail.events.wording import format_duration
+from jobtrail.rendering.text import plural
+from jobtrail.terminal import output
+from jobtrail.terminal.session import with_pool
 
 
 @click.command()
@@ -53,7 +55,7 @@ def priority(jobs: Jobs, groups: bool, limits: bool, at: str | None, as_json: bo
         output.note("the policy defines none" if groups or limits else "nobody has submitted a job yet")
     elif groups:
         output.Table("GROUP", "QUOTA", "EFFECTIVE", "USED", "DEMAND", "FACTOR", "SURPLUS").add(_group_lines(standings))
-        output.note(f"the quotas divide {output.plural(standings.cpus, 'CPU')}")
+        output.note(f"the quotas divide {plural(standings.cpus, 'CPU')}")
     elif limits:
         output.Table("NAME", "LIMIT", "USED").add((row.name, str(row.limit), str(row.used)) for row in standings.limits)
     else:

@@ -2,9 +2,11 @@
 
 import click
 
-from jobtrail.cli import options, output
-from jobtrail.cli.session import progress_bar, with_pool
+from jobtrail.cli import options
 from jobtrail.client import Pool
+from jobtrail.rendering.text import plural
+from jobtrail.terminal import output
+from jobtrail.terminal.session import progress_bar, with_pool
 
 
 @click.command()
@@ -21,4 +23,4 @@ def rebuild(view: str | None, as_json: bool) -> None:
     if as_json:
         output.json_lines([{"views": ["queue", "history"], "commits": commits}])
     else:
-        output.say(f"Rebuilt the queue and the history from {output.plural(commits, 'commit')}.")
+        output.say(f"Rebuilt the queue and the history from {plural(commits, 'commit')}.")

@@ -1,17 +1,19 @@
 """`jobtrail reservation`."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from datetime import datetime
+from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
 
 import click
 
-from jobtrail.cli import options, output
-from jobtrail.cli.session import with_pool
+from jobtrail.cli import options
 from jobtrail.client import Outcome, Pool, ReservationRow
 from jobtrail.client.link import Link
 from jobtrail.client.reserving import ReservationOptions, creation, modification
-from jobtrail.services.hosts import folded
+from jobtrail.hosts import folded
+from jobtrail.rendering.settings import admitted, overrides
+from jobtrail.rendering.text import local_time, plural
+from jobtrail.terminal import output
+from jobtrail.terminal.session import with_pool
 from jobtrail.units import format_size
 
 _HEADINGS = "STATE", "START", "END", "TASKS", "ADMITS", "ASKED -> OVERRIDE"
@@ -129,37 +131,18 @@ def _tabulate(rows: list[ReservationRow]) -> None:
 
 
 def _cells(row: ReservationRow, tasks: str) -> tuple[str, ...]:
-    return row.state, output.local_time(row.start), output.local_time(row.end), tasks, admitted(row), overrides(row)
-
-
-def admitted(row: ReservationRow) -> str:
-    return ",".join([*row.users, *(f"group:{group}" for group in row.groups)]) or "nobody"
-
-
-def overrides(row: ReservationRow) -> str:
-    return "; ".join(f"{name} {_term(row.asked[name])} -> {_term(value)}" for name, value in _changed(row).items())
-
-
-def _changed(row: ReservationRow) -> Mapping[str, object]:
-    """A term that was overridden with the value that it had is shown only if there is no other."""
-    return {name: value for name, value in row.override.items() if value != row.asked[name]} or row.override
+    return row.state, local_time(row.start), local_time(row.end), tasks, admitted(row), overrides(row)
 
 
 def _tasks(row: ReservationRow, count: int) -> str:
     sizes = (
-        row.cpus_per_task and output.plural(row.cpus_per_task, "CPU"),
+        row.cpus_per_task and plural(row.cpus_per_task, "CPU"),
         row.memory_per_task_mib and format_size(row.memory_per_task_mib),
-        row.gpus_per_task and output.plural(row.gpus_per_task, "GPU"),
+        row.gpus_per_task and plural(row.gpus_per_task, "GPU"),
     )
     size = ", ".join(size for size in sizes if size)
-    return f"{count:,} x {size}" if size else output.plural(count, "node")
+    return f"{count:,} x {size}" if size else plural(count, "node")
 
 
 def _missing(row: ReservationRow) -> str:
     return f" (+{row.missing:,} with no place)" if row.missing else ""
-
-
-def _term(value: object) -> str:
-    if isinstance(value, datetime):
-        return output.local_time(value)
-    return (",".join(value) if isinstance(value, list) else str(value or "")) or "none"

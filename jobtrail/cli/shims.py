@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from jobtrail.cli import output
 from jobtrail.compat import COMMANDS
 from jobtrail.events.errors import Error
+from jobtrail.terminal import output
 
 _MARK = "-m jobtrail.compat"
 

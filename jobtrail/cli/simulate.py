@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import replace
 
-from jobtrail.cli import options, output
-from jobtrail.cli.session import progress_bar, with_pool
+from jobtrail.cli import options
 from jobtrail.client import NodeRow, Pool
 from jobtrail.client.keywords import moment_us
 from jobtrail.client.link import Link
@@ -22,9 +21,12 @@ from jobtrail.events.policy import Policy
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery, PolicyAnswer, PolicyQuery
 from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, JobSpec, is_gpu
 from jobtrail.events.wording import format_duration
+from jobtrail.rendering.text import plural
+from jobtrail.terminal import output
+from jobtrail.terminal.session import progress_bar, with_pool
 
 if TYPE_CHECKING:
-    from jobtrail.services.simulator import Arrival
+    from jobtrail.services.simulator.simulation import Arrival
 
 _SHORTEST_RUN_S = 10  # in a slowdown, so that the shortest jobs do not decide the mean
 _LAUNCH_US = 5 * SECOND_US
@@ -64,7 +66,7 @@ def simulate(
 
 
 def _run(policy: Policy, nodes: Mapping[str, NodeSpec], arrivals: Sequence["Arrival"]) -> None:
-    from jobtrail.services.simulator import Simulation
+    from jobtrail.services.simulator.simulation import Simulation
 
     simulation = Simulation(policy, nodes, {arrival.owner for arrival in arrivals}, arrivals[0].at_us)
     with progress_bar() as draw:
@@ -73,11 +75,11 @@ def _run(policy: Policy, nodes: Mapping[str, NodeSpec], arrivals: Sequence["Arri
 
 def _run_trace(path: Path, policy: str, cpus: int | None, as_json: bool) -> None:
     from jobtrail.jobfiles.swf import read_trace
-    from jobtrail.services.simulator import Arrival
+    from jobtrail.services.simulator.simulation import Arrival
 
     trace = read_trace(path, cpus)
     if trace.dropped:
-        output.note(f"left out {output.plural(trace.dropped)} with no run time or requested time, or no size that fits")
+        output.note(f"left out {plural(trace.dropped)} with no run time or requested time, or no size that fits")
     specs = (JobSpec(("job",), "/", resources={CPUS: job.cpus}, time_limit_s=job.estimate_s) for job in trace.jobs)
     arrivals = [
         Arrival(job.submit_s * SECOND_US, "user", spec, [job.run_s * SECOND_US])
@@ -115,7 +117,7 @@ def _replay(config: str | None, since_us: int, as_json: bool) -> None:
     policy, nodes, runs = with_pool(read)
     runs = [(run, spec) for run, spec in runs if run.submitted_us >= since_us]
     if unstarted := sum(run.jobs.size for run, _ in runs if run.started_us is None):
-        output.note(f"left out {output.plural(unstarted)} that never started, whose run time nobody knows")
+        output.note(f"left out {plural(unstarted)} that never started, whose run time nobody knows")
     if not (replayed := _arrivals(runs, policy)):
         raise Error("the pool has no jobs that have run, so there is nothing to replay")
     try:
@@ -125,7 +127,7 @@ def _replay(config: str | None, since_us: int, as_json: bool) -> None:
 
     refusals = Counter(arrival.refusal for arrival, waits in replayed for _ in waits if arrival.refusal)
     for refusal, count in refusals.most_common(5):
-        output.note(f"{output.plural(count)} would have been refused: {refusal}")
+        output.note(f"{plural(count)} would have been refused: {refusal}")
     rows = list(_comparison(replayed))
     if as_json:
         output.json_lines(rows)
@@ -137,7 +139,7 @@ def _replay(config: str | None, since_us: int, as_json: bool) -> None:
 
 def _arrivals(runs: list[tuple[JobRun, JobSpec]], policy: Policy) -> list[tuple["Arrival", list[int]]]:
     """Each with how long its jobs really waited. A job that was held or deferred arrives when it was let go."""
-    from jobtrail.services.simulator import Arrival
+    from jobtrail.services.simulator.simulation import Arrival
 
     alike: dict[tuple[int, int, str], tuple[Arrival, list[int]]] = {}
     for run, spec in runs:

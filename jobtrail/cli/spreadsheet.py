@@ -9,8 +9,9 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import astuple
 
-from jobtrail.cli import output
 from jobtrail.client.rows import Row
+from jobtrail.rendering.text import inert_json, safe
+from jobtrail.terminal import output
 
 # A spreadsheet reinterprets even quoted cells: =A1 as a formula, 12.10 as 12.1, 12:30 as a time, dec01 as a date.
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
@@ -33,12 +34,12 @@ class Sheet:
 def _cell(value: object) -> object:
     match value:
         case str():
-            text = output.safe(value)
+            text = safe(value)
             return f"'{text}" if _REINTERPRETED.match(text) else text
         case datetime():
             return msgspec.to_builtins(value)
         case dict():
-            return output.inert_json(msgspec.json.encode(value)).decode()
+            return inert_json(msgspec.json.encode(value)).decode()
     return value
 
 

@@ -9,8 +9,7 @@ from typing import Unpack
 
 import click
 
-from jobtrail.cli import FAILED, options, output
-from jobtrail.cli.session import with_pool
+from jobtrail.cli import options
 from jobtrail.client.files import draft_file
 from jobtrail.client.keywords import SubmitOptions
 from jobtrail.client.link import Link, encoded
@@ -18,6 +17,9 @@ from jobtrail.client.submitting import Draft, Submitter, draft
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import PLACEHOLDER
 from jobtrail.jobfiles.model import JobFile
+from jobtrail.terminal import output
+from jobtrail.terminal.exit_codes import FAILED
+from jobtrail.terminal.session import with_pool
 
 _DASHES = "jobtrail.submit.dashes"
 

@@ -10,8 +10,7 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from jobtrail.cli import options, output
-from jobtrail.cli.session import with_pool
+from jobtrail.cli import options
 from jobtrail.client import Pool
 from jobtrail.client.link import Link
 from jobtrail.events.commands import AddUser, RevokeUser
@@ -19,9 +18,11 @@ from jobtrail.events.errors import Error, Refused
 from jobtrail.events.ids import check_name, node_actor
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import UserRow
+from jobtrail.terminal import output
+from jobtrail.terminal.session import with_pool
 
 if TYPE_CHECKING:
-    from jobtrail.services.local.logins import Logins
+    from jobtrail.services.admin.bus.logins import Logins
 
 _profile_file = options.stacked(
     click.option(
@@ -163,7 +164,7 @@ async def _rehearse(link: Link, command: AddUser) -> None:
 
 
 def _logins(link: Link) -> "Logins":
-    from jobtrail.services.local.logins import logins_of  # late, as `user list` runs on any system
+    from jobtrail.services.admin.bus.logins import logins_of
 
     return logins_of(link.profile)
 

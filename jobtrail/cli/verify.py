@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from jobtrail.cli import FAILED, options, output
+from jobtrail.cli import options
 from jobtrail.cli.backup import own_home
-from jobtrail.cli.session import progress_bar
 from jobtrail.events.errors import LogDamaged, Unreachable
+from jobtrail.rendering.text import plural
+from jobtrail.terminal import output
+from jobtrail.terminal.exit_codes import FAILED
+from jobtrail.terminal.session import progress_bar
 
 if TYPE_CHECKING:
-    from jobtrail.services.audit.findings import Finding
-    from jobtrail.services.audit.verify import Report
-    from jobtrail.services.audit.witnesses import Witnesses
+    from jobtrail.services.admin.verify.checks import Report
+    from jobtrail.services.admin.verify.findings import Finding
+    from jobtrail.services.admin.verify.witnesses import Witnesses
 
 _RESTORE = (
     "Restore an earlier backup, or one from `jobtrail backup --salvage FILE`: "
@@ -62,13 +65,13 @@ def verify(head: str | None, as_json: bool) -> None:
 
 def _audit(head: str | None) -> tuple["Report", "Witnesses"]:
     # Late, as `jobtrail --help` imports this module.
-    from jobtrail.services.audit import chain, verify
-    from jobtrail.services.audit.findings import Finding
-    from jobtrail.services.audit.witnesses import Witnesses
+    from jobtrail.services.admin.local import lone_bus
+    from jobtrail.services.admin.verify import chain, checks
+    from jobtrail.services.admin.verify.findings import Finding
+    from jobtrail.services.admin.verify.witnesses import Witnesses
     from jobtrail.services.controller import snapshots
-    from jobtrail.services.local import lone_bus
-    from jobtrail.services.local.home import Home
     from jobtrail.services.projector import follower
+    from jobtrail.services.runtime.home import Home
 
     noted = None if head is None else chain.Head.parse(head)
     home = Home.current()
@@ -84,12 +87,12 @@ def _audit(head: str | None) -> tuple["Report", "Witnesses"]:
                 files = home.folder("projector") / follower.FILE_NAME, home.path / "controller" / snapshots.FILE_NAME
                 reader, blob_reader = (logins.service_profile(service).log for service in ("projector", "controller"))
                 witnesses = Witnesses.of(home)  # the start of the bus may have added to the record
-                audit = verify.verify(reader, *files, noted, draw, known=witnesses.head, blob_reader=blob_reader)
+                audit = checks.verify(reader, *files, noted, draw, known=witnesses.head, blob_reader=blob_reader)
                 return asyncio.run(audit), witnesses
         except LogDamaged:
             if not (witnesses := Witnesses.of(home)).halts:
                 raise
-    return verify.Report(findings=[Finding("store", cause) for cause in witnesses.halts]), witnesses
+    return checks.Report(findings=[Finding("store", cause) for cause in witnesses.halts]), witnesses
 
 
 def _row(finding: "Finding") -> dict[str, str | None]:
@@ -112,7 +115,7 @@ def _tell(report: "Report", witnesses: "Witnesses", noted: str | None) -> None:
         output.say(*dict.fromkeys(_WAYS_OUT[finding.check] for finding in report.findings))
         return
     assert report.head
-    size = f"{output.plural(report.events, 'event')} in {output.plural(report.head.sequence, 'commit')}"
+    size = f"{plural(report.events, 'event')} in {plural(report.head.sequence, 'commit')}"
     output.say(f"Sound: the hash chain and the lifecycle hold over {size}.")
     for name, sequence in (("Views", report.views_at), ("Snapshot", report.snapshot_at)):
         verdict = (

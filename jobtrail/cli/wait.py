@@ -5,11 +5,14 @@ from typing import Unpack
 
 import click
 
-from jobtrail.cli import FAILED, TIMED_OUT, options, output
-from jobtrail.cli.session import progress_bar, with_pool
+from jobtrail.cli import options
 from jobtrail.client import Pool, Tally
 from jobtrail.client.keywords import Filters, Jobs, required, selector_of
 from jobtrail.client.link import Link
+from jobtrail.rendering.text import plural
+from jobtrail.terminal import output
+from jobtrail.terminal.exit_codes import FAILED, TIMED_OUT
+from jobtrail.terminal.session import progress_bar, with_pool
 from jobtrail.units import parse_duration_s
 
 
@@ -32,7 +35,7 @@ def wait(jobs: Jobs, timeout: str | None, as_json: bool, **filters: Unpack[Filte
     if as_json:
         output.json_lines([tally])
     elif tally.ok and output.terminal_width():
-        output.say(f"{output.plural(tally.jobs)} completed.")
+        output.say(f"{plural(tally.jobs)} completed.")
     sys.exit(0 if tally.ok else FAILED)
 
 
@@ -46,9 +49,9 @@ async def watch(link: Link, jobs: Jobs, filters: Filters, timeout_s: int | None 
     if tally.ok:
         return tally
     if tally.jobs > 1:
-        output.note(f"of {output.plural(tally.jobs)}: {_counts(tally)}")
+        output.note(f"of {plural(tally.jobs)}: {_counts(tally)}")
         for reason, count in list(tally.failures.items())[:5]:
-            output.note(f"{output.plural(count)}: {reason}")
+            output.note(f"{plural(count)}: {reason}")
     if tally.jobs == 1 or "removed" in tally.states:
         unlucky = filters.copy()
         unlucky["state"] = "removed" if tally.jobs > 1 else list(tally.states)

@@ -9,11 +9,11 @@ import socket
 
 import click
 
-from jobtrail.cli import output
 from jobtrail.cli.pool import last_words_logged
 from jobtrail.client.link import Link
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.profile import find_profile
+from jobtrail.terminal import output
 
 _PATIENCE_S = 8  # under the 10 s after which Prometheus gives a scrape up
 
@@ -32,7 +32,7 @@ def web(host: str, port: int, token: str | None) -> None:
     secret = secrets.token_urlsafe(24) if token is None else token
     if not re.fullmatch(r"[A-Za-z0-9._~-]{1,256}", secret):
         raise Invalid("a token goes into URLs, so write it as 1 to 256 letters, digits and . _ ~ -")
-    from jobtrail.services import logs
+    from jobtrail.services.runtime import logs
 
     logs.begin("web")
     with last_words_logged():

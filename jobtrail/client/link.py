@@ -23,13 +23,10 @@ from nats.errors import BadSubjectError
 from nats.js.errors import APIError
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import BUS_ERRORS, Silence, connected
-from jobtrail.events.clock import uptime_us
 from jobtrail.events.commands import AGE_HEADER, Command, Outcome, Refusal, Reply, Submit, check_size, new_command_id
 from jobtrail.events.commit import FORMAT
 from jobtrail.events.errors import Error, Invalid, Refused, Unreachable
 from jobtrail.events.ids import SECOND_US, Position, now_us
-from jobtrail.events.jetstream import Problem, check_not_full
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import (
     Answer,
@@ -49,6 +46,9 @@ from jobtrail.events.queries import (
     SummaryQuery,
     WhyQuery,
 )
+from jobtrail.events.transport.bus import BUS_ERRORS, Silence, connected
+from jobtrail.events.transport.clock import uptime_us
+from jobtrail.events.transport.jetstream import Problem, check_not_full
 
 TIMEOUT_S = 30.0
 FOLLOW_S = 0.2

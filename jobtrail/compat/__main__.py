@@ -15,6 +15,6 @@ except BrokenPipeError:
 except KeyboardInterrupt:
     sys.exit(128 + signal.SIGINT)
 except (Error, OSError) as error:
-    from jobtrail.cli.output import safe
+    from jobtrail.rendering.text import safe
 
     sys.exit(f"{command}: error: {safe(str(error))}")

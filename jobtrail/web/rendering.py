@@ -7,35 +7,34 @@ from datetime import datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from jobtrail.cli import output
-from jobtrail.cli.history import new_values
-from jobtrail.cli.reservations import admitted, overrides
 from jobtrail.client.rows import time_of
 from jobtrail.events.catalog import EVENT_TYPES
 from jobtrail.events.ids import abbreviated
 from jobtrail.events.spec import JOB_STATES
 from jobtrail.events.wording import format_duration
-from jobtrail.services.hosts import folded
+from jobtrail.hosts import folded
+from jobtrail.rendering.settings import admitted, new_values, overrides
+from jobtrail.rendering.text import local_time, localised, plural, safe
 from jobtrail.units import format_size
 
 
 def _visible(value: object) -> object:
     """Escaping leaves control characters, with which a name could reorder the text around it."""
     if isinstance(value, str) and not isinstance(value, Markup):
-        return output.safe(value, multiline=True)
+        return safe(value, multiline=True)
     return "" if value is None else value
 
 
 def _prose(text: str) -> Markup:
     """With what is between backticks set as code."""
-    parts = re.split("`([^`]+)`", output.safe(text, multiline=True))
+    parts = re.split("`([^`]+)`", safe(text, multiline=True))
     return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
 def _local(time: datetime | int | str | None) -> str:
     if isinstance(time, str):
         time = datetime.fromisoformat(time)
-    return output.local_time(time_of(time) if isinstance(time, int) else time)
+    return local_time(time_of(time) if isinstance(time, int) else time)
 
 
 templates = Environment(
@@ -52,11 +51,11 @@ templates.filters |= {
     "duration": format_duration,
     "folded": folded,
     "local": _local,
-    "localised": output.localised,
+    "localised": localised,
     "new_values": new_values,
     "number": "{:,}".format,
     "overrides": overrides,
-    "plural": output.plural,
+    "plural": plural,
     "prose": _prose,
     "shell": shlex.join,
     "size": format_size,

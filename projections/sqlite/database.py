@@ -20,9 +20,9 @@ from jobtrail.events.errors import LogDamaged
 from jobtrail.events.ids import Position, Span
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.pacing import Pace
-from jobtrail.projections.ranges import RangeMap
 from jobtrail.projections.sqlite import checkpoint
 from jobtrail.projections.version import fold_version
+from jobtrail.ranges import RangeMap
 
 _PER_COMMIT, _PER_EVENT = 1 << 24, 1 << 11
 _ROWS_PER_STATEMENT = 32  # twice as fast as one; many more, and the compiled statement outgrows the CPU's cache

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from jobtrail.events.catalog import ClockSet, JobsEvent, Submitted
 from jobtrail.events.commit import Chain, Entry, Tip
-from jobtrail.events.log import Log
+from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import checkpoint, damage, history_rows, queue_rows
 from jobtrail.projections.sqlite.database import Database, Rows
 from jobtrail.projections.sqlite.details import ATTEMPT_DETAILS

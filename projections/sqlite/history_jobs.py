@@ -6,8 +6,8 @@ from typing import Self
 from jobtrail.events.ids import Span, merged
 from jobtrail.events.spec import JobState
 from jobtrail.projections.pacing import Pace
-from jobtrail.projections.ranges import RangeMap
 from jobtrail.projections.sqlite.database import RUNS_IN_SPANS, SPANS, Database, json_list
+from jobtrail.ranges import RangeMap
 
 _SHORT_SPAN = 4
 _RUNS_AT_ONCE = 2000

@@ -18,10 +18,10 @@ from jobtrail.events.ids import Position, Span
 from jobtrail.events.spec import FINAL_STATES
 from jobtrail.projections import lifecycle
 from jobtrail.projections.lifecycle import Job
-from jobtrail.projections.ranges import RangeMap
 from jobtrail.projections.sqlite.database import Database, Rows, encode, json_list, packed
 from jobtrail.projections.sqlite.ledger import USAGE_STATEMENT, Ledger
 from jobtrail.projections.texts import ALWAYS_INLINE_CHARS, Keys
+from jobtrail.ranges import RangeMap
 
 STATEMENTS = {
     "submissions": "INSERT OR IGNORE INTO submissions VALUES {}",

@@ -14,9 +14,10 @@ import anyio
 from anyio.abc import TaskGroup
 
 from jobtrail.events import limits
-from jobtrail.events.blobs import Blobs, size_kib
+from jobtrail.events.blob_names import size_kib
 from jobtrail.events.errors import Refused
-from jobtrail.projections.state import PoolState
+from jobtrail.events.transport.blobs import Blobs
+from jobtrail.projections.memory.state import PoolState
 
 _NAMES_PER_PAUSE = 2000
 

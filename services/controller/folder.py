@@ -6,8 +6,8 @@ from pathlib import Path
 import anyio
 
 from jobtrail.services.controller.timekeeping import ClockFile
-from jobtrail.services.known_head import KnownHead
-from jobtrail.services.local.home import write_private
+from jobtrail.services.runtime.home import write_private
+from jobtrail.services.runtime.known_head import KnownHead
 
 _SYNC_PERIOD_S = 1.0
 

@@ -14,24 +14,24 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from jobtrail.events import subjects
-from jobtrail.events.blobs import Blobs
-from jobtrail.events.clock import Reading
 from jobtrail.events.commands import AGE_HEADER, Command, Refusal
 from jobtrail.events.errors import Invalid, Refused
-from jobtrail.events.log import Log
+from jobtrail.events.internal_queries import Question
+from jobtrail.events.transport.blobs import Blobs
+from jobtrail.events.transport.clock import Reading
+from jobtrail.events.transport.log import Log
 from jobtrail.events.workers import Blob, FetchBlob, Heartbeat, Join, WorkerRequest
-from jobtrail.services import asking
-from jobtrail.services.asking import Question
 from jobtrail.services.controller.blob_keeper import BlobKeeper
-from jobtrail.services.controller.core import Core, Journal
-from jobtrail.services.controller.deciders import workers
-from jobtrail.services.controller.deciders.copies import Sent
-from jobtrail.services.controller.lobby import Lobby
+from jobtrail.services.controller.clock_skew import ClockSkews
+from jobtrail.services.controller.command_queue import CommandQueue
 from jobtrail.services.controller.preparing import CommandRequest, Preparer
-from jobtrail.services.controller.skews import Skews
-from jobtrail.services.local.home import Home
-from jobtrail.services.requests import decoded, refusal_for, send
-from jobtrail.services.room import Room
+from jobtrail.services.core.attempts import workers
+from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.state_machine import Core, Journal
+from jobtrail.services.runtime import internal_queries
+from jobtrail.services.runtime.disk_guard import DiskGuard
+from jobtrail.services.runtime.home import Home
+from jobtrail.services.runtime.requests import decoded, refusal_for, send
 
 _MOST_URGENT = 10_000
 _MOST_REPLY_SUBJECTS = 100  # for the copies of one command
@@ -68,9 +68,9 @@ class Intake:
     """What needs the bus first (a blob, a lookup) gets a task of its own, so it holds up nobody else."""
 
     def __init__(
-        self, front: Client, back: Client, log: Log, blobs: Blobs, core: Core, skews: Skews, tasks: TaskGroup
+        self, front: Client, back: Client, log: Log, blobs: Blobs, core: Core, skews: ClockSkews, tasks: TaskGroup
     ) -> None:
-        self.commands: Lobby[CommandRequest | Unread] = Lobby()
+        self.commands: CommandQueue[CommandRequest | Unread] = CommandQueue()
         self.workers: deque[WorkerMessage] = deque()
         self.questions: deque[Asked] = deque()
         self.denials: list[tuple[str, Refusal]] = []
@@ -85,7 +85,7 @@ class Intake:
         """The commands that have an id, by their sender and their bytes."""
         self._spooled_is_stored = asyncio.Event()
         self._fetching = 0
-        self._room = Room(Home.current().store)
+        self._disk_guard = DiskGuard(Home.current().store)
 
     def __bool__(self) -> bool:
         """Whether anything waits for a round."""
@@ -102,7 +102,7 @@ class Intake:
                 return
             if is_from_the_bus(payload):
                 return
-            self._room.check(len(payload))
+            self._disk_guard.check(len(payload))
             self.commands.admit(actor, len(payload))
         except Refused as error:
             await send(self._front, reply_to, refusal_for(error))
@@ -181,7 +181,7 @@ class Intake:
 
     async def on_question(self, message: Msg) -> None:
         if len(self.questions) < _MOST_URGENT:
-            self.questions.append(Asked(message.reply, asking.decode_question(message.data)))
+            self.questions.append(Asked(message.reply, internal_queries.decode_question(message.data)))
             self.arrived.set()
 
     def _read(

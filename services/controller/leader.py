@@ -18,23 +18,23 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from jobtrail.events import subjects
-from jobtrail.events.blobs import Blobs
-from jobtrail.events.bus import BUS_ERRORS
-from jobtrail.events.clock import Reading
 from jobtrail.events.commit import Draft
 from jobtrail.events.ids import SECOND_US
-from jobtrail.events.log import Log
 from jobtrail.events.profile import ServiceProfile
-from jobtrail.services.controller.core import Core
+from jobtrail.events.transport.blobs import Blobs
+from jobtrail.events.transport.bus import BUS_ERRORS
+from jobtrail.events.transport.clock import Reading
+from jobtrail.events.transport.log import Log
+from jobtrail.services.controller.clock_skew import ClockSkews
 from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.intake import Intake, Unread
 from jobtrail.services.controller.leases import Leases
 from jobtrail.services.controller.rounds import CommandKey, Round
-from jobtrail.services.controller.skews import Skews
 from jobtrail.services.controller.spool import Spool
 from jobtrail.services.controller.timekeeping import ask_workers, start_clock
-from jobtrail.services.replica import Replica
-from jobtrail.services.requests import listening, send
+from jobtrail.services.core.state_machine import Core
+from jobtrail.services.runtime.replica import Replica
+from jobtrail.services.runtime.requests import listening, send
 
 _EVENTS_PER_SNAPSHOT = 10_000
 _RESTS_PER_SNAPSHOT = 9  # so that under a flood they take a tenth of a core at most
@@ -57,7 +57,7 @@ class Leader:
         """`suspects` are commands to refuse, as they were in a round that failed."""
         self._profile, self._front, self._back, self._spooled = profile, front, back, spooled
         self._folder, self._clock, self._suspects = folder, folder.clock, suspects or set()
-        self._skews = Skews(self._clock, f"leading controller on {socket.gethostname()}")
+        self._skews = ClockSkews(self._clock, f"leading controller on {socket.gethostname()}")
         self._log = Log(back)
         self._core = Core(replica.state)
         self._tip = replica.chain.tip

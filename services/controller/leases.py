@@ -3,7 +3,7 @@
 from sortedcontainers import SortedList
 
 from jobtrail.events.ids import SECOND_US
-from jobtrail.projections.state import PoolState
+from jobtrail.projections.memory.state import PoolState
 
 _LONGEST_REST_S = 2.0
 _CLOCK_DRIFT_S = 1.0

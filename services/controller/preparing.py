@@ -10,16 +10,16 @@ from nats.aio.client import Client
 from jobtrail.events import limits, subjects
 from jobtrail.events.commands import Command, Refusal, Reply, Resubmit, Submit
 from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.internal_queries import Question
 from jobtrail.events.queries import JobsPage, JobsQuery
 from jobtrail.events.spec import check_environment
 from jobtrail.events.steps import Steps
-from jobtrail.services import asking
-from jobtrail.services.asking import Question
 from jobtrail.services.controller.blob_keeper import BlobKeeper
-from jobtrail.services.controller.deciders.copies import Sent
-from jobtrail.services.controller.deciders.decision import Decision
-from jobtrail.services.controller.deciders.selection import owners_reached
-from jobtrail.services.controller.deciders.submit import Recalled
+from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.decision import Decision
+from jobtrail.services.core.commands.selection import owners_reached
+from jobtrail.services.core.commands.submit import Recalled
+from jobtrail.services.runtime import internal_queries
 
 _RECALL_TIMEOUT_S = 10
 _ABANDONED_S = 10  # with no copy for this long, a command's sender has gone
@@ -113,7 +113,7 @@ class Preparer:
                 raise Refused(
                     "busy", f"finding the jobs takes long; send the command every {_ABANDONED_S} s until it ends"
                 )
-            page = await asking.ask(
+            page = await internal_queries.ask(
                 self._back, subjects.ASK_PROJECTOR, Question(actor, query), JobsPage, _RECALL_TIMEOUT_S
             )
             recalled += [(run, page.specs[run.spec]) for run in page.runs]

@@ -14,14 +14,15 @@ from jobtrail.events.commit import Draft
 from jobtrail.events.errors import Refused
 from jobtrail.events.queries import ClocksQuery
 from jobtrail.events.workers import Heartbeat, Orders
-from jobtrail.services.controller import answers, garbage
-from jobtrail.services.controller.core import Core
-from jobtrail.services.controller.deciders import workers
+from jobtrail.services.controller import garbage_collection
+from jobtrail.services.controller.clock_skew import ClockSkews
 from jobtrail.services.controller.intake import Asked, Intake, Unread, WorkerMessage
 from jobtrail.services.controller.leases import Leases
 from jobtrail.services.controller.preparing import CommandRequest
-from jobtrail.services.controller.skews import Skews
-from jobtrail.services.requests import refusal_for
+from jobtrail.services.core.attempts import workers
+from jobtrail.services.core.explain import state_queries
+from jobtrail.services.core.state_machine import Core
+from jobtrail.services.runtime.requests import refusal_for
 
 _WORKERS_S = 0.02
 _COMMANDS_S = 0.008
@@ -48,7 +49,7 @@ class RoundFailed(Exception):
 class Round:
     """It does no I/O. None of its answers may be sent before its draft is stored."""
 
-    def __init__(self, core: Core, draft: Draft, intake: Intake, skews: Skews, suspects: set[CommandKey]) -> None:
+    def __init__(self, core: Core, draft: Draft, intake: Intake, skews: ClockSkews, suspects: set[CommandKey]) -> None:
         self.commands: list[tuple[CommandRequest | Unread, Reply]] = []
         self.workers: list[tuple[WorkerMessage, object]] = []
         self.questions: list[tuple[Asked, object]] = []
@@ -59,7 +60,7 @@ class Round:
         started_s = time.monotonic()
         try:
             self._run(leases, started_s)
-            garbage.after_round(time.monotonic() - started_s)
+            garbage_collection.after_round(time.monotonic() - started_s)
         except Exception as error:
             if not self._taken:
                 raise
@@ -180,7 +181,7 @@ class Round:
                 if isinstance(asked.question.query, ClocksQuery):
                     reply: object = self._skews.clocks(may_step=self._core.may_follow_wall_clock(self._draft.time_us))
                 else:
-                    reply = answers.answer(self._core, asked.question, self._draft.time_us)
+                    reply = state_queries.answer(self._core, asked.question, self._draft.time_us)
             except Exception as error:
                 reply = refusal_for(error)
             self.questions.append((asked, reply))

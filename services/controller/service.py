@@ -11,18 +11,18 @@ from pathlib import Path
 import anyio
 from nats.aio.client import Client
 
-from jobtrail.events.bus import connected
 from jobtrail.events.errors import Invalid
-from jobtrail.events.jetstream import TIMEOUT_S
-from jobtrail.events.log import Fenced, Log
 from jobtrail.events.profile import ServiceProfile
-from jobtrail.services import asking, known_head
-from jobtrail.services.controller import garbage, snapshots
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.jetstream import TIMEOUT_S
+from jobtrail.events.transport.log import Fenced, Log
+from jobtrail.services.controller import garbage_collection, snapshots
 from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.leader import Leader
 from jobtrail.services.controller.rounds import CommandKey, RoundFailed
-from jobtrail.services.replica import Replica
-from jobtrail.services.roaming import stay_with_the_majority
+from jobtrail.services.runtime import internal_queries, known_head
+from jobtrail.services.runtime.bus_failover import stay_with_the_majority
+from jobtrail.services.runtime.replica import Replica
 
 _BEACON_PERIOD_S = 0.25
 _BEACON_PATIENCE_S = (2.0, 0.5)
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 async def serve(profile: ServiceProfile, folder: Path) -> None:
-    garbage.tune()
+    garbage_collection.tune()
     if not profile.spool:
         raise Invalid("this is the projector's profile, and a controller needs its own")
     with closing(ControllerFolder(folder)) as own:
@@ -84,7 +84,7 @@ async def stand_by(back: Client, replica: Replica, own: ControllerFolder) -> Non
     while misses < len(_BEACON_PATIENCE_S):
         if leading:
             await anyio.sleep(_BEACON_PERIOD_S)
-        writer = await asking.leader(back, _BEACON_PATIENCE_S[misses], own.clock, name)
+        writer = await internal_queries.leader(back, _BEACON_PATIENCE_S[misses], own.clock, name)
         if writer and writer != leading:
             _log.info("standing by while %s leads", leading := writer, extra={"writer": writer})
         was_connected, began_s = back.is_connected, time.monotonic()

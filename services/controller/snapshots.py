@@ -12,10 +12,10 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from jobtrail.events.bus import connected
-from jobtrail.events.log import Log
 from jobtrail.events.profile import Profile
-from jobtrail.services.replica import Replica
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
+from jobtrail.services.runtime.replica import Replica
 
 FILE_NAME = "state.snapshot"
 _PATIENCE_S = 600

@@ -18,15 +18,22 @@ from nats.js import api
 from nats.js.errors import NotFoundError
 
 from jobtrail.events import limits, subjects
-from jobtrail.events.bus import BUS_ERRORS
 from jobtrail.events.commands import Refusal
 from jobtrail.events.errors import Invalid
-from jobtrail.events.jetstream import RETRY_S, SECOND_LOOKS, Message, message_after, persistently, stream_state
-from jobtrail.projections.state import PoolState
-from jobtrail.services.controller.core import CONTROLLER, Core
+from jobtrail.events.transport.bus import BUS_ERRORS
+from jobtrail.events.transport.jetstream import (
+    RETRY_S,
+    SECOND_LOOKS,
+    Message,
+    message_after,
+    persistently,
+    stream_state,
+)
+from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.intake import Intake, is_from_the_bus
-from jobtrail.services.requests import listening, refusal_for
+from jobtrail.services.core.state_machine import CONTROLLER, Core
+from jobtrail.services.runtime.requests import listening, refusal_for
 
 COMMANDS_PER_USER = 10_000
 MOST_TRIES = 2

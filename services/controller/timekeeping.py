@@ -18,10 +18,10 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from jobtrail.events import subjects
-from jobtrail.events.clock import TOLERANCE_US, PoolClock, Reading
 from jobtrail.events.commands import Refusal
-from jobtrail.projections.state import PoolState
-from jobtrail.services.requests import listening, send
+from jobtrail.events.transport.clock import TOLERANCE_US, PoolClock, Reading
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.runtime.requests import listening, send
 
 FILE_NAME = "clock"
 

@@ -1,1 +1,1 @@
-"""A whole pool on one machine: its folder, its bus, and the supervisor that keeps its parts running."""
+"""Entry points that released manuals and running supervisors call. The code is in `services.admin`."""

@@ -11,7 +11,7 @@ from nats.aio.client import Client
 
 from jobtrail.events import subjects
 from jobtrail.events.errors import Refused, revoked
-from jobtrail.events.log import Log
+from jobtrail.events.internal_queries import BlockersQuery, Question
 from jobtrail.events.queries import (
     Answer,
     ClocksQuery,
@@ -32,16 +32,16 @@ from jobtrail.events.queries import (
     UsageQuery,
     WhyQuery,
 )
+from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import damage, history, jobs, summary, usage
 from jobtrail.projections.sqlite.database import Database, is_out_of_room
 from jobtrail.projections.sqlite.readers import Recalled
-from jobtrail.services import asking
-from jobtrail.services.asking import BlockersQuery, Question
-from jobtrail.services.controller import answers
-from jobtrail.services.projector import past, past_jobs, past_summary, raw_events, sifting, waiting_reasons, why
-from jobtrail.services.projector.desk import Request
+from jobtrail.services.core.explain import state_queries
+from jobtrail.services.projector import past, past_jobs, past_summary, raw_events, waiting_reasons, where_filter, why
 from jobtrail.services.projector.follower import Follower
+from jobtrail.services.projector.open_requests import Request
 from jobtrail.services.projector.past import Past, Then
+from jobtrail.services.runtime import internal_queries
 
 VIEWS = ("queue", "history")
 
@@ -71,7 +71,7 @@ class Answers:
         return await self._in_turn(partial(self._jobs, query))
 
     async def _from_controller(self, query: StateQuery | ClocksQuery) -> Answer:
-        return await asking.ask(self._back, subjects.ASK_CONTROLLER, Question(self._actor, query), Answer, 5)
+        return await internal_queries.ask(self._back, subjects.ASK_CONTROLLER, Question(self._actor, query), Answer, 5)
 
     async def _in_turn(self, read: Callable[[], Awaitable[Answer]]) -> Answer:
         """Reads once the views have every commit that was acknowledged before the request, and its turn has come."""
@@ -88,7 +88,7 @@ class Answers:
             case JobsQuery():
                 return await waiting_reasons.added_to(await self._jobs(query), self._back, actor)
             case SummaryQuery() | HistoryQuery() if query.selector.where is not None:
-                if selector := await sifting.as_ids(query.selector, self._jobs):
+                if selector := await where_filter.as_ids(query.selector, self._jobs):
                     return await self._from_views(replace(query, selector=selector))
                 if isinstance(query, SummaryQuery):
                     return SummaryPage(query.selector, [])
@@ -123,10 +123,10 @@ class Answers:
 
     async def _jobs(self, query: JobsQuery) -> JobsPage:
         now_us = self._now_us()
-        where = await sifting.where_of(query.selector, now_us)
+        where = await where_filter.where_of(query.selector, now_us)
         async with self._database() as database:
             page = await jobs.page(database, self._actor, query, now_us)
-        return await sifting.sifted(page, where) if where else page
+        return await where_filter.sifted(page, where) if where else page
 
     async def _why(self, query: WhyQuery) -> Answer:
         """The job and its story are read in one transaction, so that they agree."""
@@ -140,10 +140,10 @@ class Answers:
 
     async def _as_it_was(self, then: Then, query: JobsQuery | SummaryQuery | WhyQuery | StateQuery) -> Answer:
         async def read(query: JobsQuery) -> JobsPage:
-            where = await sifting.where_of(query.selector, then.time_us)
+            where = await where_filter.where_of(query.selector, then.time_us)
             async with self._database() as database:
                 page = await past_jobs.page(database, then, self._actor, query)
-            return await sifting.sifted(page, where) if where else page
+            return await where_filter.sifted(page, where) if where else page
 
         match query:
             case JobsQuery():
@@ -155,7 +155,7 @@ class Answers:
                 async with self._database() as database:
                     blockers = then.core.explainer(then.time_us).blockers(job)
                     return await why.explain(database, job, run, blockers, until=then.position)
-        return answers.answer(then.core, Question("", query), then.time_us)
+        return state_queries.answer(then.core, Question("", query), then.time_us)
 
     @asynccontextmanager
     async def _database(self) -> AsyncIterator[Database]:
@@ -177,7 +177,7 @@ class Answers:
             raise
 
     async def _status(self) -> PoolStatus:
-        controller = await asking.leader(self._back, waiting_reasons.CONTROLLER_PATIENCE_S)
+        controller = await internal_queries.leader(self._back, waiting_reasons.CONTROLLER_PATIENCE_S)
         applied = self._follower.database.tip.sequence
         tail = await Log(self._back).tail()
         return PoolStatus(tail, dict.fromkeys(VIEWS, tail - applied), controller, self._follower.rebuild)

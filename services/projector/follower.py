@@ -13,13 +13,13 @@ from anyio.abc import TaskGroup
 from nats.aio.client import Client
 
 from jobtrail.events import limits
-from jobtrail.events.clock import PoolClock
 from jobtrail.events.commit import Chain
 from jobtrail.events.errors import Error, Refused
-from jobtrail.events.log import Log
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import RebuildProgress
-from jobtrail.projections.lifecycle import Misfit
+from jobtrail.events.transport.clock import PoolClock
+from jobtrail.events.transport.log import Log
+from jobtrail.projections.lifecycle import ImpossibleEvent
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, delete, is_out_of_room
 from jobtrail.projections.sqlite.readers import Readers, Recalled
@@ -171,7 +171,7 @@ class Follower:
 
 def _may_be_a_wrong_row(error: Exception) -> bool:
     """One can trip the fold in any way. If the fault is the log's or the fold's, it shows again on an empty file."""
-    return isinstance(error, Misfit) or not isinstance(error, Error | sqlite3.OperationalError)
+    return isinstance(error, ImpossibleEvent) or not isinstance(error, Error | sqlite3.OperationalError)
 
 
 async def _clear(scratch: Path) -> None:

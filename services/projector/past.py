@@ -16,21 +16,21 @@ import msgspec
 from nats.aio.client import Client
 
 from jobtrail.events import limits
-from jobtrail.events.bus import connected
 from jobtrail.events.catalog import ClockSet, Event, JobsEvent
 from jobtrail.events.errors import Invalid, LogDamaged
 from jobtrail.events.ids import SECOND_US, Position
-from jobtrail.events.log import Log
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import MOMENT_FORMS
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
 from jobtrail.events.wording import format_time
+from jobtrail.projections.memory.receipts import Receipts
+from jobtrail.projections.memory.state import PoolState, apply
 from jobtrail.projections.pacing import Pace
-from jobtrail.projections.receipts import Receipts
 from jobtrail.projections.sqlite.database import Database, unpacked
 from jobtrail.projections.sqlite.moments import Timeline
-from jobtrail.projections.state import PoolState, apply
-from jobtrail.services.controller.core import Core
-from jobtrail.services.replica import Replica
+from jobtrail.services.core.state_machine import Core
+from jobtrail.services.runtime.replica import Replica
 
 FOLDER = "past"
 EVENTS_PER_CHECKPOINT = 20_000

@@ -12,9 +12,9 @@ from jobtrail.events.ids import JobId, Span
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES, JOB_STATES, JobSpec, Sweep
+from jobtrail.projections.memory.jobs import Queue, Submission
 from jobtrail.projections.pacing import Pace
 from jobtrail.projections.pages import JobsPageDraft
-from jobtrail.projections.queue import Queue, Submission
 from jobtrail.projections.sqlite import jobs
 from jobtrail.projections.sqlite.database import Database
 from jobtrail.projections.sqlite.selection import named_spans, resolved

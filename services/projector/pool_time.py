@@ -5,9 +5,9 @@ import socket
 import anyio
 from nats.aio.client import Client
 
-from jobtrail.events.clock import PoolClock
 from jobtrail.events.commit import Tip
-from jobtrail.services import asking
+from jobtrail.events.transport.clock import PoolClock
+from jobtrail.services.runtime import internal_queries
 
 _REFRESH_S = 2
 _PATIENCE_S = 0.8
@@ -34,5 +34,5 @@ class PoolTime:
     async def keep_asking(self, client: Client) -> None:
         part = f"projector on {socket.gethostname()}"
         while True:
-            await asking.leader(client, _PATIENCE_S, self._clock, part)
+            await internal_queries.leader(client, _PATIENCE_S, self._clock, part)
             await anyio.sleep(_REFRESH_S)

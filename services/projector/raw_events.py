@@ -10,8 +10,8 @@ from jobtrail.events.catalog import CommandRefused, PolicyApplied
 from jobtrail.events.commit import Entry
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import Position
-from jobtrail.events.log import Log
 from jobtrail.events.queries import EventsPage, EventsQuery
+from jobtrail.events.transport.log import Log
 from jobtrail.projections.pacing import Pace
 from jobtrail.projections.pages import Budget
 from jobtrail.projections.sqlite.database import Database, json_list, unpacked

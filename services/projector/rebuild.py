@@ -16,15 +16,15 @@ import anyio
 import msgspec
 from msgspec import Struct
 
-from jobtrail.events.bus import connected
 from jobtrail.events.commit import Chain
 from jobtrail.events.errors import Error
-from jobtrail.events.log import Log
 from jobtrail.events.profile import Profile
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, join
 from jobtrail.projections.version import fold_version
-from jobtrail.services import logs
+from jobtrail.services.runtime import logs
 
 
 class _Order(Struct):

@@ -15,21 +15,21 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from jobtrail.events import limits, subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.commands import check_size
 from jobtrail.events.errors import Invalid, LogDamaged, Refused
 from jobtrail.events.ids import Position
 from jobtrail.events.profile import Profile, ServiceProfile
 from jobtrail.events.queries import Answer, JobsQuery, Query
+from jobtrail.events.transport.bus import connected
 from jobtrail.projections.sqlite.database import Database, packed
 from jobtrail.projections.sqlite.readers import Recalled
-from jobtrail.services import asking
 from jobtrail.services.projector import past
 from jobtrail.services.projector.answers import Answers
-from jobtrail.services.projector.desk import Desk, Request
 from jobtrail.services.projector.follower import FILE_NAME, Follower
-from jobtrail.services.requests import decoded, listening
-from jobtrail.services.roaming import stay_with_the_majority
+from jobtrail.services.projector.open_requests import OpenRequests, Request
+from jobtrail.services.runtime import internal_queries
+from jobtrail.services.runtime.bus_failover import stay_with_the_majority
+from jobtrail.services.runtime.requests import decoded, listening
 
 _QUERY_BYTES = 2 * limits.MIB  # above the longest selector, which a page has to repeat
 _CHECKPOINT_POLL_S = 5
@@ -56,7 +56,7 @@ async def serve(profile: ServiceProfile, folder: Path) -> None:
 async def _run(profile: ServiceProfile, front: Client, back: Client, folder: Path) -> None:
     async with anyio.create_task_group() as tasks:
         follower = Follower(profile.log, back, await Database.open(folder / FILE_NAME), tasks)
-        desk, answers = Desk(tasks), partial(Answers, back, follower, past.Past(back, folder))
+        desk, answers = OpenRequests(tasks), partial(Answers, back, follower, past.Past(back, folder))
         tasks.start_soon(follower.time.keep_asking, back)
         tasks.start_soon(stay_with_the_majority, back, front)
         tasks.start_soon(_keep_checkpoints, profile.log, follower, folder)
@@ -87,7 +87,7 @@ async def _keep_checkpoints(profile: Profile, follower: Follower, folder: Path) 
                 await past.extend(profile, folder)
 
 
-async def _on_query(desk: Desk, front: Client, answers: Callable[[Request], Answers], message: Msg) -> None:
+async def _on_query(desk: OpenRequests, front: Client, answers: Callable[[Request], Answers], message: Msg) -> None:
     actor, inboxes = subjects.origin(message.subject)
 
     async def evaluate(request: Request) -> Answer:
@@ -100,8 +100,8 @@ async def _on_query(desk: Desk, front: Client, answers: Callable[[Request], Answ
         await desk.take(front, actor, message, evaluate)
 
 
-async def _on_question(desk: Desk, back: Client, answers: Callable[[Request], Answers], message: Msg) -> None:
-    question = asking.decode_question(message.data)
+async def _on_question(desk: OpenRequests, back: Client, answers: Callable[[Request], Answers], message: Msg) -> None:
+    question = internal_queries.decode_question(message.data)
     query = question.query
     assert isinstance(query, JobsQuery)
     await desk.take(back, question.actor, message, lambda request: answers(request).to_controller(query))

@@ -6,11 +6,11 @@ from nats.aio.client import Client
 from jobtrail.events import subjects
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId, Span
+from jobtrail.events.internal_queries import Blockers, BlockersQuery, Question
 from jobtrail.events.queries import JobRun, JobsPage
 from jobtrail.projections.pacing import Pace
 from jobtrail.projections.pages import JobsPageDraft
-from jobtrail.services import asking
-from jobtrail.services.asking import Blockers, BlockersQuery, Question
+from jobtrail.services.runtime import internal_queries
 
 CONTROLLER_PATIENCE_S = 0.8  # under the time after which a client asks again
 
@@ -42,7 +42,9 @@ async def blockers(client: Client, actor: str, query: BlockersQuery) -> Blockers
     while True:
         try:
             question = Question(actor, query)
-            return await asking.ask(client, subjects.ASK_CONTROLLER, question, Blockers, CONTROLLER_PATIENCE_S)
+            return await internal_queries.ask(
+                client, subjects.ASK_CONTROLLER, question, Blockers, CONTROLLER_PATIENCE_S
+            )
         except Refused as refusal:
             if refusal.code != "invalid" or len(query.jobs) == 1:
                 return Blockers([["the controller does not answer"] for _ in query.jobs])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from jobtrail.events.errors import Refused
-from jobtrail.events.ids import JobId, Position, Span, rule_actor
+from jobtrail.events.ids import JobId, Position, Span, system_actor
 from jobtrail.events.queries import CommandRecord, Explanation, HistoryEntry, HistoryQuery, JobRun, JobsPage, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES, JobSpec, Rules
@@ -23,7 +23,7 @@ _UNFINISHED = tuple(state for state in JOB_STATES if state != "completed")
 _ONE_JOB = re.compile(r"[0-9]+\.[0-9]+")
 _ENDINGS = ("completed", "failed", "requeued", "stopped")
 _ATTEMPTS_SHOWN = 10
-_ANY_RULE, _POOLS_RULE, _DEPENDENCY_RULE = map(rule_actor, ("", "pool.", "dependency"))
+_ANY_RULE, _POOLS_RULE, _DEPENDENCY_RULE = map(system_actor, ("", "pool.", "dependency"))
 _FIELD_OF_RULE = {"time-limit": "time_limit_s", "max-fails": "max_fails", "dependency": "after"}
 _RULE_FIELDS = frozenset({"rules", *_FIELD_OF_RULE.values()})
 _SET_BY = {

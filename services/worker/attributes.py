@@ -4,10 +4,9 @@ import json
 import re
 from collections.abc import Callable, Sequence
 
+from jobtrail.ads import check_attributes, node_ad
 from jobtrail.events.errors import Invalid
 from jobtrail.events.nodes import NodeSpec
-from jobtrail.services.ads import node_ad
-from jobtrail.services.controller.deciders.admission import check_attributes
 
 _BARE_WORD = re.compile(r"(?!(my|target)\.)[^\W\d][\w.-]*", re.IGNORECASE)
 _NAME = re.compile(r"\b[^\W\d]\w*")

@@ -9,11 +9,12 @@ import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from jobtrail.events import bus, subjects
-from jobtrail.events.clock import TOLERANCE_US, PoolClock, Reading
+from jobtrail.events import subjects
 from jobtrail.events.commands import Refusal
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.profile import Profile
+from jobtrail.events.transport import bus
+from jobtrail.events.transport.clock import TOLERANCE_US, PoolClock, Reading
 from jobtrail.events.workers import WorkerReply, WorkerRequest
 
 _SERVER_PATIENCE_S = 10.0  # longer than a client's, as all workers move at once when no controller runs

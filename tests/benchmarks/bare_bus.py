@@ -14,8 +14,8 @@ from pathlib import Path
 import nats
 import uvloop
 
-from jobtrail.services.local import nats_server
-from jobtrail.services.local.processes import bus_tuning
+from jobtrail.services.admin.bus import nats_server
+from jobtrail.services.admin.local.processes import bus_tuning
 from tests.support.waiting import wait_until
 
 PAYLOAD = b"x" * 200

@@ -16,9 +16,9 @@ from jobtrail.events.commit import Draft, Tip
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId
 from jobtrail.events.spec import Dependency, Rules, SpecChange, Sweep
-from jobtrail.services.controller import garbage
-from jobtrail.services.controller.core import Core
-from jobtrail.services.controller.deciders.copies import Sent
+from jobtrail.services.controller import garbage_collection
+from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.state_machine import Core
 from tests.benchmarks.measure import figure
 from tests.support.rig import ADMIN, Rig, jobs, spec
 
@@ -97,7 +97,7 @@ class _Stopwatch:
         self._since_s = time.process_time()
 
     def lap(self, name):
-        garbage.after_round(time.process_time() - self._since_s)
+        garbage_collection.after_round(time.process_time() - self._since_s)
         now_s = time.process_time()
         self.longest_ms[name] = max(self.longest_ms.get(name, 0), round(1000 * (now_s - self._since_s)))
         self._since_s = now_s
@@ -139,7 +139,7 @@ def _stalls_ms(rig, command):
 
 
 def command_stalls():
-    garbage.tune()
+    garbage_collection.tune()
     for name, heavy in _HEAVY.items():
         rig = Rig()
         gc.collect()

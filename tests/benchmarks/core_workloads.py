@@ -11,8 +11,8 @@ from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.policy import Policy
 from jobtrail.events.spec import Rules
 from jobtrail.events.workers import Heartbeat, Incarnation, Join, Report, Result
-from jobtrail.projections.state import PoolState
-from jobtrail.services.controller.core import Core
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.state_machine import Core
 from tests.benchmarks.measure import figure, timed
 from tests.support.rig import ADMIN, START_US, spec
 

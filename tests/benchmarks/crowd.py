@@ -14,9 +14,9 @@ import msgspec
 import uvloop
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import BUS_ERRORS, connected
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.profile import Profile
+from jobtrail.events.transport.bus import BUS_ERRORS, connected
 from jobtrail.events.workers import HEARTBEAT_S, Heartbeat, Incarnation, Join, Orders, Report, Result, WorkerReply
 
 CPUS = 8

@@ -10,16 +10,16 @@ from statistics import median
 
 import psutil
 
-from jobtrail.events.bus import connected
 from jobtrail.events.commands import Submit
 from jobtrail.events.commit import Draft, Tip
 from jobtrail.events.ids import SECOND_US, now_us
-from jobtrail.events.log import Log
 from jobtrail.events.nodes import NodeSpec
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
 from jobtrail.events.workers import Heartbeat, Incarnation, Join, Report, Result
-from jobtrail.projections.state import PoolState
+from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.controller import snapshots
-from jobtrail.services.controller.core import Core
+from jobtrail.services.core.state_machine import Core
 from jobtrail.services.projector import past
 from tests.benchmarks.measure import figure, timed
 from tests.support.pool import Bus, LocalPool

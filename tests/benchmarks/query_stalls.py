@@ -18,11 +18,11 @@ import psutil
 
 import jobtrail
 from jobtrail.events import limits, subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.ids import Position
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import EventsQuery, HistoryQuery, JobsQuery, PastQuery, SummaryQuery, UsageQuery
 from jobtrail.events.selector import Selector
+from jobtrail.events.transport.bus import connected
 from tests.benchmarks.history_workloads import ARRAY, write_log
 from tests.benchmarks.measure import figure, timed
 from tests.support.pool import Bus, LocalPool

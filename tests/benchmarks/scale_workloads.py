@@ -13,8 +13,8 @@ import msgspec
 import psutil
 
 from jobtrail.events.ids import node_actor
-from jobtrail.services.local import registry
-from jobtrail.services.local.home import Home
+from jobtrail.services.admin.bus import registry
+from jobtrail.services.runtime.home import Home
 from tests.benchmarks import crowd
 from tests.benchmarks.measure import PARKED, call, figure, fresh_pool, program, queued, resident_mib, run_true, timed
 from tests.support.waiting import wait_until

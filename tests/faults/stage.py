@@ -21,10 +21,10 @@ import psutil
 
 import jobtrail
 from jobtrail.events import subjects
-from jobtrail.events.bus import BUS_ERRORS, connected
 from jobtrail.events.ids import node_actor
-from jobtrail.services.local import registry, rights
-from jobtrail.services.local.home import Home
+from jobtrail.events.transport.bus import BUS_ERRORS, connected
+from jobtrail.services.admin.bus import registry, rights
+from jobtrail.services.runtime.home import Home
 from jobtrail.services.worker.shepherd.linux import become_subreaper
 from tests.faults.clocks import Clock
 from tests.faults.disks import Disk

@@ -13,20 +13,20 @@ from msgspec.structs import replace
 from nats.js.errors import APIError
 
 from jobtrail.client import link as client_link
-from jobtrail.events import bus as connections
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.commands import Remove
 from jobtrail.events.ids import AttemptId
-from jobtrail.events.jetstream import last_sequence, message_after, stored_message
-from jobtrail.events.log import Fenced, Log
 from jobtrail.events.selector import Selector
+from jobtrail.events.transport import bus as connections
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.jetstream import last_sequence, message_after, stored_message
+from jobtrail.events.transport.log import Fenced, Log
 from jobtrail.events.workers import FetchBlob
-from jobtrail.services import roaming
 from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.leader import Leader
 from jobtrail.services.controller.service import stand_by
-from jobtrail.services.replica import Replica
+from jobtrail.services.runtime import bus_failover
+from jobtrail.services.runtime.replica import Replica
 from jobtrail.services.worker import link as worker_link
 from tests.faults.proxy import HOST, Wire
 from tests.support.pool import Bus
@@ -157,12 +157,12 @@ async def test_a_service_leaves_a_server_that_lacks_the_log_with_all_its_logins(
         if not is_on(client, wires[1]):
             raise TimeoutError
 
-    monkeypatch.setattr(roaming, "last_sequence", only_on_the_second)
-    monkeypatch.setattr(roaming, "_PATIENCE_S", 0.2)
+    monkeypatch.setattr(bus_failover, "last_sequence", only_on_the_second)
+    monkeypatch.setattr(bus_failover, "_PATIENCE_S", 0.2)
     async with (
         connected(through(shared_bus.projector.log, *wires)) as back,
         connected(through(shared_bus.projector.front, *wires)) as front,
-        running(roaming.stay_with_the_majority(back, front)),
+        running(bus_failover.stay_with_the_majority(back, front)),
     ):
         await wait_until_async(lambda: is_on(back, wires[1]) and is_on(front, wires[1]))
 

@@ -7,10 +7,10 @@ import signal
 import pytest
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.catalog import SpoolOpened
 from jobtrail.events.commit import Chain, Draft
-from jobtrail.events.log import Log
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
 from jobtrail.services.controller.spool import MOST_TRIES
 from tests.support.damage import crash, damage_text
 from tests.support.harness import controller_profile, dead, read_all

@@ -8,7 +8,7 @@ from jobtrail.events.commit import Chain
 from jobtrail.events.queries import HistoryQuery, JobsQuery
 from jobtrail.projections.sqlite import fold, history, jobs
 from jobtrail.projections.sqlite.database import Database
-from jobtrail.services.replica import Replica
+from jobtrail.services.runtime.replica import Replica
 
 HERE = Path(__file__).parent
 

@@ -5,12 +5,12 @@ import zipfile
 
 import pytest
 
-from jobtrail.events.bus import connected
 from jobtrail.events.errors import Error, Refused
-from jobtrail.events.log import Log
-from jobtrail.services.backup import archive
-from jobtrail.services.backup.restoring import Restoration
-from jobtrail.services.controller.core import IDS_SKIPPED_BY_RESTORE
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
+from jobtrail.services.admin.backup import archive
+from jobtrail.services.admin.backup.restoring import Restoration
+from jobtrail.services.core.state_machine import IDS_SKIPPED_BY_RESTORE
 from tests.support.cluster import Cluster
 from tests.support.pool import LocalPool, wait_until
 

@@ -6,15 +6,16 @@ import os
 import anyio
 import pytest
 
-from jobtrail.events.blobs import Blobs, size_kib
-from jobtrail.events.bus import connected
+from jobtrail.events.blob_names import size_kib
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import now_us
-from jobtrail.events.log import Log
-from jobtrail.projections.queue import BLOB_RETENTION_US
-from jobtrail.projections.state import PoolState
+from jobtrail.events.transport.blobs import Blobs
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
+from jobtrail.projections.memory.jobs import BLOB_RETENTION_US
+from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.controller.blob_keeper import BlobKeeper
-from jobtrail.services.replica import Replica
+from jobtrail.services.runtime.replica import Replica
 from tests.support.harness import controller_profile, dead, lines, logged_events
 from tests.support.waiting import PATIENCE_S, wait_until_async
 

@@ -8,10 +8,10 @@ import anyio
 import psutil
 import pytest
 
-from jobtrail.events.bus import connected
 from jobtrail.events.commit import Tip
 from jobtrail.events.errors import Error, LogDamaged
-from jobtrail.events.log import Log
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, join
 from jobtrail.services.projector import follower, rebuild

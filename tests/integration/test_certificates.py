@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from jobtrail.cli import main
 from jobtrail.events.profile import find_profile
-from jobtrail.services.local.certificates import Certificate
+from jobtrail.services.admin.bus.certificates import Certificate
 from tests.support.cluster import certify, loopback_addresses
 
 CHECKOUT = Path(__file__).parents[2]

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 import jobtrail
 from jobtrail.client import link
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.commands import Command, Outcome, Refusal
+from jobtrail.events.transport.bus import connected
 
 ACCEPTED = Outcome(changed=1, submissions=(7,), environment="stored")
 

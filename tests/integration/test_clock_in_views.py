@@ -3,19 +3,19 @@
 import msgspec
 import pytest
 
-from jobtrail.events.bus import connected
 from jobtrail.events.catalog import ClockSet, CommandRefused, PolicyApplied, SpoolOpened
-from jobtrail.events.clock import PoolClock
 from jobtrail.events.commands import Hold
 from jobtrail.events.commit import Draft, Tip
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US, Span
-from jobtrail.events.log import Log
 from jobtrail.events.policy import Policy, UserPolicy
 from jobtrail.events.queries import EventsQuery, HistoryQuery, JobsQuery
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.clock import PoolClock
+from jobtrail.events.transport.log import Log
+from jobtrail.projections.memory.state import apply
 from jobtrail.projections.sqlite import history
 from jobtrail.projections.sqlite import jobs as job_pages
-from jobtrail.projections.state import apply
 from jobtrail.services.projector import past, raw_events
 from jobtrail.services.projector.pool_time import PoolTime
 from tests.support.rig import START_US, jobs

@@ -15,9 +15,9 @@ import pytest
 import yaml
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
-from jobtrail.services.local import nats_server, registry, rights
-from jobtrail.services.local.home import Home
+from jobtrail.events.transport.bus import connected
+from jobtrail.services.admin.bus import nats_server, registry, rights
+from jobtrail.services.runtime.home import Home
 from tests.support.cluster import Cluster, certify, loopback_addresses
 from tests.support.waiting import wait_until
 

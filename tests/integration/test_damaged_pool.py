@@ -12,14 +12,14 @@ import psutil
 import pytest
 
 from jobtrail.events import subjects
-from jobtrail.events.blobs import Blobs
-from jobtrail.events.bus import connected
 from jobtrail.events.commit import Tip
 from jobtrail.events.errors import Refused
-from jobtrail.services import known_head
-from jobtrail.services.controller.core import IDS_SKIPPED_BY_RESTORE
-from jobtrail.services.known_head import KnownHead
-from jobtrail.services.local.store import damage, layout, notes, records
+from jobtrail.events.transport.blobs import Blobs
+from jobtrail.events.transport.bus import connected
+from jobtrail.services.admin.store import damage, layout, notes, records
+from jobtrail.services.core.state_machine import IDS_SKIPPED_BY_RESTORE
+from jobtrail.services.runtime import known_head
+from jobtrail.services.runtime.known_head import KnownHead
 from tests.support.cluster import SERVER_ENV, Cluster
 from tests.support.damage import crash, damage_text, flip
 from tests.support.harness import controller_profile, dead, is_alive

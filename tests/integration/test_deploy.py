@@ -16,12 +16,12 @@ from nats.aio.client import Client
 
 from jobtrail.cli import main
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.errors import Invalid, Unreachable
 from jobtrail.events.profile import Profile, find_profile
-from jobtrail.services.local import nats_server, registry, rights
-from jobtrail.services.local.home import Home
-from jobtrail.services.local.opening import Opening
+from jobtrail.events.transport.bus import connected
+from jobtrail.services.admin.bus import nats_server, registry, rights
+from jobtrail.services.admin.local.opening import Opening
+from jobtrail.services.runtime.home import Home
 from tests.support.cluster import Cluster, certify, loopback_addresses
 from tests.support.waiting import wait_until_async
 

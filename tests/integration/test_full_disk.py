@@ -8,11 +8,11 @@ from contextlib import suppress
 import pytest
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.errors import Refused
-from jobtrail.events.jetstream import stored_message
-from jobtrail.events.log import Log
-from jobtrail.services.audit.verify import verify
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.jetstream import stored_message
+from jobtrail.events.transport.log import Log
+from jobtrail.services.admin.verify.checks import verify
 from tests.support.damage import crash, damage_text
 from tests.support.pool import Bus, LocalPool, wait_until, wait_until_async
 

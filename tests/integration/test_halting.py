@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
+from jobtrail.events.transport.bus import connected
 from tests.support.pool import JOBTRAIL
 
 pytestmark = pytest.mark.slow

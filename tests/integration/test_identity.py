@@ -8,12 +8,12 @@ import pytest
 
 import jobtrail
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.errors import Unreachable
 from jobtrail.events.profile import find_profile
-from jobtrail.services.local import registry
-from jobtrail.services.local.home import Home
-from jobtrail.services.local.logins import logins_of
+from jobtrail.events.transport.bus import connected
+from jobtrail.services.admin.bus import registry
+from jobtrail.services.admin.bus.logins import logins_of
+from jobtrail.services.runtime.home import Home
 from tests.support.harness import raw_request
 from tests.support.pool import LocalPool, assert_denied, wait_until, wait_until_async
 

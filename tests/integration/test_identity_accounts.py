@@ -16,7 +16,7 @@ from jobtrail.events.ids import AttemptId
 from jobtrail.events.nodes import Allocation
 from jobtrail.events.spec import JobSpec
 from jobtrail.events.workers import Assignment
-from jobtrail.services.local import nats_server
+from jobtrail.services.admin.bus import nats_server
 from jobtrail.services.worker.accounts import Accounts
 from tests.support.harness import lines
 from tests.support.pool import LocalPool

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from jobtrail.services.local import nats_server
+from jobtrail.services.admin.bus import nats_server
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -10,15 +10,16 @@ import uvloop
 from nats.errors import NoRespondersError
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.catalog import Submitted
-from jobtrail.events.clock import Reading
 from jobtrail.events.errors import Unreachable
 from jobtrail.events.ids import now_us
-from jobtrail.services.controller import core, garbage, service
-from jobtrail.services.controller.deciders import commands
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.clock import Reading
+from jobtrail.services.controller import garbage_collection, service
 from jobtrail.services.controller.timekeeping import ask_workers
-from jobtrail.services.roaming import stay_with_the_majority
+from jobtrail.services.core import state_machine
+from jobtrail.services.core.commands import dispatch
+from jobtrail.services.runtime.bus_failover import stay_with_the_majority
 from tests.support.waiting import PATIENCE_S, wait_until_async
 
 
@@ -52,7 +53,7 @@ class Sender:
 
 @asynccontextmanager
 async def leading(bus, folder, monkeypatch):
-    monkeypatch.setattr(garbage, "tune", lambda: None)
+    monkeypatch.setattr(garbage_collection, "tune", lambda: None)
     serving = asyncio.create_task(service.serve(bus.controller, folder))
     try:
         async with connected(bus.admin) as client:
@@ -65,7 +66,7 @@ async def leading(bus, folder, monkeypatch):
 
 
 async def test_copies_share_one_decision_and_others_are_served_meanwhile(bus, tmp_path, monkeypatch):
-    begun, may_end, decide = [], [], commands.decide
+    begun, may_end, decide = [], [], dispatch.decide
 
     def slowly(state, matchmaker, sent, *rest):
         begun.append(sent.command.spec.name)
@@ -73,7 +74,7 @@ async def test_copies_share_one_decision_and_others_are_served_meanwhile(bus, tm
             yield 1
         return (yield from decide(state, matchmaker, sent, *rest))
 
-    monkeypatch.setattr(commands, "decide", slowly)
+    monkeypatch.setattr(dispatch, "decide", slowly)
     async with leading(bus, tmp_path, monkeypatch) as sender, connected(await bus.user("ana")) as client:
         for copy in range(30):
             await sender.send("heavy", copy)
@@ -90,13 +91,13 @@ async def test_copies_share_one_decision_and_others_are_served_meanwhile(bus, tm
 
 
 async def test_a_command_that_breaks_a_round_is_refused_by_the_next_leader(bus, tmp_path, monkeypatch):
-    apply = core.apply
+    apply = state_machine.apply
 
     def faulty(state, event, *rest):
         assert not (isinstance(event, Submitted) and event.spec.name == "fatal")
         return apply(state, event, *rest)
 
-    monkeypatch.setattr(core, "apply", faulty)
+    monkeypatch.setattr(state_machine, "apply", faulty)
     async with leading(bus, tmp_path, monkeypatch) as sender:
         assert (await sender.reply_to("fatal"))["code"] == "internal"
         assert (await sender.reply_to("next"))["submissions"] == [2]

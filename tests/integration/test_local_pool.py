@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.errors import Error
 from jobtrail.events.profile import find_profile
-from jobtrail.services.local import nats_server
+from jobtrail.events.transport.bus import connected
+from jobtrail.services.admin.bus import nats_server
 from tests.support.damage import crash
 from tests.support.harness import is_alive
 from tests.support.pool import LocalPool, assert_denied, wait_until
@@ -228,7 +228,7 @@ def test_a_store_that_is_in_use_elsewhere_gets_no_second_bus(new_pool):
 def test_with_no_nats_server_the_error_says_how_to_get_one(monkeypatch):
     monkeypatch.delenv("JOBTRAIL_NATS_SERVER", raising=False)
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)
-    with pytest.raises(Error, match=r"no nats-server.* -m jobtrail.services.local.nats_server"):
+    with pytest.raises(Error, match=r"no nats-server.* -m jobtrail.services.admin.bus.nats_server"):
         nats_server.find()
 
 

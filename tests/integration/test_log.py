@@ -7,13 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.catalog import WriterStarted
 from jobtrail.events.commit import PART_BYTES, Chain, Draft, Tip
 from jobtrail.events.errors import LogDamaged
-from jobtrail.events.log import Fenced, Log
 from jobtrail.events.profile import Profile
-from jobtrail.services.local import nats_server, registry
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Fenced, Log
+from jobtrail.services.admin.bus import nats_server, registry
 from tests.support.harness import paused, read_all
 from tests.support.waiting import wait_until_async
 

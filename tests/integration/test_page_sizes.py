@@ -17,11 +17,11 @@ from jobtrail.events.spec import SpecChange, Sweep
 from jobtrail.projections import pages, texts
 from jobtrail.projections.sqlite import fold, history, history_jobs, summary, usage
 from jobtrail.projections.sqlite import jobs as job_pages
-from jobtrail.services.audit import views as audit
-from jobtrail.services.projector import past_jobs, past_summary, sifting
+from jobtrail.services.admin.verify import views as audit
+from jobtrail.services.core.where import Where
+from jobtrail.services.projector import past_jobs, past_summary, where_filter
 from jobtrail.services.projector.past import Then
-from jobtrail.services.replica import Replica
-from jobtrail.services.where import Where
+from jobtrail.services.runtime.replica import Replica
 from tests.support.rig import jobs, spec
 from tests.support.views import views
 
@@ -67,7 +67,11 @@ async def test_pages_of_jobs_keep_to_their_bytes_and_lose_no_job(rig, tmp_path, 
         if source == "past":
             return await past_jobs.page(database, the_present(rig), "", query)
         page = await job_pages.page(database, "", query, rig.now_us)
-        return await sifting.sifted(page, Where("ClusterId < 23 || ProcId % 2 == 0", 0)) if source == "where" else page
+        return (
+            await where_filter.sifted(page, Where("ClusterId < 23 || ProcId % 2 == 0", 0))
+            if source == "where"
+            else page
+        )
 
     async with views(rig, tmp_path) as database:
         found = [(run, page.specs[run.spec]) for page in await every_page(read, JobsQuery()) for run in page.runs]

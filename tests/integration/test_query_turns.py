@@ -9,22 +9,22 @@ from pathlib import Path
 import anyio
 import pytest
 
+from jobtrail.ads import JobAd
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.catalog import WriterStarted
 from jobtrail.events.commit import Draft, Tip
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import JobId, Span
-from jobtrail.events.log import Log
 from jobtrail.events.queries import JobRun, JobsPage, Users
 from jobtrail.events.selector import Selector
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
 from jobtrail.projections import pacing
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database
 from jobtrail.projections.sqlite.readers import Readers, Recalled
-from jobtrail.services.ads import JobAd
-from jobtrail.services.projector import desk, follower, sifting
-from jobtrail.services.where import TooCostly, Where
+from jobtrail.services.core.where import TooCostly, Where
+from jobtrail.services.projector import follower, open_requests, where_filter
 from tests.support.rig import spec
 from tests.support.views import views
 from tests.support.waiting import PATIENCE_S, wait_until_async
@@ -73,7 +73,7 @@ async def opened(bus, patience_s=PATIENCE_S):
         connected(bus.projector.front) as front,
         anyio.create_task_group() as tasks,
     ):
-        office, taking = Office(client, subjects.query(bus.admin.user)), desk.Desk(tasks, patience_s)
+        office, taking = Office(client, subjects.query(bus.admin.user)), open_requests.OpenRequests(tasks, patience_s)
         await front.subscribe(subjects.QUERIES, cb=take)
         await front.flush()
         await client.subscribe(f"{office.inbox}.*", cb=office.hear)
@@ -195,7 +195,7 @@ async def test_sifting_in_slices_selects_what_one_pass_does(source, monkeypatch)
     pacing.give_way.set(note_slice)
     ad = JobAd(JobId(1, 0), "ana", 0, spec(), run)
     expected = list(Where(source, 0).select(run.jobs, ad))
-    page = await sifting.sifted(JobsPage(Selector(), [spec()], [run]), Where(source, 0))
+    page = await where_filter.sifted(JobsPage(Selector(), [spec()], [run]), Where(source, 0))
     assert ([each.jobs for each in page.runs], page.next) == (expected, None)
     assert len(slices) >= 125 if ad.read_index else len(slices) == 1
 
@@ -206,6 +206,6 @@ async def test_sifting_goes_on_where_its_allowance_ran_out():
     select = partial(Where(source, 0).select, run.jobs, JobAd(JobId(1, 0), "ana", 0, spec(), run))
     with pytest.raises(TooCostly) as stop:
         list(select())
-    page = await sifting.sifted(JobsPage(Selector(), [spec()], [run]), Where(source, 0))
+    page = await where_filter.sifted(JobsPage(Selector(), [spec()], [run]), Where(source, 0))
     last = stop.value.index - 1
     assert ([each.jobs for each in page.runs], page.next) == ([Span(1, 0, last)], JobId(1, last))

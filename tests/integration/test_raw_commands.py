@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from jobtrail.events import limits, subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.profile import find_profile
+from jobtrail.events.transport.bus import connected
 from tests.support.harness import raw_request
 from tests.support.waiting import PATIENCE_S
 

@@ -8,11 +8,11 @@ import signal
 import pytest
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import now_us
 from jobtrail.events.profile import find_profile
-from jobtrail.services.controller import lobby
+from jobtrail.events.transport.bus import connected
+from jobtrail.services.controller import command_queue
 from tests.support.waiting import wait_until_async
 
 SPEC = {"argv": ["true"], "cwd": "/"}
@@ -57,14 +57,14 @@ async def _has_more(client, queued):
 
 
 def test_a_flood_fills_only_its_own_line_and_others_take_turns_with_it():
-    waiting = lobby.Lobby()
-    for number in range(lobby.COMMANDS_PER_USER):
+    waiting = command_queue.CommandQueue()
+    for number in range(command_queue.COMMANDS_PER_USER):
         waiting.admit("flood", 100)
         waiting.put("flood", 100, number)
     with pytest.raises(Refused, match="busy with 2,000 other commands of yours"):
         waiting.admit("flood", 100)
-    waiting.admit("ana", lobby.BYTES_PER_USER)
-    waiting.put("ana", lobby.BYTES_PER_USER, "hers")
+    waiting.admit("ana", command_queue.BYTES_PER_USER)
+    waiting.put("ana", command_queue.BYTES_PER_USER, "hers")
     with pytest.raises(Refused, match="busy"):
         waiting.admit("ana", 1)
     assert [waiting.take() for _ in range(3)] == [0, "hers", 1]
@@ -81,12 +81,12 @@ async def test_a_real_flood_is_told_busy_while_another_user_and_the_worker_go_on
     async with connected(find_profile(ana)) as bus, pool.connect() as client:
         await bus.subscribe(inbox := bus.new_inbox(), cb=hear)
         os.kill(controller := pool.pids()["controller"], signal.SIGSTOP)
-        for _ in range(2 * lobby.COMMANDS_PER_USER):
+        for _ in range(2 * command_queue.COMMANDS_PER_USER):
             await bus.publish(subjects.command("ana"), flood, reply=inbox)
         await bus.flush()
         os.kill(controller, signal.SIGCONT)
         submission = await client.submit(["true"], output="/dev/null")
         assert (await client.wait(submission)).ok
-        await wait_until_async(lambda: len(codes) == 2 * lobby.COMMANDS_PER_USER)
+        await wait_until_async(lambda: len(codes) == 2 * command_queue.COMMANDS_PER_USER)
     assert set(codes) == {None, "busy"}
     assert submission.id < codes.count(None)

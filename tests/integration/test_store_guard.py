@@ -7,21 +7,21 @@ import anyio
 import pytest
 
 from jobtrail.events import subjects
-from jobtrail.events.blobs import store_blob
-from jobtrail.events.bus import connected
 from jobtrail.events.commit import Tip
 from jobtrail.events.errors import LogDamaged
-from jobtrail.events.log import Log
-from jobtrail.projections.queue import Queue
-from jobtrail.services.audit import blobs
-from jobtrail.services.backup import archive
-from jobtrail.services.backup.salvage import salvage
-from jobtrail.services.local import lone_bus
-from jobtrail.services.local.home import Home
-from jobtrail.services.local.store import damage, guard, layout, mending, notes, records
-from jobtrail.services.local.store.guard import Guard
-from jobtrail.services.local.store.layout import Block, Stream
-from jobtrail.services.local.store.watch import Watch
+from jobtrail.events.transport.blobs import store_blob
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
+from jobtrail.projections.memory.jobs import Queue
+from jobtrail.services.admin.backup import archive
+from jobtrail.services.admin.backup.salvage import salvage
+from jobtrail.services.admin.local import lone_bus
+from jobtrail.services.admin.store import damage, guard, layout, mending, notes, records
+from jobtrail.services.admin.store.guard import Guard
+from jobtrail.services.admin.store.layout import Block, Stream
+from jobtrail.services.admin.store.watch import Watch
+from jobtrail.services.admin.verify import blobs
+from jobtrail.services.runtime.home import Home
 from tests.support.damage import flip
 from tests.support.pool import Bus
 from tests.support.rig import Rig

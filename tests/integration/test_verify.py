@@ -7,19 +7,19 @@ from contextlib import closing
 import pytest
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.catalog import Held
 from jobtrail.events.commands import Remove
 from jobtrail.events.commit import Chain, Draft, digest
 from jobtrail.events.errors import LogDamaged
 from jobtrail.events.ids import JobId, Position, Span
-from jobtrail.events.log import Log
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database
-from jobtrail.services.audit import views
-from jobtrail.services.audit.chain import Head
-from jobtrail.services.audit.verify import verify
-from jobtrail.services.replica import Replica
+from jobtrail.services.admin.verify import views
+from jobtrail.services.admin.verify.chain import Head
+from jobtrail.services.admin.verify.checks import verify
+from jobtrail.services.runtime.replica import Replica
 from tests.support.pool import LocalPool
 from tests.support.rig import Rig, jobs
 

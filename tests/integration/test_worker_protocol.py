@@ -11,11 +11,11 @@ import psutil
 import pytest
 
 from jobtrail.events import subjects
-from jobtrail.events.bus import connected
 from jobtrail.events.commands import Refusal
 from jobtrail.events.ids import AttemptId
 from jobtrail.events.nodes import Allocation
 from jobtrail.events.spec import JobSpec, Signal
+from jobtrail.events.transport.bus import connected
 from jobtrail.events.workers import (
     Assignment,
     Blob,

@@ -1,8 +1,8 @@
 """Machines whose wall clocks are stepped, and the product's own timekeeping on them."""
 
-from jobtrail.events.clock import PoolClock
 from jobtrail.events.ids import SECOND_US
-from jobtrail.services.controller.skews import Skews
+from jobtrail.events.transport.clock import PoolClock
+from jobtrail.services.controller.clock_skew import ClockSkews
 from jobtrail.services.controller.timekeeping import start_clock
 
 _STEPS_S = (3, 90, 700, 4 * 3600, 86_400, 400 * 86_400)
@@ -67,7 +67,7 @@ class Clocks:
         if is_on_trust:
             self.error_us, self.lost_us = error_us, 0
         self.lost_us = max(self.lost_us, self.error_us - error_us)
-        self.skews = Skews(clock, "leader")
+        self.skews = ClockSkews(clock, "leader")
         self.tell(self.standby)
 
     def follow_steps(self, steps_us):

@@ -3,8 +3,8 @@
 from unittest.mock import patch
 
 from jobtrail.events.ids import JobId
-from jobtrail.projections import receipts
-from jobtrail.services.audit.invariants import Referee
+from jobtrail.projections.memory import receipts
+from jobtrail.services.admin.verify.invariants import Referee
 from tests.interleavings.site import ACTIONS, Site
 
 STEPS = 600

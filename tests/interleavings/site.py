@@ -16,10 +16,10 @@ from jobtrail.events.errors import Refused
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.spec import Dependency
 from jobtrail.events.steps import finished
-from jobtrail.projections.receipts import WINDOW_US
-from jobtrail.services.controller import skews, spool
-from jobtrail.services.controller.deciders.copies import Sent
-from jobtrail.services.controller.deciders.decision import Decision
+from jobtrail.projections.memory.receipts import WINDOW_US
+from jobtrail.services.controller import clock_skew, spool
+from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.decision import Decision
 from tests.interleavings.clocks import Clocks
 from tests.support.rig import ADMIN, START_US, Rig, jobs, spec
 from tests.support.world import FAULTS, World
@@ -258,7 +258,7 @@ class Site(World):
             rig.core.skew_us = clocks.skews.own_us()
         else:
             self._strays.clear()  # no network keeps a message for so long
-            self.let_pass(skews.PATIENCE_US)
+            self.let_pass(clock_skew.PATIENCE_US)
             for host in (clocks.standby, *clocks.workers.values()):
                 clocks.tell(host)
         with rig.round(advances=False) as draft:

@@ -2,11 +2,11 @@
 
 import pytest
 
-from jobtrail.events.clock import PoolClock
+from jobtrail.events.transport.clock import PoolClock
 from jobtrail.projections import lifecycle
-from jobtrail.projections.receipts import Receipts
+from jobtrail.projections.memory.receipts import Receipts
 from jobtrail.services.controller import spool
-from jobtrail.services.controller.deciders import copies, selection
+from jobtrail.services.core.commands import copies, selection
 from tests.interleavings.run import run
 from tests.support.seeds import seeds
 

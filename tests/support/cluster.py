@@ -5,7 +5,7 @@ import subprocess
 
 import trustme
 
-from jobtrail.services.local import nats_server
+from jobtrail.services.admin.bus import nats_server
 from tests.support.pool import LocalPool
 
 # On several threads, a race in the start of nats-server 2.10.27 now and then leaves it unable to vote or replicate.

@@ -11,11 +11,11 @@ from contextlib import asynccontextmanager, contextmanager
 
 import psutil
 
-from jobtrail.events.bus import connected
 from jobtrail.events.commit import Chain
-from jobtrail.events.log import Log
-from jobtrail.services.local import registry
-from jobtrail.services.local.home import Home
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
+from jobtrail.services.admin.bus import registry
+from jobtrail.services.runtime.home import Home
 from tests.support.waiting import PATIENCE_S, wait_until, wait_until_async
 
 

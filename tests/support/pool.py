@@ -10,11 +10,12 @@ from pathlib import Path
 import anyio
 
 import jobtrail
-from jobtrail.events.bus import connected
 from jobtrail.events.ids import node_actor
-from jobtrail.events.log import create_streams
-from jobtrail.services.local import nats_server, processes, registry, rights
-from jobtrail.services.local.home import Home
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import create_streams
+from jobtrail.services.admin.bus import nats_server, registry, rights
+from jobtrail.services.admin.local import processes
+from jobtrail.services.runtime.home import Home
 from tests.support.waiting import wait_until, wait_until_async
 
 __all__ = ["Bus", "LocalPool", "assert_denied", "wait_until", "wait_until_async"]

@@ -12,10 +12,10 @@ from jobtrail.events.reservations import Terms
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
 from jobtrail.events.workers import Heartbeat, Incarnation, Join, Report, Result
-from jobtrail.projections.state import PoolState, apply
-from jobtrail.services.controller.core import Core
-from jobtrail.services.controller.deciders import workers
-from jobtrail.services.controller.scheduler.standings import standings
+from jobtrail.projections.memory.state import PoolState, apply
+from jobtrail.services.core.attempts import workers
+from jobtrail.services.core.explain.priorities import standings
+from jobtrail.services.core.state_machine import Core
 
 ADMIN = "root"
 START_US = 1_767_225_600 * SECOND_US  # Thursday 2026-01-01, 00:00 UTC

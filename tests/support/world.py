@@ -11,7 +11,7 @@ from jobtrail.events.ids import SECOND_US
 from jobtrail.events.nodes import Gpu, NodeSpec
 from jobtrail.events.spec import SpecChange
 from jobtrail.events.workers import Heartbeat, Incarnation, Join, Orders, Report, Result
-from jobtrail.projections.state import PoolState
+from jobtrail.projections.memory.state import PoolState
 from tests.support.rig import ADMIN, Rig, jobs, spec
 
 

@@ -2,19 +2,19 @@
 
 import pytest
 
-from jobtrail.events.clock import PoolClock, Reading
 from jobtrail.events.commands import SetClock, Submit
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.steps import finished
+from jobtrail.events.transport.clock import PoolClock, Reading
 from jobtrail.events.workers import Incarnation, Join, Report
-from jobtrail.projections import receipts
-from jobtrail.projections.state import PoolState
-from jobtrail.services.controller.core import Core
-from jobtrail.services.controller.deciders.copies import Sent
-from jobtrail.services.controller.skews import PATIENCE_US, Skews
+from jobtrail.projections.memory import receipts
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.controller.clock_skew import PATIENCE_US, ClockSkews
 from jobtrail.services.controller.timekeeping import ClockFile, start_clock
+from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.state_machine import Core
 from tests.support.rig import START_US, Rig, spec
 
 HOUR_US = 3600 * SECOND_US
@@ -77,7 +77,7 @@ def test_the_saved_clock_is_good_until_the_machine_restarts(tmp_path):
 
 @pytest.mark.parametrize(("agreeing", "is_followed"), [(0, False), (1, False), (2, True)])
 def test_the_pool_gives_in_to_a_steady_clock_that_most_parts_agree_with(leader, agreeing, is_followed):
-    skews = Skews(leader.clock, "leader")
+    skews = ClockSkews(leader.clock, "leader")
 
     def is_due_after(time_us):
         leader.up_us += time_us

@@ -8,7 +8,7 @@ from jobtrail.events.commands import Edit, Hold, Part, Release, Remove, Requeue,
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import Position
 from jobtrail.events.spec import Signal, SpecChange, Sweep
-from jobtrail.projections import receipts
+from jobtrail.projections.memory import receipts
 from tests.support.rig import jobs, spec
 
 

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from jobtrail.cli import main
+from jobtrail.hosts import expanded
 from jobtrail.jobfiles.policy import policy_of
-from jobtrail.services.hosts import expanded
 
 FIVE_GROUPS = """\
 GROUP_NAMES = group_analysis, group_production, \\

@@ -7,7 +7,7 @@ from jobtrail.events.commands import Submit
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.policy import Group, UserPolicy
-from jobtrail.projections.usage import Account
+from jobtrail.projections.memory.usage import Account
 from tests.support.rig import spec
 
 DAY_S = 86_400

@@ -23,9 +23,9 @@ from jobtrail.events.nodes import Allocation, Gpu
 from jobtrail.events.workers import Result
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database
-from jobtrail.services.audit import snapshot, views
-from jobtrail.services.audit.invariants import Referee
-from jobtrail.services.replica import Replica
+from jobtrail.services.admin.verify import snapshot, views
+from jobtrail.services.admin.verify.invariants import Referee
+from jobtrail.services.runtime.replica import Replica
 from tests.incidents.test_no_interleaving_loses_a_job import EVERYTHING
 from tests.support.rig import ADMIN, Rig, spec
 from tests.support.world import World

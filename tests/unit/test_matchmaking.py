@@ -6,7 +6,7 @@ from jobtrail.events.commands import Edit, Hold, Release, Submit
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.policy import Partition
 from jobtrail.events.spec import JobSpec, SpecChange
-from jobtrail.services.controller.scheduler import placement
+from jobtrail.services.core.scheduler import placement
 from tests.support.rig import jobs, spec
 
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobtrail.cli import output
+from jobtrail.rendering.text import safe
+from jobtrail.terminal import output
 
 HOSTILE = "a\x1b[2J\x07\r\n\x7f\x9b\u202e\u2066é"
 SPELT_OUT = r"a\x1b[2J\x07\r\n\x7f\x9b\u202e\u2066é"
@@ -18,7 +19,7 @@ def screen(monkeypatch):
 
 @given(st.text(st.characters()))
 def test_no_control_character_survives(text):
-    for character in output.safe(text):
+    for character in safe(text):
         assert unicodedata.category(character) not in ("Cc", "Cs")
         assert unicodedata.bidirectional(character) not in ("LRO", "RLO", "LRE", "RLE", "LRI", "RLI", "FSI")
 

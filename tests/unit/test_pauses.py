@@ -12,10 +12,10 @@ from jobtrail.events.errors import Refused
 from jobtrail.events.policy import UserPolicy
 from jobtrail.events.spec import Dependency, Rules, SpecChange
 from jobtrail.events.steps import finished
-from jobtrail.services.controller import refusals
-from jobtrail.services.controller.core import Core
-from jobtrail.services.controller.deciders.copies import Sent
-from jobtrail.services.controller.watchers import periodic
+from jobtrail.services.core.commands import refusals
+from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.rules import periodic
+from jobtrail.services.core.state_machine import Core
 from tests.support.rig import ADMIN, jobs, spec
 
 

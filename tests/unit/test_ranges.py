@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobtrail.events.ids import Span, merged
-from jobtrail.projections.ranges import RangeMap
+from jobtrail.ranges import RangeMap
 
 ranges = st.tuples(st.integers(0, 30), st.integers(0, 30)).map(sorted)
 seeded = settings(derandomize=True, database=None, deadline=None)

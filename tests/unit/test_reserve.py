@@ -2,8 +2,8 @@
 
 import asyncio
 
-from jobtrail.services.local.store import reserve
-from jobtrail.services.local.store.layout import Block
+from jobtrail.services.admin.store import reserve
+from jobtrail.services.admin.store.layout import Block
 from tests.support.waiting import wait_until_async
 
 

@@ -4,8 +4,8 @@ from jobtrail.events.commands import AddUser, ApplyPolicy, Edit, Hold, Refusal, 
 from jobtrail.events.errors import Refused
 from jobtrail.events.policy import Policy
 from jobtrail.events.spec import SpecChange
-from jobtrail.services.controller import refusals
-from jobtrail.services.controller.deciders.copies import Sent
+from jobtrail.services.core.commands import refusals
+from jobtrail.services.core.commands.copies import Sent
 from tests.support.rig import ADMIN, jobs
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from jobtrail.cli import output
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import wording
 from jobtrail.compat.htcondor.jobs import ID, REMOVED, Restriction, in_chunks
@@ -17,6 +16,7 @@ from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import merged
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES
+from jobtrail.terminal import output
 
 _OPTIONS = (NAME, "a|ll", "c|onstraint EXPR", "rea|son TEXT")
 _IN_FLIGHT = 50

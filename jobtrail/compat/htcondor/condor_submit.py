@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from jobtrail.cli import output
 from jobtrail.client.files import draft_file
 from jobtrail.client.link import Link
 from jobtrail.client.submitting import Draft, Submitter
@@ -14,6 +13,7 @@ from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.spec import JobSpec
 from jobtrail.jobfiles import htcondor
 from jobtrail.jobfiles.model import JobFile, read_text
+from jobtrail.terminal import output
 
 _OPTIONS = (
     NAME, "r|emote SCHEDD", "sp|ool", "t|erse", "a|ppend LINE", "batch|-name NAME", "f|ile FILE", "maxj|obs N",

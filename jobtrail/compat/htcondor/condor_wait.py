@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-from jobtrail.cli import output
 from jobtrail.compat.htcondor import logformat, userlog
 from jobtrail.compat.htcondor.options import Options
 from jobtrail.compat.htcondor.store import Store
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.profile import find_profile
+from jobtrail.terminal import output
 
 _OPTIONS = ("w|ait SECONDS", "n|um N", "s|tatus", "e|cho")
 _JOB = re.compile(r"([0-9]{1,15})(?:\.([0-9]{1,10})(?:\.0)?)?")

@@ -4,14 +4,14 @@ import getpass
 from collections.abc import Iterator
 from pathlib import Path
 
+from jobtrail.ads import JobAd
 from jobtrail.classad.expression import Expression, literal
 from jobtrail.client.submitting import Draft
 from jobtrail.compat.slurm.command import say_all
 from jobtrail.events.commands import Part
 from jobtrail.events.errors import Invalid
-from jobtrail.events.ids import JobId, Position, now_us
-from jobtrail.projections.lifecycle import Job
-from jobtrail.services.ads import JobAd
+from jobtrail.events.ids import JobId, Span, now_us
+from jobtrail.events.queries import JobRun
 
 _NAMES = (
     "ClusterId", "ProcId", "Owner", "JobStatus", "JobPrio", "JobBatchName", "Cmd", "Args", "Iwd", "Out", "Err",
@@ -35,7 +35,7 @@ def _lines(draft: Draft) -> Iterator[str]:
     command, owner = draft.command, getpass.getuser()
     parts = (Part(command.spec, draft.size - sum(part.count for part in command.parts), command.hold), *command.parts)
     for index, part in enumerate(each for each in parts for _ in range(each.count)):
-        job = Job("held" if part.hold else "pending", Position(0, 0), None)
+        job = JobRun(Span(1, index, index), "held" if part.hold else "pending", owner, 0, part.spec.priority, now_us())
         ad = JobAd(JobId(1, index), owner, now_us(), part.spec, job)
         for name in (*_NAMES, *part.spec.attributes):
             if (value := ad.get(name.lower())) is not None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from jobtrail.ads import JOB_ATTRIBUTES, JobAd
 from jobtrail.classad.expression import Expression, Value, is_true, literal
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import wording
@@ -19,8 +20,7 @@ from jobtrail.events.ids import SECOND_US, JobId, Span, now_us
 from jobtrail.events.queries import HistoryQuery, JobRun, JobsPage, JobsQuery
 from jobtrail.events.selector import Selector, span_of
 from jobtrail.events.spec import FINAL_STATES, JobSpec
-from jobtrail.projections.ranges import RangeMap
-from jobtrail.services.ads import JOB_ATTRIBUTES, JobAd
+from jobtrail.ranges import RangeMap
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)
 LETTERS = " IRXCH"

@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jobtrail.cli.output import safe
+from jobtrail.ads import hold_code
 from jobtrail.compat.htcondor import wording
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.queries import HistoryEntry, HoldRecord
-from jobtrail.services.ads import hold_code
+from jobtrail.rendering.text import safe
 
 SUBMIT, EXECUTE, EVICTED, TERMINATED, ABORTED, HELD, RELEASED = 0, 1, 4, 5, 9, 12, 13
 TYPES = ("submitted", "matched", "started", "requeued", "completed", "failed", "stopped", "held", "released", "removed")

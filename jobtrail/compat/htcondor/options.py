@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobtrail.cli import output
 from jobtrail.events.errors import Invalid
+from jobtrail.terminal import output
 
 NAME = "n|ame SCHEDD"
 """A pool has one queue, which goes by any name."""

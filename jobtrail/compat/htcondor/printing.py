@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Protocol
 
+from jobtrail.ads import parsed
 from jobtrail.classad.expression import ERROR, UNDEFINED, Expression, Meter, Value, is_true, literal
-from jobtrail.cli import output
-from jobtrail.cli.output import safe
 from jobtrail.compat.htcondor.options import Options
 from jobtrail.events.errors import Invalid
-from jobtrail.services.ads import parsed
+from jobtrail.rendering.text import safe
+from jobtrail.terminal import output
 
 OPTIONS = ("af EXPR...", "auto|format EXPR...", "f|ormat FORMAT EXPR", "l|ong", "js|on", "at|tributes NAME,NAME")
 

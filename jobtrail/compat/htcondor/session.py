@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from jobtrail.cli import session
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import userlog, wording
 from jobtrail.compat.htcondor.store import Store
 from jobtrail.events.errors import Error
+from jobtrail.terminal import session
 
 T = TypeVar("T")
 

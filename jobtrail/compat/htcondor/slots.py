@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from jobtrail.ads import node_ad
 from jobtrail.classad.expression import Expression, Value
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor.jobs import CondorAd
@@ -10,7 +11,6 @@ from jobtrail.events.ids import SECOND_US
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.queries import NodeRow, NodesPage, NodesQuery
 from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY, Resources
-from jobtrail.services.ads import node_ad
 
 _SPELLINGS = ("MyType", "Name", "Machine", "GPUModels", "Cpus", "Memory", "Disk", "GPUs", "HasFileTransfer")
 _STATES = {

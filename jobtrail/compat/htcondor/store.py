@@ -14,7 +14,7 @@ from jobtrail.events.errors import Error
 from jobtrail.events.ids import Span
 from jobtrail.events.profile import Profile, home
 from jobtrail.events.spec import Record
-from jobtrail.projections.ranges import RangeMap
+from jobtrail.ranges import RangeMap
 
 S = TypeVar("S", bound=Struct)
 

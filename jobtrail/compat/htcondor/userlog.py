@@ -15,6 +15,7 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
+from jobtrail.ads import parsed
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import logformat, wording
 from jobtrail.compat.htcondor.jobs import log_path
@@ -26,8 +27,7 @@ from jobtrail.events.ids import Position, Span
 from jobtrail.events.queries import HistoryCursor, HistoryEntry, HistoryQuery, JobsPage, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
-from jobtrail.projections.ranges import RangeMap
-from jobtrail.services.ads import parsed
+from jobtrail.ranges import RangeMap
 
 LOGS = "logs"
 

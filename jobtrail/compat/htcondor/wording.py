@@ -3,8 +3,8 @@
 import sys
 import time
 
-from jobtrail.cli.output import safe
 from jobtrail.events.ids import SECOND_US
+from jobtrail.rendering.text import safe
 
 _VERBS = {"held": "hold", "released": "release", "removed": "remove"}
 

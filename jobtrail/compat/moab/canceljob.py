@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from jobtrail.cli.output import say
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.compat.moab.changing import ids_of
 from jobtrail.compat.moab.command import Arguments, BadUsage, moab_command, moab_refusal
 from jobtrail.events.errors import Refused
+from jobtrail.terminal.output import say
+from jobtrail.terminal.session import with_pool
 
 
 @moab_command("canceljob JOB... | ALL")

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.compat.moab.command import Arguments, BadUsage, pbs_refusal
@@ -11,6 +10,7 @@ from jobtrail.events.commands import Outcome
 from jobtrail.events.errors import Refused
 from jobtrail.jobfiles.pbs.values import job_id
 from jobtrail.jobfiles.slurm.values import choice
+from jobtrail.terminal.session import with_pool
 
 Change = Callable[[Pool, list[str] | None], Awaitable[Outcome]]
 """None stands for all the caller's jobs."""

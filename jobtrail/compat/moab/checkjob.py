@@ -4,14 +4,14 @@ import shlex
 from collections.abc import Iterator
 from functools import partial
 
-from jobtrail.cli.output import say
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.compat.moab import jobs, times
 from jobtrail.compat.moab.command import Arguments, BadUsage, moab_command, moab_refusal
 from jobtrail.compat.moab.jobs import Jobs
 from jobtrail.events.errors import Refused
+from jobtrail.terminal.output import say
+from jobtrail.terminal.session import with_pool
 
 _HOLDS = {"user": "User", "admin": "System", "system": "Batch"}
 

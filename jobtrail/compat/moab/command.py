@@ -4,9 +4,9 @@ import getopt
 from collections.abc import Callable
 from functools import wraps
 
-from jobtrail.cli.output import say
 from jobtrail.compat.slurm.command import complain
 from jobtrail.events.errors import Error, Invalid, Refused
+from jobtrail.terminal.output import say
 
 Main = Callable[[list[str]], int]
 

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import count
 
-from jobtrail.cli.output import say
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.client.reserving import ReservationRow, joined
@@ -16,6 +14,8 @@ from jobtrail.compat.slurm.command import complain, say_all
 from jobtrail.events.commands import Outcome
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.imports import claims
+from jobtrail.terminal.output import say
+from jobtrail.terminal.session import with_pool
 
 _USAGE = """mrsvctl -c [-n NAME] [-E] TERMS
        mrsvctl -m [--flags=force] TERMS | ATTRIBUTE{=|+=|-=}VALUE... RESERVATION

@@ -1,9 +1,9 @@
 """`mschedctl`."""
 
-from jobtrail.cli.output import say
-from jobtrail.cli.session import with_pool
 from jobtrail.compat.moab.command import Arguments, BadUsage, moab_command
 from jobtrail.events.queries import PolicyAnswer, PolicyQuery
+from jobtrail.terminal.output import say
+from jobtrail.terminal.session import with_pool
 
 
 @moab_command("mschedctl -r")

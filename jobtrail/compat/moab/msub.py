@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from jobtrail.cli.output import say
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.compat.moab import submitting
 from jobtrail.compat.moab.command import NOTE, moab_command
+from jobtrail.terminal.output import say
+from jobtrail.terminal.session import with_pool
 
 
 @moab_command(f"msub {submitting.USAGE}")

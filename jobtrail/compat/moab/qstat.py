@@ -6,7 +6,6 @@ from datetime import timedelta
 from functools import partial
 from itertools import groupby
 
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.compat.moab import jobs, pbs_listings, times
 from jobtrail.compat.moab.command import UNKNOWN_QUEUE, Arguments, pbs_command, pbs_refusal
@@ -17,6 +16,7 @@ from jobtrail.events.errors import Refused
 from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES
+from jobtrail.terminal.session import with_pool
 
 # Scripts loop until qstat no longer knows a job, so one that has ended is shown only for as long as Torque keeps it.
 _KEPT = timedelta(minutes=5)

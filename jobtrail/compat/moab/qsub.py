@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from jobtrail.cli.output import say
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.compat.moab import submitting
 from jobtrail.compat.moab.command import UNAUTHORIZED, UNKNOWN_QUEUE, pbs_command
 from jobtrail.compat.slurm.command import complain
 from jobtrail.events.errors import Refused
+from jobtrail.terminal.output import say
+from jobtrail.terminal.session import with_pool
 
 _NOTE = "qsub: note: "
 

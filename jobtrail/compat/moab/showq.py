@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from functools import partial
 
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.client.rows import NodeRow
@@ -14,6 +13,7 @@ from jobtrail.compat.moab.jobs import Jobs
 from jobtrail.compat.slurm.command import say_all
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES
+from jobtrail.terminal.session import with_pool
 
 _SECTIONS = {
     "-r": ("active", "REMAINING", "STARTTIME"),

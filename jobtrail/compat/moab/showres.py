@@ -6,13 +6,13 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.compat.moab import jobs, reservations, times
 from jobtrail.compat.moab.command import Arguments, BadUsage, moab_command
 from jobtrail.compat.slurm.command import say_all
 from jobtrail.events.selector import Selector
+from jobtrail.terminal.session import with_pool
 
 _LINE = "{:<19} {:>5} {} {:>11} {:>11} {:>11} {:>4}/{:<4} {}"
 _NODE_LINE = "{:<20} {:>10} {:>18} {:>10} {:>4} {:>11} {:>11}  {}"

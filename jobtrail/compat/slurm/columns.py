@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from jobtrail.cli.output import safe
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US
+from jobtrail.rendering.text import safe
 
 T = TypeVar("T")
 

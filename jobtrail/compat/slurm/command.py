@@ -5,9 +5,10 @@ import textwrap
 from collections.abc import Iterable
 from itertools import islice
 
-from jobtrail.cli.output import safe, say
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.slurm.flags import Flags, Given
+from jobtrail.rendering.text import safe
+from jobtrail.terminal.output import say
 
 VERSION = "24.11.5"  # whose output the commands follow; workflow tools read it to choose their flags
 

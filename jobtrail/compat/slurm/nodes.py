@@ -10,7 +10,7 @@ from jobtrail.compat.slurm.facts import NULL, gres
 from jobtrail.compat.slurm.jobs import USUAL_PARTITION
 from jobtrail.events.policy import Partition, Policy
 from jobtrail.events.queries import NodeRow, NodesPage, NodesQuery, PolicyAnswer, PolicyQuery
-from jobtrail.services.hosts import expanded, folded
+from jobtrail.hosts import expanded, folded
 
 _STATES = {"draining": "draining", "drained": "drained", "lost": "down"}
 

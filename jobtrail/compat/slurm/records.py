@@ -12,8 +12,8 @@ from jobtrail.events.ids import SECOND_US, now_us
 from jobtrail.events.policy import Policy
 from jobtrail.events.queries import NodeRow
 from jobtrail.events.spec import DISK, MEMORY
+from jobtrail.hosts import folded
 from jobtrail.jobfiles.slurm.environment import CLUSTER
-from jobtrail.services.hosts import folded
 
 _NODE_STATES = {"draining": "ALLOCATED+DRAIN", "drained": "IDLE+DRAIN"}
 

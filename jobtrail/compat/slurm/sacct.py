@@ -7,8 +7,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from jobtrail.cli.output import safe
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.compat.slurm import facts, filters, jobs
 from jobtrail.compat.slurm.columns import Column, Field, clock, timestamp
@@ -19,6 +17,8 @@ from jobtrail.events.ids import SECOND_US
 from jobtrail.jobfiles.slurm import values
 from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
+from jobtrail.rendering.text import safe
+from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("""
     A|account|accounts= X|allocations L|allclusters a|allusers array b|brief M|clusters|cluster= delimiter= E|endtime=

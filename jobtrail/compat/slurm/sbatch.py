@@ -7,8 +7,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from jobtrail.cli.output import say
-from jobtrail.cli.session import with_pool
 from jobtrail.client.files import draft_file
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
@@ -22,6 +20,8 @@ from jobtrail.jobfiles.slurm import read_options
 from jobtrail.jobfiles.slurm.environment import forget_outer_job
 from jobtrail.jobfiles.slurm.job import job_file
 from jobtrail.jobfiles.slurm.options import SBATCH, Option, Options
+from jobtrail.terminal.output import say
+from jobtrail.terminal.session import with_pool
 
 _FAILED = "Batch job submission failed"
 _HOPELESS = "no node could ever run it"

@@ -4,7 +4,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.compat.slurm import filters, jobs
 from jobtrail.compat.slurm.changes import DENIED, UNKNOWN_ID, change
@@ -15,6 +14,7 @@ from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobState, Signal
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.jobfiles.slurm.values import signal_number
+from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("""
     A|account= b|batch M|clusters|cluster= ctld f|full H|hurry me n|name|jobname= w|nodelist= p|partition= Q|quiet

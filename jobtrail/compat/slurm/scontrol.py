@@ -5,8 +5,6 @@ import signal
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from jobtrail.cli.output import say
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.compat.slurm import jobs, updates
@@ -19,6 +17,8 @@ from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.jobfiles.slurm.values import as_listed, hostnames
+from jobtrail.terminal.output import say
+from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("a|all M|clusters|cluster= d|details o|oneliner Q|quiet h|help|usage V|version")
 _CHANGES: dict[str, Callable[..., Command]] = {
@@ -127,7 +127,7 @@ def _show(typed: Arguments, words: list[str]) -> int:
         say_all(hostnames(hosts))
         return 0
     if entity == "hostlist":
-        from jobtrail.services.hosts import folded
+        from jobtrail.hosts import folded
 
         say(folded(hostnames(",".join(names))))
         return 0

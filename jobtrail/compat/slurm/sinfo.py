@@ -4,8 +4,6 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
-from jobtrail.cli.output import say
-from jobtrail.cli.session import with_pool
 from jobtrail.compat.slurm import nodes
 from jobtrail.compat.slurm.columns import Field, Layout, short_clock, sort
 from jobtrail.compat.slurm.command import Arguments, say_all
@@ -15,6 +13,8 @@ from jobtrail.events.queries import NodeRow
 from jobtrail.events.spec import DISK, MEMORY
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.jobfiles.slurm.values import hostnames
+from jobtrail.terminal.output import say
+from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("""
     a|all M|clusters|cluster= e|exact o|format= O|Format= h|noheader R|list-reasons l|long N|Node n|nodes= p|partition=

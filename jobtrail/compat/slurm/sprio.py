@@ -3,8 +3,6 @@
 from functools import partial
 from typing import NamedTuple
 
-from jobtrail.cli.output import say
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.compat.slurm import filters, jobs
 from jobtrail.compat.slurm.columns import Field, Layout, sort
@@ -13,6 +11,8 @@ from jobtrail.compat.slurm.facts import NULL
 from jobtrail.compat.slurm.jobs import Job
 from jobtrail.events.queries import PriorityQuery, Standings
 from jobtrail.jobfiles.slurm.flags import Flags
+from jobtrail.terminal.output import say
+from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags(
     "M|clusters|cluster= o|format= h|noheader j|jobs? l|long me p|partition= S|sort= u|user= help|usage V|version",

@@ -4,8 +4,6 @@ import os
 import time
 from functools import partial
 
-from jobtrail.cli.output import say
-from jobtrail.cli.session import with_pool
 from jobtrail.client.link import Link
 from jobtrail.compat.slurm import facts, filters, jobs
 from jobtrail.compat.slurm.columns import Field, Layout, short_clock, sort, timestamp
@@ -16,6 +14,8 @@ from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import DISK
 from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
+from jobtrail.terminal.output import say
+from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags(
     """

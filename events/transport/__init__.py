@@ -1,0 +1,1 @@
+"""How records travel and are stored: the bus, JetStream, the log, blobs and TLS."""

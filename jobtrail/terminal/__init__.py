@@ -1,0 +1,1 @@
+"""What the CLI and the other schedulers' commands share as programs in a terminal."""

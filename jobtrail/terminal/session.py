@@ -1,0 +1,45 @@
+"""A subcommand's time with the pool."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from jobtrail.client.keywords import past_moment
+from jobtrail.client.link import TIMEOUT_S, Link
+from jobtrail.events.profile import find_profile
+from jobtrail.terminal.exit_codes import INTERRUPTED
+
+T = TypeVar("T")
+
+
+def with_pool(work: Callable[[Link], Awaitable[T]], at: str | None = None) -> T:
+    moment = past_moment(at)
+
+    async def connect_and_work() -> T:
+        async with Link(find_profile(), TIMEOUT_S).opened() as link:
+            return await work(link.as_of(moment))
+
+    # asyncio would put Ctrl-C off until the next await, which a long listing or a full pipe may never reach.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
+    return asyncio.run(connect_and_work())
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
+    """Gives a function of done, total and a caption. It draws only if stderr is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total, caption: None
+        return
+    from rich import progress  # late, as start-up time counts
+    from rich.console import Console
+
+    columns = progress.BarColumn(24), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), "{task.description}"
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        bar.console.show_cursor()  # Ctrl-C leaves no chance to bring it back
+        task = bar.add_task("", total=None)
+        yield lambda done, total, caption: bar.update(task, completed=done, total=total, description=caption)

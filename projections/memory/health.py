@@ -1,0 +1,97 @@
+"""How alike jobs have fared on each node: the evidence by which a black hole is told from bad luck.
+
+Jobs are alike if they are of one submission. A small submission is too little to go on, so all the small ones of one
+owner count together.
+"""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from jobtrail.events.ids import AttemptId
+
+SMALL_SUBMISSION = 20
+
+_LONGEST_STREAK = 1000
+_MEMORY = 20_000  # attempts, after which the counts are halved, so that an owner's distant past fades
+
+
+class Failure(Struct, array_like=True, gc=False):
+    attempt: AttemptId
+    error: str
+    time_us: int
+    cost_a_retry: bool
+    failed_before_on: tuple[str, ...]
+    later_outcome: Literal["unknown", "final", "succeeded"]
+    """What became of the job: it tries again, or it failed for good, or it has since succeeded elsewhere."""
+    successes_before: int = 0
+    ran_us: int = 0
+    is_trial: bool = False
+    is_beside_success: bool = False
+    """Whether a job of its owner that ran on the node at the same time has completed."""
+
+
+class FailureStats(Struct, array_like=True, gc=False):
+    is_mixed: bool = False
+    """Of an owner's small submissions, which may well be different programs."""
+    successes: int = 0
+    failures: int = 0
+    flukes: int = 0
+    """Failures that were not the node's fault, as it went on to succeed, or the job failed on such a node too."""
+    streaks: dict[str, list[Failure]] = field(default_factory=dict)
+    """For each node, the failures since its last success."""
+
+    @property
+    def failure_rate(self) -> float:
+        """On good nodes, by Laplace's rule of succession."""
+        return (self.flukes + 1) / (self.successes + self.flukes + 2)
+
+    def is_suspect(self, node: str, patience: int) -> bool:
+        """Whether the node's streak is long, and longer than chance should have made any by now."""
+        length = len(self.streaks.get(node, ()))
+        if length < patience:
+            return False
+        return self.flukes < patience or (self.successes + self.failures) * self.failure_rate**length < 1
+
+    def trial_since_us(self, node: str, patience: int) -> int | None:
+        """Since when the node has been suspect for jobs of one array that had no retry, and may have had bad inputs.
+
+        Only an attempt that began there since then can speak for or against it.
+        """
+        if self.is_mixed or not self.is_suspect(node, patience):
+            return None
+        first = self.streaks[node][:patience]
+        return first[-1].time_us if all(failure.later_outcome == "final" for failure in first) else None
+
+    def failed_trial(self, node: str) -> Failure | None:
+        """The failure of a job that had no retry either, and went again to show whose fault that was."""
+        return next((each for each in self.streaks.get(node, ()) if each.is_trial), None)
+
+    def fail(self, node: str, failure: Failure) -> None:
+        self.failures += 1
+        failure.successes_before = self.successes
+        if len(self.streaks.setdefault(node, [])) < _LONGEST_STREAK and not self._find(node, failure.attempt):
+            self.streaks[node].append(failure)
+
+    def succeed(self, node: str, attempt: AttemptId, failed_before_on: tuple[str, ...]) -> None:
+        self.successes += 1
+        for fluke in self.streaks.pop(node, ()):
+            self.flukes += 1
+            for earlier in fluke.failed_before_on:
+                self._acquit(earlier, fluke.attempt)
+        for earlier in failed_before_on:
+            if failure := self._find(earlier, attempt):
+                failure.later_outcome = "succeeded"
+        if self.is_mixed and self.successes + self.failures > _MEMORY:
+            self.successes, self.failures, self.flukes = self.successes // 2, self.failures // 2, self.flukes // 2
+
+    def _acquit(self, node: str, attempt: AttemptId) -> None:
+        if failure := self._find(node, attempt):
+            self.flukes += 1
+            self.streaks[node].remove(failure)
+            if not self.streaks[node]:
+                del self.streaks[node]
+
+    def _find(self, node: str, attempt: AttemptId) -> Failure | None:
+        job = attempt.job
+        return next((each for each in self.streaks.get(node, ()) if each.attempt.job == job), None)

@@ -1,0 +1,62 @@
+"""What the beginning and the end of an attempt add to the evidence on its node."""
+
+from jobtrail.events.catalog import AttemptEnded, Completed, Failed, Matched, Requeued
+from jobtrail.projections.memory.health import SMALL_SUBMISSION, Failure, FailureStats
+from jobtrail.projections.memory.jobs import Change, Queue, Submission
+from jobtrail.projections.memory.nodes import EVERYBODY, Node
+
+
+def record(
+    queue: Queue, nodes: dict[str, Node], event: Matched | AttemptEnded, change: Change, time_us: int, patience: int
+) -> None:
+    """`patience` is the policy's number of failures in a row that make a node suspect."""
+    node, submission = nodes[event.node], change.submission
+    owner = submission.owner
+    for user, quarantine in node.quarantines.items():
+        if isinstance(event, Matched) and user in (EVERYBODY, owner):
+            quarantine.probe = event.attempt
+        elif quarantine.probe == event.attempt:
+            quarantine.probe = None
+    if isinstance(event, Matched) or not change.old:
+        return
+
+    trial_since_us = submission.failure_stats and submission.failure_stats.trial_since_us(node.name, patience)
+    if isinstance(event, Completed) and trial_since_us and change.old.entered_us < trial_since_us:
+        failure_stats = _failure_stats(queue, submission)
+        failure_stats.successes += 1  # it began before the node may have broken, so it clears nothing
+        failure_stats.streaks[node.name][0].is_beside_success = True
+    elif isinstance(event, Completed):
+        node.successes[owner] = time_us
+        _failure_stats(queue, submission).succeed(node.name, event.attempt, change.old.failed_on)
+    elif _is_failure(event) and not node.quarantine_for(owner):
+        succeeded_us = node.successes.pop(owner, 0)
+        error = event.result.error or f"exit code {event.result.exit_code}"
+        cost_a_retry = isinstance(event, Requeued) and event.blame == "job"
+        is_final = isinstance(event, Failed) and not change.old.failed_on
+        failure = Failure(
+            event.attempt, error, time_us, cost_a_retry, change.old.failed_on, "final" if is_final else "unknown"
+        )
+        failure.ran_us = time_us - change.old.entered_us
+        failure.is_beside_success = succeeded_us > change.old.entered_us
+        failure.is_trial = bool(trial_since_us) and isinstance(event, Requeued) and not cost_a_retry
+        _failure_stats(queue, submission).fail(node.name, failure)
+
+
+def forget(queue: Queue, node: str, user: str | None) -> None:
+    """A verdict on the node has used up the evidence."""
+    for failure_stats in queue.all_failure_stats(user):
+        failure_stats.streaks.pop(node, None)
+
+
+def _failure_stats(queue: Queue, submission: Submission) -> FailureStats:
+    if submission.size < SMALL_SUBMISSION:
+        return queue.mixed_failure_stats.get(submission.owner) or queue.mixed_failure_stats.setdefault(
+            submission.owner, FailureStats(True)
+        )
+    submission.failure_stats = submission.failure_stats or FailureStats()
+    return submission.failure_stats
+
+
+def _is_failure(event: AttemptEnded) -> bool:
+    went_wrong = isinstance(event, Failed) or (isinstance(event, Requeued) and event.blame is not None)
+    return went_wrong and event.result.ending in ("exited", "launch_failed") and event.result.exit_code != 0

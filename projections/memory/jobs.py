@@ -1,0 +1,210 @@
+"""The jobs that have not ended, and of those that have, just how."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from msgspec import Struct, field
+
+from jobtrail.events.catalog import AttemptEnded, Edited, Failed, JobEvent, Matched, Released, Submitted
+from jobtrail.events.ids import SECOND_US, AttemptId, JobId, Position, Span
+from jobtrail.events.spec import FINAL_STATES, JobSpec, JobState
+from jobtrail.projections import lifecycle
+from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.memory.health import SMALL_SUBMISSION, FailureStats
+from jobtrail.ranges import RangeMap
+
+BLOB_RETENTION_US = 30 * 86_400 * SECOND_US
+
+_SPARE_SPECS = 8
+
+
+class Submission(Struct, array_like=True, gc=False):
+    id: int
+    owner: str
+    cause: Position | None
+    throttle: int | None
+    submitted_us: int
+    name: str
+    specs: dict[Position, JobSpec] = field(default_factory=dict)
+    live: RangeMap[Job] = field(default_factory=RangeMap)
+    ended: RangeMap[JobState] = field(default_factory=RangeMap)
+    running: int = 0
+    failed: int = 0
+    """Jobs, since a person last released any."""
+    size: int = 0
+    failure_stats: FailureStats | None = None
+    columns: tuple[str, ...] = ()
+    rows: dict[int, tuple[str, ...]] | None = None
+    blobs: tuple[str, ...] = ()
+    """The environment and the script, which all its jobs share."""
+
+    @property
+    def throttled(self) -> bool:
+        return self.throttle is not None and self.running >= self.throttle
+
+    def drop_unused_specs(self) -> None:
+        """Once they are most, so that edit after edit takes neither more memory nor a walk over the jobs each."""
+        if len(self.specs) > 2 * len(self.live.runs) + _SPARE_SPECS:
+            self.specs = {job.spec_at: self.specs[job.spec_at] for _, _, job in self.live.runs}
+
+    def parameters(self, index: int) -> dict[str, str]:
+        return dict(zip(self.columns, self.rows[index], strict=True)) if self.rows else {}
+
+
+class Outcomes(Struct, frozen=True, array_like=True, gc=False):
+    """What stays of a submission whose jobs have all ended. Neighbours that ended alike share one."""
+
+    owner: str
+    ended: RangeMap[JobState]
+
+
+class Change(Struct, frozen=True, gc=False):
+    """What an event did to a run of jobs, for the indexes that are derived from the queue."""
+
+    submission: Submission
+    first: int
+    last: int
+    old: Job | None
+    new: Job
+
+
+class Queue(Struct):
+    submissions: dict[int, Submission] = field(default_factory=dict)
+    outcomes: RangeMap[Outcomes] = field(default_factory=RangeMap)
+    next_id: int = 1
+    latest: dict[str, int] = field(default_factory=dict)
+    """Each owner's latest submission."""
+    keys: dict[tuple[str, str], int] = field(default_factory=dict)
+    successors: dict[int, RangeMap[int]] = field(default_factory=dict)
+    """For resubmitted jobs, the submission that replaces them."""
+    predecessors: dict[int, int] = field(default_factory=dict)
+    """For each submission that a resubmit made, the one whose jobs it replaces."""
+    used_blobs: dict[str, int] = field(default_factory=dict)
+    """By how many submissions that have not ended."""
+    released_blobs: dict[str, int] = field(default_factory=dict)
+    """When each was last needed, oldest first. A resubmit can still use them."""
+    mixed_failure_stats: dict[str, FailureStats] = field(default_factory=dict)
+    """Of each owner's small submissions."""
+
+    def failure_stats(self, submission: Submission) -> FailureStats | None:
+        return (
+            submission.failure_stats
+            if submission.size >= SMALL_SUBMISSION
+            else self.mixed_failure_stats.get(submission.owner)
+        )
+
+    def all_failure_stats(self, owner: str | None) -> Iterator[FailureStats]:
+        yield from (each for name, each in self.mixed_failure_stats.items() if owner in (None, name))
+        yield from (
+            each.failure_stats
+            for each in self.submissions.values()
+            if each.failure_stats and owner in (None, each.owner)
+        )
+
+    def job(self, job: JobId | AttemptId) -> tuple[Submission, Job] | None:
+        """None unless the job is live."""
+        submission = self.submissions.get(job.submission)
+        record = submission.live.get(job.index) if submission else None
+        return (submission, record) if submission and record else None
+
+    def ended(self, span: Span) -> Iterator[tuple[Span, str, JobState]]:
+        """The runs of ended jobs in the span, with their owner and final state."""
+        if known := self.submissions.get(span.submission) or self.outcomes.get(span.submission):
+            for first, last, state in known.ended.scan(span.first, span.last):
+                yield Span(span.submission, first, last), known.owner, state
+
+    def has_had(self, span: Span) -> bool:
+        """Whether any job of the span was ever submitted."""
+        live = self.submissions.get(span.submission)
+        known = live or self.outcomes.get(span.submission)
+        first, last = span.first, span.last
+        return bool((live and live.live.overlaps(first, last)) or (known and known.ended.overlaps(first, last)))
+
+    def needs_blob(self, name: str, now_us: int) -> bool:
+        """Whether a job that has not ended has it, or one that may yet be resubmitted."""
+        released_us = self.released_blobs.get(name)
+        return name in self.used_blobs or (released_us is not None and now_us - released_us < BLOB_RETENTION_US)
+
+    def needed_blobs(self, now_us: int) -> set[str]:
+        return {name for name in chain(self.used_blobs, self.released_blobs) if self.needs_blob(name, now_us)}
+
+    def apply(self, event: JobEvent, at: Position, time_us: int) -> list[Change]:
+        if isinstance(event, Submitted):
+            return self._add(event, at, time_us)
+        if isinstance(event, Edited) and (edited := self.submissions.get(event.jobs[0].submission)):
+            edited.drop_unused_specs()
+        changes = []
+        for span in lifecycle.spans_of(event):
+            if not (submission := self.submissions.get(span.submission)):
+                continue
+            for first, last, old in submission.live.within(span.first, span.last):
+                new = lifecycle.advance(old, event, at, time_us)
+                changes.append(Change(submission, first, last, old, new))
+                if new.state in FINAL_STATES:
+                    submission.live.put(first, last, None)
+                    submission.ended.put(first, last, new.state)
+                else:
+                    submission.live.put(first, last, new)
+                submission.running += isinstance(event, Matched) - isinstance(event, AttemptEnded)
+            if isinstance(event, Failed):
+                submission.failed += 1
+            elif isinstance(event, Released) and event.new_budget:
+                submission.failed = 0
+            elif isinstance(event, Edited):
+                submission.specs[at] = event.spec
+            if not submission.live:
+                self._retire(submission, time_us)
+        return changes
+
+    def shift(self, step_us: int) -> None:
+        """Follows a step of the pool's clock."""
+        for submission in self.submissions.values():
+            submission.submitted_us += step_us
+            live = submission.live
+            live.runs = [(first, last, lifecycle.shifted(job, step_us)) for first, last, job in live.runs]
+        for failure_stats in self.all_failure_stats(None):
+            for failure in chain.from_iterable(failure_stats.streaks.values()):
+                failure.time_us += step_us
+        self.released_blobs = {name: time_us + step_us for name, time_us in self.released_blobs.items()}
+
+    def _add(self, event: Submitted, at: Position, time_us: int) -> list[Change]:
+        number = event.jobs[0].submission
+        if number not in self.submissions:
+            self.submissions[number] = Submission(
+                number, event.owner, event.cause, event.throttle, time_us, event.spec.title
+            )
+            self.next_id = max(self.next_id, number + 1)
+            self.latest[event.owner] = number
+            self.submissions[number].blobs = tuple(event.spec.blobs)
+            for name in event.spec.blobs:
+                self.used_blobs[name] = self.used_blobs.get(name, 0) + 1
+            if event.resubmits is not None:
+                self.predecessors[number] = event.resubmits
+        submission = self.submissions[number]
+        submission.specs[at] = event.spec
+        if event.key is not None:
+            self.keys[event.owner, event.key] = number
+        if event.sweep:
+            indices = chain.from_iterable(range(span.first, span.last + 1) for span in event.jobs)
+            submission.columns, submission.rows = event.sweep.columns, submission.rows or {}
+            submission.rows.update(zip(indices, event.sweep.rows, strict=True))
+
+        job = lifecycle.submitted(event.spec, at, time_us)
+        for span in event.jobs:
+            submission.live.put(span.first, span.last, job)
+            submission.size += span.size
+            if event.resubmits is not None:
+                self.successors.setdefault(event.resubmits, RangeMap()).put(span.first, span.last, number)
+        return [Change(submission, span.first, span.last, None, job) for span in event.jobs]
+
+    def _retire(self, submission: Submission, time_us: int) -> None:
+        del self.submissions[submission.id]
+        self.outcomes.put(submission.id, submission.id, Outcomes(submission.owner, submission.ended))
+        released = self.released_blobs
+        for name in submission.blobs:
+            if users := self.used_blobs.pop(name) - 1:
+                self.used_blobs[name] = users
+            released.pop(name, None)
+            released[name] = time_us
+        while released and time_us - released[oldest := next(iter(released))] >= BLOB_RETENTION_US:
+            del released[oldest]

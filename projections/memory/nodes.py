@@ -1,0 +1,162 @@
+"""The nodes, and the live attempts that use them."""
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from jobtrail.events.catalog import (
+    AttemptEnded,
+    LateReport,
+    Matched,
+    NodeDrained,
+    NodeEvent,
+    NodeJoined,
+    NodeLost,
+    NodeProbed,
+    NodeQuarantined,
+    NodeResumed,
+    Signalled,
+)
+from jobtrail.events.ids import AttemptId, Position, node_actor, system_actor
+from jobtrail.events.nodes import Allocation, NodeSpec
+from jobtrail.events.queries import NodeRow, NodeState
+from jobtrail.events.spec import CPUS, Resources, Signal
+from jobtrail.events.wording import format_time
+from jobtrail.events.workers import Incarnation
+from jobtrail.projections.reasons import done_by
+
+EVERYBODY = ""
+
+
+class Attempt(Struct, frozen=True, array_like=True, gc=False):
+    allocation: Allocation
+    matched_at: Position
+    matched_us: int
+    limits: tuple[tuple[str, int], ...]
+    signals: tuple[Signal, ...] = ()
+    warned: bool = False
+
+
+class Quarantine(Struct, gc=False):
+    reason: str
+    until_us: int
+    at: Position
+    times: int
+    is_probing: bool = False
+    probe: AttemptId | None = None
+
+
+class Node(Struct, gc=False):
+    name: str
+    spec: NodeSpec
+    incarnation: Incarnation
+    capacity: Resources
+    free: Resources
+    """Capacity less the live attempts. It is negative if a worker came back with less than is in use."""
+    is_open: bool = True
+    """Whether it takes jobs: it is not quarantined, and neither of the two below, which each hold a reason."""
+    lost: str | None = None
+    drained: str | None = None
+    attempts: dict[AttemptId, Attempt] = field(default_factory=dict)
+    unreported: set[AttemptId] = field(default_factory=set)
+    """Ended in the log while the node was lost, so a result may still come."""
+
+    quarantines: dict[str, Quarantine] = field(default_factory=dict)
+    """By the user whom each is for."""
+    successes: dict[str, int] = field(default_factory=dict)
+    """For each user whose latest job here succeeded, when it did."""
+
+    def quarantine_for(self, user: str) -> Quarantine | None:
+        return self.quarantines.get(EVERYBODY) or self.quarantines.get(user)
+
+    def bars(self, user: str) -> bool:
+        found = (self.quarantines.get(EVERYBODY), self.quarantines.get(user))
+        return any(each and (each.probe or not each.is_probing) for each in found)
+
+    @property
+    def state(self) -> NodeState:
+        if self.lost is not None:
+            return "lost"
+        if self.drained is not None:
+            return "draining" if self.attempts else "drained"
+        return "quarantined" if EVERYBODY in self.quarantines else "up"
+
+    def row(self) -> NodeRow:
+        used = {name: self.capacity.get(name, 0) - amount for name, amount in self.free.items()}
+        return NodeRow(
+            name=self.name,
+            state=self.state,
+            reason="; ".join(
+                filter(None, (self.lost, self.drained, *(each.reason for each in self.quarantines.values())))
+            ),
+            cpus=self.capacity[CPUS],
+            cpus_used=used[CPUS],
+            jobs=len(self.attempts),
+            resources=self.capacity,
+            used=used,
+            attributes=self.spec.attributes,
+            memory_control=self.spec.memory_control,
+            closed_to=sorted(self.quarantines.keys() - {EVERYBODY}),
+        )
+
+    def shift(self, step_us: int) -> None:
+        """Follows a step of the pool's clock."""
+        for name, attempt in self.attempts.items():
+            self.attempts[name] = replace(attempt, matched_us=attempt.matched_us + step_us)
+        for quarantine in self.quarantines.values():
+            quarantine.until_us += step_us
+        self.successes = {user: time_us + step_us for user, time_us in self.successes.items()}
+
+    def charge(self, allocation: Allocation, sign: int) -> None:
+        for name, amount in allocation.resources.items():
+            self.free[name] = self.free.get(name, 0) - sign * amount
+
+
+def apply(nodes: dict[str, Node], event: NodeEvent | LateReport | Signalled, at: Position) -> None:
+    if isinstance(event, NodeJoined):
+        node = nodes.setdefault(event.node, Node(event.node, event.spec, event.incarnation, {}, {}))
+        node.spec, node.incarnation, node.lost = event.spec, event.incarnation, None
+        node.capacity, node.free = event.spec.capacity, event.spec.capacity
+        for attempt in node.attempts.values():
+            node.charge(attempt.allocation, +1)
+    node = nodes[event.node]
+    match event:
+        case NodeLost():
+            node.lost, node.unreported = event.reason, set()
+        case NodeDrained():
+            node.drained = done_by("drained", event.actor, event.reason)
+        case NodeResumed() if event.actor.startswith(system_actor("")):
+            del node.quarantines[event.user or EVERYBODY]
+        case NodeResumed():
+            node.drained, node.quarantines = None, {}
+        case NodeQuarantined():
+            before = node.quarantines.get(event.user or EVERYBODY)
+            scope = f"closed to {event.user}" if event.user else "quarantined"
+            reason = f"{scope} until a probe at {format_time(event.until_us)}: {event.reason}"
+            node.quarantines[event.user or EVERYBODY] = Quarantine(
+                reason, event.until_us, at, before.times + 1 if before else 1
+            )
+        case NodeProbed():
+            node.quarantines[event.user or EVERYBODY].is_probing = True
+        case LateReport():
+            node.unreported.discard(event.attempt)
+        case Signalled():
+            old = node.attempts[event.attempt]
+            warned = old.warned or event.is_warning
+            node.attempts[event.attempt] = replace(old, signals=(*old.signals, event.signal), warned=warned)
+    whole = node.quarantines.get(EVERYBODY)
+    node.is_open = node.lost is None and node.drained is None and (whole is None or whole.is_probing)
+
+
+def occupy(nodes: dict[str, Node], event: Matched | AttemptEnded, at: Position, time_us: int) -> Attempt:
+    """Gives the attempt that began or ended."""
+    node = nodes[event.node]
+    if isinstance(event, Matched):
+        [allocation] = event.allocations
+        attempt = node.attempts[event.attempt] = Attempt(allocation, at, time_us, event.limits)
+        node.charge(allocation, +1)
+        return attempt
+    attempt = node.attempts.pop(event.attempt)
+    node.charge(attempt.allocation, -1)
+    if event.actor != node_actor(node.name):
+        node.unreported.add(event.attempt)
+    return attempt

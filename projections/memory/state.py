@@ -1,0 +1,127 @@
+"""All the in-memory views of a pool, and the fold that keeps them."""
+
+from msgspec import Struct, field
+
+from jobtrail.events.catalog import (
+    AttemptEnded,
+    ClockSet,
+    Commanded,
+    CommandRefused,
+    Event,
+    LateReport,
+    Matched,
+    NodeEvent,
+    NodeQuarantined,
+    NodeResumed,
+    PolicyApplied,
+    ReservationEvent,
+    Restored,
+    Signalled,
+    SpoolOpened,
+    UserAdded,
+    UserRevoked,
+    WriterStarted,
+)
+from jobtrail.events.ids import SECOND_US, Position
+from jobtrail.events.policy import Policy
+from jobtrail.projections.memory import health_evidence, nodes
+from jobtrail.projections.memory.jobs import Change, Queue
+from jobtrail.projections.memory.nodes import Node
+from jobtrail.projections.memory.receipts import Receipts
+from jobtrail.projections.memory.reservations import Calendar
+from jobtrail.projections.memory.usage import Usage
+
+
+class User(Struct, frozen=True):
+    admin: bool
+    unix_user: str
+    revoked: bool = False
+
+
+class PoolState(Struct):
+    queue: Queue = field(default_factory=Queue)
+    nodes: dict[str, Node] = field(default_factory=dict)
+    users: dict[str, User] = field(default_factory=dict)
+    receipts: Receipts = field(default_factory=Receipts)
+    calendar: Calendar = field(default_factory=Calendar)
+    usage: Usage = field(default_factory=Usage)
+    policy: Policy = field(default_factory=Policy)
+    policy_at: Position | None = None
+    spooled: int = 0
+    """The last command that was taken from the spool."""
+    spooled_id: str | None = None
+    """Its id, if the log has that."""
+    spool_tries: int = 0
+    """How many controllers have begun on the next, and stored no outcome."""
+    old_leases_end_us: int = 0
+    """When every lease that was granted under an earlier policy has run out."""
+    clock_steps_us: int = 0
+    """The sum of the steps that the pool's clock has made."""
+
+    def is_admin(self, actor: str) -> bool:
+        return actor in self.users and self.users[actor].admin
+
+
+def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Change]:
+    """Records an event, and says which jobs it changed. It decides nothing, so an old log always replays alike."""
+    match event:
+        case Matched() | AttemptEnded():
+            attempt = nodes.occupy(state.nodes, event, at, time_us)
+            changes = state.queue.apply(event, at, time_us)
+            sign = +1 if isinstance(event, Matched) else -1
+            state.usage.charge(changes[0], attempt, sign, time_us, state.policy.half_life_s)
+            state.usage.count(changes)
+            health_evidence.record(
+                state.queue, state.nodes, event, changes[0], time_us, state.policy.black_holes.failures
+            )
+            return changes
+        case Commanded() | CommandRefused():
+            state.receipts.apply(event, at, time_us)
+            if event.spool:
+                state.spooled, state.spooled_id, state.spool_tries = event.spool, event.id, 0
+        case SpoolOpened():
+            if event.next != state.spooled + 1:
+                state.spooled, state.spooled_id, state.spool_tries = event.next - 1, None, 0
+            state.spool_tries += 1
+        case ClockSet():
+            _shift(state, event.step_us)
+        case Restored():
+            state.queue.next_id = event.next_submission
+            state.spooled, state.spooled_id, state.spool_tries = 0, None, 0
+        case NodeEvent() | LateReport() | Signalled():
+            nodes.apply(state.nodes, event, at)
+            if isinstance(event, NodeQuarantined | NodeResumed):
+                health_evidence.forget(state.queue, event.node, event.user)
+        case ReservationEvent():
+            state.calendar.apply(event, time_us)
+        case UserAdded():
+            state.users[event.user] = User(event.admin, event.unix_user or event.user)
+        case UserRevoked():
+            state.users[event.user] = User(False, state.users[event.user].unix_user, revoked=True)
+        case PolicyApplied():
+            for account in state.usage.accounts.values():  # the past keeps the half-life that it had
+                account.settle(time_us, state.policy.half_life_s)
+            state.old_leases_end_us = max(state.old_leases_end_us, time_us + state.policy.term_s * SECOND_US)
+            state.calendar.keep_slots_of(event.policy.reservations)
+            state.policy, state.policy_at = event.policy, at
+        case WriterStarted():  # after an outage the time may be a wrong clock's, by which ids would seem old
+            for generation in state.receipts.forgotten:
+                generation.time_us = time_us
+        case _:
+            changes = state.queue.apply(event, at, time_us)
+            state.usage.count(changes)
+            return changes
+    return []
+
+
+def _shift(state: PoolState, step_us: int) -> None:
+    """A step of the clock is no time gone by, so all that measures time moves with it. The calendar stays."""
+    state.clock_steps_us += step_us
+    state.old_leases_end_us += step_us
+    state.queue.shift(step_us)
+    for node in state.nodes.values():
+        node.shift(step_us)
+    for account in state.usage.accounts.values():
+        account.settled_us += step_us
+    for generation in state.receipts.forgotten:
+        generation.time_us += step_us

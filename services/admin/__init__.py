@@ -1,0 +1,1 @@
+"""What admins run: a local pool, deployments, backups and `verify`."""

@@ -1,0 +1,1 @@
+"""Finding, configuring and starting nats-server, and its logins."""

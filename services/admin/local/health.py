@@ -1,0 +1,168 @@
+"""Asks a pool how it is. The services may not import the client, so this speaks to the bus itself."""
+
+import os
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+from nats.aio.client import Client
+
+from jobtrail.events import subjects
+from jobtrail.events.errors import Refused, Unreachable
+from jobtrail.events.ids import SECOND_US, abbreviated, now_us
+from jobtrail.events.profile import Profile, find_profile
+from jobtrail.events.queries import (
+    Answer,
+    Clocks,
+    ClocksQuery,
+    NodesPage,
+    NodesQuery,
+    PoolStatus,
+    Query,
+    QueryReply,
+    StatusQuery,
+)
+from jobtrail.events.transport.bus import BUS_ERRORS, connected
+from jobtrail.events.wording import format_skew
+from jobtrail.services.admin.bus import registry
+from jobtrail.services.admin.local import processes
+from jobtrail.services.admin.local.plan import Report, Worker
+from jobtrail.services.admin.store import damage
+from jobtrail.services.runtime.disk_guard import check_room
+from jobtrail.services.runtime.home import Home
+
+POLL_S = 0.02
+
+_ANSWER_S = 2.0
+_RESTART_S = 4.0  # long enough for a part that has just died to be back
+_OWN_SKEW_US = 5 * SECOND_US
+
+_A = TypeVar("_A", bound=Answer)
+
+
+class Health(msgspec.Struct, kw_only=True):
+    """The row of `status --json`."""
+
+    home: str | None = None
+    servers: tuple[str, ...]
+    bus_version: str | None = None
+    sync: bool | None = None
+    pids: dict[str, int] = {}
+    position: int | None = None
+    lag: dict[str, int] = {}
+    controller: str | None = None
+    clocks: dict[str, float] = {}
+    """For each part whose clock is skewed, how many seconds it is ahead of the pool's time."""
+    warnings: list[str] = []
+    troubles: list[str] = []
+
+
+def examine(home: Home) -> Health:
+    profile = find_profile()
+    health = Health(servers=profile.servers)
+    local = not os.environ.get("JOBTRAIL_PROFILE") or registry.serves(home, profile)
+    local = local and not registry.is_deployed(home)
+    if local and (halt := damage.halt_message(home.store)) and "bus" not in processes.running(home):
+        raise Unreachable(f"the bus has halted: {halt}")
+    if local and not processes.running(home):
+        raise Unreachable(f"the pool in {home.path} is down; start it with `jobtrail up --detach`")
+    if local and (report := Report.read(home)):
+        health.home, health.bus_version, health.sync = str(home.path), report.plan.bus_version, report.plan.syncs
+        health.warnings, health.troubles = report.plan.warnings, list(report.troubles.values())
+    if local and home.store.is_dir():
+        health.warnings += damage.warnings(home.store)
+        health.troubles += filter(None, [damage.halt_message(home.store)])
+        try:
+            check_room(home.store)
+        except Refused as error:
+            health.troubles.append(str(error))
+
+    try:
+        status = anyio.run(_status, profile, 0.25 if health.troubles else _RESTART_S)
+    except Unreachable as error:
+        raise Unreachable("; ".join(health.troubles) or str(error)) from None
+    if status:
+        health.position, health.lag, health.controller = status.position, status.lag, status.controller
+    if not health.troubles and not health.controller:
+        health.troubles.append("no controller leads" if status else "the projector does not answer")
+
+    if health.controller:
+        with suppress(Unreachable):
+            anyio.run(_add_clocks, health, profile)
+    if len(profile.servers) > 1:
+        health.warnings += anyio.run(_absent_servers, profile)
+
+    if local:
+        health.pids = {part: process.pid for part, process in processes.running(home).items()}
+        if "supervisor" not in health.pids:
+            health.warnings.append("the supervisor is gone, so nothing is restarted; run `jobtrail up --detach`")
+    return health
+
+
+async def is_ready(profile: Profile, worker: Worker | None) -> bool:
+    """Whether a controller leads, the projector answers, and the worker has joined."""
+    async with connected(profile, patience_s=0.25) as client:
+        status = await _ask(client, profile, StatusQuery(), PoolStatus)
+        if not status or not status.controller:
+            return False
+        if not worker:
+            return True
+        page = await _ask(client, profile, NodesQuery(name=worker.name), NodesPage)
+        offered = worker.node.capacity.items()
+        return any(
+            row.state != "lost" and all(row.resources.get(kind, 0) == amount for kind, amount in offered)
+            for row in (page.rows if page else ())
+        )
+
+
+async def _status(profile: Profile, patience_s: float) -> PoolStatus | None:
+    deadline = anyio.current_time() + patience_s
+    async with connected(profile, patience_s=patience_s) as client:
+        while True:
+            status = await _ask(client, profile, StatusQuery(), PoolStatus)
+            if (status and status.controller) or anyio.current_time() > deadline:
+                return status
+            await anyio.sleep(POLL_S)
+
+
+async def _add_clocks(health: Health, profile: Profile) -> None:
+    async with connected(profile, patience_s=_ANSWER_S) as client:
+        if not (clocks := await _ask(client, profile, ClocksQuery(), Clocks)):
+            return
+        skews_us = {row.part: row.skew_us for row in clocks.skewed}
+        if abs(own_us := now_us() - clocks.time_us) > _OWN_SKEW_US:
+            skews_us["machine that runs this command"] = own_us
+    health.clocks = {part: round(skew_us / SECOND_US, 1) for part, skew_us in skews_us.items()}
+    if skews_us:
+        found = (f"the {part} is {format_skew(skew_us)} the pool's time" for part, skew_us in skews_us.items())
+        way_out = "if the leading controller's is right, run `jobtrail clock set`"
+        advice = way_out if clocks.leader_skew_us else "no job is harmed by it, but it should be put right"
+        health.warnings.append(f"clock skew: {abbreviated(found, joint='; ')}; {advice}")
+
+
+async def _absent_servers(profile: Profile) -> list[str]:
+    """The pool works without one of three, so nothing else would tell an admin before the second goes."""
+    absent = []
+
+    async def call(server: str) -> None:
+        try:
+            async with connected(replace(profile, servers=(server,)), patience_s=_ANSWER_S):
+                pass
+        except Unreachable:
+            absent.append(f"the bus's server at {server} does not answer, or does not accept {profile.user}")
+
+    async with anyio.create_task_group() as tasks:
+        for server in profile.servers:
+            tasks.start_soon(call, server)
+    return sorted(absent)
+
+
+async def _ask(client: Client, profile: Profile, query: Query, expected: type[_A]) -> _A | None:
+    try:
+        message = await client.request(subjects.query(profile.user), msgspec.json.encode(query), _ANSWER_S)
+    except BUS_ERRORS:
+        return None
+    reply = msgspec.json.Decoder(QueryReply).decode(message.data)
+    return reply if isinstance(reply, expected) else None

@@ -1,0 +1,146 @@
+"""Runs one service until TERM or INT. The supervisor runs this module; `serve` and `worker` call it."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from importlib import import_module
+from pathlib import Path
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from jobtrail.events.errors import Error, Invalid, LogDamaged, Unreachable
+from jobtrail.events.ids import node_actor
+from jobtrail.events.profile import Profile, ServiceProfile, find_profile
+from jobtrail.services.admin.bus import registry, rights
+from jobtrail.services.admin.local.plan import Worker
+from jobtrail.services.runtime import logs
+from jobtrail.services.runtime.home import Home
+from jobtrail.services.worker.accounts import can_switch, own_account
+
+HALTED = os.EX_DATAERR
+"""The exit code of a part that must not be restarted."""
+
+_log = logging.getLogger("jobtrail.pool")
+
+
+def run_service(home: Home, service: str) -> None:
+    logs.begin(service)
+    profile = _service_profile(home, service)
+    serve = import_module(f"jobtrail.services.{service}.service").serve  # each loads only its own code
+    home.create()
+    cancel_on_signal(lambda: serve(profile, home.folder(service)))
+
+
+def run_worker(home: Home, worker: Worker) -> None:
+    from jobtrail.services.worker.service import serve
+
+    logs.begin(f"worker {worker.name}")
+
+    async def main(shutdown: anyio.Event) -> None:
+        profile = await _node_profile(home, worker.name)
+        home.create()
+        node = worker.node
+        if not (worker.any_user or can_switch()):
+            node = replace(node, only_for=_own_name(home))
+            _log.info("not root, so only the jobs of %s run here; --any-user takes everybody's", node.only_for)
+        await serve(profile, worker.name, node, home.folder("nodes", worker.name), shutdown)
+
+    _run(main)
+
+
+def cancel_on_signal(work: Callable[[], Awaitable[None]]) -> None:
+    """Run `work` until it ends, or until TERM or INT."""
+
+    async def main(shutdown: anyio.Event) -> None:
+        async with anyio.create_task_group() as tasks:
+
+            async def finish() -> None:
+                await work()
+                shutdown.set()
+
+            tasks.start_soon(finish)
+            await shutdown.wait()
+            tasks.cancel_scope.cancel()
+
+    _run(main)
+
+
+def describe_exit(code: int) -> str:
+    return f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+
+
+def _run(main: Callable[[anyio.Event], Awaitable[None]]) -> None:
+    """Run `main` on uvloop, with an event that TERM and INT set."""
+
+    async def run() -> None:
+        shutdown = anyio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, shutdown.set)
+        await main(shutdown)
+
+    try:
+        anyio.run(run, backend_options={"use_uvloop": True})
+    except ExceptionGroup as group:
+        cause: BaseException | None = group.subgroup(LogDamaged) or group.subgroup(Error)
+        while isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
+        raise cause or group from None
+
+
+def _service_profile(home: Home, service: str) -> ServiceProfile:
+    chosen = os.environ.get("JOBTRAIL_PROFILE")
+    if not chosen:
+        return registry.load(home).service_profile(service)
+    try:
+        profile = msgspec.json.decode(Path(chosen).expanduser().read_text("utf-8-sig"), type=ServiceProfile)
+    except (OSError, UnicodeError, msgspec.DecodeError) as error:
+        raise Unreachable(
+            f"JOBTRAIL_PROFILE does not name a service's profile ({chosen}: {error}); "
+            f"unset it, or name a copy of the pool's bus/{service}.json"
+        ) from None
+    if profile.front.user != rights.front_login(service):  # the bus would deny it its subjects, and it would sit idle
+        raise Invalid(
+            f"JOBTRAIL_PROFILE is the profile of {profile.front.user}, not of the {service}; "
+            f"name a copy of the pool's bus/{service}.json"
+        )
+    return profile
+
+
+async def _node_profile(home: Home, name: str) -> Profile:
+    if not os.environ.get("JOBTRAIL_PROFILE"):
+        return await registry.enrol(home, node_actor(name))
+    profile = find_profile()
+    if profile.user != node_actor(name):
+        raise Invalid(
+            f"JOBTRAIL_PROFILE is the profile of {profile.user}, not of the node {name}; "
+            "unset it to enrol the node in the pool of JOBTRAIL_HOME"
+        )
+    return profile
+
+
+def _own_name(home: Home) -> str:
+    """Whoever owns a home is its founder, though the uid may since have gained, lost or changed its name."""
+    return registry.as_name(own_account().name) if os.environ.get("JOBTRAIL_PROFILE") else registry.load(home).founder
+
+
+def main(part: str, *arguments: str) -> int:
+    """Runs the part that a supervisor names, and gives its exit code."""
+    home = Home.current()
+    try:
+        if part == "worker":
+            run_worker(home, msgspec.json.decode(arguments[0], type=Worker))
+        else:
+            run_service(home, part)
+    except Error as error:
+        _log.critical("%s", error)  # the supervisor reports the last line
+        return HALTED if isinstance(error, LogDamaged) else 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,51 @@
+"""What `up` tells the supervisor, and what the supervisor reports back."""
+
+import sys
+from typing import Self
+
+import msgspec
+
+from jobtrail.events.nodes import NodeSpec
+from jobtrail.services.admin.bus.nats_server import HOW_TO_GET_ONE
+from jobtrail.services.runtime.home import Home
+
+
+class Worker(msgspec.Struct, frozen=True):
+    name: str
+    node: NodeSpec
+    any_user: bool = False
+
+
+class Plan(msgspec.Struct, frozen=True):
+    nats_server: str
+    bus_version: str
+    syncs: bool
+    worker: Worker | None
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.syncs:
+            return []
+        return [
+            f"nats-server {self.bus_version} cannot sync each write, so a power cut may lose the last two minutes; "
+            + HOW_TO_GET_ONE
+        ]
+
+
+class Report(msgspec.Struct):
+    plan: Plan
+    troubles: dict[str, str] = {}
+    """For each part that has halted or keeps dying, a sentence with the cause."""
+
+    @classmethod
+    def read(cls, home: Home) -> Self | None:
+        """None until the supervisor has written the profiles."""
+        try:
+            return msgspec.json.decode(home.report.read_bytes(), type=cls)
+        except (OSError, msgspec.DecodeError):
+            return None
+
+
+def command(module: str, *arguments: str) -> list[str]:
+    """How to run a module of this package, whatever lies in the working folder."""
+    return [sys.executable, "-P", "-m", f"{__package__}.{module}", *arguments]

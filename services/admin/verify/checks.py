@@ -1,0 +1,178 @@
+"""One pass over the log, which feeds every check. It changes nothing, and needs no service but the bus."""
+
+import asyncio
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct, field
+from nats.aio.client import Client
+
+from jobtrail.events import limits
+from jobtrail.events.commit import Entry, Tip
+from jobtrail.events.errors import Error, LogDamaged
+from jobtrail.events.ids import Position
+from jobtrail.events.profile import Profile
+from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.log import Log
+from jobtrail.projections.memory.jobs import Queue
+from jobtrail.projections.sqlite import fold
+from jobtrail.projections.sqlite.database import Database
+from jobtrail.services.admin.bus.streams import check_has_blobs, check_has_log
+from jobtrail.services.admin.verify import blobs, snapshot, views
+from jobtrail.services.admin.verify.chain import Head, WatchedChain, blame
+from jobtrail.services.admin.verify.findings import Finding
+from jobtrail.services.admin.verify.invariants import Referee
+from jobtrail.services.runtime.replica import Replica
+
+_PATIENCE_S = 5
+
+Progress = Callable[[int, int, str], None]
+
+
+class Report(Struct):
+    head: Tip | None = None
+    """None if the chain is broken."""
+    events: int = 0
+    views_at: int | None = None
+    """The commit at which the views were compared, if they were."""
+    snapshot_at: int | None = None
+    findings: list[Finding] = field(default_factory=list)
+    """In the order of the log."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences on what is amiss, and leaves the pool sound."""
+
+
+async def verify(
+    profile: Profile,
+    views_file: Path,
+    snapshot_file: Path,
+    noted: Head | None,
+    progress: Progress,
+    *,
+    known: Tip | None = None,
+    blob_reader: Profile | None = None,
+) -> Report:
+    """`known` is the head that the controller noted. The blobs are checked if there is a login that may read them."""
+    _check_room(views_file)
+    async with connected(profile, patience_s=_PATIENCE_S) as client:
+        await check_has_log(client)
+        # Beside the views, as the system's folder may be in memory, and is not private.
+        with tempfile.TemporaryDirectory(prefix="verify-", dir=views_file.parent) as scratch:
+            try:
+                fresh = await Database.create(Path(scratch, "fresh.sqlite"))
+                try:
+                    audit = _Audit(client, fresh, progress)
+                    report = await audit.run(views_file, snapshot_file, WatchedChain(noted, known or Tip()))
+                finally:
+                    await fresh.connection.close()
+            except sqlite3.OperationalError as error:
+                raise Error(f"cannot work on two copies of the views in {views_file.parent}: {error}") from None
+    if blob_reader and report.head and (queue := audit.queue):
+        missing = await _missing_blobs(blob_reader, queue)
+        report.notes += missing.notes
+        if missing.jobs:
+            report.findings.append(Finding("blobs", missing.cause, job=missing.first_job))
+    report.findings.sort(key=lambda finding: (finding.position is None, finding.position or 0))
+    return report
+
+
+async def _missing_blobs(profile: Profile, queue: Queue) -> blobs.Missing:
+    async with connected(profile, patience_s=_PATIENCE_S) as client:
+        await check_has_blobs(client)
+        return blobs.missing(queue, {subject async for subject, _ in blobs.read_all(client, queue)})
+
+
+def _check_room(views_file: Path) -> None:
+    """The copies must not fill the disk under a running pool."""
+    needed = 2 * (views_file.stat().st_size if views_file.exists() else 0) + 2 * limits.MIB
+    if (free := shutil.disk_usage(views_file.parent).free) < needed:
+        raise Error(
+            f"verify needs {needed:,} bytes in {views_file.parent} for two copies of the views, and {free:,} are free"
+        )
+
+
+class _Audit:
+    def __init__(self, client: Client, fresh: Database, progress: Progress) -> None:
+        self._client, self._fresh, self._progress = client, fresh, progress
+        self._log = Log(client)
+        self._report = Report()
+        self._referee: Referee | None = Referee()
+        """None after a breach, past which no fold can be trusted."""
+        self._snapshot: Replica | None = None
+        """Until the replay reaches it."""
+        self._views_tip: Tip | None = None
+        self._unstored: list[Entry] = []
+
+    @property
+    def queue(self) -> Queue | None:
+        """As far as the log has been read. None after a breach."""
+        return self._referee.state.queue if self._referee else None
+
+    async def run(self, views_file: Path, snapshot_file: Path, chain: WatchedChain) -> Report:
+        report, frozen = self._report, self._fresh.path.with_name("live.sqlite")
+        # The caches come first, so that neither can be ahead of the tail while the pool goes on.
+        await self._take_caches(views_file, frozen, snapshot_file)
+        tail = await self._log.tail_within(_PATIENCE_S)
+        try:
+            async for entries in self._log.read(chain, tail):
+                await self._take(entries)
+                self._progress(chain.tip.sequence, tail, "commits")
+        except LogDamaged as error:
+            report.findings.append(await blame(self._client, chain.tip, error))
+            return report
+        report.head = chain.tip
+        report.findings += chain.missed_heads()
+        self._compare_snapshot()
+        if self._referee and self._views_tip:
+            self._progress(tail, tail, "commits; comparing the views")
+            await fold.store(self._fresh, self._unstored, self._views_tip)
+            report.findings += await asyncio.to_thread(views.compare, frozen, self._fresh.path)
+            report.views_at = self._views_tip.sequence
+        return report
+
+    async def _take_caches(self, views_file: Path, frozen: Path, snapshot_file: Path) -> None:
+        try:
+            tip = await asyncio.to_thread(views.freeze, views_file, frozen)
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_CANTOPEN):
+                raise
+            self._report.findings.append(views.damage(error))
+            tip = None
+        saved = Replica.load(snapshot_file)
+        await self._log.tail_within(_PATIENCE_S)  # or the checks below would wait for ever on a bus without the log
+        if tip and await self._is_in_log(tip, "the SQLite file"):
+            self._views_tip = tip
+        if saved.chain.tip.sequence and await self._is_in_log(saved.chain.tip, "the controller's snapshot"):
+            self._snapshot = saved
+
+    async def _is_in_log(self, tip: Tip, cache: str) -> bool:
+        try:
+            await self._log.check(tip)
+        except LogDamaged:
+            cause = f"the log no longer has commit {tip.sequence} as {cache} read it: it was altered or lost"
+            self._report.findings.append(Finding("chain", cause, Position(tip.sequence, 0)))
+            return False
+        return True
+
+    async def _take(self, entries: list[Entry]) -> None:
+        self._report.events += len(entries)
+        for entry in entries:
+            if self._snapshot and entry.position.sequence > self._snapshot.chain.tip.sequence:
+                self._compare_snapshot()
+            if self._referee and (breach := self._referee.admit(entry)):
+                self._report.findings.append(breach)
+                self._referee = None
+        if self._referee and (tip := self._views_tip):
+            self._unstored += (entry for entry in entries if entry.position.sequence <= tip.sequence)
+            if len(self._unstored) >= fold.EVENTS_PER_TRANSACTION:
+                await fold.store(self._fresh, self._unstored, tip)
+                self._unstored = []
+
+    def _compare_snapshot(self) -> None:
+        if self._snapshot and self._referee:
+            self._report.findings += snapshot.compare(self._snapshot, self._referee.state)
+            self._report.snapshot_at = self._snapshot.chain.tip.sequence
+        self._snapshot = None

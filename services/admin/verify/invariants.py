@@ -1,0 +1,141 @@
+"""What must be true of every event, given the state before it.
+
+The deciders are meant to write nothing else. These rules share no code with them, so that one fault cannot blind both.
+"""
+
+from collections.abc import Iterator
+
+from jobtrail.events.catalog import (
+    AttemptEvent,
+    Commanded,
+    JobsEvent,
+    LateReport,
+    Matched,
+    Removed,
+    Signalled,
+    Submitted,
+)
+from jobtrail.events.commit import Entry
+from jobtrail.events.errors import LogDamaged
+from jobtrail.events.ids import JobId, Position, Span, system_actor
+from jobtrail.projections.lifecycle import TRANSITIONS, Job, spans_of
+from jobtrail.projections.memory.nodes import Node
+from jobtrail.projections.memory.state import PoolState, apply
+from jobtrail.services.admin.verify.findings import Finding
+
+_Breaches = Iterator[tuple[JobId | None, str]]
+"""Only the first is ever taken, so each rule may rely on those before it."""
+
+_RULE = system_actor("")
+
+
+class Referee:
+    """Folds a log, and judges each event before it counts."""
+
+    def __init__(self) -> None:
+        self.state = PoolState()
+        self._removal: tuple[Position, str] | None = None
+        """The latest `remove` and its sender. A command's events follow it at once, so no earlier one is needed."""
+
+    def admit(self, entry: Entry) -> Finding | None:
+        """After a finding the state means nothing."""
+        event, at = entry.event, entry.position
+        for job, breach in self._breaches(entry):
+            return Finding("lifecycle", f"`{event.type}` {breach}", at, job)
+        try:
+            apply(self.state, event, at, entry.time_us)
+        except (LogDamaged, LookupError, ValueError) as error:
+            return Finding("lifecycle", f"`{event.type}` does not fit the events before it ({error!r})", at)
+        if isinstance(event, Commanded):
+            self._removal = (at, event.actor) if event.command == "remove" else None
+        return None
+
+    def _breaches(self, entry: Entry) -> _Breaches:
+        event = entry.event
+        if event.cause and event.cause >= entry.position:
+            yield None, f"names {event.cause} as its cause, which is not before it"
+        if isinstance(event, Submitted):
+            yield from self._reused_ids(event)
+        elif isinstance(event, JobsEvent | AttemptEvent) and not isinstance(event, LateReport):
+            for span in spans_of(event):
+                for job_id, job in self._runs(span):
+                    if job is None:
+                        yield job_id, self._why_absent(job_id)
+                    else:
+                        yield from ((job_id, breach) for breach in self._against_job(event, job_id, job))
+
+    def _runs(self, span: Span) -> Iterator[tuple[JobId, Job | None]]:
+        """The first job of each run of the span, up to one that is not live."""
+        submission, index = self.state.queue.submissions.get(span.submission), span.first
+        for first, last, job in submission.live.within(span.first, span.last) if submission else ():
+            if first > index:
+                break
+            yield JobId(span.submission, first), job
+            index = last + 1
+        if index <= span.last:
+            yield JobId(span.submission, index), None
+
+    def _why_absent(self, job_id: JobId) -> str:
+        for _, _, state in self.state.queue.ended(Span.of(job_id)):
+            return f"comes after the final state `{state}`"
+        return "names a job that was never submitted"
+
+    def _reused_ids(self, event: Submitted) -> _Breaches:
+        queue = self.state.queue
+        for span in event.jobs:
+            known = queue.submissions.get(span.submission)  # one command may fill a submission by several events
+            if queue.outcomes.get(span.submission) or (
+                known
+                and (
+                    known.cause != event.cause
+                    or known.live.overlaps(span.first, span.last)
+                    or known.ended.overlaps(span.first, span.last)
+                )
+            ):
+                yield JobId(span.submission, span.first), "uses an id again"
+
+    def _against_job(self, event: JobsEvent | AttemptEvent, job_id: JobId, job: Job) -> Iterator[str]:
+        if isinstance(event, Matched):
+            yield from self._against_match(event, job_id, job)
+        elif isinstance(event, AttemptEvent) and (event.attempt.number, event.node) != (job.attempts, job.node):
+            yield f"names attempt {event.attempt.number} on {event.node}, which is not live"
+        if not isinstance(event, Signalled) and type(event) not in TRANSITIONS[job.state]:
+            yield f"cannot happen to a job that is {job.state}"
+        if isinstance(event, Removed):
+            by_rule = event.actor.startswith(_RULE) and event.actor != _RULE
+            by_user = event.actor in self.state.users and (event.cause, event.actor) == self._removal
+            if not (by_rule or by_user):
+                yield "has neither a user's `remove` nor a named rule as its cause"
+
+    def _against_match(self, event: Matched, job_id: JobId, job: Job) -> Iterator[str]:
+        if job.node:
+            yield f"begins a second live attempt, beside the one on {job.node}"
+        if job.holds:
+            yield "starts a job that is held"
+        if job.is_blocked:
+            yield "starts a job that waits for its dependencies"
+        if event.attempt.number != job.attempts + 1:
+            yield f"begins attempt {event.attempt.number}, and the next is {job.attempts + 1}"
+        node = self.state.nodes.get(event.node)
+        if node is None:
+            yield f"uses {event.node}, which never joined"
+        elif not node.is_open:
+            yield f"uses {node.name}, which is {node.state}"
+        elif node.bars(owner := self.state.queue.submissions[job_id.submission].owner):
+            yield f"uses {node.name}, which is closed to {owner}"
+        else:
+            yield from _overcommitments(event, node)
+
+
+def _overcommitments(event: Matched, node: Node) -> Iterator[str]:
+    for allocation in event.allocations:
+        for name, amount in allocation.resources.items():
+            if amount > (free := node.free.get(name, 0)):
+                yield f"overcommits {node.name}: it takes {amount} {name}, with {free} free"
+        if allocation.gpus:
+            idle = {gpu.id for gpu in node.spec.gpus}
+            idle.difference_update(*(attempt.allocation.gpus for attempt in node.attempts.values()))
+            for gpu in allocation.gpus:
+                if gpu not in idle:
+                    yield f"overcommits {node.name}: its GPU {gpu} is not free"
+                idle.discard(gpu)

@@ -1,0 +1,29 @@
+"""Compares the controller's snapshot with the state that a replay gives."""
+
+from jobtrail.events.ids import JobId, Position
+from jobtrail.projections.memory.jobs import Queue
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.admin.verify.findings import Finding
+from jobtrail.services.runtime.replica import Replica
+
+
+def compare(snapshot: Replica, fresh: PoolState) -> list[Finding]:
+    saved = snapshot.state
+    parts = [name for name in fresh.__struct_fields__ if getattr(saved, name) != getattr(fresh, name)]
+    if not parts:
+        return []
+    cause = f"the controller's snapshot differs from the log in its {', '.join(parts)}"
+    return [Finding("snapshot", cause, Position(snapshot.chain.tip.sequence, 0), _first_job(saved.queue, fresh.queue))]
+
+
+def _first_job(saved: Queue, fresh: Queue) -> JobId | None:
+    for number in sorted(saved.submissions.keys() | fresh.submissions.keys()):
+        ours, theirs = (known.live.runs if (known := queue.submissions.get(number)) else [] for queue in (saved, fresh))
+        for (first, last, job), (start, end, other) in zip(ours, theirs, strict=False):
+            if (first, job) != (start, other):
+                return JobId(number, min(first, start))
+            if last != end:
+                return JobId(number, min(last, end) + 1)
+        if surplus := ours[len(theirs) :] or theirs[len(ours) :]:
+            return JobId(number, surplus[0][0])
+    return None

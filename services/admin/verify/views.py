@@ -1,0 +1,146 @@
+"""Compares the projector's SQLite file with one that was folded afresh."""
+
+import math
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from jobtrail.events.commit import Tip
+from jobtrail.events.ids import JobId, Position
+from jobtrail.projections.sqlite import checkpoint
+from jobtrail.projections.sqlite.database import delete, unpacked
+from jobtrail.projections.version import fold_version
+from jobtrail.services.admin.verify.findings import Finding
+
+_SWAP_S = 0.1  # a rebuild deletes the old file just before it renames the new
+
+_Row = dict[str, Any]
+
+
+def freeze(live: Path, copy: Path) -> Tip | None:
+    """Copies the file, and gives its checkpoint. None if there is no file that this version would use.
+
+    A rebuild may swap another file in meanwhile. What was read is then void, and says nothing of damage.
+    """
+    while (inode := _inode(live)) is not None:
+        try:
+            tip = _copy(live, copy)
+            if _inode(live) == inode:
+                return tip
+        except sqlite3.DatabaseError:
+            if _inode(live) == inode:
+                raise
+        delete(copy)
+    return None
+
+
+def _inode(live: Path) -> int | None:
+    for pause_s in (0, _SWAP_S):
+        time.sleep(pause_s)
+        with suppress(FileNotFoundError):
+            return live.stat().st_ino
+    return None
+
+
+def _copy(live: Path, copy: Path) -> Tip | None:
+    """In one read-only transaction. Holding that for the whole audit would let the write-ahead file grow."""
+    with (
+        closing(sqlite3.connect(f"{live.as_uri()}?mode=ro", uri=True)) as source,
+        closing(sqlite3.connect(copy)) as target,
+    ):
+        source.backup(target)
+        row = target.execute(checkpoint.READ, [fold_version()]).fetchone()
+    return checkpoint.tip_in(row) if row else None
+
+
+def damage(error: object) -> Finding:
+    return Finding("views", f"the SQLite file is damaged: {error}")
+
+
+def compare(live_file: Path, fresh_file: Path) -> list[Finding]:
+    """The first difference in each table."""
+    with closing(sqlite3.connect(live_file)) as live, closing(sqlite3.connect(fresh_file)) as fresh:
+        tables = fresh.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'")
+        try:
+            [verdict] = live.execute("PRAGMA integrity_check(1)").fetchone()  # queries read the indexes too
+            if verdict != "ok":
+                return [damage(verdict)]
+            return [found for (table,) in tables.fetchall() if (found := _first_difference(table, live, fresh))]
+        except (sqlite3.DatabaseError, TypeError) as error:  # SQLite lets any column hold any type
+            return [damage(error)]
+
+
+def _first_difference(table: str, live: sqlite3.Connection, fresh: sqlite3.Connection) -> Finding | None:
+    columns = fresh.execute("SELECT name, pk FROM pragma_table_info(?) ORDER BY pk", [table]).fetchall()
+    names = [name for name, _ in columns]
+    key = [name for name, in_key in columns if in_key] or names[:1]
+    sql = f"SELECT {', '.join(names)} FROM {table} ORDER BY {', '.join(key)}"
+
+    def rows(connection: sqlite3.Connection) -> Iterator[_Row]:
+        stored = (dict(zip(names, values, strict=True)) for values in connection.execute(sql))
+        return _joined(stored) if table == "jobs" else stored
+
+    def place(row: _Row) -> list[Any]:
+        return [row[name] for name in (("submission", "first") if table == "jobs" else key)]
+
+    for found, due in zip_longest(rows(live), rows(fresh)):
+        if found == due:
+            continue
+        if found is None or (due is not None and place(due) < place(found)):
+            row, problem = due, "lacks a row"
+        elif due is None or place(found) < place(due):
+            row, problem = found, "has a row that the log does not give"
+        elif not (wrong := [name for name in names if not _agree(found[name], due[name])]):
+            continue
+        elif table == "jobs" and wrong == ["last"]:
+            row, problem = due | {"first": min(found["last"], due["last"]) + 1}, "differs from the log"
+        else:
+            name = next(name for name in wrong if name != "last" or len(wrong) == 1)
+            row, problem = due, f"has {_contrast(name, found[name], due[name])}"
+        position, job = _origin(table, row, fresh)
+        where = "" if position else f" ({', '.join(f'{name} {row[name]!r}' for name in key)})"
+        return Finding("views", f"the table `{table}` {problem}{where}", position, job)
+    return None
+
+
+def _joined(runs: Iterator[_Row]) -> Iterator[_Row]:
+    """Where a run of alike jobs is cut depends on how the log was batched, and means nothing."""
+    whole = None
+    for run in runs:
+        if whole and run == whole | {"first": whole["last"] + 1, "last": run["last"]}:
+            whole["last"] = run["last"]
+            continue
+        if whole:
+            yield whole
+        whole = run
+    if whole:
+        yield whole
+
+
+def _agree(found: object, due: object) -> bool:
+    """Sums of floats depend on the batching too."""
+    return math.isclose(found, due) if isinstance(found, float) and isinstance(due, float) else found == due
+
+
+def _contrast(column: str, found: object, due: object) -> str:
+    if isinstance(due, bytes):
+        return f"another `{column}` than the log gives"
+    return f"{column} = {found!r:.80} where the log gives {due!r:.80}"
+
+
+def _origin(table: str, row: _Row, fresh: sqlite3.Connection) -> tuple[Position | None, JobId | None]:
+    """The event that last wrote the row, and the job that it is about."""
+    submission = row["id"] if table == "submissions" else row.get("submission")
+    index = row["job"] if table == "parameters" else row.get("first")
+    position = row["id"] if table == "history" else row.get("position")
+    if position is None and submission is not None:
+        sql = f"""
+            SELECT {"max" if table in ("jobs", "tallies") else "min"}(id) FROM history
+            WHERE submission = :submission AND (:job IS NULL OR :job BETWEEN first AND last)"""
+        [position] = fresh.execute(sql, {"submission": submission, "job": index}).fetchone()
+    job = None if submission is None or index is None else JobId(submission, index)
+    return None if position is None else unpacked(position), job

@@ -1,0 +1,1 @@
+"""The decisions of a pool, with no I/O, clock or randomness. Each folder is one subject."""

@@ -1,0 +1,167 @@
+"""What workers say, what they are told, and what follows when one falls silent."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from jobtrail.ads import check_attributes
+from jobtrail.events import limits
+from jobtrail.events.catalog import Event, LateReport, NodeJoined, NodeLost, Started
+from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.ids import AttemptId, check_name, node_actor, system_actor
+from jobtrail.events.spec import CPUS, check_resources, is_gpu
+from jobtrail.events.workers import (
+    ASSIGNMENTS_PER_REPLY,
+    Assignment,
+    Heartbeat,
+    Join,
+    Orders,
+    Rejoin,
+    Report,
+    Result,
+    SignalOrder,
+)
+from jobtrail.projections.memory.nodes import Node
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.attempts import endings
+
+LEASE_RULE = system_actor("lease")
+
+_REPLY_BYTES = limits.BUS_MESSAGE_BYTES // 2
+
+
+def join(state: PoolState, name: str, request: Join, now_us: int) -> list[Event]:
+    _check_node(name, request)
+    actor = node_actor(name)
+    joined = NodeJoined(name, request.node, request.incarnation, actor=actor)
+    node = state.nodes.get(name)
+    if node is None:
+        return [joined]
+    if node.incarnation == request.incarnation:
+        return [] if node.lost is None else [joined]
+
+    if node.incarnation.store == request.incarnation.store:
+        if request.incarnation.start < node.incarnation.start:
+            raise Refused("conflict", f"a later start of this worker has already joined as {name}")
+    elif node.lost is None or node.attempts:
+        raise Refused(
+            "conflict",
+            f"another worker is already running as {name}; choose another --name, stop that worker, "
+            "or if it is dead wait until `jobtrail node list` shows it as lost",
+        )
+    gone = Result("lost", error="the restarted worker found no trace of it")
+    missing = sorted(node.attempts.keys() - request.attempts)
+    return [
+        joined,
+        *(event for attempt in missing for event in endings.end(state, node, attempt, gone, actor, now_us)),
+    ]
+
+
+def heartbeat(state: PoolState, name: str, request: Heartbeat, now_us: int) -> list[Event]:
+    node = _current(state, name, request)
+    if node is None:
+        return []
+    actor = node_actor(name)
+    events: list[Event] = []
+    if request.leaving and node.lost is None:
+        events.append(NodeLost(name, actor=actor, reason="its worker shut down"))
+    for report in {report.attempt: report for report in request.reports}.values():
+        result = report.result and _checked(report.result)
+        if live := node.attempts.get(report.attempt):
+            found = state.queue.job(report.attempt)
+            if report.pid is not None and found and found[1].started_us is None:
+                events.append(Started(report.attempt, name, report.pid, actor=actor, cause=live.matched_at))
+            if result:
+                events += endings.end(state, node, report.attempt, result, actor, now_us)
+        elif result and report.attempt in node.unreported:
+            events.append(LateReport(report.attempt, name, result, actor=actor))
+    return events
+
+
+def expire(state: PoolState, name: str, now_us: int, reason: str = "") -> list[Event]:
+    """The node's lease and the kill grace have run out, so its shepherds have ended its jobs."""
+    node = state.nodes[name]
+    reason = reason or f"its worker was silent for over {state.policy.lease_s:,} s"
+    events: list[Event] = [NodeLost(name, actor=LEASE_RULE, reason=reason)] if node.lost is None else []
+    for attempt in node.attempts:
+        events += endings.end(state, node, attempt, Result("lost", error=reason), LEASE_RULE, now_us)
+    return events
+
+
+def orders(state: PoolState, name: str, request: Join | Heartbeat) -> Orders | Rejoin:
+    """The difference between what the log gives the node and what its worker has."""
+    node = _current(state, name, request)
+    if node is None:
+        return Rejoin()
+    reports = request.reports if isinstance(request, Heartbeat) else [Report(attempt) for attempt in request.attempts]
+    has = {report.attempt for report in reports}
+    stop = [report.attempt for report in reports if not report.result and report.attempt not in node.attempts]
+    start: list[Assignment] = []
+    room, more = _REPLY_BYTES, False
+    for attempt in node.attempts:
+        found = state.queue.job(attempt)
+        assert found
+        if found[1].stop or (node.lost is not None and attempt not in has):
+            stop.append(attempt)
+        elif attempt not in has and not (more := len(start) == ASSIGNMENTS_PER_REPLY or room <= 0):
+            start.append(_assignment(state, node, attempt))
+            room -= len(msgspec.json.encode(start[-1]))
+    return Orders(
+        state.policy.lease_s, state.policy.kill_grace_s, tuple(start), tuple(stop), more, _signals(node, reports)
+    )
+
+
+def blob_owner(state: PoolState, name: str, attempt: AttemptId, blob: str) -> str:
+    """Whose blob this is, if the node has an attempt that needs it."""
+    found = state.queue.job(attempt)
+    if found and name in state.nodes and attempt in state.nodes[name].attempts:
+        submission, job = found
+        if blob in submission.specs[job.spec_at].blobs:
+            return submission.owner
+    raise Refused("forbidden", f"node {name} has no attempt {attempt} that needs this blob")
+
+
+def _signals(node: Node, reports: Iterable[Report]) -> tuple[SignalOrder, ...]:
+    return tuple(
+        SignalOrder(report.attempt, ordinal, signal)
+        for report in reports
+        if report.pid is not None and (live := node.attempts.get(report.attempt))
+        for ordinal, signal in enumerate(live.signals, 1)
+        if ordinal > report.signals
+    )
+
+
+def _assignment(state: PoolState, node: Node, attempt: AttemptId) -> Assignment:
+    found = state.queue.job(attempt)
+    assert found
+    submission, job = found
+    spec = submission.specs[job.spec_at].filled(attempt.job, submission.parameters(attempt.index), node.name)
+    owner = state.users[submission.owner]
+    return Assignment(attempt, submission.owner, spec, node.attempts[attempt].allocation, owner.unix_user, owner.admin)
+
+
+def _current(state: PoolState, name: str, request: Join | Heartbeat) -> Node | None:
+    node = state.nodes.get(name)
+    leaving = isinstance(request, Heartbeat) and request.leaving
+    return node if node and node.incarnation == request.incarnation and (node.lost is None or leaving) else None
+
+
+def _checked(result: Result) -> Result:
+    """A result goes into the log, where every view must be able to hold it."""
+    figures = (result.exit_code or 0, result.signal or 0, result.run_us, result.cpu_us, result.peak_memory_kib)
+    if not all(0 <= figure < 2**63 for figure in figures):
+        raise Invalid("a figure in a result is out of range")
+    return replace(result, error=result.error[: limits.REASON_CHARS])
+
+
+def _check_node(name: str, request: Join) -> None:
+    check_name("node", name)
+    check_resources(request.node.capacity)
+    check_attributes(request.node.attributes, reserved=("name", "machine"))
+    if CPUS not in request.node.resources or any(map(is_gpu, request.node.resources)):
+        raise Invalid("a node must offer CPUs, and list its GPUs one by one")
+    if len({gpu.id for gpu in request.node.gpus}) < len(request.node.gpus):
+        raise Invalid("two of the node's GPUs have the same id")
+    if len(msgspec.json.encode([request.node, request.incarnation])) > limits.SPEC_BYTES:
+        raise Invalid(f"the node's description is larger than the limit of {limits.SPEC_BYTES:,} bytes")

@@ -1,0 +1,184 @@
+"""What the policy makes of a job that is submitted or edited. The result is recorded, so the job shows it."""
+
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
+
+from msgspec.structs import asdict, replace
+
+from jobtrail.ads import JOB_ATTRIBUTES, JobAd, check_attribute_names, parsed
+from jobtrail.classad.expression import WORK_PER_CHARACTER, parse
+from jobtrail.events import limits
+from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.ids import JobId, Position
+from jobtrail.events.policy import Partition, lineage
+from jobtrail.events.spec import MEMORY, JobSpec
+from jobtrail.events.steps import Steps
+from jobtrail.events.wording import format_duration
+from jobtrail.projections import lifecycle
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.commands.decision import Tally
+from jobtrail.services.core.scheduler.needs import Matchmaker
+from jobtrail.services.core.scheduler.occupancy import Booking
+
+_PLAIN_GROUP = re.compile(r'"?([A-Za-z0-9_.@-]+)"?')
+_GROUP_ATTRIBUTES = ("accountinggroup", "acctgroup")
+
+
+def admitted(
+    state: PoolState, owner: str, spec: JobSpec, tally: Tally, before: JobSpec | None = None
+) -> Steps[JobSpec]:
+    """Of an edit, only what differs from `before` is judged, so a newer policy does not get in its way."""
+    spec.check()
+    named = spec.group
+    if spec.attributes:
+        spec = _with_group_attribute_read(spec, tally)
+        check_attribute_names(spec.attributes, reserved=JOB_ATTRIBUTES)
+    judged = set(_expressions(before)) if before else ()
+    for what, source in _expressions(spec):
+        if (what, source) not in judged:
+            parsed(source, what)
+            yield len(source) * WORK_PER_CHARACTER
+    if spec.max_fails == 0 and (before is None or before.max_fails != 0):
+        raise Invalid("--max-fails must be at least 1; leave it out for no limit")
+
+    if before is None or spec.group != before.group:
+        spec = replace(spec, group=_group(state, owner, spec.group, tally, ends_in_user=spec.group != named))
+    if before is None or (spec.partition, spec.time_limit_s) != (before.partition, before.time_limit_s):
+        spec = _in_partition(state, spec, tally)
+    if spec.reservation and (before is None or spec.reservation != before.reservation):
+        _check_access(state, owner, spec, spec.reservation)
+    if spec.warning and spec.time_limit_s is None:
+        tally.note("the job has no time limit, so it will get no warning signal")
+    if before is None or _memory_terms(spec) != _memory_terms(before):
+        spec = _with_default_memory(state, spec)
+    if (
+        before is None
+        and spec.retry_memory_mib
+        and spec.retry_memory_mib <= spec.resources.get(MEMORY, spec.retry_memory_mib)
+    ):
+        raise Invalid("--retry-memory needs a --memory that is less")
+    return spec
+
+
+def reads_index(matchmaker: Matchmaker, owner: str, job: JobId, spec: JobSpec) -> Steps[bool]:
+    """Whether its requirements or a node's read what differs from job to job, so that each is placed on its own."""
+    if not matchmaker.evaluates(spec):
+        return False
+    for source in filter(None, (spec.requirements, spec.rank, *spec.attributes.values())):
+        parse(source)  # now, with a pause after each
+        yield len(source) * WORK_PER_CHARACTER
+    matchmaker.needs(ad := JobAd(job, owner, 0, spec, lifecycle.submitted(spec, Position(0, 0), 0)))
+    return ad.read_index
+
+
+def check_told_apart(jobs: int) -> None:
+    if jobs > limits.JOBS_TOLD_APART:
+        raise Invalid(
+            "the requirements of these jobs, or of a node, read what differs from job to job, such as ProcId; "
+            f"a submission can then have {limits.JOBS_TOLD_APART:,} jobs at most"
+        )
+
+
+def check_room_in_queue(state: PoolState, owner: str, more: int) -> None:
+    most = state.policy.for_user(owner).max_queued
+    queued = state.usage.loads[owner].queued if owner in state.usage.loads else 0
+    if most is not None and queued + more > most:
+        raise Refused(
+            "forbidden", f"{owner} may have {most:,} jobs in the queue, and has {queued:,}; {more:,} more do not fit"
+        )
+
+
+def _expressions(spec: JobSpec) -> list[tuple[str, str]]:
+    """The source of each, with what a message calls it."""
+    found = [(f"the attribute {name}", source) for name, source in spec.attributes.items()]
+    options = {"requirements": spec.requirements, "rank": spec.rank} | (asdict(spec.rules) if spec.rules else {})
+    return found + [(f"--{name.replace('_', '-')}", source) for name, source in options.items() if source is not None]
+
+
+def _memory_terms(spec: JobSpec) -> tuple[int | None, bool]:
+    return spec.resources.get(MEMORY), spec.exclusive
+
+
+def _with_default_memory(state: PoolState, spec: JobSpec) -> JobSpec:
+    """An exclusive job has all its node's memory, which is what Slurm's `--mem=0` asks for."""
+    has_all = spec.exclusive and not spec.retry_memory_mib
+    if MEMORY in spec.resources or has_all or not (usual_mib := state.policy.default_memory_mib):
+        return spec
+    return replace(spec, resources=spec.resources | {MEMORY: usual_mib})
+
+
+def unknown(kind: str, name: str, known: Collection[str]) -> Refused:
+    nearest = get_close_matches(name[: limits.NAME_CHARS], known, 1, cutoff=0)
+    hint = f"the nearest is {nearest[0]}" if nearest else "the pool has none"
+    return Refused("not_found", f"there is no {kind} {name[:200]!r}; {hint}")
+
+
+def _with_group_attribute_read(spec: JobSpec, tally: Tally) -> JobSpec:
+    """Without quotes, `AccountingGroup = a.b` refers to an attribute that does not exist. Nobody means that."""
+    for name, source in spec.attributes.items():
+        if name.lower() in _GROUP_ATTRIBUTES:
+            if not (plain := _PLAIN_GROUP.fullmatch(source.strip())):
+                raise Invalid(f"{name} must be a group's name, not {source[:200]!r}")
+            if not source.strip().startswith('"'):
+                tally.note(f"{name} = {plain[1]} has no quotes; it is read as the name of a group")
+            if spec.group and spec.group.lower() not in lineage(plain[1].lower())[:2]:
+                raise Invalid(f"the job names two groups: {spec.group}, and {plain[1]} in {name}")
+            others = {key: value for key, value in spec.attributes.items() if key != name}
+            spec = replace(spec, group=spec.group or plain[1], attributes=others)
+    return spec
+
+
+def _group(state: PoolState, owner: str, named: str | None, tally: Tally, *, ends_in_user: bool) -> str | None:
+    groups = state.policy.groups
+    if named is None:
+        if state.policy.require_group:
+            raise Refused("forbidden", "this pool runs only jobs with a --group; see `jobtrail priority --groups`")
+        return None
+    if not groups:
+        tally.note(f"the pool has no groups, so {named} is only a label")
+        return named
+
+    spellings = {name.lower(): name for name in groups}
+    if not (group := spellings.get(named.lower())):
+        head, _, user = named.rpartition(".")
+        children = [name.rpartition(".")[2] for name in spellings if name.rpartition(".")[0] == head.lower()]
+        is_user = user in state.users or (user and ends_in_user and not get_close_matches(user.lower(), children))
+        if not (group := spellings.get(head.lower())) or not is_user:
+            raise unknown("group", named, groups)
+        if user != owner:
+            tally.note(f"{named} is read as the group {group}; the jobs are charged to {owner}, not to {user}")
+
+    members = next((groups[name].members for name in lineage(group) if groups[name].members is not None), None)
+    if members is not None and owner not in members:
+        raise Refused("forbidden", f"{owner} is not a member of the group {group}; ask an admin")
+    return group
+
+
+def _check_access(state: PoolState, owner: str, spec: JobSpec, name: str) -> None:
+    bookings = [Booking.of(each) for each in state.calendar.reservations.values() if not each.deleted]
+    if not (named := [booking for booking in bookings if booking.is_named(name)]):
+        raise unknown("reservation", name, [booking.id for booking in bookings])
+    if not any(booking.admits((owner, spec.group or "")) for booking in named):
+        raise Refused("forbidden", f"the reservation {name} does not admit {owner}; see `jobtrail reservation list`")
+
+
+def _in_partition(state: PoolState, spec: JobSpec, tally: Tally) -> JobSpec:
+    partitions = state.policy.partitions
+    name = spec.partition or next((name for name, partition in partitions.items() if partition.default), None)
+    if name and not partitions:
+        tally.note(f"the pool has no partitions, so {name} is only a label")
+    elif name and name not in partitions:
+        raise unknown("partition", name, partitions)
+    partition = partitions.get(name or "", Partition(""))
+
+    limit_s, longest_s = spec.time_limit_s, partition.max_time_s or state.policy.max_time_s
+    if limit_s and longest_s and limit_s > longest_s:
+        place = f"the partition {name}" if partition.max_time_s else "the pool"
+        raise Refused(
+            "forbidden", f"{place} allows {format_duration(longest_s)} at most, not {format_duration(limit_s)}"
+        )
+    if limit_s is None:
+        usual_s = partition.default_time_s or state.policy.default_time_s
+        limit_s = min(filter(None, (usual_s, longest_s)), default=None)
+    return replace(spec, partition=name, time_limit_s=limit_s)

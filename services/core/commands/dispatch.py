@@ -1,0 +1,105 @@
+"""The way in for users' commands: what all of them must pass, and which decider each goes to."""
+
+from jobtrail.events import limits
+from jobtrail.events.commands import (
+    AddUser,
+    ApplyPolicy,
+    Command,
+    CreateReservation,
+    DeleteReservation,
+    Drain,
+    Edit,
+    Hold,
+    ModifyReservation,
+    Release,
+    Remove,
+    Requeue,
+    ResetReservation,
+    Resubmit,
+    Resume,
+    RevokeUser,
+    SendSignal,
+    SetClock,
+    Submit,
+)
+from jobtrail.events.errors import Invalid
+from jobtrail.events.steps import Steps
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.commands import clock, edit, jobs, nodes, policy, submit, users
+from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.decision import Decision
+from jobtrail.services.core.reservations import commands
+from jobtrail.services.core.scheduler.needs import Matchmaker
+
+_TYPED_AS = {"apply_policy": "config apply", "drain": "node drain", "resume": "node resume"}
+
+
+def decide(state: PoolState, matchmaker: Matchmaker, sent: Sent, now_us: int, skew_us: int) -> Steps[Decision]:
+    """`skew_us` is how far the leader's wall clock is ahead of the pool's time."""
+    actor, command = sent.actor, sent.command
+    users.check_known(state, actor)
+    if len(command.reason) > limits.REASON_CHARS or len(command.host) > limits.NAME_CHARS:
+        raise Invalid(f"a reason has at most {limits.REASON_CHARS:,} characters, and a host {limits.NAME_CHARS}")
+    match command:
+        case Submit():
+            return (yield from submit.submit(state, matchmaker, actor, command))
+        case Hold():
+            return (yield from jobs.hold(state, actor, command, now_us))
+        case Release():
+            return (yield from jobs.release(state, actor, command, now_us))
+        case Remove():
+            return (yield from jobs.remove(state, actor, command, now_us))
+        case Edit():
+            return (yield from edit.edit(state, matchmaker, actor, command, now_us))
+        case Requeue():
+            return (yield from jobs.requeue(state, actor, command, now_us))
+        case SendSignal():
+            return (yield from jobs.signal(state, actor, command, now_us))
+        case Resubmit():
+            return (yield from submit.resubmit(state, matchmaker, actor, command, sent.recalled or []))
+        case AddUser():
+            return users.add(state, actor, command)
+        case RevokeUser():
+            return users.revoke(state, actor, command)
+        case ApplyPolicy():
+            return policy.apply(state, actor, command, now_us)
+        case Drain():
+            return nodes.drain(state, actor, command)
+        case Resume():
+            return nodes.resume(state, actor, command)
+        case CreateReservation():
+            return commands.create(state, actor, command, now_us)
+        case ModifyReservation():
+            return commands.modify(state, actor, command, now_us)
+        case ResetReservation():
+            return commands.reset(state, actor, command, now_us)
+        case DeleteReservation():
+            return commands.delete(state, actor, command)
+        case SetClock():
+            return clock.set_clock(state, actor, now_us, skew_us)
+
+
+def name_of(command: Command) -> str:
+    """As the CLI has it."""
+    tag = str(command.__struct_config__.tag)
+    return _TYPED_AS.get(tag) or " ".join(reversed(tag.split("_")))
+
+
+def selector_text(command: Command) -> str:
+    """What the command is aimed at, as it is typed."""
+    match command:
+        case Submit() | ApplyPolicy() | SetClock():
+            text = ""
+        case AddUser() | RevokeUser():
+            text = command.user
+        case Drain() | Resume():
+            text = command.hosts
+        case CreateReservation():
+            text = command.name
+        case ModifyReservation() | ResetReservation() | DeleteReservation():
+            text = command.reservation
+        case Resubmit(cause=cause) if cause:
+            text = f"--cause {cause} {command.selector}".strip()
+        case _:
+            text = str(command.selector)
+    return text[: 4 * limits.REASON_CHARS]

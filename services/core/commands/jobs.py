@@ -1,0 +1,117 @@
+"""Hold, release, remove, requeue and signal."""
+
+from collections import defaultdict
+
+from jobtrail.events.catalog import Event, Held, Released, Removed, Signalled, Stopping
+from jobtrail.events.commands import Hold, Release, Remove, Requeue, SendSignal
+from jobtrail.events.errors import Invalid
+from jobtrail.events.ids import AttemptId, Span
+from jobtrail.events.spec import HoldKind, StopReason
+from jobtrail.events.steps import Steps
+from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.memory.jobs import Submission
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.commands.decision import Decision, Skip, Tally, in_chunks
+from jobtrail.services.core.commands.selection import Selection
+
+
+def hold(state: PoolState, actor: str, command: Hold, now_us: int) -> Steps[Decision]:
+    may_hand_over = command.as_user and command.hands_over and state.is_admin(actor)
+
+    def new_kind(submission: Submission, job: Job) -> HoldKind | None:
+        kind: HoldKind = "user" if submission.owner == actor or command.as_user else "admin"
+        return None if _has_hold(job, kind) else kind
+
+    def must_stop(job: Job) -> bool:
+        return command.stop and job.state == "running"
+
+    def hands_over(job: Job) -> bool:
+        """From an admin's hold to one that the owner may release."""
+        return may_hand_over and _has_hold(job, "admin")
+
+    def objection(submission: Submission, job: Job) -> Skip | None:
+        changes = new_kind(submission, job) or must_stop(job) or hands_over(job)
+        return None if changes else Skip("already", "already held")
+
+    tally = Tally("hold")
+    runs = yield from Selection(state, actor, command, tally, objection).runs(now_us)
+    held: dict[HoldKind, list[Span]] = defaultdict(list)
+    for span, submission, job in runs:
+        if kind := new_kind(submission, job):
+            held[kind].append(span)
+    events: list[Event] = [Held(jobs, kind) for kind, spans in held.items() for jobs in in_chunks(spans)]
+    events += (Released(jobs, ("admin",)) for jobs in in_chunks(span for span, _, job in runs if hands_over(job)))
+    events += (stop for span, _, job in runs if must_stop(job) for stop in _stops(span, job, "hold"))
+    return Decision(events, tally.outcome())
+
+
+def release(state: PoolState, actor: str, command: Release, now_us: int) -> Steps[Decision]:
+    tally, is_admin = Tally("release"), state.is_admin(actor)
+
+    def liftable(job: Job) -> tuple[HoldKind, ...]:
+        return tuple(hold.kind for hold in job.holds if is_admin or hold.kind != "admin")
+
+    def objection(_: Submission, job: Job) -> Skip | None:
+        if not job.holds:
+            return Skip("already", "not held")
+        if not (kinds := liftable(job)):
+            return Skip("forbidden", "held by an admin, and only an admin can lift that")
+        if len(kinds) < len(job.holds):
+            tally.note("an admin's hold stays on some of these jobs; only an admin can lift it")
+        return None
+
+    released: dict[tuple[HoldKind, ...], list[Span]] = defaultdict(list)
+    for span, _, job in (yield from Selection(state, actor, command, tally, objection).runs(now_us)):
+        released[liftable(job)].append(span)
+    events: list[Event] = [
+        Released(jobs, kinds, new_budget=True) for kinds, spans in released.items() for jobs in in_chunks(spans)
+    ]
+    return Decision(events, tally.outcome())
+
+
+def remove(state: PoolState, actor: str, command: Remove, now_us: int) -> Steps[Decision]:
+    tally = Tally("remove")
+    runs = yield from Selection(state, actor, command, tally, lambda submission, job: None).runs(now_us)
+    return Decision([Removed(jobs) for jobs in in_chunks(run.span for run in runs)], tally.outcome())
+
+
+def requeue(state: PoolState, actor: str, command: Requeue, now_us: int) -> Steps[Decision]:
+    def objection(_: Submission, job: Job) -> Skip | None:
+        if job.state == "running":
+            return None
+        if job.stop == "time_limit":
+            return Skip("conflict", "being stopped at the time limit; resubmit once it has failed")
+        return Skip("already", "already stopping" if job.stop else "already waiting")
+
+    tally = Tally("requeue")
+    runs = yield from Selection(state, actor, command, tally, objection).runs(now_us)
+    return Decision([stop for span, _, job in runs for stop in _stops(span, job, "requeue")], tally.outcome())
+
+
+def signal(state: PoolState, actor: str, command: SendSignal, now_us: int) -> Steps[Decision]:
+    if not 1 <= command.signal.number <= 64:
+        raise Invalid(f"there is no signal {command.signal.number}")
+
+    def objection(_: Submission, job: Job) -> Skip | None:
+        return None if job.node else Skip("conflict", "not running")
+
+    tally = Tally("signal")
+    runs = yield from Selection(state, actor, command, tally, objection).runs(now_us)
+    events: list[Event] = [
+        Signalled(attempt, node, command.signal) for span, _, job in runs for attempt, node in _attempts(span, job)
+    ]
+    return Decision(events, tally.outcome())
+
+
+def _has_hold(job: Job, kind: HoldKind) -> bool:
+    return any(hold.kind == kind for hold in job.holds)
+
+
+def _attempts(span: Span, job: Job) -> list[tuple[AttemptId, str]]:
+    """The live attempt of each job of a run, with its node."""
+    assert job.node
+    return [(AttemptId(span.submission, index, job.attempts), job.node) for index in range(span.first, span.last + 1)]
+
+
+def _stops(span: Span, job: Job, reason: StopReason) -> list[Stopping]:
+    return [Stopping(attempt, node, reason) for attempt, node in _attempts(span, job)]

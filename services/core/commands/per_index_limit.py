@@ -1,0 +1,53 @@
+"""Keeps a submission within the limit on jobs whose requirements read their index, over any number of edits."""
+
+from collections import Counter, defaultdict
+from functools import partial
+
+from jobtrail.events import limits
+from jobtrail.events.ids import JobId, Position, Span
+from jobtrail.events.spec import JobSpec
+from jobtrail.events.steps import WORK_PER_RUN, Steps
+from jobtrail.projections.memory.jobs import Submission
+from jobtrail.services.core.commands.admission import check_told_apart, reads_index
+from jobtrail.services.core.commands.decision import size
+from jobtrail.services.core.scheduler.needs import Matchmaker
+
+_MOST_LOOKS = 4  # at one run, as a selection looks again at those that change
+
+
+class PerIndexLimit:
+    """For one edit."""
+
+    def __init__(self, matchmaker: Matchmaker) -> None:
+        self._matchmaker = matchmaker
+        self._gaining: dict[int, set[Position]] = defaultdict(set)
+        """For each submission, the specs that do not read the index, and will."""
+        self._before: dict[int, int] = {}
+        self._runs_seen: Counter[int] = Counter()
+
+    def note(self, submission: Submission, spec_at: Position, new: JobSpec) -> Steps[None]:
+        reads = partial(reads_index, self._matchmaker, submission.owner, JobId(submission.id, 0))
+        old = submission.specs.get(spec_at)
+        if not (old and (yield from reads(new))) or (yield from reads(old)):
+            return
+        self._gaining[submission.id].add(spec_at)
+        if submission.id not in self._before:
+            self._before[submission.id], reading = 0, set()
+            for at, spec in list(submission.specs.items()):
+                if (yield from reads(spec)):
+                    reading.add(at)
+                yield WORK_PER_RUN
+            for first, last, job in submission.live.scan(0, limits.HIGHEST_INDEX) if reading else ():
+                self._before[submission.id] += (last - first + 1) * (job.spec_at in reading)
+                yield WORK_PER_RUN
+
+    def check_early(self, submission: Submission, spec_at: Position) -> None:
+        """For each run that is chosen, so that a vast edit is refused before its search ends."""
+        if spec_at in self._gaining.get(submission.id, ()):
+            self._runs_seen[submission.id] += 1
+            check_told_apart(self._runs_seen[submission.id] // _MOST_LOOKS)
+
+    def check(self, edited: dict[Position, list[Span]]) -> None:
+        for number, gaining in self._gaining.items():
+            if more := sum(size(edited.get(spec_at, ())) for spec_at in gaining):
+                check_told_apart(self._before[number] + more)

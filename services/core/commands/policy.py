@@ -1,0 +1,191 @@
+"""A policy is taken whole or not at all. A setting that could have no effect is refused like a wrong one."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from jobtrail import hosts
+from jobtrail.ads import node_ad, parsed
+from jobtrail.classad.expression import Meter, is_true
+from jobtrail.events import limits
+from jobtrail.events.catalog import Event, PolicyApplied
+from jobtrail.events.commands import ApplyPolicy, Outcome
+from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.ids import abbreviated, check_name
+from jobtrail.events.policy import Group, Partition, Policy, UserPolicy, key_path
+from jobtrail.events.reservations import StandingRule
+from jobtrail.events.spec import CPUS, DISK, MEMORY, check_resources, is_gpu
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.commands.decision import Decision
+from jobtrail.services.core.commands.users import check_admin
+from jobtrail.services.core.reservations import placement, recurrence
+from jobtrail.services.core.reservations.commands import check_reservation_name
+from jobtrail.services.core.reservations.standing import upkeep
+from jobtrail.services.core.rules import evaluation
+
+_GROUP_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}(\.[A-Za-z0-9_][A-Za-z0-9_-]{0,63}){0,7}")
+
+
+def apply(state: PoolState, actor: str, command: ApplyPolicy, now_us: int) -> Decision:
+    check_admin(state, actor, "change the policy")
+    policy = command.policy
+    check(policy)
+    notes = tuple(_doubts(state, policy))[:20]
+    changed = tuple(key for key in policy.__struct_fields__ if getattr(policy, key) != getattr(state.policy, key))
+    events: list[Event] = [PolicyApplied(policy, changed)] if changed else []
+    if "reservations" in changed:
+        for name in policy.reservations.keys() & state.calendar.reservations.keys():
+            raise Invalid(f"{key_path('reservations', name)}: a one-off reservation has this name")
+        sizes = (
+            rule.depth * len(hosts.expanded(rule.hosts) if rule.hosts else state.nodes)
+            for rule in policy.reservations.values()
+        )
+        _between("reservations", sum(sizes), 0, limits.RESERVED_HOSTS, " hosts over all instances")
+        new = {name for name, rule in policy.reservations.items() if rule != state.policy.reservations.get(name)}
+        try:
+            events += upkeep(state, policy.reservations, now_us, new if state.nodes and not command.starting else ())
+        except Refused as error:
+            raise Invalid(str(error)) from None
+    return Decision(events, Outcome(len(changed), notes=notes))
+
+
+def check(policy: Policy) -> None:
+    """Raises Invalid, with a message that begins with the key as the TOML file has it."""
+    if (size := len(msgspec.json.encode(policy))) > limits.POLICY_BYTES:
+        raise Invalid(f"the policy takes {size:,} bytes; the limit is {limits.POLICY_BYTES:,}")
+    _between("half_life", policy.half_life_s, 1, limits.TIME_LIMIT_S, " s")
+    _between("max_time", policy.max_time_s, 1, limits.TIME_LIMIT_S, " s")
+    _between("default_time", policy.default_time_s, 1, longest_s := policy.max_time_s or limits.TIME_LIMIT_S, " s")
+    _between("default_memory", policy.default_memory_mib, 1, limits.RESOURCE_AMOUNT, " MiB")
+    _between("lease", policy.lease_s, 1, 7 * 86_400, " s")
+    _between("kill_grace", policy.kill_grace_s, 0, 86_400, " s")
+    _between("max_retry_delay", policy.max_retry_delay_s, 0, 86_400, " s")
+    _between("retry_delay", policy.retry_delay_s, 0, policy.max_retry_delay_s, " s")
+    _between("rule_period", policy.rule_period_s, 1, 86_400, " s")
+    _between("black_holes.failures", policy.black_holes.failures, 2, 100)
+    _between("black_holes.max_share", policy.black_holes.max_share, 0, 1)
+    _between("black_holes.cool_down", policy.black_holes.cool_down_s, 1, limits.TIME_LIMIT_S, " s")
+    _between("black_holes.window", policy.black_holes.window_s, 0, limits.TIME_LIMIT_S, " s")
+    evaluation.check(policy.rules)
+    for key in ("require_group", "quota_nodes"):
+        if getattr(policy, key) and not policy.groups:
+            raise Invalid(f"{key}: the policy has no groups")
+    if policy.quota_nodes is not None and parsed(policy.quota_nodes, "quota_nodes").uses_clock:
+        raise Invalid("quota_nodes: a node is judged when it joins, so the expression cannot depend on the time")
+
+    spellings = {name.lower(): name for name in policy.groups}
+    for name, group in policy.groups.items():
+        if spellings[name.lower()] != name:
+            raise Invalid(f"{key_path('groups', name)}: it differs from {spellings[name.lower()]} only in case")
+        _check_group(policy, name, group)
+    for name, partition in policy.partitions.items():
+        _check_partition(name, partition, longest_s)
+    if len(defaults := [name for name, partition in policy.partitions.items() if partition.default]) > 1:
+        raise Invalid(f"{key_path('partitions', defaults[1])}.default: {defaults[0]} is the default already")
+    _check_user("user_defaults", policy.user_defaults)
+    for name, user in policy.users.items():
+        with under(key := key_path("users", name)):
+            check_name("user", name)
+        _check_user(key, user)
+    for name, rule in policy.reservations.items():
+        _check_rule(policy, name, rule)
+    _between(
+        "reservations", sum(rule.depth for rule in policy.reservations.values()), 0, limits.RESERVATIONS, " instances"
+    )
+    for name, amount in policy.limits.items():
+        with under(key := key_path("limits", name)):
+            check_resources({name: 1})
+        if name in (CPUS, MEMORY, DISK) or is_gpu(name):
+            raise Invalid(f"{key}: nodes offer this resource, so it cannot be a limit of the pool")
+        _between(key, amount, 0, limits.RESOURCE_AMOUNT)
+
+
+@contextmanager
+def under(key: str, joint: str = ": ") -> Iterator[None]:
+    try:
+        yield
+    except Invalid as error:
+        raise Invalid(f"{key}{joint}{error}") from None
+
+
+def _check_group(policy: Policy, name: str, group: Group) -> None:
+    key = key_path("groups", name)
+    if not _GROUP_NAME.fullmatch(name):
+        raise Invalid(f"{key}: a group's name has up to 8 parts of letters, digits, _ and -, joined by dots")
+    if (parent := name.rpartition(".")[0]) and parent not in policy.groups:
+        raise Invalid(f"{key}: its parent {parent} is not defined")
+    if group.quota is not None and group.share is not None:
+        raise Invalid(f"{key}.share: it has no effect beside `quota`; give one of them")
+    if not (group.accept_surplus or group.quota or group.share):
+        raise Invalid(f"{key}.accept_surplus: with no quota and no surplus, the group's jobs could never run")
+    if group.share and (above := policy.groups.get(parent)) and not (above.quota or above.share):
+        raise Invalid(f"{key}.share: it has no effect, as {parent} has no quota to share")
+    if group.quota and (above := policy.groups.get(parent)) and not (above.quota or above.share):
+        raise Invalid(f"{key}.quota: it has no effect, as {parent} has no quota to give it from")
+    _between(f"{key}.quota", group.quota, 0, limits.RESOURCE_AMOUNT)
+    _between(f"{key}.share", group.share, 0, 1)
+    _between(f"{key}.priority_factor", group.priority_factor, 0.001, 10**12)
+
+
+def _check_partition(name: str, partition: Partition, longest_s: int) -> None:
+    with under(key := key_path("partitions", name)):
+        check_name("partition", name)
+    with under(f"{key}.hosts"):
+        hosts.expanded(partition.hosts)
+    _between(f"{key}.max_time", partition.max_time_s, 1, longest_s, " s")
+    _between(f"{key}.default_time", partition.default_time_s, 1, partition.max_time_s or longest_s, " s")
+
+
+def _check_rule(policy: Policy, name: str, rule: StandingRule) -> None:
+    with under(key := key_path("reservations", name)):
+        check_reservation_name(name)
+    _between(f"{key}.depth", rule.depth, 1, 100)
+    with under(key, "."):
+        placement.check(rule)
+        recurrence.check(rule)
+    if policy.groups and (strange := {*map(str.lower, rule.groups)} - {*map(str.lower, policy.groups)}):
+        raise Invalid(f"{key}.groups: the policy has no group {min(strange)[:200]}")
+
+
+def _check_user(key: str, user: UserPolicy) -> None:
+    _between(f"{key}.priority_factor", user.priority_factor, 0.001, 10**12)
+    for name in ("max_queued", "max_running", "max_cpus"):
+        _between(f"{key}.{name}", getattr(user, name), 0, limits.RESOURCE_AMOUNT)
+    _between(f"{key}.max_stored", user.max_stored_mib, 1, limits.RESOURCE_AMOUNT, " MiB")
+
+
+def _between(key: str, value: float | None, least: float, most: float, unit: str = "") -> None:
+    if value is not None and not least <= value <= most:
+        raise Invalid(f"{key}: it must be between {least:,}{unit} and {most:,}{unit}, not {value:,}{unit}")
+
+
+def _doubts(state: PoolState, policy: Policy) -> Iterator[str]:
+    """What may be a slip, but may also be meant: users and nodes can come later."""
+    named = {*policy.users, *(member for group in policy.groups.values() for member in group.members or ())}
+    named.update(user for rule in policy.reservations.values() for user in rule.users)
+    if strangers := sorted(named - state.users.keys()):
+        yield f"the policy names users that the pool does not have yet: {abbreviated(strangers)}"
+    lists = {f"the partition {name}": partition.hosts for name, partition in policy.partitions.items()}
+    lists |= {f"the reservation {name}": rule.hosts for name, rule in policy.reservations.items() if rule.hosts}
+    for what, names in lists.items():
+        if absent := hosts.expanded(names) - state.nodes.keys():
+            yield f"{what} names hosts that have not joined: {hosts.folded(absent)[:200]}"
+
+    partitions = policy.partitions.values()
+    has_default = any(partition.default for partition in partitions)
+    if any(partition.max_time_s for partition in partitions) and not (has_default or policy.max_time_s):
+        yield "a job that names no partition has no max_time; make one the default, or give the pool a max_time"
+
+    if policy.quota_nodes and state.nodes:
+        counts, ads = parsed(policy.quota_nodes, "quota_nodes"), (node_ad(n.name, n.spec) for n in state.nodes.values())
+        if not any(is_true(counts.evaluate(ad, None, Meter(0))) for ad in ads):
+            yield "quota_nodes is true of no node in the pool, so every quota is 0"
+
+    specs = [spec for submission in state.queue.submissions.values() for spec in submission.specs.values()]
+    groups = {name.lower() for name in policy.groups}
+    if groups and (lost := {spec.group for spec in specs if spec.group and spec.group.lower() not in groups}):
+        yield f"jobs in the queue name groups that the policy lacks, and get no quota: {abbreviated(sorted(lost))}"
+    if policy.partitions and (gone := {spec.partition or "" for spec in specs} - {"", *policy.partitions}):
+        yield f"queued jobs name partitions that the policy lacks, and must be edited: {abbreviated(sorted(gone))}"

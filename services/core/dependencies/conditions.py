@@ -1,0 +1,155 @@
+"""Whether a dependency is met, by the recorded outcomes of jobs of any age.
+
+A parent can have 100,000 runs of jobs, and a job 1,000 parents, so all of this pauses as it goes. An answer is then
+one that was true while it was worked out, as a job that has ended never changes again.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from jobtrail.events import limits
+from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.ids import JobId, Span
+from jobtrail.events.selector import Selector, span_of, unknown_jobs
+from jobtrail.events.spec import Dependency, JobSpec, JobState
+from jobtrail.events.steps import WORK_PER_RUN, Steps
+from jobtrail.projections.memory.jobs import Queue
+from jobtrail.ranges import RangeMap
+
+_SINGLETON = Dependency("singleton")
+
+
+class Status(NamedTuple):
+    """Of a dependency that is not met."""
+
+    is_broken: bool
+    reason: str
+
+
+def pinned(queue: Queue, owner: str, spec: JobSpec, own: int) -> Steps[JobSpec]:
+    """With `last` replaced by its number. `own` is the spec's submission or, for a resubmit, the one it replaces."""
+    if len(spec.after) > limits.DEPENDENCIES:
+        raise Invalid(f"a job has at most {limits.DEPENDENCIES:,} dependencies; a range like 12.0-49 counts as one")
+    after, latest = [], queue.latest.get(owner)
+    for dependency in spec.after:
+        if dependency.kind == "singleton":
+            after.append(_SINGLETON)
+            continue
+        [jobs] = Selector((dependency.jobs,)).pinned(latest).ids
+        if not queue.has_had(span := span_of(jobs)):
+            raise unknown_jobs(span)
+        if dependency.kind == "each" and not jobs.isdecimal():
+            raise Invalid(f"a dependency index by index names a whole submission, like {span.submission}, not {jobs}")
+        if span.submission >= own:  # which rules out cycles
+            raise Refused("conflict", f"a job can wait only for earlier submissions, and {jobs} is none")
+        after.append(Dependency(dependency.kind, jobs))
+        yield 2 * WORK_PER_RUN
+    return replace(spec, after=tuple(dict.fromkeys(after)))
+
+
+def for_resubmit(queue: Queue, owner: str, spec: JobSpec, old: int, added: bool) -> Steps[JobSpec]:
+    """Jobs that waited for the old will wait for the new, which must therefore wait for none of them."""
+    if added:
+        while old in queue.predecessors:
+            old = queue.predecessors[old]
+            yield 1
+        spec = yield from pinned(queue, owner, spec, old)
+    if _SINGLETON not in spec.after:
+        return spec
+    free, title = [], spec.title
+    for each in list(queue.submissions.values()):
+        is_namesake = each.owner == owner and each.name == title
+        if is_namesake and not any(job.is_blocked for *_, job in each.live.runs):
+            free.append(Dependency("any", str(each.id)))
+        yield len(each.live.runs) if is_namesake else 1
+    return replace(spec, after=(*(each for each in spec.after if each != _SINGLETON), *free[-limits.DEPENDENCIES :]))
+
+
+def check_counterparts(queue: Queue, spec: JobSpec, spans: list[Span]) -> Steps[None]:
+    """Refuses jobs, which must be in order, that wait index by index for a submission that lacks their index."""
+    if not (by_indices := [dependency for dependency in spec.after if dependency.kind == "each"]):
+        return
+    jobs = RangeMap([(span.first, span.last, True) for span in spans])
+    for dependency in by_indices:
+        for first, last, status in (yield from by_index(queue, dependency, spans[0].first, spans[-1].last)):
+            if status is _NO_COUNTERPART:
+                for start, end, _ in jobs.scan(first, last):
+                    raise unknown_jobs(Span(span_of(dependency.jobs).submission, start, end))
+            yield WORK_PER_RUN
+
+
+def whole(queue: Queue, dependency: Dependency) -> Steps[Status | None]:
+    """For `ok`, `notok` and `any`. None if it is met."""
+    waiting = unlucky = None
+    for span, state in _outcomes(queue, span_of(dependency.jobs), every_live_run=False):
+        if state is None:
+            waiting = waiting or span
+            if dependency.kind != "ok":
+                break
+        elif state in ("failed", "removed"):
+            unlucky = span, state
+            if dependency.kind == "ok":
+                return _broken(*unlucky)
+        yield WORK_PER_RUN
+    if waiting:
+        ending = "complete" if dependency.kind == "ok" else "end"
+        return Status(False, f"waiting for {_named(dependency, waiting)} to {ending}")
+    if dependency.kind == "notok" and not unlucky:
+        return Status(True, f"it was to run only if {dependency.jobs} failed, which completed")
+    return None
+
+
+def by_index(queue: Queue, dependency: Dependency, first: int, last: int) -> Steps[list[tuple[int, int, Status]]]:
+    """For `each`: the runs of indices whose counterparts have not completed."""
+    parent = span_of(dependency.jobs)
+    unmet = RangeMap([(first, last, _NO_COUNTERPART)])
+    for span, state in _outcomes(queue, Span(parent.submission, first, last), every_live_run=True):
+        if state is None:
+            waiting = Status(False, f"waiting for the job of its index in {_named(dependency, span)} to complete")
+            unmet.put(span.first, span.last, waiting)
+        elif state != "resubmitted":
+            unmet.put(span.first, span.last, None if state == "completed" else _broken(span, state))
+        yield 2 * WORK_PER_RUN
+    return unmet.runs
+
+
+def _outcomes(
+    queue: Queue, span: Span, *, every_live_run: bool
+) -> Iterator[tuple[Span, JobState | Literal["resubmitted"] | None]]:
+    """How each run stands. Those that have not ended come first, as None. A resubmitted one's successor follows."""
+    spans = [span]
+    while spans:
+        span = spans.pop()
+        number = span.submission
+        if submission := queue.submissions.get(number):
+            for first, last, _ in submission.live.scan(span.first, span.last):
+                yield Span(number, first, last), None
+                if not every_live_run:
+                    break
+        for ended, _, state in queue.ended(span):
+            index = ended.first
+            for first, last, successor in queue.successors.get(number, _NO_SUCCESSORS).scan(ended.first, ended.last):
+                if index < first:
+                    yield Span(number, index, first - 1), state
+                spans.append(Span(successor, first, last))
+                yield Span(number, first, last), "resubmitted"
+                index = last + 1
+            if index <= ended.last:
+                yield Span(number, index, ended.last), state
+
+
+def _named(dependency: Dependency, awaited: Span) -> str:
+    is_replaced = awaited.submission != span_of(dependency.jobs).submission
+    return f"{dependency.jobs} (resubmitted as {awaited.submission})" if is_replaced else dependency.jobs
+
+
+def _broken(span: Span, state: JobState) -> Status:
+    job, ended = JobId(span.submission, span.first), "failed" if state == "failed" else "was removed"
+    more = f" to {span.submission}.{span.last}" if span.size > 1 else ""
+    return Status(True, f"it waits for {job}{more}, which {ended}; resubmit that, or `jobtrail edit --after ''`")
+
+
+_NO_COUNTERPART = Status(True, "the submission that it waits for has no job of its index")
+_NO_SUCCESSORS: RangeMap[int] = RangeMap()

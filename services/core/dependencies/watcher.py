@@ -1,0 +1,241 @@
+"""Lets jobs go once what they wait for has happened, and holds those for which it never can.
+
+An event only notes what has to be looked at. The looking is done in steps, a bounded amount in each round, and the
+submissions that need it take turns. What changes under a review is noted like any other change, and reviewed again.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Generator, Iterator
+from itertools import groupby
+
+from jobtrail.events import limits
+from jobtrail.events.catalog import Edited, Event, Held, Released, Submitted, Unblocked
+from jobtrail.events.ids import JobId, Position, Span, system_actor
+from jobtrail.events.selector import span_of
+from jobtrail.events.spec import FINAL_STATES, Dependency
+from jobtrail.events.steps import WORK_PER_RUN, Steps
+from jobtrail.projections.memory.jobs import Change, Submission
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.ranges import RangeMap
+from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_chunks
+from jobtrail.services.core.dependencies import conditions
+from jobtrail.services.core.dependencies.conditions import Status
+
+DEPENDENCY_RULE = system_actor("dependency")
+
+_WORK_PER_ROUND = 50_000
+_WORK_PER_TURN = 5000
+_MET = Status(False, "")
+
+_Watch = tuple[str, int, int]
+"""The kind of a dependency, and its first and last index."""
+_Task = Generator[int | Event, None, None]
+"""Yields its work as `Steps` do, and between two of those, events that rest on the state as it is then."""
+
+
+class Dependencies:
+    def __init__(self, state: PoolState) -> None:
+        self._queue = state.queue
+        self._waiters: dict[int, dict[_Watch, set[int]]] = {}
+        """By the submission that they wait for."""
+        self._namesakes: dict[tuple[str, str], dict[int, None]] = defaultdict(dict)
+        self._to_review: dict[int, RangeMap[bool]] = {}
+        """For each submission that has a review under way, the jobs that are yet to be looked at."""
+        self._news: dict[int, RangeMap[bool]] = {}
+        """For each parent whose waiters are being told, the jobs that have ended and whether they completed."""
+        self._tasks: deque[_Task] = deque()
+        self._verdicts: dict[Dependency, Status | None] = {}
+        self.due_us: int | None = None
+        for submission in state.queue.submissions.values():
+            self._namesakes[submission.owner, submission.name][submission.id] = None
+            if _has_dependencies(submission):
+                self._review(submission.id)
+
+    def observe(self, event: Event, changes: list[Change]) -> None:
+        for change in changes:
+            if change.new.state in FINAL_STATES:
+                self._ended(change)
+            elif change.new.is_blocked and isinstance(event, (Submitted, Edited, Released)):
+                self._review(change.submission.id, change.first, change.last)
+        if isinstance(event, Submitted):
+            submission = changes[0].submission
+            self._namesakes[submission.owner, submission.name][submission.id] = None
+            if event.resubmits is not None:
+                self._verdicts = {}
+                self._start(self._review_waiters(event.resubmits))
+
+    def act(self, now_us: int) -> Iterator[Event]:
+        spent = 0
+        while self._tasks and spent < _WORK_PER_ROUND:
+            task, turn_ends = self._tasks.popleft(), spent + _WORK_PER_TURN
+            for step in task:
+                if not isinstance(step, int):
+                    yield step
+                elif (spent := spent + step) >= turn_ends:
+                    self._tasks.append(task)
+                    break
+        self.due_us = 0 if self._tasks else None
+
+    def blockers(self, job_id: JobId, most: int) -> Steps[list[str]]:
+        """What the job waits for, up to `most` things."""
+        found, reasons = self._queue.job(job_id), []
+        if not found or not found[1].is_blocked:
+            return []
+        for dependency in found[0].specs[found[1].spec_at].after:
+            unmet = yield from self._unmet(found[0], dependency, job_id.index, job_id.index)
+            reasons += [status.reason for *_, status in unmet]
+            if len(reasons) >= most:
+                break
+        return reasons
+
+    def _start(self, task: _Task) -> None:
+        self._tasks.append(task)
+        self.due_us = 0
+
+    def _review(self, number: int, first: int = 0, last: int = limits.HIGHEST_INDEX) -> None:
+        if number not in self._to_review:
+            self._to_review[number] = RangeMap()
+            self._start(self._reviewing(number))
+        self._to_review[number].put(first, last, True)
+
+    def _ended(self, change: Change) -> None:
+        parent = change.submission
+        self._verdicts = {}  # a new one, as a review that is paused must not add what it found before
+        if parent.id in self._waiters:
+            if parent.id not in self._news:
+                self._news[parent.id] = RangeMap()
+                self._start(self._telling(parent))
+            self._news[parent.id].put(change.first, change.last, change.new.state == "completed")
+        if not parent.live and (namesakes := self._namesakes.get((parent.owner, parent.name))):
+            namesakes.pop(parent.id, None)
+            if not namesakes:
+                del self._namesakes[parent.owner, parent.name]
+            elif (heir := self._queue.submissions.get(next(iter(namesakes)))) and _has_dependencies(heir):
+                self._review(heir.id)
+
+    def _telling(self, parent: Submission) -> _Task:
+        """Has those reviewed for whom the end of some of the parent's jobs may make a difference."""
+        while ended := self._news[parent.id]:
+            self._news[parent.id] = RangeMap()
+            unlucky = RangeMap([run for run in ended.runs if not run[2]])
+            for (kind, first, last), children in list(self._waiters.get(parent.id, {}).items()):
+                yield WORK_PER_RUN
+                if not ended.overlaps(first, last):
+                    continue
+                if kind == "each":
+                    yield from self._review_all(children, ended.runs)
+                elif not parent.live.overlaps(first, last) or (kind == "ok" and unlucky.overlaps(first, last)):
+                    yield from self._review_all(children)
+        del self._news[parent.id]
+        if not parent.live and all(state == "completed" for *_, state in parent.ended.runs):
+            self._waiters.pop(parent.id, None)  # else a resubmit may yet matter
+
+    def _review_waiters(self, parent: int) -> _Task:
+        for children in list(self._waiters.get(parent, {}).values()):
+            yield from self._review_all(children)
+
+    def _review_all(self, children: set[int], runs: list[tuple[int, int, bool]] | None = None) -> _Task:
+        for child in sorted(children):
+            if child not in self._queue.submissions:
+                children.discard(child)
+                continue
+            for first, last, _ in runs or [(0, limits.HIGHEST_INDEX, True)]:
+                self._review(child, first, last)
+                yield WORK_PER_RUN
+
+    def _reviewing(self, number: int) -> _Task:
+        while (wanted := self._to_review[number]) and (submission := self._queue.submissions.get(number)):
+            self._to_review[number] = RangeMap()
+            blocked: list[tuple[Position, int, int]] = []
+            for low, high, _ in wanted.runs:
+                for first, last, job in submission.live.scan(low, high):
+                    if job.is_blocked:
+                        blocked.append((job.spec_at, first, last))
+                    yield WORK_PER_RUN
+            # Neighbours with one spec are judged together, so ranges do not multiply the work of dependencies.
+            for spec_at, neighbours in groupby(blocked, lambda run: run[0]):
+                yield from self._decide(submission, spec_at, [run[1:] for run in neighbours])
+        del self._to_review[number]
+
+    def _decide(self, submission: Submission, spec_at: Position, runs: list[tuple[int, int]]) -> _Task:
+        if not (spec := submission.specs.get(spec_at)):  # they were edited, which has them reviewed again
+            return
+        low, high = runs[0][0], runs[-1][1]
+        waiting, broken = RangeMap([(low, high, _MET)]), RangeMap[Status]()
+        for dependency in spec.after:
+            yield from self._watch(submission, dependency)
+            for first, last, status in (yield from self._unmet(submission, dependency, low, high)):
+                (broken if status.is_broken else waiting).put(first, last, status)
+                yield WORK_PER_RUN
+        for first, last, status in broken.runs:
+            waiting.put(first, last, status)
+            yield WORK_PER_RUN
+
+        judged: list[tuple[int, int, Status]] = []
+        for first, last in runs:
+            for run in waiting.scan(first, last):
+                judged.append(run)
+                if len(judged) == SPANS_PER_EVENT:
+                    yield from _events(submission, spec_at, judged)
+                    judged = []
+                yield WORK_PER_RUN
+        yield from _events(submission, spec_at, judged)
+
+    def _unmet(
+        self, submission: Submission, dependency: Dependency, first: int, last: int
+    ) -> Steps[list[tuple[int, int, Status]]]:
+        """The runs among these jobs for which the dependency is not met."""
+        yield 2
+        if dependency.kind == "each":
+            return (yield from conditions.by_index(self._queue, dependency, first, last))
+        if dependency.kind == "singleton":
+            head = next(iter(self._namesakes.get((submission.owner, submission.name), ())), submission.id)
+            waiting = Status(False, f"waiting for {head}, which has the same name, to end")
+            return [] if head == submission.id else [(first, last, waiting)]
+        if dependency not in (verdicts := self._verdicts):
+            verdicts[dependency] = yield from conditions.whole(self._queue, dependency)
+        return [(first, last, status)] if (status := verdicts[dependency]) else []
+
+    def _watch(self, child: Submission, dependency: Dependency) -> Steps[None]:
+        """The parent, and whatever was resubmitted in its place."""
+        if dependency.kind == "singleton":
+            return
+        span = span_of(dependency.jobs)
+        watch, parents = (dependency.kind, span.first, span.last), {span.submission}
+        while parents:
+            self._waiters.setdefault(parent := parents.pop(), {}).setdefault(watch, set()).add(child.id)
+            yield WORK_PER_RUN
+            for _, _, successor in self._queue.successors.get(parent, RangeMap()).scan(span.first, span.last):
+                parents.add(successor)
+                yield WORK_PER_RUN
+
+
+def _events(submission: Submission, spec_at: Position, judged: list[tuple[int, int, Status]]) -> Iterator[Event]:
+    """For those of the judged jobs that still wait, with the spec by which they were judged."""
+    met: list[Span] = []
+    mended: list[Span] = []
+    broken: dict[str, list[Span]] = defaultdict(list)
+    for start, end, status in judged:
+        for first, last, job in submission.live.within(start, end):
+            if not job.is_blocked or job.spec_at != spec_at:
+                continue
+            span = Span(submission.id, first, last)
+            system = next((hold for hold in job.holds if hold.kind == "system"), None)
+            if status.is_broken and not system:
+                broken[status.reason].append(span)
+            elif not status.is_broken and system and system.actor == DEPENDENCY_RULE:
+                mended.append(span)
+            if status is _MET:
+                met.append(span)
+
+    actor, cause = DEPENDENCY_RULE, submission.cause
+    for jobs in in_chunks(met):
+        yield Unblocked(jobs, actor=actor, reason="its dependencies are met", cause=cause)
+    for jobs in in_chunks(mended):
+        yield Released(jobs, ("system",), actor=actor, reason="its dependencies can be met again", cause=cause)
+    for reason, held in broken.items():
+        yield from (Held(jobs, "system", actor=actor, reason=reason, cause=cause) for jobs in in_chunks(held))
+
+
+def _has_dependencies(submission: Submission) -> bool:
+    return any(spec.after for spec in submission.specs.values())

@@ -1,0 +1,1 @@
+"""Answers from the scheduler's state. Nothing here changes what it will do."""

@@ -1,0 +1,202 @@
+"""Black holes: nodes that fail the jobs which others complete.
+
+A streak of failures alone proves little, as some jobs are broken and some fail by chance. It only makes the scheduler
+shun the node for that submission. A failure becomes evidence once the same job has succeeded elsewhere or, if it had
+no retry, once other jobs of its submission have. The node is quarantined when chance would hardly have given that much.
+
+Bad inputs are no matter of chance, though: they lie together, and so do the jobs that a node takes one after another.
+So neighbours that had no retry are one piece of evidence, however many. A trial settles it: the node gets a job from
+the far end of the array, and if that fails there, it goes again elsewhere. It is proof once it has succeeded, or
+has run there for far longer than the jobs took to fail. With no job left for one, the failures' places decide.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from jobtrail.events import limits
+from jobtrail.events.catalog import Event, Evidence, NodeProbed, NodeQuarantined, NodeResumed, Refunded
+from jobtrail.events.ids import SECOND_US, AttemptId, JobId, Span, abbreviated, merged, system_actor
+from jobtrail.events.workers import Result
+from jobtrail.projections.memory.health import Failure, FailureStats
+from jobtrail.projections.memory.jobs import Queue, Submission
+from jobtrail.projections.memory.nodes import EVERYBODY, Node
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_chunks
+
+BLACK_HOLE_RULE = system_actor("black-hole")
+
+_FALSE_ALARMS = 0.003  # that chance may be expected to raise in one submission
+_PROOF_WEIGHT = 4  # of a job that has itself succeeded elsewhere, against one that had no retry
+_EVIDENCE_SHOWN = 20
+_OUTLIVED_BY, _SLOW_START_US = 3, 5 * SECOND_US  # as the other node may be a slower one
+_NEIGHBOURHOOD = 100  # submissions
+_LONGEST_COOL_DOWN_S = 86_400
+
+
+def review(state: PoolState, submission: Submission, now_us: int) -> Iterator[Event]:
+    """Record each event before asking for the next."""
+    policy, failure_stats = state.policy.black_holes, state.queue.failure_stats(submission)
+    if not (policy.enabled and failure_stats and failure_stats.successes):
+        return
+    for name in list(failure_stats.streaks):
+        node = state.nodes[name]
+        evidence = _evidence(state.queue, submission, failure_stats, node, policy.failures, now_us)
+        if evidence and not node.quarantine_for(submission.owner):
+            recently_us = now_us - policy.window_s * SECOND_US
+            others = [owner for owner, at_us in node.successes.items() if at_us >= recently_us]
+            user = submission.owner if others else EVERYBODY
+            if submission.owner not in others and _may_close(state, node, user):
+                yield from _quarantine(state, failure_stats, node, user, evidence, now_us)
+
+
+def after_probe(
+    state: PoolState, node: Node, attempt: AttemptId, result: Result, error: str, now_us: int
+) -> list[Event]:
+    events: list[Event] = []
+    for user, quarantine in node.quarantines.items():
+        if quarantine.probe != attempt or result.ending not in ("exited", "launch_failed"):
+            continue
+        if result.exit_code == 0:
+            reason = f"the probe {attempt.job} succeeded"
+            events.append(
+                NodeResumed(node.name, user or None, actor=BLACK_HOLE_RULE, reason=reason, cause=quarantine.at)
+            )
+            continue
+        until_us, reason = (
+            _cool_down_us(state, quarantine.times, now_us),
+            f"the probe {attempt.job} failed too ({error})",
+        )
+        evidence = (Evidence(attempt, error),)
+        events.append(
+            NodeQuarantined(
+                node.name, until_us, evidence, user or None, actor=BLACK_HOLE_RULE, reason=reason, cause=quarantine.at
+            )
+        )
+    return events
+
+
+def probes(state: PoolState, now_us: int) -> list[NodeProbed]:
+    return [
+        NodeProbed(node.name, user or None, actor=BLACK_HOLE_RULE, reason="its cool-down is over", cause=quarantine.at)
+        for node in state.nodes.values()
+        for user, quarantine in node.quarantines.items()
+        if not quarantine.is_probing and quarantine.until_us <= now_us
+    ]
+
+
+def next_proof_us(state: PoolState, submission: Submission, now_us: int) -> int | None:
+    """When a `review` of the submission may next find more, though nothing has happened."""
+    failure_stats = submission.failure_stats
+    moments = (
+        (_outlived_us(state.queue, failure_stats, node) for node in failure_stats.streaks) if failure_stats else ()
+    )
+    return min((moment_us for moment_us in moments if moment_us and moment_us > now_us), default=None)
+
+
+def next_probe_us(state: PoolState) -> int | None:
+    quarantines = (each for node in state.nodes.values() for each in node.quarantines.values())
+    return min((each.until_us for each in quarantines if not each.is_probing), default=None)
+
+
+def _evidence(
+    queue: Queue, submission: Submission, failure_stats: FailureStats, node: Node, least: int, now_us: int
+) -> list[Failure]:
+    if len(streak := failure_stats.streaks.get(node.name, [])) < least:
+        return []
+    # A script that was broken for a while, and then mended, also makes a streak. But nothing succeeds during that one.
+    are_alike = not failure_stats.is_mixed or streak[-1].successes_before - streak[0].successes_before >= least
+    settled = [
+        each for each in streak if each.later_outcome == "succeeded" or (each.later_outcome == "final" and are_alike)
+    ]
+    proofs = sum(failure.later_outcome == "succeeded" for failure in settled)
+    trial, outlived_us = failure_stats.failed_trial(node.name), _outlived_us(queue, failure_stats, node.name)
+    if trial and outlived_us is not None and outlived_us <= now_us:
+        settled, proofs = [*settled, trial], proofs + 1
+    by_chance = (
+        (failure_stats.successes + failure_stats.failures)
+        * failure_stats.failure_rate ** len(settled)
+        / _PROOF_WEIGHT**proofs
+    )
+    if len(settled) < least or by_chance >= _FALSE_ALARMS:
+        return []
+    if proofs:
+        return settled
+    if not failure_stats.is_mixed and _may_have_a_trial(submission, node):  # only an array's node gets one
+        return []
+    jobs = sorted(failure.attempt.job for failure in settled)
+    stretches = 1 + sum(_has_success_between(queue, submission.owner, *pair) for pair in pairwise(jobs))
+    if failure_stats.is_mixed:
+        return settled if stretches >= 2 else []
+    return settled if stretches >= least or _failed_its_whole_share(failure_stats, node.name, least) else []
+
+
+def _may_have_a_trial(submission: Submission, node: Node) -> bool:
+    if any(attempt.submission == submission.id for attempt in node.attempts):
+        return True
+    return any(job.state == "pending" for _, _, job in reversed(submission.live.runs))
+
+
+def _failed_its_whole_share(failure_stats: FailureStats, node: str, least: int) -> bool:
+    """Whether the failures are just the jobs that the node got at once. Bad inputs would hardly lie so exactly."""
+    streak = failure_stats.streaks[node]
+    together = sum(failure.time_us - failure.ran_us < streak[0].time_us for failure in streak)
+    if failure_stats.flukes or together < least or any(failure.is_beside_success for failure in streak):
+        return False
+    neighbours = {failure.attempt.index + step for failure in streak for step in (-1, 1)}
+    elsewhere = (failure for name, other in failure_stats.streaks.items() if name != node for failure in other)
+    return not any(failure.attempt.index in neighbours for failure in elsewhere)
+
+
+def _outlived_us(queue: Queue, failure_stats: FailureStats, node: str) -> int | None:
+    """When the job that failed the node's trial will have run elsewhere for long enough, if it runs there."""
+    trial = failure_stats.failed_trial(node)
+    if not trial or not (found := queue.job(trial.attempt)) or found[1].node in (None, node):
+        return None
+    longest_us = max(failure.ran_us for failure in failure_stats.streaks[node])
+    return found[1].entered_us + _OUTLIVED_BY * longest_us + _SLOW_START_US
+
+
+def _has_success_between(queue: Queue, owner: str, low: JobId, high: JobId) -> bool:
+    if high.submission - low.submission > _NEIGHBOURHOOD:
+        return True
+    for number in range(low.submission, high.submission + 1):
+        first = low.index if number == low.submission else 0
+        last = high.index if number == high.submission else limits.HIGHEST_INDEX
+        if any((whose, state) == (owner, "completed") for _, whose, state in queue.ended(Span(number, first, last))):
+            return True
+    return False
+
+
+def _may_close(state: PoolState, node: Node, user: str) -> bool:
+    present = [each for each in state.nodes.values() if each.lost is None]
+    closed = sum(each.quarantine_for(user) is not None for each in present)
+    has_another = any(each.is_open and each is not node and not each.quarantine_for(user) for each in present)
+    return has_another and (not closed or closed + 1 <= state.policy.black_holes.max_share * len(present))
+
+
+def _quarantine(
+    state: PoolState, witness: FailureStats, node: Node, user: str, evidence: list[Failure], now_us: int
+) -> Iterator[Event]:
+    concerned = [witness, *(each for each in state.queue.all_failure_stats(user or None) if each is not witness)]
+    victims = [failure for failure_stats in concerned for failure in failure_stats.streaks.get(node.name, ())]
+    failed = merged(Span.of(failure.attempt) for failure in victims if failure.later_outcome == "final")
+    reason = (
+        f"{len(evidence)} jobs in a row failed here ({evidence[-1].error[:200]}), while such jobs succeed elsewhere"
+    )
+    if failed:
+        reason += f"; `jobtrail resubmit --state failed --node {node.name}` runs {abbreviated(failed)} again"
+    shown = tuple(
+        Evidence(each.attempt, each.error, each.later_outcome == "succeeded") for each in evidence[:_EVIDENCE_SHOWN]
+    )
+    until_us = _cool_down_us(state, 0, now_us)
+    yield NodeQuarantined(
+        node.name, until_us, shown, user or None, tuple(failed[:SPANS_PER_EVENT]), actor=BLACK_HOLE_RULE, reason=reason
+    )
+    owed = (Span.of(each.attempt) for each in victims if each.cost_a_retry and state.queue.job(each.attempt))
+    cause, reason = node.quarantines[user].at, f"its failure on {node.name} was that node's fault"
+    yield from (Refunded(jobs, actor=BLACK_HOLE_RULE, reason=reason, cause=cause) for jobs in in_chunks(owed))
+
+
+def _cool_down_us(state: PoolState, times: int, now_us: int) -> int:
+    first_s = state.policy.black_holes.cool_down_s
+    return now_us + min(first_s << min(times, 30), max(first_s, _LONGEST_COOL_DOWN_S)) * SECOND_US

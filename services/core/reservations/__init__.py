@@ -1,0 +1,1 @@
+"""Reservations: admins' commands, standing ones, and finding their hosts."""

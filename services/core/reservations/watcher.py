@@ -1,0 +1,27 @@
+"""Begins and ends reservations, and makes the instances of rules."""
+
+from collections.abc import Iterator
+
+from jobtrail.events.catalog import Event, NodeEvent, ReservationEvent
+from jobtrail.projections.memory.jobs import Change
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.reservations import standing
+
+
+class CalendarWatcher:
+    def __init__(self, state: PoolState) -> None:
+        self._state = state
+        self.due_us = 0 if state.calendar.reservations or state.policy.reservations else None
+
+    def observe(self, event: Event, changes: list[Change]) -> None:
+        if isinstance(event, ReservationEvent) or (self._state.calendar.reservations and isinstance(event, NodeEvent)):
+            self.due_us = 0
+        wanted = {
+            each.submission.specs[each.new.spec_at].reservation for each in changes if each.new.state == "pending"
+        }
+        if (named := wanted - {None, ""}) and not named <= standing.reservation_names(self._state):
+            self.due_us = 0
+
+    def act(self, now_us: int) -> Iterator[Event]:
+        yield from standing.tend(self._state, now_us)
+        self.due_us = standing.next_due_us(self._state, now_us)

@@ -1,0 +1,1 @@
+"""Rules: the policy expressions that hold, release and remove jobs."""

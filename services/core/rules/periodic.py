@@ -1,0 +1,171 @@
+"""The periodic rules. A sweep over the queue goes a slice at a time, so that commands keep flowing.
+
+Each owner's rules have a sweep of their own, and so have the pool's. They take turns: a costly one delays only itself.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from operator import attrgetter, itemgetter
+
+from jobtrail.classad.expression import Meter, parse
+from jobtrail.events import limits
+from jobtrail.events.catalog import Edited, Event, Held, PolicyApplied, Released, Removed, Stopping, Submitted
+from jobtrail.events.ids import SECOND_US, AttemptId, Span, system_actor
+from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.memory.jobs import Change, Submission
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.dependencies.watcher import DEPENDENCY_RULE
+from jobtrail.services.core.job_ads import job_ad
+from jobtrail.services.core.rules import evaluation
+from jobtrail.services.core.rules.evaluation import Rule
+
+_WORK_PER_SLICE = 20_000
+_WORK_PER_RUN = 25
+_WORK_PER_FIRING = 250
+_REST_US_PER_STEP = 4  # some twenty times what a step takes, so that sweeps never take much of the controller
+_MOST_SPLITS = limits.RANGES_PER_SUBMISSION // 2  # each may make two more ranges
+_RANGE_LIMIT_RULE = system_actor("range-limit")
+
+
+class _Sweep:
+    """Over one owner's submissions that have rules or, with no owner, over all by the pool's rules alone."""
+
+    def __init__(self, owner: str | None) -> None:
+        self.owner = owner
+        self.ruled: set[int] = set()
+        self.left: list[int] = []
+        """The submissions that it has yet to finish, last first."""
+        self.index = 0
+        self.meter = Meter(0)
+        self.due_us = 0
+        self.turn = 0
+        """When it last had one, by the count of all turns."""
+
+
+class PeriodicRules:
+    def __init__(self, state: PoolState) -> None:
+        self._state = state
+        self._sweeps: dict[str | None, _Sweep] = {}
+        self._turns = 0
+        self._splits: Counter[int] = Counter()
+        """How often the rules of each submission have been true for only a part of a range."""
+        self.due_us: int | None = None
+        for submission in state.queue.submissions.values():
+            if any(spec.rules and spec.rules.are_periodic for spec in submission.specs.values()):
+                self._sweep_of(submission.owner).ruled.add(submission.id)
+        if state.policy.rules.are_periodic:
+            self._sweep_of(None)
+
+    def observe(self, event: Event, changes: list[Change]) -> None:
+        if isinstance(event, (Submitted, Edited)) and event.spec.rules and event.spec.rules.are_periodic:
+            for number in {span.submission for span in event.jobs}:
+                self._sweep_of(self._state.queue.submissions[number].owner).ruled.add(number)
+                del self._splits[number]
+        elif isinstance(event, PolicyApplied):
+            self._sweep_of(None)
+            for sweep in self._sweeps.values():
+                sweep.due_us = self.due_us = 0
+
+    def act(self, now_us: int) -> Iterator[Event]:
+        due = (sweep for sweep in self._sweeps.values() if sweep.due_us <= now_us)
+        work_left = _WORK_PER_SLICE
+        for sweep in sorted(due, key=lambda sweep: (sweep.turn, sweep.owner is None)):
+            if work_left <= 0:
+                break
+            if not sweep.left:
+                self._begin(sweep)
+            sweep.turn = self._turns = self._turns + 1
+            allowed = sweep.meter.spent + work_left
+            yield from self._go_on(sweep, now_us, allowed)
+            work_left = allowed - sweep.meter.spent
+        self.due_us = min(map(attrgetter("due_us"), self._sweeps.values()), default=None)
+
+    def _sweep_of(self, owner: str | None) -> _Sweep:
+        if owner not in self._sweeps:
+            self._sweeps[owner], self.due_us = _Sweep(owner), 0
+        return self._sweeps[owner]
+
+    def _begin(self, sweep: _Sweep) -> None:
+        submissions = self._state.queue.submissions
+        for number in [number for number in sweep.ruled if number not in submissions]:
+            sweep.ruled.remove(number)
+            del self._splits[number]
+        is_of_pool = sweep.owner is None and self._state.policy.rules.are_periodic
+        sweep.left = list(reversed(submissions)) if is_of_pool else sorted(sweep.ruled, reverse=True)
+        sweep.index = sweep.meter.spent = 0
+
+    def _go_on(self, sweep: _Sweep, now_us: int, allowed: int) -> Iterator[Event]:
+        policy, meter, submissions = self._state.policy, sweep.meter, self._state.queue.submissions
+        meter.now_s = now_us // SECOND_US
+        while sweep.left and meter.spent < allowed:
+            meter.spent += _WORK_PER_RUN
+            submission = submissions.get(sweep.left[-1])
+            runs = submission.live.runs if submission else []
+            if not submission or (at := bisect_left(runs, sweep.index, key=itemgetter(1))) == len(runs):
+                sweep.left.pop()
+                sweep.index = 0
+                continue
+            first, last, job = runs[at]
+            yield from self._judge(sweep, submission, Span(submission.id, first, last), job, allowed)
+
+        if sweep.left:
+            sweep.due_us = 0
+        elif sweep.ruled or (sweep.owner is None and policy.rules.are_periodic):
+            sweep.due_us = now_us + max(policy.rule_period_s * SECOND_US, meter.spent * _REST_US_PER_STEP)
+        else:
+            del self._sweeps[sweep.owner]
+
+    def _judge(self, sweep: _Sweep, submission: Submission, run: Span, job: Job, allowed: int) -> Iterator[Event]:
+        """The run's next jobs for which the same rule is the first to be true, as far as the slice reaches."""
+        meter, first = sweep.meter, max(run.first, sweep.index)
+        is_set_aside = any(hold.actor == _RANGE_LIMIT_RULE for hold in job.holds)
+        own = None if sweep.owner is None or is_set_aside else submission.specs[job.spec_at].rules
+        candidates = [
+            rule for name in _applicable(job) for rule in evaluation.named(self._state, own, job.spec_at, name, meter)
+        ]
+        ad = job_ad(submission, first, job)
+        ad.parse = partial(parse, meter=meter)
+
+        def firing(index: int) -> Rule | None:
+            ad.index = index
+            return next((rule for rule in candidates if rule.value(ad, meter)), None)
+
+        rule, end = firing(first), first
+        while ad.read_index and end < run.last and meter.spent < allowed and firing(end + 1) is rule:
+            end += 1
+        span = Span(submission.id, first, end if ad.read_index else run.last)
+        sweep.index, ad.index = span.last + 1, first
+        if not rule:
+            return
+        meter.spent += _WORK_PER_FIRING
+        if rule.cause == job.spec_at and span != run and not job.node:
+            self._splits[submission.id] += 1
+            if self._splits[submission.id] > _MOST_SPLITS:
+                reason = f"its rules split the submission into over {limits.RANGES_PER_SUBMISSION:,} ranges; edit them"
+                yield Held((run,), "system", actor=_RANGE_LIMIT_RULE, reason=reason, cause=rule.cause)
+                return
+        yield from _events(rule, rule.reason(ad, meter, True), span, job)
+
+
+def _applicable(job: Job) -> tuple[str, ...]:
+    if job.stop:
+        return ()
+    if job.state != "held":
+        return "periodic_hold", "periodic_remove"
+    if any(hold.kind == "system" and hold.actor not in (DEPENDENCY_RULE, _RANGE_LIMIT_RULE) for hold in job.holds):
+        return "periodic_release", "periodic_remove"
+    return ("periodic_remove",)
+
+
+def _events(rule: Rule, reason: str, span: Span, job: Job) -> Iterator[Event]:
+    if rule.name == "periodic_remove":
+        yield Removed((span,), actor=rule.actor, reason=reason, cause=rule.cause)
+    elif rule.name == "periodic_release":
+        yield Released((span,), ("system",), actor=rule.actor, reason=reason, cause=rule.cause)
+    else:
+        yield Held((span,), "system", actor=rule.actor, reason=reason, cause=rule.cause)
+        for index in range(span.first, span.last + 1) if job.node else ():
+            attempt = AttemptId(span.submission, index, job.attempts)
+            yield Stopping(attempt, job.node or "", "hold", actor=rule.actor, reason=reason, cause=rule.cause)

@@ -1,0 +1,1 @@
+"""Which waiting job goes where. All that is kept here is derived from the state."""

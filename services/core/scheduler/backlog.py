@@ -1,0 +1,242 @@
+"""The pending jobs: for each user in each group, a line for each shape, in the order in which they should start."""
+
+from bisect import bisect_left, insort
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+from sortedcontainers import SortedList
+
+from jobtrail.ads import JobAd
+from jobtrail.events import limits
+from jobtrail.events.ids import JobId, Position
+from jobtrail.events.policy import UserPolicy
+from jobtrail.projections import priority
+from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.memory.jobs import Submission
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.projections.memory.usage import LEAST_USAGE, Account, AccountKey
+from jobtrail.ranges import RangeMap
+from jobtrail.services.core.job_ads import job_ad
+from jobtrail.services.core.scheduler.needs import Needs
+from jobtrail.services.core.scheduler.occupancy import duration_us
+from jobtrail.services.core.scheduler.placement import NodeIndex, Shape
+from jobtrail.services.core.scheduler.quotas import Branch, Quotas
+
+_IDLE_SHAPES = 256  # kept, so that a stream of like submits does not judge every node anew for each
+
+_Key = tuple[int, int, Position, int, int, tuple[str, ...], int]
+
+
+class Submitter:
+    """One user in one group: the unit of fair share."""
+
+    __slots__ = (
+        "accounts",
+        "branch",
+        "charged",
+        "factor",
+        "heads",
+        "key",
+        "lines",
+        "policy",
+        "waiting_cpus",
+        "waiting_jobs",
+    )
+
+    def __init__(self, key: AccountKey, branch: Branch, policy: UserPolicy) -> None:
+        self.key, self.branch, self.policy = key, branch, policy
+        self.factor = branch.factor * (policy.priority_factor or 1)
+        self.lines: dict[Shape, SortedList[Cohort]] = {}
+        self.heads: list[Cohort] = []
+        """The first of each line, in order."""
+        self.accounts: dict[str, Account] = {}
+        """By the group that the jobs name. Names that the policy lacks must not buy a share each."""
+        self.waiting_jobs = self.waiting_cpus = self.charged = 0
+
+    def weight(self, now_us: int, half_life_s: int) -> float:
+        """The submitter's fair share is inversely proportional to this."""
+        usage = LEAST_USAGE
+        for account in self.accounts.values():
+            usage += account.usage(now_us, half_life_s) - LEAST_USAGE
+        return usage * self.factor
+
+
+class Cohort(Struct, order=True, gc=False):
+    """Pending jobs of one submission that no expression tells apart. The key orders cohorts, and is unique."""
+
+    key: _Key
+    submission: Submission
+    submitter: Submitter
+    shape: Shape
+    indices: RangeMap[bool]
+    limit_s: int | None
+    length_us: int
+    not_before_us: int
+    failed_on: tuple[str, ...]
+
+    @property
+    def first_job(self) -> JobId:
+        return JobId(self.submission.id, self.indices.runs[0][0])
+
+
+class Backlog:
+    def __init__(self, state: PoolState, node_index: NodeIndex, quotas: Quotas) -> None:
+        self.waiting: dict[AccountKey, Submitter] = {}
+        """Those that have a line."""
+        self.submitters: dict[AccountKey, Submitter] = {}
+        self.shapes: dict[Needs, Shape] = {}
+        self._idle_shapes: OrderedDict[Needs, Shape] = OrderedDict()
+        self._state, self._node_index, self._quotas = state, node_index, quotas
+        self._deferred: SortedList[tuple[int, Cohort]] = SortedList()
+        self._now_us = 0
+        self._cohorts: dict[_Key, Cohort] = {}
+        self._told_apart: Counter[int] = Counter()
+        """How many cohorts of one job each submission has."""
+        self._throttled: dict[int, dict[_Key, Cohort]] = defaultdict(dict)
+
+    def submitter(self, key: AccountKey) -> Submitter:
+        branch = self._quotas.branch(key[0])
+        if (key := (branch.name, key[1])) not in self.submitters:
+            self.submitters[key] = Submitter(key, branch, self._state.policy.for_user(key[1]))
+        return self.submitters[key]
+
+    def shape(self, job: JobAd) -> Shape:
+        needs = self._node_index.matchmaker.needs(job)
+        if shape := self.shapes.get(needs) or self._idle_shapes.get(needs):
+            return shape
+        self._shelve(shape := Shape(needs, self._node_index))
+        return shape
+
+    def cohort(self, submission: Submission, index: int, job: Job) -> Cohort:
+        key = _key(submission, job)
+        return self._cohorts.get((*key[:-1], index)) or self._cohorts[key]
+
+    def add(self, submission: Submission, first: int, last: int, job: Job) -> list[Shape]:
+        key = _key(submission, job)
+        if not (cohort := self._cohorts.get(key)):
+            ad = job_ad(submission, first, job)
+            # Admission refuses so many, unless it is a node that reads the index and that has joined since.
+            ad.hides_index = self._told_apart[submission.id] + last - first >= limits.JOBS_TOLD_APART
+            shape = self.shape(ad)
+            if ad.read_index and not ad.hides_index:
+                return [self._add_one(key, submission, index, job) for index in range(first, last + 1)]
+            cohort = self._found(key, submission, job, shape)
+        self._count(cohort, first, last, +1)
+        return [cohort.shape]
+
+    def discard(self, submission: Submission, first: int, last: int, job: Job) -> None:
+        while first <= last:
+            cohort = self.cohort(submission, first, job)
+            end = next(cohort.indices.scan(first, last))[1]
+            self._count(cohort, first, end, -1)
+            if not cohort.indices:
+                self._dissolve(cohort)
+            first = end + 1
+
+    def set_aside(self, cohort: Cohort) -> None:
+        """A throttled cohort steps out of its line until one of its submission's jobs ends."""
+        self._leave_line(cohort)
+        self._throttled[cohort.submission.id][cohort.key] = cohort
+
+    def unthrottle(self, submission: int) -> list[Shape]:
+        return [self._line_up(cohort) for cohort in self._throttled.pop(submission, {}).values()]
+
+    @property
+    def next_wake_us(self) -> int | None:
+        return self._deferred[0][0] if self._deferred else None
+
+    def wake(self, now_us: int) -> Iterator[Shape]:
+        """Lines up the cohorts whose time has come."""
+        self._now_us = now_us
+        while self._deferred and self._deferred[0][0] <= now_us:
+            yield self._line_up(self._deferred.pop(0)[1])
+
+    def forget(self, *, verdicts_too: bool) -> None:
+        self._idle_shapes.clear()
+        for shape in self.shapes.values():
+            shape.forget(verdicts_too=verdicts_too)
+
+    def _add_one(self, key: _Key, submission: Submission, index: int, job: Job) -> Shape:
+        cohort = self._found((*key[:-1], index), submission, job, self.shape(job_ad(submission, index, job)))
+        self._count(cohort, index, index, +1)
+        self._told_apart[submission.id] += 1
+        return cohort.shape
+
+    def _found(self, key: _Key, submission: Submission, job: Job, shape: Shape) -> Cohort:
+        spec = submission.specs[job.spec_at]
+        submitter = self.submitter((spec.group or "", submission.owner))
+        if not shape.cohorts:
+            self.shapes[shape.needs] = self._idle_shapes.pop(shape.needs)
+        shape.cohorts += 1
+        cohort = self._cohorts[key] = Cohort(
+            key,
+            submission,
+            submitter,
+            shape,
+            RangeMap(),
+            spec.time_limit_s,
+            duration_us(spec.time_limit_s),
+            job.not_before_us,
+            job.failed_on,
+        )
+        if job.not_before_us > self._now_us:
+            self._deferred.add((job.not_before_us, cohort))
+        else:
+            self._line_up(cohort)
+        return cohort
+
+    def _dissolve(self, cohort: Cohort) -> None:
+        del self._cohorts[cohort.key]
+        if cohort.key[-1] >= 0 and (left := self._told_apart.pop(cohort.submission.id) - 1):
+            self._told_apart[cohort.submission.id] = left
+        if cohort.not_before_us and (cohort.not_before_us, cohort) in self._deferred:
+            self._deferred.remove((cohort.not_before_us, cohort))
+        elif not self._throttled.get(cohort.submission.id, {}).pop(cohort.key, None):
+            self._leave_line(cohort)
+        cohort.shape.cohorts -= 1
+        if not cohort.shape.cohorts:
+            self._shelve(self.shapes.pop(cohort.shape.needs))
+
+    def _shelve(self, shape: Shape) -> None:
+        self._idle_shapes[shape.needs] = shape
+        if len(self._idle_shapes) > _IDLE_SHAPES:
+            self._idle_shapes.popitem(last=False)
+
+    def _count(self, cohort: Cohort, first: int, last: int, sign: int) -> None:
+        cohort.indices.put(first, last, sign > 0 or None)
+        jobs = sign * (last - first + 1)
+        cohort.submitter.waiting_jobs += jobs
+        cohort.submitter.waiting_cpus += jobs * cohort.shape.needs.cpus
+
+    def _line_up(self, cohort: Cohort) -> Shape:
+        submitter = cohort.submitter
+        if (line := submitter.lines.get(cohort.shape)) is None:
+            line = submitter.lines[cohort.shape] = SortedList()
+            self.waiting[submitter.key] = submitter
+            insort(submitter.heads, cohort)
+        elif cohort < (head := line[0]):
+            del submitter.heads[bisect_left(submitter.heads, head)]
+            insort(submitter.heads, cohort)
+        line.add(cohort)
+        return cohort.shape
+
+    def _leave_line(self, cohort: Cohort) -> None:
+        submitter = cohort.submitter
+        line, heads = submitter.lines[cohort.shape], submitter.heads
+        line.remove(cohort)
+        if (at := bisect_left(heads, cohort)) == len(heads) or heads[at] is not cohort:
+            return
+        del heads[at]
+        if line:
+            insort(heads, line[0])
+        else:
+            del submitter.lines[cohort.shape]
+            if not heads:
+                del self.waiting[submitter.key]
+
+
+def _key(submission: Submission, job: Job) -> _Key:
+    """The last part is -1, but for jobs that an expression tells apart by their index."""
+    precedence = priority.precedence(submission.specs[job.spec_at].priority, job)
+    return precedence, submission.id, job.spec_at, -job.attempts, job.not_before_us, job.failed_on, -1

@@ -1,0 +1,199 @@
+"""All of a job that bears on where it can run, and which nodes could ever meet it."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from typing import cast
+
+from msgspec import Struct
+
+from jobtrail import hosts
+from jobtrail.ads import JOB_ATTRIBUTES, JobAd, node_ad
+from jobtrail.classad.expression import Expression, Meter, Value, is_true, parse
+from jobtrail.events.nodes import Allocation, Gpu, gpu_resources
+from jobtrail.events.reservations import Reservation
+from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, Resources, is_gpu
+from jobtrail.projections.memory.nodes import Node
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.scheduler.occupancy import Who
+
+Amounts = tuple[tuple[str, int], ...]
+Ad = dict[str, Value | Expression]
+
+_NODE_CONDITIONS = ("requirements", "start")
+_UNITS = {CPUS: "CPU{s}", MEMORY: "MiB of memory", DISK: "MiB of disk", GPUS: "GPU{s}"}
+
+
+class Needs(Struct, frozen=True, gc=False, cache_hash=True):
+    cpus: int
+    demand: Amounts
+    """Of one node."""
+    limits: Amounts
+    """Of the whole pool."""
+    exclusive: bool
+    partition: str | None
+    unix_user: str | None
+    """Set only if some node cares."""
+    ad: tuple[tuple[str, type, object], ...]
+    """Each attribute that an expression on either side can reach: its name, its type, and its value or source."""
+    reservation: str | None = None
+    who: Who = ("", "")
+    time_limit_s: int | None = None
+    """This and `who` are set only as far as reservations make them matter."""
+
+    def as_ad(self) -> Ad:
+        return {name: parse(str(value)) if kind is Expression else cast(Value, value) for name, kind, value in self.ad}
+
+    def taken(self, node: Node) -> Resources:
+        return node.capacity if self.exclusive else dict(self.demand)
+
+    def lacking(self, available: Resources) -> list[tuple[str, int]]:
+        short = [(name, amount) for name, amount in self.demand if available.get(name, 0) < amount]
+        by_model = any(name.startswith(GPU_MODEL_PREFIX) for name, _ in short)
+        return [pair for pair in short if not (by_model and pair[0] == GPUS)]  # or one GPU would read as two
+
+    def fit(self, node: Node) -> bool:
+        free = node.free
+        for name, amount in self.demand:
+            if free.get(name, 0) < amount:
+                return False
+        return node.is_open and not (self.exclusive and node.attempts)
+
+    def allocation(self, node: Node) -> Allocation:
+        if self.exclusive:
+            return Allocation(node.name, dict(node.capacity), tuple(gpu.id for gpu in node.spec.gpus))
+        demand = dict(self.demand)
+        if GPUS not in demand:
+            return Allocation(node.name, demand)
+        gpus = _free_gpus(node, demand)
+        others = {name: amount for name, amount in self.demand if not is_gpu(name)}
+        return Allocation(node.name, others | gpu_resources(gpus), tuple(gpu.id for gpu in gpus))
+
+
+class Matchmaker:
+    """Judges what does not change with the load: sizes, partitions, accounts, and both sides' requirements."""
+
+    def __init__(self, state: PoolState) -> None:
+        self.meter = Meter(0)
+        self.uses_clock = False
+        """Whether a verdict may change with the time alone."""
+        self.nodes_met = 0
+        self._state = state
+        self._ads: dict[str, Ad] = {}
+        self._read_by_nodes: set[str] = set()
+        self._nodes_read_all = self.accounts_matter = False
+        self._time_matters = self._groups_matter = False
+        self._admitted: set[str] = set()
+        for node in state.nodes.values():
+            self.meet(node)
+        for reservation in state.calendar.reservations.values():
+            self.heed(reservation)
+
+    def heed(self, reservation: Reservation) -> bool:
+        """Returns whether it tells jobs apart by something that no reservation did before."""
+        before, terms = (self._time_matters, self._groups_matter, len(self._admitted)), reservation.terms
+        self._time_matters, self._groups_matter = True, self._groups_matter or bool(terms.groups)
+        self._admitted.update(terms.users)
+        return before != (self._time_matters, self._groups_matter, len(self._admitted))
+
+    def meet(self, node: Node) -> bool:
+        """Returns whether the node tells jobs apart by something that no node did before."""
+        before = len(self._read_by_nodes), self._nodes_read_all, self.accounts_matter
+        self._ads.pop(node.name, None)
+        self.nodes_met += 1
+        self.accounts_matter |= node.spec.only_for is not None
+        for expression in map(parse, node.spec.attributes.values()):
+            self._read_by_nodes |= expression.references
+            self._nodes_read_all |= expression.opaque
+            self.uses_clock |= expression.uses_clock
+        return before != (len(self._read_by_nodes), self._nodes_read_all, self.accounts_matter)
+
+    def ad_of(self, node: Node) -> Ad:
+        return self._ads.get(node.name) or self._ads.setdefault(node.name, node_ad(node.name, node.spec))
+
+    def evaluates(self, spec: JobSpec) -> bool:
+        """Whether it takes an expression, of the job's or of a node's, to place such a job."""
+        return bool(spec.requirements or spec.rank or self._read_by_nodes)
+
+    def needs(self, job: JobAd) -> Needs:
+        spec, policy = job.spec, self._state.policy
+        demand = tuple(sorted(spec.demand.items()))
+        limits: Amounts = ()
+        if policy.limits:
+            limits = tuple(pair for pair in demand if pair[0] in policy.limits)
+            demand = tuple(pair for pair in demand if pair not in limits)
+        return Needs(
+            cpus=spec.resources.get(CPUS, 1),
+            demand=demand,
+            limits=limits,
+            exclusive=spec.exclusive,
+            partition=spec.partition if policy.partitions else None,
+            unix_user=self._state.users[job.owner].unix_user if self.accounts_matter else None,
+            ad=self._reachable(job) if self.evaluates(spec) else (),
+            reservation=spec.reservation,
+            who=(job.owner if job.owner in self._admitted else "", spec.group or "" if self._groups_matter else ""),
+            time_limit_s=spec.time_limit_s if self._time_matters else None,
+        )
+
+    def objections(self, needs: Needs, job: Ad, node: Node) -> Iterator[str]:
+        """Why the node could never run such a job. Placing stops at the first; `why` counts them all."""
+        for name, amount in needs.lacking(node.capacity):
+            yield f"has less than {amount_of(name, amount)}"
+        if needs.partition:
+            partition = self._state.policy.partitions.get(needs.partition)
+            if not partition or node.name not in hosts.expanded(partition.hosts):
+                yield f"is not in the partition {needs.partition}"
+        if node.spec.only_for not in (None, needs.unix_user):
+            yield f"runs only the jobs of the Unix account {node.spec.only_for}"
+        if job or node.spec.attributes:
+            offer = self.ad_of(node)
+            yield from (f"fails the job's {clause}" for clause in self._failed(job, "requirements", offer))
+            for name in _NODE_CONDITIONS:
+                yield from (f"refuses the job by its {clause}" for clause in self._failed(offer, name, job))
+
+    def rank(self, job: Ad, node: Node) -> float:
+        """What is not a number ranks as 0."""
+        wish = job.get("rank")
+        value = wish.evaluate(job, self.ad_of(node), self.meter) if isinstance(wish, Expression) else 0
+        return max(-1e300, min(float(value), 1e300)) if isinstance(value, int | float) and value == value else 0.0
+
+    def _failed(self, my: Ad, name: str, target: Ad) -> Iterator[str]:
+        whole = my.get(name)
+        if isinstance(whole, Expression) and not is_true(whole.evaluate(my, target, self.meter)):
+            clauses = whole.clauses(self.meter)
+            failed = (clause for clause in clauses if not is_true(clause.evaluate(my, target, self.meter)))
+            for clause in chain([next(failed, whole)], failed):
+                yield f"requirement `{clause.source[:200]}`"
+
+    def _reachable(self, job: JobAd) -> tuple[tuple[str, type, object], ...]:
+        """Jobs that differ only in what no expression reads get equal needs, and are placed together."""
+        job.parse = partial(parse, meter=self.meter)
+        everything = [*JOB_ATTRIBUTES, *map(str.lower, job.spec.attributes)]
+        wanted = ["requirements", "rank", *(everything if self._nodes_read_all else self._read_by_nodes)]
+        found: dict[str, Value | Expression | None] = {}
+        while wanted:
+            if (name := wanted.pop()) not in found:
+                value = found[name] = job.get(name)
+                if isinstance(value, Expression):
+                    wanted += everything if value.opaque else value.references
+                    self.uses_clock |= value.uses_clock
+        return tuple(
+            (name, type(value), value.source if isinstance(value, Expression) else value)
+            for name, value in sorted(found.items())
+            if value is not None
+        )
+
+
+def amount_of(resource: str, amount: int) -> str:
+    model = resource.removeprefix(GPU_MODEL_PREFIX)
+    unit = _UNITS.get(resource, resource) if model == resource else f"{model} GPU{{s}}"
+    return f"{amount:,} {unit.format(s='s' * (amount != 1))}"
+
+
+def _free_gpus(node: Node, demand: Resources) -> tuple[Gpu, ...]:
+    taken = {gpu for attempt in node.attempts.values() for gpu in attempt.allocation.gpus}
+    free = [gpu for gpu in node.spec.gpus if gpu.id not in taken]
+    chosen: list[Gpu] = []
+    for name, amount in demand.items():
+        chosen += [gpu for gpu in free if name == f"{GPU_MODEL_PREFIX}{gpu.model}"][:amount]
+    return (*chosen, *[gpu for gpu in free if gpu not in chosen])[: demand[GPUS]]

@@ -1,0 +1,153 @@
+"""Keeps the scheduler's indexes in step with the state, and makes a pass when something has changed."""
+
+from collections.abc import Iterator
+
+from jobtrail.classad.expression import is_true, parse
+from jobtrail.events.catalog import (
+    AttemptEnded,
+    Edited,
+    Event,
+    Matched,
+    NodeEvent,
+    PolicyApplied,
+    ReservationEvent,
+    UserAdded,
+)
+from jobtrail.events.ids import SECOND_US
+from jobtrail.events.spec import CPUS
+from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.memory.jobs import Change, Submission
+from jobtrail.projections.memory.nodes import Node
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.projections.memory.usage import AccountKey, account_of
+from jobtrail.services.core.scheduler.backlog import Backlog, Cohort
+from jobtrail.services.core.scheduler.indexing import Indexer
+from jobtrail.services.core.scheduler.needs import Matchmaker
+from jobtrail.services.core.scheduler.passes import Pass, Proposal
+from jobtrail.services.core.scheduler.placeable_shapes import PlaceableShapes
+from jobtrail.services.core.scheduler.placement import NodeIndex, Vacancies
+from jobtrail.services.core.scheduler.quotas import Quotas
+from jobtrail.services.core.scheduler.timeline import Timeline
+
+_CLOCK_PERIOD_US = 60 * SECOND_US
+
+
+class Negotiator:
+    def __init__(self, state: PoolState) -> None:
+        self.state = state
+        self._derive()
+
+    def _derive(self) -> None:
+        state = self.state
+        self.matchmaker, self.timeline, self.quotas = Matchmaker(state), Timeline(state), Quotas(state.policy)
+        self._vacancies = Vacancies(state.nodes)
+        node_index = NodeIndex(self._vacancies, self.matchmaker, self.timeline)
+        self.backlog = Backlog(state, node_index, self.quotas)
+        self._indexer = Indexer(state.queue, self.backlog, self.matchmaker)
+        for node in state.nodes.values():
+            self._count(node)
+        for key in state.usage.accounts:
+            self._charge(key)
+        for submission in state.queue.submissions.values():
+            for first, last, job in submission.live.runs:
+                if job.is_ready:
+                    self._indexer.add(submission, first, last, job)
+        self._placeable = PlaceableShapes(self.backlog, node_index)
+        self.last_pass = Pass(state, self.backlog, self._placeable, self.timeline)
+        self._changed = True
+        self._clock_read_us = 0
+
+    @property
+    def due_us(self) -> int | None:
+        if self._changed:
+            return 0
+        wake_us = self.backlog.next_wake_us
+        if self.matchmaker.uses_clock and self.backlog.waiting:
+            return min(self._clock_read_us + _CLOCK_PERIOD_US, wake_us or 2**63)
+        return wake_us
+
+    def observe(self, event: Event, changes: list[Change]) -> None:
+        for change in changes:
+            self._changed = True
+            old, new = change.old, change.new
+            if old and old.is_ready:
+                self._indexer.discard(change.submission, change.first, change.last, old)
+            if new.is_ready:
+                for shape in self._indexer.add(change.submission, change.first, change.last, new):
+                    self._placeable.unsure[shape] = None
+            if new.node or (old and old.node):
+                self.timeline.observe(change)
+            if new.node and (new.stop or isinstance(event, Edited)) and self.timeline.bookings:
+                self._gain(new.node)  # it may now end before a reservation begins
+        match event:
+            case Matched():
+                self._charge(account_of(changes[0]))
+                self._vacancies.spent(event.node)
+            case AttemptEnded():
+                self._charge(account_of(changes[0]))
+                self._placeable.unsure |= dict.fromkeys(self.backlog.unthrottle(event.attempt.submission))
+                self._gain(event.node)
+            case NodeEvent():
+                if self.matchmaker.meet(node := self.state.nodes[event.node]):
+                    self._derive()
+                self._count(node)
+                self._gain(event.node)
+            case ReservationEvent():
+                if self.matchmaker.heed(event.reservation):
+                    self._derive()
+                self.timeline.rebook()
+                self._reconsider(verdicts_too=False)
+            case PolicyApplied():
+                self._derive()
+            case UserAdded() if self.matchmaker.accounts_matter and event.user in self.state.usage.loads:
+                self._derive()
+
+    def set_time(self, now_us: int) -> None:
+        self.quotas.refresh()
+        self.matchmaker.meter.now_s, self.timeline.now_us = now_us // SECOND_US, now_us
+        for shape in self.backlog.wake(now_us):
+            self._placeable.unsure[shape] = None
+            self._changed = True
+        if self.matchmaker.uses_clock and now_us >= self._clock_read_us + _CLOCK_PERIOD_US:
+            self._clock_read_us = now_us
+            self._reconsider(verdicts_too=True)
+
+    def negotiate(self, now_us: int) -> Iterator[Proposal]:
+        """Record each match before asking for the next. A pass that is left unfinished is made up by the next one."""
+        self.set_time(now_us)
+        placeable = self._placeable
+        placeable.unsure |= dict.fromkeys(self._indexer.catch_up())
+        placeable.survey()
+        self._changed, self.last_pass = True, Pass(self.state, self.backlog, placeable, self.timeline)
+        if placeable.shapes:
+            yield from self.last_pass.matches()
+        self._changed = bool(placeable.unsure) or placeable.budget_spent or self._indexer.is_behind
+
+    def cohort(self, submission: Submission, index: int, job: Job, *, may_index: bool) -> Cohort | None:
+        """That of a ready job. None if it has yet to enter the backlog, and may not do so out of turn."""
+        if self._indexer.is_noted(submission, index, job):
+            if not may_index:
+                return None
+            self._placeable.unsure |= dict.fromkeys(self._indexer.index_now(submission, index, job))
+        return self.backlog.cohort(submission, index, job)
+
+    def _reconsider(self, *, verdicts_too: bool) -> None:
+        self.backlog.forget(verdicts_too=verdicts_too)
+        self._placeable.unsure |= dict.fromkeys(self.backlog.shapes.values())
+        self._changed = True
+
+    def _gain(self, node: str) -> None:
+        self._vacancies.gained(node)
+        self._changed = True
+
+    def _charge(self, key: AccountKey) -> None:
+        submitter = self.backlog.submitter(key)
+        submitter.accounts[key[0]] = self.state.usage.accounts[key]
+        cpus = sum(account.cpus for account in submitter.accounts.values())
+        submitter.branch.charge(cpus - submitter.charged)
+        submitter.charged = cpus
+
+    def _count(self, node: Node) -> None:
+        source, matchmaker = self.state.policy.quota_nodes, self.matchmaker
+        counts = source is None or is_true(parse(source).evaluate(matchmaker.ad_of(node), None, matchmaker.meter))
+        self.quotas.offer(node.name, node.capacity[CPUS] if counts and node.is_open else 0)

@@ -1,0 +1,179 @@
+"""Finding a node for a job.
+
+The naive way tries every node for every waiting job in every pass. Three departures make it cheap. Jobs with equal
+needs share one `Shape`, which is placed once for all of them. A shape that did not fit a node does not try it again
+until that node has gained room, so a shape that fits nowhere costs nothing until something changes. And a node is
+judged only when it is the next in line, so an idle pool of any size costs one judgement.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from heapq import heappop, heappush, heapreplace
+from itertools import islice
+from typing import NamedTuple
+
+from sortedcontainers import SortedSet
+
+from jobtrail.events.nodes import NodeSpec
+from jobtrail.events.spec import CPUS
+from jobtrail.projections.memory.nodes import Node
+from jobtrail.services.core.scheduler.needs import Matchmaker, Needs
+from jobtrail.services.core.scheduler.timeline import Timeline
+
+WORK_PER_SEARCH = 50_000
+"""In steps of evaluation. A search that needs more goes on in a later pass, so costly expressions delay only their
+own jobs."""
+WORK_PER_NODE = 5
+
+_UNRANKED = float("-inf")
+_END = "~"  # sorts after every node's name
+
+_Verdict = tuple[NodeSpec | None, Node | None, float | None]
+
+
+class Vacancies:
+    """The nodes in the order in which they last gained room, and those that have a CPU free."""
+
+    def __init__(self, nodes: dict[str, Node]) -> None:
+        self.nodes = nodes
+        self.version = 1
+        self.open: SortedSet[str] = SortedSet(name for name, node in nodes.items() if node.free[CPUS] > 0)
+        self._gained: OrderedDict[str, int] = OrderedDict()
+
+    def gained(self, node: str) -> None:
+        self.version += 1
+        self._gained[node] = self.version
+        self._gained.move_to_end(node)
+        self.open.add(node)
+
+    def spent(self, node: str) -> None:
+        if self.nodes[node].free[CPUS] <= 0:
+            self.open.discard(node)
+
+    def since(self, version: int) -> list[str]:
+        names = []
+        for name in reversed(self._gained):
+            if self._gained[name] <= version:
+                break
+            names.append(name)
+        return names
+
+
+class NodeIndex(NamedTuple):
+    vacancies: Vacancies
+    matchmaker: Matchmaker
+    timeline: Timeline
+
+
+class Shape:
+    """The nodes that may still have room for jobs with these needs."""
+
+    def __init__(self, needs: Needs, node_index: NodeIndex) -> None:
+        self.needs = needs
+        self.ad = needs.as_ad()
+        self.cohorts = 0
+        self.undecided = False
+        """Whether the last search ran out of work before it ran out of nodes."""
+        self._vacancies, self._matchmaker, self._timeline = node_index
+        self.forget(verdicts_too=True)
+
+    def forget(self, *, verdicts_too: bool) -> None:
+        self._candidates: list[tuple[float, str]] = []
+        self._listed: set[str] = set()
+        self._scanned = ""
+        """The nodes up to this name are candidates, or were found wanting."""
+        self._seen = 0
+        if verdicts_too:
+            self._verdicts: dict[str, _Verdict] = {}
+            self._latest: _Verdict = (None, None, None)
+            self._home_search = (-1, 0, False)
+            self.hopeless: tuple[int, str] | None = None
+            """How many nodes had joined when none could ever run such a job, and why."""
+
+    def has_home(self) -> bool:
+        """Whether some node that takes jobs could run such a job, once it has room."""
+        met, looked_at, found = self._home_search
+        if met != (met := self._matchmaker.nodes_met):
+            looked_at, found = 0, False
+        nodes, meter = self._vacancies.nodes, self._matchmaker.meter
+        allowed = meter.spent + WORK_PER_SEARCH
+        for node in islice(nodes.values(), looked_at, None) if not found and looked_at < len(nodes) else ():
+            looked_at += 1
+            meter.spent += WORK_PER_NODE
+            if (found := node.is_open and self.verdict(node) is not None) or meter.spent > allowed:
+                break
+        self._home_search = met, looked_at, found
+        return found
+
+    def has_home_but(self, avoids: Callable[[Node], bool]) -> bool:
+        """Likewise, among the nodes that it does not avoid and that no reservation keeps from it."""
+        is_suitable, timeline = self.sieve(), self._timeline
+        nodes = (node for node in self._vacancies.nodes.values() if node.is_open and not avoids(node))
+        return any(is_suitable(node) and not timeline.excludes(self.needs, node) for node in nodes)
+
+    def sieve(self) -> Callable[[Node], bool]:
+        """Tells suitable nodes, until it has done the work of one search, and then passes none."""
+        meter = self._matchmaker.meter
+        allowed = meter.spent + WORK_PER_SEARCH
+        return lambda node: meter.spent <= allowed and self.verdict(node) is not None
+
+    def verdict(self, node: Node) -> float | None:
+        """None if the node could never run such a job, and otherwise its rank."""
+        if (known := self._verdicts.get(node.name) or self._latest)[0] is node.spec and known[1] is node:
+            return known[2]
+        matchmaker = self._matchmaker
+        before = matchmaker.meter.spent
+        objection = next(matchmaker.objections(self.needs, self.ad, node), None)
+        verdict = None if objection else matchmaker.rank(self.ad, node)
+        self._latest = node.spec, node, verdict
+        if matchmaker.meter.spent > before:  # what took no expression is cheaper to find again than to keep
+            self._verdicts[node.name] = self._latest
+        return verdict
+
+    def best_node(self) -> Node | None:
+        """By rank, and then by name. Filling nodes in one order keeps the later ones whole for wide jobs."""
+        vacancies, needs = self._vacancies, self.needs
+        if self._seen != vacancies.version:
+            self._catch_up(vacancies)
+        candidates, meter = self._candidates, self._matchmaker.meter
+        allowed = meter.spent + WORK_PER_SEARCH
+        is_ranked = "rank" in self.ad
+        self.undecided = False
+        while True:
+            if self._scanned != _END and (is_ranked or not candidates):
+                self._scanned = next(vacancies.open.irange(self._scanned, inclusive=(False, True)), _END)
+                if self._scanned != _END:
+                    self._list(self._scanned)
+            if not candidates:
+                return None
+            order, name = candidates[0]
+            node = vacancies.nodes[name]
+            if not needs.fit(node) or (rank := self.verdict(node)) is None or not self._timeline.allows(needs, node):
+                self._listed.remove(heappop(candidates)[1])
+            elif is_ranked and order != -rank:
+                heapreplace(candidates, (-rank, name))
+            elif not is_ranked or self._scanned == _END:
+                return node
+            meter.spent += WORK_PER_NODE
+            if meter.spent > allowed:
+                self.undecided = True
+                return None
+
+    def best_node_but(self, is_unfit: Callable[[Node], bool]) -> Node | None:
+        """For what rules a node out only now, or only for one job."""
+        passed = []
+        while (node := self.best_node()) and is_unfit(node):
+            passed.append(heappop(self._candidates))
+        for entry in passed:
+            heappush(self._candidates, entry)
+        return node
+
+    def _catch_up(self, vacancies: Vacancies) -> None:
+        for name in vacancies.since(self._seen) if self._scanned else ():
+            if name <= self._scanned and name not in self._listed and self.needs.fit(vacancies.nodes[name]):
+                self._list(name)
+        self._seen = vacancies.version
+
+    def _list(self, name: str) -> None:
+        self._listed.add(name)
+        heappush(self._candidates, (_UNRANKED, name))

@@ -1,0 +1,235 @@
+"""The controller without I/O, clock or randomness. The service and the property tests both drive it."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from jobtrail.events.catalog import (
+    ClockSet,
+    Commanded,
+    Event,
+    Matched,
+    Restored,
+    Signalled,
+    SpoolOpened,
+    UserAdded,
+    WriterStarted,
+)
+from jobtrail.events.commands import Command, Outcome, Refusal, Reply, Submit, is_command_id, issued_us
+from jobtrail.events.ids import SECOND_US, Position, system_actor
+from jobtrail.events.steps import Steps, finished
+from jobtrail.events.workers import Heartbeat, Join
+from jobtrail.projections.memory.state import PoolState, apply
+from jobtrail.services.core.attempts import endings, workers
+from jobtrail.services.core.attempts.deadlines import Deadlines
+from jobtrail.services.core.commands import clock, copies, dispatch
+from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.decision import Decision
+from jobtrail.services.core.commands.refusals import Refusals, is_final
+from jobtrail.services.core.commands.submit import Recalled
+from jobtrail.services.core.dependencies.watcher import Dependencies
+from jobtrail.services.core.explain.explainer import Explainer
+from jobtrail.services.core.explain.warnings import warnings
+from jobtrail.services.core.node_health.watcher import FailureWatcher
+from jobtrail.services.core.reservations import standing
+from jobtrail.services.core.reservations.watcher import CalendarWatcher
+from jobtrail.services.core.rules.periodic import PeriodicRules
+from jobtrail.services.core.scheduler.negotiator import Negotiator
+from jobtrail.services.core.watcher import Watcher
+
+CONTROLLER = system_actor("controller")
+CLOCK_RULE = system_actor("clock")
+IDS_SKIPPED_BY_RESTORE = 1_000_000
+
+
+class Journal(Protocol):
+    """Takes the events of one instant. Whatever the core returns is true only once they are stored."""
+
+    time_us: int
+
+    def add(self, event: Event) -> Position: ...
+
+
+class Core:
+    """Each method decides, then records. One that raises Refused has recorded nothing."""
+
+    def __init__(self, state: PoolState) -> None:
+        self.state = state
+        self.to_nudge: set[str] = set()
+        """Nodes whose orders have changed. Whoever drives the core empties it."""
+        self.skew_us = 0
+        """How far the leader's wall clock is ahead of the pool's time. Whoever drives the core keeps it so."""
+        self._refusals = Refusals()
+        self._derive()
+
+    def _derive(self) -> None:
+        state = self.state
+        self.negotiator = Negotiator(state)
+        self.dependencies = Dependencies(state)
+        self._deadlines = Deadlines(state)
+        self._watchers: list[Watcher] = [
+            self._deadlines,
+            CalendarWatcher(state),
+            FailureWatcher(state),
+            PeriodicRules(state),
+            self.dependencies,
+        ]
+
+    @property
+    def due_us(self) -> int | None:
+        """When `advance` next has something to do, if nothing else happens."""
+        moments = [self.negotiator.due_us, *(watcher.due_us for watcher in self._watchers)]
+        return min((due_us for due_us in moments if due_us is not None), default=None)
+
+    def explainer(self, now_us: int) -> Explainer:
+        return Explainer(self.negotiator, now_us, self.dependencies.blockers)
+
+    def take_over(self, journal: Journal, host: str, founder: str) -> None:
+        at = self._record(journal, WriterStarted(host, actor=CONTROLLER))
+        if not self.state.users:
+            reason = "started the pool"
+            self._record(journal, UserAdded(founder, True, founder, actor=CONTROLLER, reason=reason, cause=at))
+
+    def restore(self, journal: Journal, admin: str, source: str) -> None:
+        """Begins a new epoch on a log from a backup, whose workers and attempts belong to the old one."""
+        at = self._record(
+            journal, Restored(self.state.queue.next_id + IDS_SKIPPED_BY_RESTORE, actor=admin, reason=source)
+        )
+        if not self.state.is_admin(admin):
+            self._record(journal, UserAdded(admin, True, admin, actor=admin, reason="restored the pool", cause=at))
+        for node in self.state.nodes:
+            self._record_all(
+                journal, workers.expire(self.state, node, journal.time_us, "the pool was restored from a backup")
+            )
+
+    def command(self, journal: Journal, actor: str, command: Command, recalled: Recalled | None = None) -> Outcome:
+        """Decides and records with no pause, for a driver that has nobody else to serve."""
+        sent = Sent(actor, command, recalled)
+        reply = self.conclude(journal, sent, finished(self.decide(sent, journal.time_us)))
+        if isinstance(reply, Refusal):
+            raise reply.error()
+        return reply
+
+    def decide(self, sent: Sent, now_us: int) -> Steps[Decision | Reply]:
+        """What the command leads to, or the reply that a copy of it had. Give it to `conclude` as soon as it ends."""
+        state = self.state
+        if earlier := self._earlier_reply(sent):
+            return earlier
+        copies.check_fresh(sent, now_us, self.skew_us)
+        while True:
+            grounds = state.policy_at, state.users.get(sent.actor)
+            decision = yield from dispatch.decide(state, self.negotiator.matchmaker, sent, now_us, self.skew_us)
+            if grounds == (state.policy_at, state.users.get(sent.actor)):  # else a pause has outdated its checks
+                return self._earlier_reply(sent) or decision
+
+    def conclude(self, journal: Journal, sent: Sent, decision: Decision | Reply) -> Reply:
+        """Records a decision."""
+        if not isinstance(decision, Decision):
+            return decision
+        actor, command, outcome = sent.actor, sent.command, decision.outcome
+        notes = warnings(self.negotiator, decision.events, journal.time_us)
+        if command.id is not None and sent.age_s is not None:
+            notes += clock.skew_notes(command, issued_us(command.id) + sent.age_s * SECOND_US - journal.time_us)
+        if notes:
+            outcome = replace(outcome, notes=(*outcome.notes, *notes))
+        if command.dry_run:
+            return outcome
+
+        name, selector, reason = dispatch.name_of(command), dispatch.selector_text(command), command.reason
+        record = Commanded(
+            name, outcome, selector, command.host, command.id, sent.digest, sent.spool, actor=actor, reason=reason
+        )
+        apply(self.state, record, at := journal.add(record), journal.time_us)  # it changes nothing that is watched
+        for event in decision.events:
+            self._record(journal, replace(event, actor=actor, reason=event.reason or reason, cause=at))
+        return replace(outcome, position=at)
+
+    def refuse(self, journal: Journal, sent: Sent, refusal: Refusal) -> None:
+        """Records a refusal, which then stands for the command's copies too."""
+        command_id = sent.command.id
+        has_copies = command_id is not None and is_command_id(command_id) and not sent.command.dry_run
+        stands = has_copies and is_final(refusal) and not self.has_receipt(sent)
+        if stands:
+            self._refusals.remember(sent.actor, sent.digest, refusal)
+        if event := self._refusals.event(sent.actor, sent.command, refusal, journal.time_us, sent.spool):
+            self._record(journal, replace(event, id=command_id, digest=sent.digest) if stands else event)
+
+    def refuse_unread(self, journal: Journal, actor: str, refusal: Refusal, spool: int | None = None) -> None:
+        """Records the refusal of what could not be read as a command."""
+        if event := self._refusals.event(actor, None, refusal, journal.time_us, spool):
+            self._record(journal, event)
+
+    def has_receipt(self, sent: Sent) -> bool:
+        """Whether the log has an answer to its id, so that nothing need be stored or looked up for it."""
+        return sent.command.id is not None and self.state.receipts.find(sent.actor, sent.command.id) is not None
+
+    def has_key(self, sent: Sent) -> bool:
+        """Whether it is a submit that will queue nothing, as its key was used before."""
+        return isinstance(sent.command, Submit) and (sent.actor, sent.command.key) in self.state.queue.keys
+
+    def open_spool(self, journal: Journal, sequence: int) -> None:
+        self._record(journal, SpoolOpened(sequence, actor=CONTROLLER))
+
+    def may_follow_wall_clock(self, now_us: int) -> bool:
+        """Not across a reservation's start or end. That could evict jobs, and no step back would undo it."""
+        due_us = standing.next_due_us(self.state, now_us)
+        return due_us is None or due_us > now_us + self.skew_us
+
+    def doubt_the_time(self) -> None:
+        """After an outage of unknown length: no job is stopped on its limit before its node has said that it runs."""
+        self._deadlines.unheard = set(self.state.nodes)
+
+    def follow_wall_clock(self, journal: Journal) -> None:
+        """Steps the pool's time to the leader's wall clock. Nothing may follow in the journal."""
+        reason = "the leading controller's clock has long differed from the pool's, and most parts agree with it"
+        self._record(journal, ClockSet(self.skew_us, actor=CLOCK_RULE, reason=reason))
+
+    def hear(self, journal: Journal, node: str, request: Join | Heartbeat) -> None:
+        """Ask `workers.orders` for the answer after `advance`, so that it has the jobs that fill the freed room."""
+        if isinstance(request, Join):
+            self._record_all(journal, workers.join(self.state, node, request, journal.time_us))
+        else:
+            self._record_all(journal, workers.heartbeat(self.state, node, request, journal.time_us))
+            self._deadlines.hear(node)
+
+    def expire(self, journal: Journal, node: str) -> None:
+        self._record_all(journal, workers.expire(self.state, node, journal.time_us))
+
+    def advance(self, journal: Journal, most_matches: int | None = None) -> None:
+        """Does what is due without being asked, and then starts jobs where they fit."""
+        for watcher in self._watchers:
+            if watcher.due_us is not None and watcher.due_us <= journal.time_us:
+                self._record_all(journal, watcher.act(journal.time_us))
+        if (due_us := self.negotiator.due_us) is not None and due_us <= journal.time_us:
+            for proposal in islice(self.negotiator.negotiate(journal.time_us), most_matches):
+                self._record(journal, endings.match(self.state, proposal.job, proposal.allocation, proposal.limits))
+
+    def _earlier_reply(self, sent: Sent) -> Reply | None:
+        if sent.command.id is None:
+            return None
+        remembered = None if sent.spool else self._refusals.earlier(sent.actor, sent.digest)
+        return remembered or copies.earlier_reply(self.state.receipts, sent)
+
+    def _record_all(self, journal: Journal, events: Iterable[Event]) -> None:
+        for event in events:
+            self._record(journal, event)
+
+    def _record(self, journal: Journal, event: Event) -> Position:
+        at = journal.add(event)
+        changes = apply(self.state, event, at, journal.time_us)
+        if type(event) is ClockSet:
+            self._refusals.shift(event.step_us)
+            self.skew_us -= event.step_us
+            self._derive()
+            return at
+        self.negotiator.observe(event, changes)
+        for watcher in self._watchers:
+            watcher.observe(event, changes)
+        for change in changes:
+            if change.new.node and (change.new.stop or isinstance(event, Matched)):
+                self.to_nudge.add(change.new.node)
+        if isinstance(event, Signalled):
+            self.to_nudge.add(event.node)
+        return at

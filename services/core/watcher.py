@@ -1,0 +1,18 @@
+"""What the controller does unasked. Each watcher sees every event, says when it is next due, and then gives events."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from jobtrail.events.catalog import Event
+from jobtrail.projections.memory.jobs import Change
+
+
+class Watcher(Protocol):
+    """All that it keeps is derived from the state."""
+
+    due_us: int | None
+
+    def observe(self, event: Event, changes: list[Change]) -> None: ...
+
+    def act(self, now_us: int) -> Iterable[Event]:
+        """Each event is recorded, and observed, before the next is asked for."""

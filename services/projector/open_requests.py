@@ -1,0 +1,115 @@
+"""The requests that the projector has open: who may work when, and for how long."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from math import inf
+from weakref import WeakValueDictionary
+
+import anyio
+from anyio.abc import TaskGroup
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from jobtrail.events.commands import Refusal
+from jobtrail.events.queries import Answer
+from jobtrail.projections import pacing
+from jobtrail.services.runtime.requests import refusal_for, send
+
+MOST_OPEN = 1000
+MOST_OPEN_OF_ONE_USER = 100
+RUNNING_OF_ONE_USER = 2
+PATIENCE_S = 10.0  # our clients send a copy at least every 4 s
+
+
+class Request:
+    """One request, with all its copies."""
+
+    def __init__(self, actor: str, turns: asyncio.Semaphore, patience_s: float) -> None:
+        self.actor = actor
+        self.turns = turns
+        """Its user's. It holds one while it works."""
+        self.scope = anyio.CancelScope(deadline=anyio.current_time() + patience_s)
+        """Cancels the work once its client seems to have gone."""
+        self._patience_s = patience_s
+        self._left_s: float | None = None
+        """Set while the time does not count."""
+
+    def renew(self) -> None:
+        """A copy has come, so the client still waits."""
+        if self._left_s is None:
+            self.scope.deadline = anyio.current_time() + self._patience_s
+        else:
+            self._left_s = self._patience_s
+
+    @contextmanager
+    def not_counting(self) -> Iterator[None]:
+        """For a wait that costs nothing, and is not of the request's making."""
+        self._left_s, self.scope.deadline = self.scope.deadline - anyio.current_time(), inf
+        try:
+            yield
+        finally:
+            self.scope.deadline, self._left_s = anyio.current_time() + self._left_s, None
+
+
+Evaluation = Callable[[Request], Awaitable[Answer]]
+_Key = tuple[str, str, bytes]
+"""What copies have in common: the actor, the reply subject and the payload."""
+
+
+class OpenRequests:
+    def __init__(self, tasks: TaskGroup, patience_s: float = PATIENCE_S) -> None:
+        self._tasks, self._patience_s = tasks, patience_s
+        self._open: dict[_Key, Request] = {}
+        self._counts: Counter[str] = Counter()
+        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._resting = asyncio.Lock()
+
+    async def take(self, client: Client, actor: str, message: Msg, evaluate: Evaluation) -> None:
+        """Begins to answer the message, unless it is a copy of one that is open."""
+        key = actor, message.reply, message.data
+        if request := self._open.get(key):
+            request.renew()
+        elif self._counts[actor] >= MOST_OPEN_OF_ONE_USER or len(self._open) >= MOST_OPEN:
+            busy = f"the projector is busy, with {self._counts[actor]} other queries of yours; try again in a moment"
+            await send(client, message.reply, Refusal("busy", busy))
+        else:
+            turns = self._turns.setdefault(actor, asyncio.Semaphore(RUNNING_OF_ONE_USER))
+            self._open[key] = Request(actor, turns, self._patience_s)
+            self._counts[actor] += 1
+            self._tasks.start_soon(self._reply, client, key, evaluate)
+
+    async def _reply(self, client: Client, key: _Key, evaluate: Evaluation) -> None:
+        actor, reply_to, _ = key
+        pacing.give_way.set(self._give_way)
+        try:
+            outcome = await self._outcome(self._open[key], evaluate)
+        finally:
+            del self._open[key]
+            self._counts[actor] -= 1
+        await send(client, reply_to, outcome)
+
+    async def _outcome(self, request: Request, evaluate: Evaluation) -> Answer | Refusal:
+        with request.scope:
+            try:
+                return await evaluate(request)
+            except Exception as error:
+                return refusal_for(error)
+        return Refusal(
+            "busy",
+            f"the query was given up, as no copy of it came for {self._patience_s:g} s; "
+            "ask again, and repeat the request every few seconds until it is answered",
+        )
+
+    async def _give_way(self) -> None:
+        """While other requests are open, all long work together takes about half of the event loop's time.
+
+        One turn of the loop would be too little: a short query needs dozens, and SQLite's threads need the GIL for
+        each row.
+        """
+        if len(self._open) == 1:
+            await asyncio.sleep(0)
+            return
+        async with self._resting:
+            await asyncio.sleep(pacing.SLICE_S)

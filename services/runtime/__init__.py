@@ -1,0 +1,1 @@
+"""What every service needs: logging, requests, a replica of the state, failover and its folder."""

@@ -1,0 +1,122 @@
+"""The controller's own core under a virtual clock, with workers that do exactly as they are told."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from heapq import heappop, heappush
+
+from msgspec import Struct, field
+
+from jobtrail.events.catalog import Event, Matched, Stopping
+from jobtrail.events.commands import AddUser, ApplyPolicy, Submit
+from jobtrail.events.errors import Refused
+from jobtrail.events.ids import SECOND_US, AttemptId, Position
+from jobtrail.events.nodes import NodeSpec
+from jobtrail.events.policy import Policy
+from jobtrail.events.spec import JobSpec
+from jobtrail.events.workers import Heartbeat, Incarnation, Join, Report, Result
+from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.state_machine import Core
+
+_FOUNDER = "simulator"
+_WORKER = Incarnation("simulated", 1)
+_EXITED, _STOPPED = Result("exited", 0), Result("stopped")
+_NEVER = 2**63
+_PATIENCE_US = 90 * 86_400 * SECOND_US  # with nothing running or to come, only a reservation's end can still help
+
+
+class Arrival(Struct, gc=False):
+    """One submission, and what becomes of it."""
+
+    at_us: int
+    owner: str
+    spec: JobSpec
+    runs_us: list[int]
+    """How long each job runs if nothing stops it."""
+    throttle: int | None = None
+    starts_us: dict[int, int] = field(default_factory=dict)
+    """The start of each job's last attempt, by its index."""
+    refusal: str | None = None
+
+
+class _Journal:
+    """Keeps only what the workers must act on."""
+
+    def __init__(self, time_us: int) -> None:
+        self.time_us = time_us
+        self.orders: list[Matched | Stopping] = []
+        self._size = 0
+
+    def add(self, event: Event) -> Position:
+        if isinstance(event, (Matched, Stopping)):
+            self.orders.append(event)
+        self._size += 1
+        return Position(self._size, 0)
+
+
+class Simulation:
+    def __init__(self, policy: Policy, nodes: Mapping[str, NodeSpec], users: Iterable[str], start_us: int) -> None:
+        self._core, self._journal = Core(PoolState()), _Journal(start_us)
+        self._submitted: dict[int, Arrival] = {}
+        self._reports: list[tuple[int, AttemptId, str, Result | None]] = []
+        self._core.take_over(self._journal, _FOUNDER, _FOUNDER)
+        for user in users:
+            self._core.command(self._journal, _FOUNDER, AddUser(user, admin=True, unix_user=_FOUNDER))
+        for name, node in nodes.items():
+            self._core.hear(self._journal, name, Join(_WORKER, node))
+        self._core.command(self._journal, _FOUNDER, ApplyPolicy(policy, starting=True))
+
+    def run(self, arrivals: Sequence[Arrival], progress: Callable[[int], object] = lambda done: None) -> None:
+        """At each instant: every job that ends, then every arrival, then one pass. The arrivals must be in order."""
+        core, journal, reports = self._core, self._journal, self._reports
+        done, last_us = 0, journal.time_us
+        while done < len(arrivals) or core.state.queue.submissions:
+            next_us = min(
+                arrivals[done].at_us if done < len(arrivals) else _NEVER,
+                reports[0][0] if reports else _NEVER,
+            )
+            due_us = core.due_us
+            if next_us == _NEVER and (due_us is None or due_us > last_us + _PATIENCE_US):
+                return
+            now_us = journal.time_us = max(journal.time_us, next_us if due_us is None else min(next_us, due_us))
+            if now_us == next_us:
+                last_us = now_us
+            self._report(now_us)
+            while done < len(arrivals) and arrivals[done].at_us <= now_us:
+                self._submit(arrivals[done])
+                if (done := done + 1) % 500 == 0:
+                    progress(done)
+            core.advance(journal)
+            self._obey(now_us)
+
+    def _submit(self, arrival: Arrival) -> None:
+        command = Submit(arrival.spec, len(arrival.runs_us), throttle=arrival.throttle)
+        try:
+            self._submitted[self._core.command(self._journal, arrival.owner, command).submissions[0]] = arrival
+        except Refused as error:
+            arrival.refusal = str(error)
+
+    def _report(self, now_us: int) -> None:
+        by_node = defaultdict(list)
+        while self._reports and self._reports[0][0] <= now_us:
+            _, attempt, node, result = heappop(self._reports)
+            by_node[node].append(Report(attempt, None if result else 1, result))
+        for node, reports in by_node.items():
+            self._core.hear(self._journal, node, Heartbeat(_WORKER, tuple(reports)))
+
+    def _obey(self, now_us: int) -> None:
+        for order in self._journal.orders:
+            attempt = order.attempt
+            if isinstance(order, Stopping):
+                self._reports[:] = sorted(report for report in self._reports if report[1] != attempt)
+                heappush(self._reports, (now_us, attempt, order.node, _STOPPED))
+                continue
+            arrival = self._submitted[attempt.submission]
+            arrival.starts_us[attempt.index] = now_us
+            run_us = max(1, arrival.runs_us[attempt.index])
+            heappush(self._reports, (now_us + run_us, attempt, order.node, _EXITED))
+            found = self._core.state.queue.job(attempt)
+            assert found
+            limit_s = found[0].specs[found[1].spec_at].time_limit_s
+            if limit_s and run_us > limit_s * SECOND_US:  # only then does it matter that the start is reported
+                heappush(self._reports, (now_us, attempt, order.node, None))
+        self._journal.orders.clear()
