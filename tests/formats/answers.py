@@ -5,6 +5,8 @@ row before, of any question to the same method.
 """
 
 import json
+import subprocess
+import sys
 from collections import defaultdict
 from datetime import UTC, datetime
 
@@ -24,6 +26,9 @@ def _rows(pool, client, method, keywords):
     """The answer in JSON's types, less what depends on when and where it is asked."""
     if method == "config show":  # unlike the client, the command gives the defaults too
         return pool.rows("config", "show", "--at", keywords["at"])
+    if method == "shim":
+        command = [sys.executable, "-P", "-m", "jobtrail.compat", *keywords["line"].split()]
+        return [{"line": line} for line in subprocess.check_output(command, env=pool.env, text=True).splitlines()]
     answer = getattr(client, method)(**keywords)
     found = json.loads(msgspec.json.encode(answer if isinstance(answer, list) else [answer]))
     for row in found:

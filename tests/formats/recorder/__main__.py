@@ -6,10 +6,12 @@ The files are frozen: record them again only to add to them.
 """
 
 import json
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import backup
 import black_holes
 import endings
 import holds
@@ -46,10 +48,17 @@ SCENES = (
     settings.restoring,
     settings.last_jobs,
 )
+# The other schedulers' words for each ending and hold.
+SHIM_LINES = (
+    "sacct --allusers --starttime 2025-12-30 --parsable2 --format JobID,State,ExitCode",
+    "squeue --array --format %i|%T|%r",
+    "condor_q -allusers -af ClusterId ProcId JobStatus HoldReasonCode HoldReason",
+    "condor_history -af ClusterId ProcId JobStatus ExitCode ExitBySignal ExitSignal NumJobStarts RemoveReason",
+)
 
 
 def questions(story):
-    """Each is a method of the client, and its keywords."""
+    """Each is a method of the client, or `config show` or `shim`, and its keywords."""
     every, until = {"all": True}, "2026-01-02T00:00Z"
     yield "show", every
     yield "summary", {"state": ["pending", "held", "running", "stopping", "completed", "failed", "removed"]}
@@ -59,6 +68,8 @@ def questions(story):
     yield "usage", {"period": "hour", "until": until}
     for where in ("HoldReasonCode > 1", "ExitBySignal", "NumJobStarts > 1 && JobStatus == 4"):
         yield "summary", {"where": where, "state": ["held", "completed", "failed", "removed"]}
+    for line in SHIM_LINES:
+        yield "shim", {"line": line}
     for number in sorted({event.jobs[0].submission for event in story.events("submitted")}):
         yield "why", {"job": number}
     for at in story.moments.values():
@@ -98,6 +109,10 @@ def record(folder):
     (folder / "log.schema.json").write_text(f'{{"$ref": "#/$defs/Commit", "$defs": {{\n{lines}\n}}}}\n')
     with tempfile.TemporaryDirectory() as scratch, served.pool_of(story.commits, scratch) as pool:
         answers.write(folder / "answers.jsonl", answers.ask(pool, questions(story)))
+    with (folder / "surface.json").open("w") as file:
+        subprocess.run([sys.executable, "-P", Path(__file__).parents[1] / "surface.py"], stdout=file, check=True)
+    if not (folder / "pool.backup").exists():  # it has the time of day and a new key, so each would differ
+        backup.record(folder / "pool.backup")
 
 
 record(Path(sys.argv[1]))
