@@ -109,7 +109,7 @@ async def connected(
         await asyncio.gather(asyncio.wait_for(client.close(), 2), return_exceptions=True)
 
 
-class Silence:
+class FailoverTimer:
     """A server that is split off from its peers answers pings, and little else. This leaves it for the next."""
 
     def __init__(self, client: Client, patience_s: float) -> None:
@@ -117,10 +117,10 @@ class Silence:
         self._since_s: float | None = None
         self._ended_s = 0.0
 
-    def ends(self) -> None:
+    def note_answer(self) -> None:
         self._since_s, self._ended_s = None, time.monotonic()
 
-    async def lasts(self, asked_s: float) -> None:
+    async def note_timeout(self, asked_s: float) -> None:
         """What was asked at this time, on the monotonic clock, has had no answer from the pool."""
         if self._since_s is None:
             self._since_s = max(asked_s, self._ended_s)

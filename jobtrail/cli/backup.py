@@ -68,25 +68,25 @@ def _save(home: "Home", file: Path, as_json: bool) -> None:
     from jobtrail.services.admin.backup import saving
     from jobtrail.services.admin.local import lone_bus
     from jobtrail.services.admin.store import damage
-    from jobtrail.services.admin.verify.witnesses import Witnesses
+    from jobtrail.services.admin.verify.external_record import ExternalRecord
 
-    for store in Witnesses.after_look_at_files(home).stores:
+    for store in ExternalRecord.after_checking_blocks(home).stores:
         damage.check_not_halted(store)
     with lone_bus.reached(home) as logins, progress_bar() as draw:
-        witnesses = Witnesses.of(home)  # the start of the bus may have added to the record
-        saved = asyncio.run(saving.save(logins.service_profile("controller").log, witnesses.head, file.resolve(), draw))
-    _tell(f"Saved and verified {file}", saved.manifest, saved.missing, as_json, [witnesses.agreement])
-    for warning in witnesses.warnings:
+        external = ExternalRecord.of(home)  # the start of the bus may have added to the record
+        saved = asyncio.run(saving.save(logins.service_profile("controller").log, external.head, file.resolve(), draw))
+    _tell(f"Saved and verified {file}", saved.manifest, saved.missing, as_json, [external.agreement])
+    for warning in external.warnings:
         output.note(f"warning: {warning}")
 
 
 def _salvage(home: "Home", stores: Sequence[Path], file: Path, as_json: bool) -> None:
     from jobtrail.services.admin.backup.salvage import salvage
-    from jobtrail.services.admin.verify.witnesses import Witnesses
+    from jobtrail.services.admin.verify.external_record import ExternalRecord
 
-    witnesses = Witnesses.of(home)
+    external = ExternalRecord.of(home)
     with progress_bar() as draw:
-        found = salvage(stores or witnesses.stores, witnesses.head, file.resolve(), draw)
+        found = salvage(stores or external.stores, external.head, file.resolve(), draw)
     kept, lost = found.saved.manifest.head.sequence, found.lost_submissions
     if found.known_commits > kept:
         remarks = [f"Missing: commits {kept + 1} to {found.known_commits}, and any later one that left no trace."]

@@ -19,7 +19,7 @@ from jobtrail.terminal import output
 from jobtrail.terminal.session import with_pool
 from jobtrail.units import format_signal
 
-_ANY_RULE = system_actor("")
+_ANY_SYSTEM_ACTOR = system_actor("")
 
 
 def _types(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
@@ -95,7 +95,8 @@ def _story(event: HistoryRow) -> str:
         parts.append(f"evidence: {', '.join(map(_witness, evidence))}")
     if fields := event.details.get("fields"):
         parts.append(f"changed {', '.join(fields)}")
-    if event.command and not event.actor.startswith(_ANY_RULE):  # a command may set a rule off, but the rule decides
+    # A command may set a system actor off, but that actor decides.
+    if event.command and not event.actor.startswith(_ANY_SYSTEM_ACTOR):
         origin = f" from {event.host}" if event.host else ""
         parts.append(f"by `{event.command}`{origin}" + (f" (cause {event.cause})" if event.cause else ""))
     elif event.type == "removed" and event.cause:  # which `resubmit --cause` takes

@@ -169,11 +169,11 @@ def _open(
         if any(option is not None for option in (advertise, tls, tls_cert, tls_key, tls_ca)):
             raise click.UsageError("--advertise and the options for TLS go with --listen.")
         return
-    from jobtrail.services.admin.local.opening import Opening
+    from jobtrail.services.admin.local.listen_settings import ListenSettings
 
     deploy.check_tls_options(tls_cert, tls_key, tls_ca, no_tls=tls is False)
     files = (tls_cert, tls_key, tls_ca) if tls_cert and tls_key and tls_ca else None
-    if Opening.parse(listen, advertise, tls, files).apply(home):
+    if ListenSettings.parse(listen, advertise, tls, files).apply(home):
         note(deploy.STALE_PROFILES)
 
 

@@ -154,7 +154,7 @@ def _arrivals(runs: list[tuple[JobRun, JobSpec]], policy: Policy) -> list[tuple[
             )
             alike[key] = Arrival(key[0], run.owner, spec, [], run.throttle), []
         arrival, waits_us = alike[key]
-        arrival.runs_us += [(run.ended_us or now_us()) - run.started_us] * run.jobs.size
+        arrival.durations_us += [(run.ended_us or now_us()) - run.started_us] * run.jobs.size
         waits_us += [run.waited_us] * run.jobs.size
     return [alike[key] for key in sorted(alike)]
 

@@ -16,8 +16,8 @@ from jobtrail.terminal.session import progress_bar
 
 if TYPE_CHECKING:
     from jobtrail.services.admin.verify.checks import Report
+    from jobtrail.services.admin.verify.external_record import ExternalRecord
     from jobtrail.services.admin.verify.findings import Finding
-    from jobtrail.services.admin.verify.witnesses import Witnesses
 
 _RESTORE = (
     "Restore an earlier backup, or one from `jobtrail backup --salvage FILE`: "
@@ -46,16 +46,16 @@ def verify(head: str | None, as_json: bool) -> None:
 
     Keep the head that it prints somewhere else. Only --head can show a change by somebody who can write all the files.
     """
-    report, witnesses = _audit(head)
-    notes = [*witnesses.warnings, *report.notes]
+    report, external = _audit(head)
+    notes = [*external.warnings, *report.notes]
     found = report.head and f"{report.head.sequence}:{report.head.hash}"
     if as_json:
         facts = {name: getattr(report, name) for name in ("events", "views_at", "snapshot_at")}
         findings = [_row(finding) for finding in report.findings]
-        facts |= {"known_head_at": witnesses.head.sequence or None, "notes": notes}
+        facts |= {"known_head_at": external.head.sequence or None, "notes": notes}
         output.json_lines([{"sound": not findings, "head": found, **facts, "findings": findings}])
     else:
-        _tell(report, witnesses, head)
+        _tell(report, external, head)
         output.say(*(f"Note: {note}." for note in notes))
         if found:
             output.say(f"Head: {found}")
@@ -63,12 +63,12 @@ def verify(head: str | None, as_json: bool) -> None:
         sys.exit(FAILED)
 
 
-def _audit(head: str | None) -> tuple["Report", "Witnesses"]:
+def _audit(head: str | None) -> tuple["Report", "ExternalRecord"]:
     # Late, as `jobtrail --help` imports this module.
     from jobtrail.services.admin.local import lone_bus
     from jobtrail.services.admin.verify import chain, checks
+    from jobtrail.services.admin.verify.external_record import ExternalRecord
     from jobtrail.services.admin.verify.findings import Finding
-    from jobtrail.services.admin.verify.witnesses import Witnesses
     from jobtrail.services.controller import snapshots
     from jobtrail.services.projector import follower
     from jobtrail.services.runtime.home import Home
@@ -80,19 +80,19 @@ def _audit(head: str | None) -> tuple["Report", "Witnesses"]:
             f"verify reads the log and the projector's files itself, and {home.path} has no pool; "
             "run it on the pool's machine, as the account that started the pool, with the same JOBTRAIL_HOME"
         )
-    witnesses = Witnesses.after_look_at_files(own_home())
-    if not witnesses.halts:
+    external = ExternalRecord.after_checking_blocks(own_home())
+    if not external.halts:
         try:
             with lone_bus.reached(home) as logins, progress_bar() as draw:
                 files = home.folder("projector") / follower.FILE_NAME, home.path / "controller" / snapshots.FILE_NAME
                 reader, blob_reader = (logins.service_profile(service).log for service in ("projector", "controller"))
-                witnesses = Witnesses.of(home)  # the start of the bus may have added to the record
-                audit = checks.verify(reader, *files, noted, draw, known=witnesses.head, blob_reader=blob_reader)
-                return asyncio.run(audit), witnesses
+                external = ExternalRecord.of(home)  # the start of the bus may have added to the record
+                audit = checks.verify(reader, *files, noted, draw, known=external.head, blob_reader=blob_reader)
+                return asyncio.run(audit), external
         except LogDamaged:
-            if not (witnesses := Witnesses.of(home)).halts:
+            if not (external := ExternalRecord.of(home)).halts:
                 raise
-    return checks.Report(findings=[Finding("store", cause) for cause in witnesses.halts]), witnesses
+    return checks.Report(findings=[Finding("store", cause) for cause in external.halts]), external
 
 
 def _row(finding: "Finding") -> dict[str, str | None]:
@@ -105,7 +105,7 @@ def _row(finding: "Finding") -> dict[str, str | None]:
     }
 
 
-def _tell(report: "Report", witnesses: "Witnesses", noted: str | None) -> None:
+def _tell(report: "Report", external: "ExternalRecord", noted: str | None) -> None:
     for finding in report.findings:
         place = (f" at {finding.position}" if finding.position else "") + (
             f", job {finding.job}" if finding.job else ""
@@ -124,6 +124,6 @@ def _tell(report: "Report", witnesses: "Witnesses", noted: str | None) -> None:
             else f"as a fresh replay gives at commit {sequence}"
         )
         output.say(f"{name}: {verdict}.")
-    output.say("Scripts and environments: readable for every job that has not ended.", witnesses.agreement)
+    output.say("Scripts and environments: readable for every job that has not ended.", external.agreement)
     if noted:
         output.say("The noted head is in the log.")

@@ -46,7 +46,7 @@ from jobtrail.events.queries import (
     SummaryQuery,
     WhyQuery,
 )
-from jobtrail.events.transport.bus import BUS_ERRORS, Silence, connected
+from jobtrail.events.transport.bus import BUS_ERRORS, FailoverTimer, connected
 from jobtrail.events.transport.clock import uptime_us
 from jobtrail.events.transport.jetstream import Problem, check_not_full
 
@@ -118,7 +118,7 @@ class Link:
 
     _bus: Client
     _inbox: str
-    _silence: Silence
+    _failover: FailoverTimer
     moment: int | Position | None = None
     spools = False
 
@@ -143,7 +143,7 @@ class Link:
                     raise
                 # Not every server has refused the connection, so the bus may only be slow.
                 self._bus = await stack.enter_async_context(connect(patience_s=self._timeout_s - _FIRST_CONTACT_S))
-            self._inbox, self._silence = self._bus.new_inbox(), Silence(self._bus, _SERVER_PATIENCE_S)
+            self._inbox, self._failover = self._bus.new_inbox(), FailoverTimer(self._bus, _SERVER_PATIENCE_S)
             try:
                 await self._bus.subscribe(f"{self._inbox}.*", cb=self._on_reply)
             except BadSubjectError:
@@ -258,7 +258,7 @@ class Link:
                 while exchange.heard:
                     news = exchange.heard.popleft()
                     if not isinstance(reply := _read(news, decoder, subject), Refusal):
-                        self._silence.ends()
+                        self._failover.note_answer()
                         return reply
                     undelivered += isinstance(news, Msg) and not news.data
                     no_room = reply.code == "full" or (reply.code == "busy" and decoder is _spooled)
@@ -267,12 +267,12 @@ class Link:
                     if no_room and doubt and (sent > undelivered + 1 or is_replicated):
                         raise Unreachable(f"{reply.message}. {doubt}")
                     if no_room or not reply.is_passing:
-                        self._silence.ends()
+                        self._failover.note_answer()
                         raise InvalidToPool(reply.message) if reply.code == "invalid" else reply.error()
                     cause = reply.message
                     await exchange.pause(min(_nth(_DECLINED_S, declined), deadline - clock()))
                     declined += 1
-                await self._silence.lasts(asked_s)
+                await self._failover.note_timeout(asked_s)
         finally:
             del self._exchanges[reply_to]
         raise self._unreachable(cause, doubt and (doubt if sent > undelivered else "Nothing was changed"))

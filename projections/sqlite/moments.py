@@ -30,7 +30,7 @@ class Stretch(NamedTuple):
     last_us: int
 
 
-class Timeline:
+class ClockSegments:
     """All the stretches, oldest first. The last one reaches to the present."""
 
     def __init__(self, database: Database, stretches: list[Stretch]) -> None:
@@ -38,7 +38,7 @@ class Timeline:
         self.newest_row = stretches[-1].last_row
 
     @classmethod
-    async def read(cls, database: Database, now_us: int) -> "Timeline":
+    async def read(cls, database: Database, now_us: int) -> "ClockSegments":
         [(newest,)] = await database.rows("SELECT coalesce(max(id), 0) FROM history")
         stretches, after_row, first_us = [], 0, 0
         for row, time_us, step_us in await database.rows("SELECT * FROM clock_steps ORDER BY position"):

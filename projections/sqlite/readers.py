@@ -18,7 +18,7 @@ _MOST_IDLE = 8
 _STEPS_BETWEEN_LOOKS = 500_000  # of SQLite's, some milliseconds; each look needs the GIL
 
 
-class Recalled(Exception):
+class ReaderClosed(Exception):
     """The connection was taken from a query, which has to begin again."""
 
 
@@ -32,12 +32,12 @@ class Reader(Database):
 
     async def rows(self, sql: str, values: Mapping[str, Any] | Sequence[Any] = ()) -> list[Any]:
         if self.is_closed:
-            raise Recalled
+            raise ReaderClosed
         try:
             return await super().rows(sql, values)
         except sqlite3.OperationalError:
             if self.is_closed:
-                raise Recalled from None
+                raise ReaderClosed from None
             raise
 
     async def prepare(self) -> None:
@@ -67,11 +67,11 @@ class Readers:
         self._is_closed = False
 
     @asynccontextmanager
-    async def lend(self) -> AsyncIterator[Database]:
-        """Raises Recalled, here or at any statement, once `close` was called."""
+    async def acquire(self) -> AsyncIterator[Database]:
+        """Raises ReaderClosed, here or at any statement, once `close` was called."""
         async with self._room:
             if self._is_closed:
-                raise Recalled
+                raise ReaderClosed
             reader, is_sound = self._idle.pop() if self._idle else await self._connect(), False
             try:
                 yield reader
@@ -94,11 +94,11 @@ class Readers:
             try:
                 reader = Reader(self._views, await aiosqlite.connect(address, uri=True, isolation_level=None))
             except sqlite3.OperationalError as error:  # the file is a cache, and may have been deleted
-                raise Recalled if self._is_closed else corruption(str(error)) from error
+                raise ReaderClosed if self._is_closed else corruption(str(error)) from error
             await reader.prepare()
             if self._is_closed:
                 await reader.close()
-                raise Recalled
+                raise ReaderClosed
             self._open.add(reader)
         return reader
 

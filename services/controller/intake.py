@@ -26,7 +26,7 @@ from jobtrail.services.controller.clock_skew import ClockSkews
 from jobtrail.services.controller.command_queue import CommandQueue
 from jobtrail.services.controller.preparing import CommandRequest, Preparer
 from jobtrail.services.core.attempts import workers
-from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.state_machine import Core, Journal
 from jobtrail.services.runtime import internal_queries
 from jobtrail.services.runtime.disk_guard import DiskGuard
@@ -193,7 +193,7 @@ class Intake:
             command, contents = self._preparer.named(actor, command)
         except Invalid as error:
             contents, refusal = {}, refusal_for(error)
-        sent = Sent(actor, command, spool=spool, age_s=age_s)
+        sent = SentCommand(actor, command, spool=spool, age_s=age_s)
         return CommandRequest(sent, set(), contents, refusal=refusal, payload=b"" if spool else payload)
 
     def _is_ready(self, request: CommandRequest) -> bool:

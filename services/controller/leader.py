@@ -68,10 +68,10 @@ class Leader:
     async def run(self, make_snapshot: Callable[[], Awaitable[None]]) -> None:
         """Leads until another controller does, which raises Fenced, or until RoundFailed. The state is then void."""
         core, clock = self._core, self._clock
-        witness = await ask_workers(self._front, core.state) if clock.offset_us is None else None
-        if clock.offset_us is None and not witness:
+        worker_clock = await ask_workers(self._front, core.state) if clock.offset_us is None else None
+        if clock.offset_us is None and not worker_clock:
             core.doubt_the_time()
-        start_clock(clock, core.state, self._tip.time_us, witness)
+        start_clock(clock, core.state, self._tip.time_us, worker_clock)
         self._folder.save_clock()
         draft = Draft(self._writer, self._tip, clock.now_us())
         core.take_over(draft, socket.gethostname(), self._profile.founder)

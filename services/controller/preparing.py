@@ -15,10 +15,10 @@ from jobtrail.events.queries import JobsPage, JobsQuery
 from jobtrail.events.spec import check_environment
 from jobtrail.events.steps import Steps
 from jobtrail.services.controller.blob_keeper import BlobKeeper
-from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.commands.decision import Decision
 from jobtrail.services.core.commands.selection import owners_reached
-from jobtrail.services.core.commands.submit import Recalled
+from jobtrail.services.core.commands.submit import Originals
 from jobtrail.services.runtime import internal_queries
 
 _RECALL_TIMEOUT_S = 10
@@ -30,7 +30,7 @@ _ENDED_BADLY = ("failed", "removed")
 class CommandRequest(Struct, gc=False):
     """A command on its way through the controller. Its copies share it."""
 
-    sent: Sent
+    sent: SentCommand
     reply_to: set[str]
     contents: dict[str, bytes] = field(default_factory=dict)
     """The blobs that came with it, by name, until they are stored."""
@@ -77,7 +77,7 @@ class Preparer:
         """Raises Refused."""
         actor, command = request.sent.actor, request.sent.command
         if isinstance(command, Resubmit):
-            request.sent.recalled = await self._recall(request, command)
+            request.sent.originals = await self._recall(request, command)
             return
         for _, name in request.pinned:
             if name in request.contents:
@@ -95,14 +95,14 @@ class Preparer:
         request.pinned.append((owner, name))
         return self._keeper.pin(owner, name)
 
-    async def _recall(self, request: CommandRequest, command: Resubmit) -> Recalled:
+    async def _recall(self, request: CommandRequest, command: Resubmit) -> Originals:
         actor, selector = request.sent.actor, command.selector
         if not selector and not command.cause:
             raise Invalid("no jobs are selected; give ids, a filter, --all or --cause")
         if not selector.ids and not command.cause:
             selector = replace(selector, users=owners_reached(actor, selector), states=selector.states or _ENDED_BADLY)
 
-        recalled: Recalled = []
+        originals: Originals = []
         looked_for: set[tuple[str, str]] = set()
         query = JobsQuery(selector, cause=command.cause)
         pages = 0
@@ -116,8 +116,8 @@ class Preparer:
             page = await internal_queries.ask(
                 self._back, subjects.ASK_PROJECTOR, Question(actor, query), JobsPage, _RECALL_TIMEOUT_S
             )
-            recalled += [(run, page.specs[run.spec]) for run in page.runs]
-            if len(recalled) > limits.RANGES_PER_RESUBMIT:
+            originals += [(run, page.specs[run.spec]) for run in page.runs]
+            if len(originals) > limits.RANGES_PER_RESUBMIT:
                 raise Invalid(f"a resubmit takes at most {limits.RANGES_PER_RESUBMIT:,} ranges of jobs; select fewer")
             for run in page.runs:
                 for name in page.specs[run.spec].blobs if run.state in _ENDED_BADLY else ():
@@ -129,5 +129,5 @@ class Preparer:
                             "conflict", f"the environment or script of {run.jobs} has expired; submit it anew"
                         )
             if page.next is None:
-                return recalled
+                return originals
             query = replace(query, selector=page.selector, after=page.next)

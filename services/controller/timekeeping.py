@@ -67,16 +67,16 @@ class ClockFile:
         self._path.unlink(missing_ok=True)
 
 
-def start_clock(clock: PoolClock, state: PoolState, last_commit_us: int, witness: PoolClock | None = None) -> None:
-    """Readies the clock of a controller that is about to lead. `witness` is a worker's, in case it has none."""
+def start_clock(clock: PoolClock, state: PoolState, last_commit_us: int, worker_clock: PoolClock | None = None) -> None:
+    """Readies the clock of a controller that is about to lead. `worker_clock` is a worker's, in case it has none."""
     clock.follow_steps(state.clock_steps_us)
     if clock.offset_us is None:
         time_us = clock.wall_us()
-        if witness:
-            witness.follow_steps(state.clock_steps_us)
+        if worker_clock:
+            worker_clock.follow_steps(state.clock_steps_us)
             # A node is believed that the wall clock is ahead. To move the pool forward, which could end jobs, it is
             # believed only if the log too says that the wall clock is behind.
-            time_us = witness.now_us() if time_us < last_commit_us else min(time_us, witness.now_us())
+            time_us = worker_clock.now_us() if time_us < last_commit_us else min(time_us, worker_clock.now_us())
         clock.set(time_us)
     if clock.now_us() < last_commit_us:
         clock.set(last_commit_us)
@@ -95,8 +95,8 @@ async def ask_workers(front: Client, state: PoolState) -> PoolClock | None:
         if reading or requests[node] >= _REQUESTS_WITHOUT_A_READING:
             unheard.discard(node)
         if not found.done() and is_in_pool and reading and reading.pool_us is not None:
-            found.set_result(witness := PoolClock(steps_us=reading.steps_us))
-            witness.set(reading.pool_us)
+            found.set_result(worker_clock := PoolClock(steps_us=reading.steps_us))
+            worker_clock.set(reading.pool_us)
         elif not (found.done() or unheard):
             found.set_result(None)
         if message.reply.startswith(inboxes):

@@ -25,10 +25,10 @@ from jobtrail.projections.memory.state import PoolState, apply
 from jobtrail.services.core.attempts import endings, workers
 from jobtrail.services.core.attempts.deadlines import Deadlines
 from jobtrail.services.core.commands import clock, copies, dispatch
-from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.commands.decision import Decision
 from jobtrail.services.core.commands.refusals import Refusals, is_final
-from jobtrail.services.core.commands.submit import Recalled
+from jobtrail.services.core.commands.submit import Originals
 from jobtrail.services.core.dependencies.watcher import Dependencies
 from jobtrail.services.core.explain.explainer import Explainer
 from jobtrail.services.core.explain.warnings import warnings
@@ -40,7 +40,7 @@ from jobtrail.services.core.scheduler.negotiator import Negotiator
 from jobtrail.services.core.watcher import Watcher
 
 CONTROLLER = system_actor("controller")
-CLOCK_RULE = system_actor("clock")
+CLOCK_ACTOR = system_actor("clock")
 IDS_SKIPPED_BY_RESTORE = 1_000_000
 
 
@@ -104,15 +104,15 @@ class Core:
                 journal, workers.expire(self.state, node, journal.time_us, "the pool was restored from a backup")
             )
 
-    def command(self, journal: Journal, actor: str, command: Command, recalled: Recalled | None = None) -> Outcome:
+    def command(self, journal: Journal, actor: str, command: Command, originals: Originals | None = None) -> Outcome:
         """Decides and records with no pause, for a driver that has nobody else to serve."""
-        sent = Sent(actor, command, recalled)
+        sent = SentCommand(actor, command, originals)
         reply = self.conclude(journal, sent, finished(self.decide(sent, journal.time_us)))
         if isinstance(reply, Refusal):
             raise reply.error()
         return reply
 
-    def decide(self, sent: Sent, now_us: int) -> Steps[Decision | Reply]:
+    def decide(self, sent: SentCommand, now_us: int) -> Steps[Decision | Reply]:
         """What the command leads to, or the reply that a copy of it had. Give it to `conclude` as soon as it ends."""
         state = self.state
         if earlier := self._earlier_reply(sent):
@@ -124,7 +124,7 @@ class Core:
             if grounds == (state.policy_at, state.users.get(sent.actor)):  # else a pause has outdated its checks
                 return self._earlier_reply(sent) or decision
 
-    def conclude(self, journal: Journal, sent: Sent, decision: Decision | Reply) -> Reply:
+    def conclude(self, journal: Journal, sent: SentCommand, decision: Decision | Reply) -> Reply:
         """Records a decision."""
         if not isinstance(decision, Decision):
             return decision
@@ -146,7 +146,7 @@ class Core:
             self._record(journal, replace(event, actor=actor, reason=event.reason or reason, cause=at))
         return replace(outcome, position=at)
 
-    def refuse(self, journal: Journal, sent: Sent, refusal: Refusal) -> None:
+    def refuse(self, journal: Journal, sent: SentCommand, refusal: Refusal) -> None:
         """Records a refusal, which then stands for the command's copies too."""
         command_id = sent.command.id
         has_copies = command_id is not None and is_command_id(command_id) and not sent.command.dry_run
@@ -161,11 +161,11 @@ class Core:
         if event := self._refusals.event(actor, None, refusal, journal.time_us, spool):
             self._record(journal, event)
 
-    def has_receipt(self, sent: Sent) -> bool:
+    def has_receipt(self, sent: SentCommand) -> bool:
         """Whether the log has an answer to its id, so that nothing need be stored or looked up for it."""
         return sent.command.id is not None and self.state.receipts.find(sent.actor, sent.command.id) is not None
 
-    def has_key(self, sent: Sent) -> bool:
+    def has_key(self, sent: SentCommand) -> bool:
         """Whether it is a submit that will queue nothing, as its key was used before."""
         return isinstance(sent.command, Submit) and (sent.actor, sent.command.key) in self.state.queue.keys
 
@@ -184,7 +184,7 @@ class Core:
     def follow_wall_clock(self, journal: Journal) -> None:
         """Steps the pool's time to the leader's wall clock. Nothing may follow in the journal."""
         reason = "the leading controller's clock has long differed from the pool's, and most parts agree with it"
-        self._record(journal, ClockSet(self.skew_us, actor=CLOCK_RULE, reason=reason))
+        self._record(journal, ClockSet(self.skew_us, actor=CLOCK_ACTOR, reason=reason))
 
     def hear(self, journal: Journal, node: str, request: Join | Heartbeat) -> None:
         """Ask `workers.orders` for the answer after `advance`, so that it has the jobs that fill the freed room."""
@@ -206,7 +206,7 @@ class Core:
             for proposal in islice(self.negotiator.negotiate(journal.time_us), most_matches):
                 self._record(journal, endings.match(self.state, proposal.job, proposal.allocation, proposal.limits))
 
-    def _earlier_reply(self, sent: Sent) -> Reply | None:
+    def _earlier_reply(self, sent: SentCommand) -> Reply | None:
         if sent.command.id is None:
             return None
         remembered = None if sent.spool else self._refusals.earlier(sent.actor, sent.digest)

@@ -47,7 +47,7 @@ class Where:
         if first is not None:
             yield Span(run.submission, first, run.last)
 
-    def passing(self, run: Span, ad: JobAd) -> Steps[list[Span]]:
+    def select_in_steps(self, run: Span, ad: JobAd) -> Steps[list[Span]]:
         """As `select`, with a pause after every few jobs."""
         found: list[Span] = []
         for first in range(run.first, run.last + 1, _JOBS_PER_STEP):

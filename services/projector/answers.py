@@ -35,12 +35,12 @@ from jobtrail.events.queries import (
 from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import damage, history, jobs, summary, usage
 from jobtrail.projections.sqlite.database import Database, is_out_of_room
-from jobtrail.projections.sqlite.readers import Recalled
+from jobtrail.projections.sqlite.readers import ReaderClosed
 from jobtrail.services.core.explain import state_queries
 from jobtrail.services.projector import past, past_jobs, past_summary, raw_events, waiting_reasons, where_filter, why
 from jobtrail.services.projector.follower import Follower
 from jobtrail.services.projector.open_requests import Request
-from jobtrail.services.projector.past import Past, Then
+from jobtrail.services.projector.past import Past, PastState
 from jobtrail.services.runtime import internal_queries
 
 VIEWS = ("queue", "history")
@@ -79,7 +79,7 @@ class Answers:
             with self._request.not_counting():
                 await self._follower.caught_up()
             async with self._request.turns:
-                with suppress(Recalled):
+                with suppress(ReaderClosed):
                     return await read()
 
     async def _from_views(self, query: _FromViews) -> Answer:
@@ -126,7 +126,7 @@ class Answers:
         where = await where_filter.where_of(query.selector, now_us)
         async with self._database() as database:
             page = await jobs.page(database, self._actor, query, now_us)
-        return await where_filter.sifted(page, where) if where else page
+        return await where_filter.filtered(page, where) if where else page
 
     async def _why(self, query: WhyQuery) -> Answer:
         """The job and its story are read in one transaction, so that they agree."""
@@ -138,12 +138,12 @@ class Answers:
                 [blockers] = (await waiting_reasons.blockers(self._back, self._actor, BlockersQuery([job]))).lines
             return await why.explain(database, job, run, blockers)
 
-    async def _as_it_was(self, then: Then, query: JobsQuery | SummaryQuery | WhyQuery | StateQuery) -> Answer:
+    async def _as_it_was(self, then: PastState, query: JobsQuery | SummaryQuery | WhyQuery | StateQuery) -> Answer:
         async def read(query: JobsQuery) -> JobsPage:
             where = await where_filter.where_of(query.selector, then.time_us)
             async with self._database() as database:
                 page = await past_jobs.page(database, then, self._actor, query)
-            return await where_filter.sifted(page, where) if where else page
+            return await where_filter.filtered(page, where) if where else page
 
         match query:
             case JobsQuery():

@@ -22,7 +22,7 @@ from jobtrail.events.transport.log import Log
 from jobtrail.projections.lifecycle import ImpossibleEvent
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, delete, is_out_of_room
-from jobtrail.projections.sqlite.readers import Readers, Recalled
+from jobtrail.projections.sqlite.readers import ReaderClosed, Readers
 from jobtrail.services.projector import rebuild
 from jobtrail.services.projector.pool_time import PoolTime
 
@@ -61,10 +61,10 @@ class Follower:
             raise Refused("full", self._stuck)
 
     def reader(self) -> AbstractAsyncContextManager[Database]:
-        """A connection for one query. After Recalled, the query begins again with `caught_up`."""
+        """A connection for one query. After ReaderClosed, the query begins again with `caught_up`."""
         if self._caught_up is not self.database:  # a rebuilt one came in since, and may be behind
-            raise Recalled
-        return self._readers.lend()
+            raise ReaderClosed
+        return self._readers.acquire()
 
     async def close(self) -> None:
         await self._readers.close()

@@ -28,7 +28,7 @@ from jobtrail.projections.memory.receipts import Receipts
 from jobtrail.projections.memory.state import PoolState, apply
 from jobtrail.projections.pacing import Pace
 from jobtrail.projections.sqlite.database import Database, unpacked
-from jobtrail.projections.sqlite.moments import Timeline
+from jobtrail.projections.sqlite.moments import ClockSegments
 from jobtrail.services.core.state_machine import Core
 from jobtrail.services.runtime.replica import Replica
 
@@ -43,7 +43,7 @@ _CLOCK_SKEW_US = 60 * SECOND_US
 _log = logging.getLogger(__name__)
 
 
-class Then(NamedTuple):
+class PastState(NamedTuple):
     core: Core
     time_us: int
     position: Position
@@ -68,10 +68,10 @@ async def moment_of(database: Database, at: int | Position, now_us: int) -> Mome
     """What a user's time or position means. Times are not in order in the log, so the history has to say."""
     if isinstance(at, Position):
         return Moment(at, None)
-    timeline = await Timeline.read(database, now_us)
-    if timeline.is_to_come(at) and at > now_us + _CLOCK_SKEW_US:
+    segments = await ClockSegments.read(database, now_us)
+    if segments.is_to_come(at) and at > now_us + _CLOCK_SKEW_US:
         raise Invalid(f"that time is in the future. {MOMENT_FORMS}")
-    [(row,)] = await database.rows("SELECT max(id) FROM history WHERE id <= ?", [await timeline.through(at)])
+    [(row,)] = await database.rows("SELECT max(id) FROM history WHERE id <= ?", [await segments.through(at)])
     if row is None:
         [(first_us,)] = await database.rows("SELECT time_us FROM history ORDER BY id LIMIT 1") or [(now_us,)]
         raise Invalid(f"the log begins later, at {format_time(first_us)}. {MOMENT_FORMS}")
@@ -83,12 +83,12 @@ class Past:
 
     def __init__(self, client: Client, folder: Path) -> None:
         self._client, self._folder = client, folder / FOLDER
-        self._latest: dict[str, tuple[Moment, Then]] = {}
+        self._latest: dict[str, tuple[Moment, PastState]] = {}
         """The moment that each of the latest users asked for, the most recent last."""
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._room = asyncio.Semaphore(_MOST_REPLAYS)
 
-    async def at(self, moment: Moment, actor: str) -> Then:
+    async def at(self, moment: Moment, actor: str) -> PastState:
         """Pages of one listing, and a page's queries, share it."""
         async with self._locks.setdefault(actor, asyncio.Lock()):
             then = next((then for known, then in self._latest.values() if known == moment), None)
@@ -104,7 +104,7 @@ class Past:
             self._latest = dict([*self._latest.items(), (actor, (moment, then))][-_MOMENTS_KEPT:])
             return then
 
-    async def _replayed(self, log: Log, moment: Moment) -> Then:
+    async def _replayed(self, log: Log, moment: Moment) -> PastState:
         tail, wanted = await log.tail(), moment.position
         if not 1 <= wanted.sequence <= tail:
             raise Invalid(f"the log has no position {wanted}: it runs from 1:0 to commit {tail}. {MOMENT_FORMS}")
@@ -126,7 +126,7 @@ class Past:
         if position != wanted:
             raise Invalid(f"the log has no position {wanted}: that commit ends at {position}. {MOMENT_FORMS}")
         core = await anyio.to_thread.run_sync(Core, state)
-        return Then(core, time_us if moment.time_us is None else moment.time_us, position)
+        return PastState(core, time_us if moment.time_us is None else moment.time_us, position)
 
 
 def _is_brief(event: Event, state: PoolState) -> bool:

@@ -18,7 +18,7 @@ from jobtrail.projections.pages import JobsPageDraft
 from jobtrail.projections.sqlite import jobs
 from jobtrail.projections.sqlite.database import Database
 from jobtrail.projections.sqlite.selection import named_spans, resolved
-from jobtrail.services.projector.past import Then
+from jobtrail.services.projector.past import PastState
 
 _RUNS_PER_PAGE = 500
 _SWEEP_ROWS_PER_RUN = 20
@@ -26,7 +26,7 @@ _SWEEP_ROWS_PER_RUN = 20
 _Found = tuple[JobRun, JobSpec]
 
 
-async def page(database: Database, then: Then, actor: str, query: JobsQuery) -> JobsPage:
+async def page(database: Database, then: PastState, actor: str, query: JobsQuery) -> JobsPage:
     queue = then.core.state.queue
     selector = query.selector.pinned(queue.latest.get(actor))
     named = await named_spans(selector)
@@ -55,7 +55,7 @@ async def page(database: Database, then: Then, actor: str, query: JobsQuery) -> 
     return draft.page(end)
 
 
-async def _live(then: Then, selector: Selector, named: list[Span], after: JobId) -> list[_Found]:
+async def _live(then: PastState, selector: Selector, named: list[Span], after: JobId) -> list[_Found]:
     """Up to a page of runs."""
     submissions, explainer = then.core.state.queue.submissions, then.core.explainer(then.time_us)
     users, states, nodes = set(selector.users), set(selector.states), set(selector.nodes)

@@ -13,7 +13,7 @@ from jobtrail.events.spec import JOB_STATES
 from jobtrail.projections.pacing import Pace
 from jobtrail.projections.pages import Budget
 from jobtrail.projections.sqlite.summary import FAILURES_SHOWN, SUBMISSIONS_PER_PAGE
-from jobtrail.services.projector.past import Then
+from jobtrail.services.projector.past import PastState
 
 
 class _Tally:
@@ -42,7 +42,7 @@ class _Tally:
         )
 
 
-async def page(read: Callable[[JobsQuery], Awaitable[JobsPage]], then: Then, query: SummaryQuery) -> SummaryPage:
+async def page(read: Callable[[JobsQuery], Awaitable[JobsPage]], then: PastState, query: SummaryQuery) -> SummaryPage:
     """`read` gives the jobs of then."""
     live, selector, after = then.core.state.queue.submissions, query.selector, query.after or 0
     asked, following = JobsQuery(selector, after=JobId(after, limits.HIGHEST_INDEX)), None

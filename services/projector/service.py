@@ -22,7 +22,7 @@ from jobtrail.events.profile import Profile, ServiceProfile
 from jobtrail.events.queries import Answer, JobsQuery, Query
 from jobtrail.events.transport.bus import connected
 from jobtrail.projections.sqlite.database import Database, packed
-from jobtrail.projections.sqlite.readers import Recalled
+from jobtrail.projections.sqlite.readers import ReaderClosed
 from jobtrail.services.projector import past
 from jobtrail.services.projector.answers import Answers
 from jobtrail.services.projector.follower import FILE_NAME, Follower
@@ -78,7 +78,7 @@ async def _keep_checkpoints(profile: Profile, follower: Follower, folder: Path) 
         await anyio.sleep(_CHECKPOINT_POLL_S)
         if seen == (sequence := follower.database.tip.sequence):
             continue
-        with suppress(sqlite3.DatabaseError, Recalled):  # the follower mends that
+        with suppress(sqlite3.DatabaseError, ReaderClosed):  # the follower mends that
             async with follower.reader() as database:
                 is_due = await database.rows(sql, [packed(Position(max(covered, past.latest_sequence(folder)) + 1, 0))])
             seen = sequence

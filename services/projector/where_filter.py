@@ -29,7 +29,7 @@ async def where_of(selector: Selector, now_us: int) -> Where | None:
     return await anyio.to_thread.run_sync(Where, source, now_us)  # parsing cannot be sliced
 
 
-async def sifted(page: JobsPage, where: Where) -> JobsPage:
+async def filtered(page: JobsPage, where: Where) -> JobsPage:
     """The page ends early if the work or the room runs out, and the next goes on from there."""
     draft, pace = JobsPageDraft(page.selector), Pace()
     for run in page.runs:

@@ -23,7 +23,7 @@ _UNFINISHED = tuple(state for state in JOB_STATES if state != "completed")
 _ONE_JOB = re.compile(r"[0-9]+\.[0-9]+")
 _ENDINGS = ("completed", "failed", "requeued", "stopped")
 _ATTEMPTS_SHOWN = 10
-_ANY_RULE, _POOLS_RULE, _DEPENDENCY_RULE = map(system_actor, ("", "pool.", "dependency"))
+_ANY_SYSTEM_ACTOR, _POOLS_ACTOR, _DEPENDENCY_ACTOR = map(system_actor, ("", "pool.", "dependency"))
 _FIELD_OF_RULE = {"time-limit": "time_limit_s", "max-fails": "max_fails", "dependency": "after"}
 _RULE_FIELDS = frozenset({"rules", *_FIELD_OF_RULE.values()})
 _SET_BY = {
@@ -82,7 +82,7 @@ async def explain(
     firings = {
         entry.position: await _firing(database, entry, story)
         for entry in by_rules
-        if entry and entry.actor.startswith(_ANY_RULE)
+        if entry and entry.actor.startswith(_ANY_SYSTEM_ACTOR)
     }
     sequel = await history.resubmission_of(database, job) if run.state in ("failed", "removed") else None
     if sequel and until and sequel.position > until:
@@ -108,9 +108,9 @@ async def _story(database: Database, job: JobId, until: Position | None) -> _Sto
 
 async def _firing(database: Database, fired: HistoryEntry, story: _Story) -> _Firing:
     """Its cause is only the latest spec or policy, whose author may never have touched the rule."""
-    name, installation = fired.actor.removeprefix(_POOLS_RULE).removeprefix(_ANY_RULE), None
+    name, installation = fired.actor.removeprefix(_POOLS_ACTOR).removeprefix(_ANY_SYSTEM_ACTOR), None
     is_expression = name in Rules.__struct_fields__
-    if fired.actor.startswith(_POOLS_RULE) and fired.cause:
+    if fired.actor.startswith(_POOLS_ACTOR) and fired.cause:
         installation = await history.event_at(database, fired.cause)
         while installation and "rules" not in installation.details["fields"]:
             installation = await history.policy_before(database, installation.position)
@@ -167,7 +167,7 @@ def _told(
 
     for hold in run.holds:
         details += _provenance(f"{hold.kind} hold placed", holds[hold.kind], firings)
-        if hold.actor != _DEPENDENCY_RULE:  # which would hold it again at once, and whose reason has the way out
+        if hold.actor != _DEPENDENCY_ACTOR:  # which would hold it again at once, and whose reason has the way out
             releaser = "only an admin" if hold.kind == "admin" else "its owner or an admin"
             details.append(f"{releaser} can lift it, with `jobtrail release {job}`")
 

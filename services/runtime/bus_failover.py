@@ -7,7 +7,7 @@ from nats.aio.client import Client
 
 from jobtrail.events import subjects
 from jobtrail.events.errors import Unreachable
-from jobtrail.events.transport.bus import BUS_ERRORS, Silence
+from jobtrail.events.transport.bus import BUS_ERRORS, FailoverTimer
 from jobtrail.events.transport.jetstream import last_sequence
 
 _PERIOD_S = 0.25
@@ -21,7 +21,7 @@ async def stay_with_the_majority(back: Client, *others: Client) -> None:
     They then share its fate too: a controller that answers its beacon can also be reached by users.
     nats-py does not come back from most errors that the bus reports. That ends the service, for a new start.
     """
-    silence, has_others = Silence(back, _PATIENCE_S), len(back.servers) > 1
+    failover, has_others = FailoverTimer(back, _PATIENCE_S), len(back.servers) > 1
     while True:
         await anyio.sleep(_PERIOD_S if has_others else _LONE_PERIOD_S)
         for client in (back, *others):
@@ -33,9 +33,9 @@ async def stay_with_the_majority(back: Client, *others: Client) -> None:
         try:
             await last_sequence(back, subjects.LOG_STREAM)
         except BUS_ERRORS:
-            await silence.lasts(asked_s)
+            await failover.note_timeout(asked_s)
             continue
-        silence.ends()
+        failover.note_answer()
         for other in others:
             if back.is_connected and other.connected_url != back.connected_url:
                 await other.force_reconnect()

@@ -30,7 +30,7 @@ class Arrival(Struct, gc=False):
     at_us: int
     owner: str
     spec: JobSpec
-    runs_us: list[int]
+    durations_us: list[int]
     """How long each job runs if nothing stops it."""
     throttle: int | None = None
     starts_us: dict[int, int] = field(default_factory=dict)
@@ -89,7 +89,7 @@ class Simulation:
             self._obey(now_us)
 
     def _submit(self, arrival: Arrival) -> None:
-        command = Submit(arrival.spec, len(arrival.runs_us), throttle=arrival.throttle)
+        command = Submit(arrival.spec, len(arrival.durations_us), throttle=arrival.throttle)
         try:
             self._submitted[self._core.command(self._journal, arrival.owner, command).submissions[0]] = arrival
         except Refused as error:
@@ -112,7 +112,7 @@ class Simulation:
                 continue
             arrival = self._submitted[attempt.submission]
             arrival.starts_us[attempt.index] = now_us
-            run_us = max(1, arrival.runs_us[attempt.index])
+            run_us = max(1, arrival.durations_us[attempt.index])
             heappush(self._reports, (now_us + run_us, attempt, order.node, _EXITED))
             found = self._core.state.queue.job(attempt)
             assert found

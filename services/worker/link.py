@@ -24,7 +24,7 @@ _replies: msgspec.json.Decoder[WorkerReply] = msgspec.json.Decoder(WorkerReply)
 
 
 class Link:
-    _silence: bus.Silence
+    _failover: bus.FailoverTimer
 
     def __init__(self, profile: Profile, node: str, wake: Callable[[], None]) -> None:
         """`wake` is called on a nudge, and when the bus is back."""
@@ -43,7 +43,7 @@ class Link:
         async with bus.connected(
             self._profile, on_error=self._on_error, on_reconnect=self._reconnected
         ) as self._client:
-            self._silence = bus.Silence(self._client, _SERVER_PATIENCE_S)
+            self._failover = bus.FailoverTimer(self._client, _SERVER_PATIENCE_S)
             await self._client.subscribe(subjects.nudge(self._node), cb=self._nudged)
             yield
 
@@ -60,7 +60,7 @@ class Link:
                 self._in_flight.add(scope)
                 try:
                     reply = await self._request(self._client, request, timeout_s)
-                    self._silence.ends()
+                    self._failover.note_answer()
                     if isinstance(answer := _replies.decode(reply.data), Refusal):
                         self._told = None  # it may be from a controller that is starting
                     return answer
@@ -72,7 +72,7 @@ class Link:
                     self._in_flight.remove(scope)
         self._told = None  # a controller that is starting may need the time from us
         if self._client:
-            await self._silence.lasts(asked_s)
+            await self._failover.note_timeout(asked_s)
         return Refusal("unavailable", cause)
 
     async def _request(self, client: Client, request: WorkerRequest, timeout_s: float) -> Msg:

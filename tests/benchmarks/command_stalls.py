@@ -17,7 +17,7 @@ from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId
 from jobtrail.events.spec import Dependency, Rules, SpecChange, Sweep
 from jobtrail.services.controller import garbage_collection
-from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.state_machine import Core
 from tests.benchmarks.measure import figure
 from tests.support.rig import ADMIN, Rig, jobs, spec
@@ -113,7 +113,7 @@ def _run_rounds(core, now_us, watch, name):
 
 def _stalls_ms(rig, command):
     payload, core, watch = msgspec.json.encode(replace(command, id=f"{rig.now_us // 1000}-a")), rig.core, _Stopwatch()
-    sent = Sent(ADMIN, msgspec.json.decode(payload, type=Command))
+    sent = SentCommand(ADMIN, msgspec.json.decode(payload, type=Command))
     steps, draft = core.decide(sent, rig.now_us), Draft("benchmark", Tip(10**5), rig.now_us)
     try:
         while True:

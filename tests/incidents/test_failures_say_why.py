@@ -17,8 +17,8 @@ def after(*dependencies, **fields):
 
 def resubmit(rig, number, index, job=None):
     with rig.round() as draft:
-        recalled = [(JobRun(Span(number, index, index), "failed", ADMIN, 0, 0, 0), job or spec())]
-        return rig.core.command(draft, ADMIN, Resubmit(jobs(f"{number}.{index}")), recalled).submissions[0]
+        originals = [(JobRun(Span(number, index, index), "failed", ADMIN, 0, 0, 0), job or spec())]
+        return rig.core.command(draft, ADMIN, Resubmit(jobs(f"{number}.{index}")), originals).submissions[0]
 
 
 def test_a_retry_backs_off_goes_elsewhere_and_the_last_error_is_the_reason(rig):

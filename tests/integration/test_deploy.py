@@ -20,7 +20,7 @@ from jobtrail.events.errors import Invalid, Unreachable
 from jobtrail.events.profile import Profile, find_profile
 from jobtrail.events.transport.bus import connected
 from jobtrail.services.admin.bus import nats_server, registry, rights
-from jobtrail.services.admin.local.opening import Opening
+from jobtrail.services.admin.local.listen_settings import ListenSettings
 from jobtrail.services.runtime.home import Home
 from tests.support.cluster import Cluster, certify, loopback_addresses
 from tests.support.waiting import wait_until_async
@@ -226,8 +226,8 @@ async def test_a_tls_profile_sends_nothing_to_a_server_without_tls():
 
 def test_off_loopback_a_local_pool_has_tls_unless_told_otherwise():
     def opened(listen, advertise=None, tls=None):
-        opening = Opening.parse(listen, advertise, tls, None)
-        return opening.host, opening.port, opening.tls
+        settings = ListenSettings.parse(listen, advertise, tls, None)
+        return settings.host, settings.port, settings.tls
 
     assert opened("0.0.0.0:4222", "head.test") == ("head.test", 4222, True)
     assert opened("[2001:db8::1]") == ("2001:db8::1", None, True)
@@ -250,7 +250,7 @@ async def test_an_opened_pool_keeps_its_address_and_its_certificate(new_pool):
 
     new_pool.down()
     home = Home(new_pool.home)
-    assert not Opening.parse(address, None, True, None).apply(home)
+    assert not ListenSettings.parse(address, None, True, None).apply(home)
     assert registry.prepare(home, syncs=True).profile(profile.user) == profile
-    assert Opening.parse("127.0.0.1", None, None, None).apply(home)
+    assert ListenSettings.parse("127.0.0.1", None, None, None).apply(home)
     assert find_profile(new_pool.profile_path).servers[0].startswith("nats://127.0.0.1:")

@@ -20,7 +20,7 @@ from jobtrail.projections.sqlite import jobs as job_pages
 from jobtrail.services.admin.verify import views as audit
 from jobtrail.services.core.where import Where
 from jobtrail.services.projector import past_jobs, past_summary, where_filter
-from jobtrail.services.projector.past import Then
+from jobtrail.services.projector.past import PastState
 from jobtrail.services.runtime.replica import Replica
 from tests.support.rig import jobs, spec
 from tests.support.views import views
@@ -48,7 +48,7 @@ async def every_page(read, query):
 
 
 def the_present(rig):
-    return Then(rig.core, rig.now_us, Position(len(rig.commits), limits.HIGHEST_INDEX))
+    return PastState(rig.core, rig.now_us, Position(len(rig.commits), limits.HIGHEST_INDEX))
 
 
 @pytest.mark.parametrize("source", ["present", "past", "where"])
@@ -68,7 +68,7 @@ async def test_pages_of_jobs_keep_to_their_bytes_and_lose_no_job(rig, tmp_path, 
             return await past_jobs.page(database, the_present(rig), "", query)
         page = await job_pages.page(database, "", query, rig.now_us)
         return (
-            await where_filter.sifted(page, Where("ClusterId < 23 || ProcId % 2 == 0", 0))
+            await where_filter.filtered(page, Where("ClusterId < 23 || ProcId % 2 == 0", 0))
             if source == "where"
             else page
         )

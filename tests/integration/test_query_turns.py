@@ -22,7 +22,7 @@ from jobtrail.events.transport.log import Log
 from jobtrail.projections import pacing
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database
-from jobtrail.projections.sqlite.readers import Readers, Recalled
+from jobtrail.projections.sqlite.readers import ReaderClosed, Readers
 from jobtrail.services.core.where import TooCostly, Where
 from jobtrail.services.projector import follower, open_requests, where_filter
 from tests.support.rig import spec
@@ -124,7 +124,7 @@ async def count_events(database):
 
 
 async def read_endlessly(readers, lent):
-    async with readers.lend() as reader:
+    async with readers.acquire() as reader:
         lent.append(reader)
         await reader.rows(ENDLESS)
 
@@ -134,12 +134,12 @@ async def test_slow_sql_holds_up_neither_a_query_nor_the_fold_and_ends_with_its_
         readers, lent, folded = Readers(database), [], len(rig.entries)
         tasks.start_soon(read_endlessly, readers, lent)
         await wait_until_async(lambda: lent)
-        async with readers.lend() as reader:
+        async with readers.acquire() as reader:
             before = await count_events(reader)
             rig.submit()
             await fold.store(database, rig.entries[folded:], Tip())
             assert await count_events(reader) == before
-        async with readers.lend() as reader:
+        async with readers.acquire() as reader:
             assert await count_events(reader) == before + 2
         tasks.cancel_scope.cancel()
         with anyio.CancelScope(shield=True):
@@ -147,15 +147,15 @@ async def test_slow_sql_holds_up_neither_a_query_nor_the_fold_and_ends_with_its_
             await readers.close()
 
 
-async def test_readers_are_recalled_in_the_middle_of_a_statement(rig, tmp_path):
+async def test_readers_are_closed_in_the_middle_of_a_statement(rig, tmp_path):
     async with views(rig, tmp_path) as database:
         readers, lent = Readers(database), []
         reading = asyncio.create_task(read_endlessly(readers, lent))
         await wait_until_async(lambda: lent)
         await readers.close()
-        with pytest.raises(Recalled):
+        with pytest.raises(ReaderClosed):
             await reading
-        with pytest.raises(Recalled):
+        with pytest.raises(ReaderClosed):
             await read_endlessly(readers, lent)
 
 
@@ -175,7 +175,7 @@ async def test_a_reader_that_never_ends_cannot_make_the_write_ahead_file_grow(bu
                 [(tip, stored)] = draft.sealed()
                 await Log(client).append(tip.sequence, stored)
                 await following.caught_up()
-            with pytest.raises(Recalled):
+            with pytest.raises(ReaderClosed):
                 await count_events(reader)
         assert Path(f"{database.path}-wal").stat().st_size < 250_000
         tasks.cancel_scope.cancel()
@@ -195,7 +195,7 @@ async def test_sifting_in_slices_selects_what_one_pass_does(source, monkeypatch)
     pacing.give_way.set(note_slice)
     ad = JobAd(JobId(1, 0), "ana", 0, spec(), run)
     expected = list(Where(source, 0).select(run.jobs, ad))
-    page = await where_filter.sifted(JobsPage(Selector(), [spec()], [run]), Where(source, 0))
+    page = await where_filter.filtered(JobsPage(Selector(), [spec()], [run]), Where(source, 0))
     assert ([each.jobs for each in page.runs], page.next) == (expected, None)
     assert len(slices) >= 125 if ad.read_index else len(slices) == 1
 
@@ -206,6 +206,6 @@ async def test_sifting_goes_on_where_its_allowance_ran_out():
     select = partial(Where(source, 0).select, run.jobs, JobAd(JobId(1, 0), "ana", 0, spec(), run))
     with pytest.raises(TooCostly) as stop:
         list(select())
-    page = await where_filter.sifted(JobsPage(Selector(), [spec()], [run]), Where(source, 0))
+    page = await where_filter.filtered(JobsPage(Selector(), [spec()], [run]), Where(source, 0))
     last = stop.value.index - 1
     assert ([each.jobs for each in page.runs], page.next) == ([Span(1, 0, last)], JobId(1, last))

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from jobtrail.events.ids import JobId
 from jobtrail.projections.memory import receipts
-from jobtrail.services.admin.verify.invariants import Referee
+from jobtrail.services.admin.verify.invariants import InvariantChecker
 from tests.interleavings.site import ACTIONS, Site
 
 STEPS = 600
@@ -17,8 +17,8 @@ def run(seed, steps=STEPS):
         site.run(steps, ACTIONS)
         assert site.rig.replayed() == site.rig.state, "a replay differs"
         site.settle()
-        referee = Referee()
-        assert not any(map(referee.admit, site.rig.entries)), "`verify` would not pass the log"
+        checker = InvariantChecker()
+        assert not any(map(checker.check, site.rig.entries)), "`verify` would not pass the log"
 
     def jobs_in(spans):
         return {JobId(span.submission, index) for span in spans for index in range(span.first, span.last + 1)}

@@ -18,7 +18,7 @@ from jobtrail.events.spec import Dependency
 from jobtrail.events.steps import finished
 from jobtrail.projections.memory.receipts import WINDOW_US
 from jobtrail.services.controller import clock_skew, spool
-from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.commands.decision import Decision
 from tests.interleavings.clocks import Clocks
 from tests.support.rig import ADMIN, START_US, Rig, jobs, spec
@@ -119,7 +119,7 @@ class Site(World):
 
     def _begin(self, request, age_s):
         if request.actor not in self._paused or self._paused[request.actor][0] is not self.rig.core:
-            sent = Sent(request.actor, request.command, age_s=age_s)
+            sent = SentCommand(request.actor, request.command, age_s=age_s)
             self._paused[request.actor] = self.rig.core, request, sent, self.rig.core.decide(sent, self.rig.now_us)
             self.go_on(request.actor)
 
@@ -190,7 +190,7 @@ class Site(World):
             self.faults["a spooled command ends the leader"] += 1
             rig.restart()
             return
-        sent = Sent(request.actor, request.command, spool=sequence)
+        sent = SentCommand(request.actor, request.command, spool=sequence)
         try:
             decided = finished(rig.core.decide(sent, rig.now_us))
         except Refused as error:

@@ -17,7 +17,7 @@ def test_no_clock_copy_or_crash_breaks_a_promise(seed):
 
 
 def _by_the_wall(sent, now_us, skew_us, check=copies.check_fresh):
-    check(copies.Sent(sent.actor, sent.command, spool=sent.spool), now_us, skew_us)
+    check(copies.SentCommand(sent.actor, sent.command, spool=sent.spool), now_us, skew_us)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from jobtrail.projections.memory import receipts
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.controller.clock_skew import PATIENCE_US, ClockSkews
 from jobtrail.services.controller.timekeeping import ClockFile, start_clock
-from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.state_machine import Core
 from tests.support.rig import START_US, Rig, spec
 
@@ -49,7 +49,7 @@ def test_drift_is_followed(leader):
 
 
 @pytest.mark.parametrize(
-    ("own_h", "witness_h", "last_commit_h", "expected_h"),
+    ("own_h", "worker_h", "last_commit_h", "expected_h"),
     [
         (0, None, -30, 0),  # an outage has passed
         (-9, None, -1, -1),  # never before the log's end
@@ -58,11 +58,11 @@ def test_drift_is_followed(leader):
         (0, 9, -1, 0),  # one node cannot move the pool forward
     ],
 )
-def test_where_a_new_leader_takes_the_time_from(own_h, witness_h, last_commit_h, expected_h):
-    clock, witness = Machine(own_h * HOUR_US).clock, None if witness_h is None else Machine().clock
-    if witness:
-        witness.set(START_US + witness_h * HOUR_US)
-    start_clock(clock, PoolState(), START_US + last_commit_h * HOUR_US, witness)
+def test_where_a_new_leader_takes_the_time_from(own_h, worker_h, last_commit_h, expected_h):
+    clock, worker_clock = Machine(own_h * HOUR_US).clock, None if worker_h is None else Machine().clock
+    if worker_clock:
+        worker_clock.set(START_US + worker_h * HOUR_US)
+    start_clock(clock, PoolState(), START_US + last_commit_h * HOUR_US, worker_clock)
     assert clock.now_us() == START_US + expected_h * HOUR_US
 
 
@@ -149,7 +149,7 @@ def test_a_copy_is_not_applied_again_after_a_start_on_a_clock_that_is_ahead(monk
     rig = Rig()
 
     def submit(number):
-        sent = Sent("root", Submit(spec(), id=f"{START_US // 1000}-{number}"), age_s=60)
+        sent = SentCommand("root", Submit(spec(), id=f"{START_US // 1000}-{number}"), age_s=60)
         with rig.round() as draft:
             rig.core.conclude(draft, sent, finished(rig.core.decide(sent, rig.now_us)))
 

@@ -24,7 +24,7 @@ from jobtrail.events.workers import Result
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database
 from jobtrail.services.admin.verify import snapshot, views
-from jobtrail.services.admin.verify.invariants import Referee
+from jobtrail.services.admin.verify.invariants import InvariantChecker
 from jobtrail.services.runtime.replica import Replica
 from tests.incidents.test_no_interleaving_loses_a_job import EVERYTHING
 from tests.support.rig import ADMIN, Rig, spec
@@ -35,8 +35,8 @@ DONE, RUNNING, HELD, PENDING = (Span(number, 0, 0) for number in (1, 2, 3, 4))
 
 
 def first_breach(entries):
-    referee = Referee()
-    return next(filter(None, map(referee.admit, entries)), None)
+    checker = InvariantChecker()
+    return next(filter(None, map(checker.check, entries)), None)
 
 
 @pytest.fixture(scope="module")

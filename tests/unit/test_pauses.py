@@ -13,7 +13,7 @@ from jobtrail.events.policy import UserPolicy
 from jobtrail.events.spec import Dependency, Rules, SpecChange
 from jobtrail.events.steps import finished
 from jobtrail.services.core.commands import refusals
-from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.rules import periodic
 from jobtrail.services.core.state_machine import Core
 from tests.support.rig import ADMIN, jobs, spec
@@ -38,7 +38,7 @@ def calls_in(work):
 
 def paused(rig, command, actor=ADMIN):
     """Begins to decide it. Gives the function that decides the rest, and records it."""
-    steps = rig.core.decide(sent := Sent(actor, command), rig.now_us)
+    steps = rig.core.decide(sent := SentCommand(actor, command), rig.now_us)
     for _ in range(20):
         next(steps)
 
@@ -145,7 +145,7 @@ def refuse(rig, command, actor):
     with pytest.raises(Refused) as refused:
         rig.do(command, actor)
     with rig.round() as draft:
-        rig.core.refuse(draft, Sent(actor, command), Refusal.of(refused.value))
+        rig.core.refuse(draft, SentCommand(actor, command), Refusal.of(refused.value))
 
 
 def test_a_refusal_stands_for_every_copy_even_with_a_new_leader(rig):

@@ -5,7 +5,7 @@ from jobtrail.events.errors import Refused
 from jobtrail.events.policy import Policy
 from jobtrail.events.spec import SpecChange
 from jobtrail.services.core.commands import refusals
-from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.copies import SentCommand
 from tests.support.rig import ADMIN, jobs
 
 
@@ -59,7 +59,9 @@ def test_the_pool_keeps_an_admin_and_root_is_for_admins(rig, command, message):
 def test_refusals_are_recorded_at_a_bounded_rate_for_each_actor(rig):
     def refuse(actor):
         with rig.round() as draft:
-            rig.core.refuse(draft, Sent(actor, Remove(jobs(1), host="login1")), Refusal("forbidden", "not yours"))
+            rig.core.refuse(
+                draft, SentCommand(actor, Remove(jobs(1), host="login1")), Refusal("forbidden", "not yours")
+            )
 
     for _ in range(100):
         refuse("ana")

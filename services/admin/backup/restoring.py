@@ -82,7 +82,7 @@ class Restoration:
         control.stop(home)
         try:
             _check_unused(home)  # again, now that nobody can submit
-            with control.turn(home):
+            with control.lock(home):
                 self._note_numbering(home)
                 _swap_in(workshop, home)
         finally:

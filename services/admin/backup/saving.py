@@ -17,7 +17,7 @@ from jobtrail.services.admin.backup import archive
 from jobtrail.services.admin.bus.streams import check_has_blobs, check_has_log
 from jobtrail.services.admin.store.damage import WAY_OUT
 from jobtrail.services.admin.verify import blobs
-from jobtrail.services.admin.verify.witnesses import lacks_head
+from jobtrail.services.admin.verify.external_record import lacks_head
 from jobtrail.services.runtime.replica import Replica
 
 PATIENCE_S = 15

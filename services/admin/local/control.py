@@ -33,7 +33,7 @@ def start(
     """
     registry.check_owner(home)
     home.create()
-    with turn(home), ExitStack() as gate:
+    with lock(home), ExitStack() as gate:
         if "supervisor" in processes.running(home):
             anyio.run(_ready, home, lambda: "supervisor" in processes.running(home))
             if configure:
@@ -61,14 +61,14 @@ def start(
 
 def stop(home: Home) -> bool:
     """Leave no process of the pool, and say whether there was one."""
-    with turn(home) if home.bus.is_dir() else nullcontext():
+    with lock(home) if home.bus.is_dir() else nullcontext():
         found = bool(processes.marked(home) or processes.shepherds(home))
         processes.stop_supervisor(home)
         processes.stop_parts(home)
         return found
 
 
-def turn(home: Home) -> AbstractContextManager[int]:
+def lock(home: Home) -> AbstractContextManager[int]:
     """Whoever starts or stops a pool's processes holds this."""
     return locked(home.bus / "control.lock")
 

@@ -23,13 +23,13 @@ def reached(home: Home) -> Iterator[Registry]:
     damage.check_not_halted(home.store)
     with ExitStack() as stack:
         store_lock = None
-        turn = stack.enter_context(ExitStack())
-        turn.enter_context(control.turn(home))  # or an `up` would end our bus as a leftover
+        control_lock = stack.enter_context(ExitStack())
+        control_lock.enter_context(control.lock(home))  # or an `up` would end our bus as a leftover
         if not registry.is_deployed(home) and "bus" not in processes.running(home):
             with suppress(BlockingIOError):  # a supervisor is about to start it, or it runs in another container
                 store_lock = stack.enter_context(locked(home.bus / "store.lock", patience_s=0))
         if store_lock is None:
-            turn.close()
+            control_lock.close()
             yield registry.load(home)
         else:
             yield stack.enter_context(running(home, store_lock))

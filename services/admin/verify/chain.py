@@ -12,8 +12,8 @@ from jobtrail.events.commit import FORMAT, Chain, Entry, Tip, digest
 from jobtrail.events.errors import Invalid, LogDamaged
 from jobtrail.events.ids import Position
 from jobtrail.events.transport.jetstream import message_after, stored_message
+from jobtrail.services.admin.verify.external_record import lacks_head
 from jobtrail.services.admin.verify.findings import Finding
-from jobtrail.services.admin.verify.witnesses import lacks_head
 
 _HEAD = re.compile(r"(?:head: )?(?:([1-9][0-9]{0,11}):)?([0-9a-f]{64})")
 

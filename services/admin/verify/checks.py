@@ -24,7 +24,7 @@ from jobtrail.services.admin.bus.streams import check_has_blobs, check_has_log
 from jobtrail.services.admin.verify import blobs, snapshot, views
 from jobtrail.services.admin.verify.chain import Head, WatchedChain, blame
 from jobtrail.services.admin.verify.findings import Finding
-from jobtrail.services.admin.verify.invariants import Referee
+from jobtrail.services.admin.verify.invariants import InvariantChecker
 from jobtrail.services.runtime.replica import Replica
 
 _PATIENCE_S = 5
@@ -99,7 +99,7 @@ class _Audit:
         self._client, self._fresh, self._progress = client, fresh, progress
         self._log = Log(client)
         self._report = Report()
-        self._referee: Referee | None = Referee()
+        self._checker: InvariantChecker | None = InvariantChecker()
         """None after a breach, past which no fold can be trusted."""
         self._snapshot: Replica | None = None
         """Until the replay reaches it."""
@@ -109,7 +109,7 @@ class _Audit:
     @property
     def queue(self) -> Queue | None:
         """As far as the log has been read. None after a breach."""
-        return self._referee.state.queue if self._referee else None
+        return self._checker.state.queue if self._checker else None
 
     async def run(self, views_file: Path, snapshot_file: Path, chain: WatchedChain) -> Report:
         report, frozen = self._report, self._fresh.path.with_name("live.sqlite")
@@ -126,7 +126,7 @@ class _Audit:
         report.head = chain.tip
         report.findings += chain.missed_heads()
         self._compare_snapshot()
-        if self._referee and self._views_tip:
+        if self._checker and self._views_tip:
             self._progress(tail, tail, "commits; comparing the views")
             await fold.store(self._fresh, self._unstored, self._views_tip)
             report.findings += await asyncio.to_thread(views.compare, frozen, self._fresh.path)
@@ -162,17 +162,17 @@ class _Audit:
         for entry in entries:
             if self._snapshot and entry.position.sequence > self._snapshot.chain.tip.sequence:
                 self._compare_snapshot()
-            if self._referee and (breach := self._referee.admit(entry)):
+            if self._checker and (breach := self._checker.check(entry)):
                 self._report.findings.append(breach)
-                self._referee = None
-        if self._referee and (tip := self._views_tip):
+                self._checker = None
+        if self._checker and (tip := self._views_tip):
             self._unstored += (entry for entry in entries if entry.position.sequence <= tip.sequence)
             if len(self._unstored) >= fold.EVENTS_PER_TRANSACTION:
                 await fold.store(self._fresh, self._unstored, tip)
                 self._unstored = []
 
     def _compare_snapshot(self) -> None:
-        if self._snapshot and self._referee:
-            self._report.findings += snapshot.compare(self._snapshot, self._referee.state)
+        if self._snapshot and self._checker:
+            self._report.findings += snapshot.compare(self._snapshot, self._checker.state)
             self._report.snapshot_at = self._snapshot.chain.tip.sequence
         self._snapshot = None

@@ -26,10 +26,10 @@ from jobtrail.services.admin.verify.findings import Finding
 _Breaches = Iterator[tuple[JobId | None, str]]
 """Only the first is ever taken, so each rule may rely on those before it."""
 
-_RULE = system_actor("")
+_ANY_SYSTEM_ACTOR = system_actor("")
 
 
-class Referee:
+class InvariantChecker:
     """Folds a log, and judges each event before it counts."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Referee:
         self._removal: tuple[Position, str] | None = None
         """The latest `remove` and its sender. A command's events follow it at once, so no earlier one is needed."""
 
-    def admit(self, entry: Entry) -> Finding | None:
+    def check(self, entry: Entry) -> Finding | None:
         """After a finding the state means nothing."""
         event, at = entry.event, entry.position
         for job, breach in self._breaches(entry):
@@ -102,9 +102,9 @@ class Referee:
         if not isinstance(event, Signalled) and type(event) not in TRANSITIONS[job.state]:
             yield f"cannot happen to a job that is {job.state}"
         if isinstance(event, Removed):
-            by_rule = event.actor.startswith(_RULE) and event.actor != _RULE
+            by_system = event.actor.startswith(_ANY_SYSTEM_ACTOR) and event.actor != _ANY_SYSTEM_ACTOR
             by_user = event.actor in self.state.users and (event.cause, event.actor) == self._removal
-            if not (by_rule or by_user):
+            if not (by_system or by_user):
                 yield "has neither a user's `remove` nor a named rule as its cause"
 
     def _against_match(self, event: Matched, job_id: JobId, job: Job) -> Iterator[str]:

@@ -9,7 +9,7 @@ from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Change, Submission
 from jobtrail.projections.memory.state import PoolState
 
-TIME_LIMIT_RULE = system_actor("time-limit")
+TIME_LIMIT_ACTOR = system_actor("time-limit")
 
 _Deadline = tuple[int, bool, AttemptId]
 """Its time, and whether it is the limit itself."""
@@ -56,13 +56,15 @@ class Deadlines:
             limit = f"time limit of {format_duration(spec.time_limit_s or 0)}"
             if is_limit:
                 events.append(
-                    Stopping(attempt, node, "time_limit", actor=TIME_LIMIT_RULE, reason=f"{limit} reached", cause=cause)
+                    Stopping(
+                        attempt, node, "time_limit", actor=TIME_LIMIT_ACTOR, reason=f"{limit} reached", cause=cause
+                    )
                 )
             elif spec.warning and not self._state.nodes[node].attempts[attempt].warned:
                 reason = f"its {limit} is near"
                 events.append(
                     Signalled(
-                        attempt, node, spec.warning.signal, True, actor=TIME_LIMIT_RULE, reason=reason, cause=cause
+                        attempt, node, spec.warning.signal, True, actor=TIME_LIMIT_ACTOR, reason=reason, cause=cause
                     )
                 )
         self.due_us = self._due[0][0] if self._due else None

@@ -18,9 +18,9 @@ from jobtrail.services.core.node_health.node_avoidance import trial_since_us
 from jobtrail.services.core.rules import evaluation
 
 SCHEDULER = system_actor("scheduler")
-LAUNCH_RULE = system_actor("launch-failure")
-LOSS_RULE = system_actor("lost-attempts")
-MEMORY_RULE = system_actor("memory-limit")
+LAUNCH_ACTOR = system_actor("launch-failure")
+LOSS_ACTOR = system_actor("lost-attempts")
+MEMORY_ACTOR = system_actor("memory-limit")
 
 _MOST_LAUNCH_FAILURES = 3
 _MOST_EXCUSES = 5  # for failures on suspect nodes, after which the job is the suspect
@@ -98,7 +98,7 @@ class _Ending:
         reason = _joined(f"{_WHY_REQUEUED[ending]} on {node}", self.error)
         if ending != "lost":
             return [self._event(Requeued, reason)]
-        hold = [self._hold(LOSS_RULE, f"{_MOST_LOSSES} attempts went wrong; the last was {reason}")]
+        hold = [self._hold(LOSS_ACTOR, f"{_MOST_LOSSES} attempts went wrong; the last was {reason}")]
         return [*hold[: job.node_faults + 1 >= _MOST_LOSSES], self._again(reason, "node")]
 
     def _exited(self) -> list[Event]:
@@ -154,7 +154,7 @@ class _Ending:
             node.is_open and name not in tried for name, node in self._state.nodes.items()
         )
         again = self._again(f"not launched on {self._node.name}: {self.error}", "node")
-        return [again] if can_go_on or self._is_nodes_fault else [self._hold(LAUNCH_RULE, self.error), again]
+        return [again] if can_go_on or self._is_nodes_fault else [self._hold(LAUNCH_ACTOR, self.error), again]
 
     def _over_memory(self) -> list[Event]:
         spec = self._spec
@@ -165,10 +165,10 @@ class _Ending:
             if spec.dialect == "slurm":  # its dependents and workflow tools wait for it to end, as it would in Slurm
                 return [self._event(Failed, reason)]
             advice = f"{reason}; `jobtrail edit --memory` gives it more"
-            return [self._hold(MEMORY_RULE, advice), self._event(Requeued, reason)]
+            return [self._hold(MEMORY_ACTOR, advice), self._event(Requeued, reason)]
         larger = replace(spec, resources=spec.resources | {MEMORY: more_mib})
         edit = Edited(
-            (Span.of(self._attempt),), larger, ("resources",), actor=MEMORY_RULE, reason=reason, cause=self._matched_at
+            (Span.of(self._attempt),), larger, ("resources",), actor=MEMORY_ACTOR, reason=reason, cause=self._matched_at
         )
         return [self._event(Requeued, f"{reason}; it goes again with {more_mib:,} MiB"), edit]
 

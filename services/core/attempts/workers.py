@@ -26,7 +26,7 @@ from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.attempts import endings
 
-LEASE_RULE = system_actor("lease")
+LEASE_ACTOR = system_actor("lease")
 
 _REPLY_BYTES = limits.BUS_MESSAGE_BYTES // 2
 
@@ -83,9 +83,9 @@ def expire(state: PoolState, name: str, now_us: int, reason: str = "") -> list[E
     """The node's lease and the kill grace have run out, so its shepherds have ended its jobs."""
     node = state.nodes[name]
     reason = reason or f"its worker was silent for over {state.policy.lease_s:,} s"
-    events: list[Event] = [NodeLost(name, actor=LEASE_RULE, reason=reason)] if node.lost is None else []
+    events: list[Event] = [NodeLost(name, actor=LEASE_ACTOR, reason=reason)] if node.lost is None else []
     for attempt in node.attempts:
-        events += endings.end(state, node, attempt, Result("lost", error=reason), LEASE_RULE, now_us)
+        events += endings.end(state, node, attempt, Result("lost", error=reason), LEASE_ACTOR, now_us)
     return events
 
 

@@ -19,7 +19,7 @@ from jobtrail.projections import lifecycle
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.commands.decision import Tally
 from jobtrail.services.core.scheduler.needs import Matchmaker
-from jobtrail.services.core.scheduler.occupancy import Booking
+from jobtrail.services.core.scheduler.occupancy import ReservationView
 
 _PLAIN_GROUP = re.compile(r'"?([A-Za-z0-9_.@-]+)"?')
 _GROUP_ATTRIBUTES = ("accountinggroup", "acctgroup")
@@ -156,10 +156,10 @@ def _group(state: PoolState, owner: str, named: str | None, tally: Tally, *, end
 
 
 def _check_access(state: PoolState, owner: str, spec: JobSpec, name: str) -> None:
-    bookings = [Booking.of(each) for each in state.calendar.reservations.values() if not each.deleted]
-    if not (named := [booking for booking in bookings if booking.is_named(name)]):
-        raise unknown("reservation", name, [booking.id for booking in bookings])
-    if not any(booking.admits((owner, spec.group or "")) for booking in named):
+    reservations = [ReservationView.of(each) for each in state.calendar.reservations.values() if not each.deleted]
+    if not (named := [reservation for reservation in reservations if reservation.is_named(name)]):
+        raise unknown("reservation", name, [reservation.id for reservation in reservations])
+    if not any(reservation.admits((owner, spec.group or "")) for reservation in named):
         raise Refused("forbidden", f"the reservation {name} does not admit {owner}; see `jobtrail reservation list`")
 
 

@@ -12,17 +12,17 @@ from jobtrail.events.commands import Command, Outcome, Reply, SetClock, Submit, 
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import SECOND_US
 from jobtrail.projections.memory.receipts import WINDOW_US, Receipts
-from jobtrail.services.core.commands.submit import Recalled
+from jobtrail.services.core.commands.submit import Originals
 
 _canonical = msgspec.json.Encoder(order="deterministic").encode
 
 
-class Sent(Struct, gc=False):
+class SentCommand(Struct, gc=False):
     """A command, with all else that the core must know to decide on it."""
 
     actor: str
     command: Command
-    recalled: Recalled | None = None
+    originals: Originals | None = None
     spool: int | None = None
     """Its sequence in the spool, if it came that way."""
     age_s: int | None = None
@@ -35,7 +35,7 @@ class Sent(Struct, gc=False):
             self.digest = hashlib.blake2b(_canonical(_as_digested(self.command)), digest_size=8).hexdigest()
 
 
-def earlier_reply(receipts: Receipts, sent: Sent) -> Reply | None:
+def earlier_reply(receipts: Receipts, sent: SentCommand) -> Reply | None:
     """What a copy of it was told, if one was decided. Raises Refused if its id is used and that cannot be said."""
     if (command_id := sent.command.id) is None:
         return None
@@ -51,7 +51,7 @@ def earlier_reply(receipts: Receipts, sent: Sent) -> Reply | None:
     return None
 
 
-def check_fresh(sent: Sent, now_us: int, skew_us: int) -> None:
+def check_fresh(sent: SentCommand, now_us: int, skew_us: int) -> None:
     """Refuses a command so old that a copy of it may have been decided and forgotten.
 
     Its sender's word on its age needs no clock to be right. Without that, the time in its id must be near the pool's,

@@ -26,7 +26,7 @@ from jobtrail.events.errors import Invalid
 from jobtrail.events.steps import Steps
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.commands import clock, edit, jobs, nodes, policy, submit, users
-from jobtrail.services.core.commands.copies import Sent
+from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.commands.decision import Decision
 from jobtrail.services.core.reservations import commands
 from jobtrail.services.core.scheduler.needs import Matchmaker
@@ -34,7 +34,7 @@ from jobtrail.services.core.scheduler.needs import Matchmaker
 _TYPED_AS = {"apply_policy": "config apply", "drain": "node drain", "resume": "node resume"}
 
 
-def decide(state: PoolState, matchmaker: Matchmaker, sent: Sent, now_us: int, skew_us: int) -> Steps[Decision]:
+def decide(state: PoolState, matchmaker: Matchmaker, sent: SentCommand, now_us: int, skew_us: int) -> Steps[Decision]:
     """`skew_us` is how far the leader's wall clock is ahead of the pool's time."""
     actor, command = sent.actor, sent.command
     users.check_known(state, actor)
@@ -56,7 +56,7 @@ def decide(state: PoolState, matchmaker: Matchmaker, sent: Sent, now_us: int, sk
         case SendSignal():
             return (yield from jobs.signal(state, actor, command, now_us))
         case Resubmit():
-            return (yield from submit.resubmit(state, matchmaker, actor, command, sent.recalled or []))
+            return (yield from submit.resubmit(state, matchmaker, actor, command, sent.originals or []))
         case AddUser():
             return users.add(state, actor, command)
         case RevokeUser():

@@ -8,7 +8,7 @@ from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.commands.decision import Decision
 from jobtrail.services.core.commands.users import check_admin
-from jobtrail.services.core.scheduler.occupancy import runs_on
+from jobtrail.services.core.scheduler.occupancy import occupants_of
 
 
 def drain(state: PoolState, actor: str, command: Drain) -> Decision:
@@ -19,12 +19,12 @@ def drain(state: PoolState, actor: str, command: Drain) -> Decision:
         before = len(events)
         if node.drained is None or (command.reason and not node.drained.endswith(f": {command.reason}")):
             events.append(NodeDrained(node.name))
-        runs = [run for run in runs_on(state, node) if not run.is_stopping]
+        occupants = [occupant for occupant in occupants_of(state, node) if not occupant.is_stopping]
         if command.force:
             reason = f"{node.name} was drained" + (f": {command.reason}" if command.reason else "")
-            events += (Stopping(run.attempt, node.name, "eviction", reason=reason) for run in runs)
+            events += (Stopping(occupant.attempt, node.name, "eviction", reason=reason) for occupant in occupants)
         changed += len(events) > before
-        running += len(runs)
+        running += len(occupants)
     note = f"{running:,} running job{'s' * (running != 1)} " + (
         "will go back to the queue" if command.force else "may finish; --force evicts them"
     )

@@ -22,7 +22,7 @@ from jobtrail.services.core.commands.decision import Decision
 from jobtrail.services.core.commands.users import check_admin
 from jobtrail.services.core.reservations import placement, recurrence
 from jobtrail.services.core.reservations.commands import check_reservation_name
-from jobtrail.services.core.reservations.standing import upkeep
+from jobtrail.services.core.reservations.standing import reconcile
 from jobtrail.services.core.rules import evaluation
 
 _GROUP_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}(\.[A-Za-z0-9_][A-Za-z0-9_-]{0,63}){0,7}")
@@ -45,7 +45,7 @@ def apply(state: PoolState, actor: str, command: ApplyPolicy, now_us: int) -> De
         _between("reservations", sum(sizes), 0, limits.RESERVED_HOSTS, " hosts over all instances")
         new = {name for name, rule in policy.reservations.items() if rule != state.policy.reservations.get(name)}
         try:
-            events += upkeep(state, policy.reservations, now_us, new if state.nodes and not command.starting else ())
+            events += reconcile(state, policy.reservations, now_us, new if state.nodes and not command.starting else ())
         except Refused as error:
             raise Invalid(str(error)) from None
     return Decision(events, Outcome(len(changed), notes=notes))

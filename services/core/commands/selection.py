@@ -89,8 +89,8 @@ class Selection:
             for first, last, job in submission.live.scan(span.first, span.last):
                 if (not states or job.state in states) and (not nodes or job.node in nodes):
                     run = Span(submission.id, first, last)
-                    if passing := (yield from _passing(where, run, submission, job)) if where else [run]:
-                        yield from self._choose(passing, submission, job, chosen)
+                    if select_in_steps := (yield from _passing(where, run, submission, job)) if where else [run]:
+                        yield from self._choose(select_in_steps, submission, job, chosen)
                 yield WORK_PER_RUN
         return chosen
 
@@ -134,7 +134,7 @@ def _is_current(run: Selected) -> bool:
 
 def _passing(where: Where, run: Span, submission: Submission, job: Job) -> Steps[list[Span]]:
     try:
-        return (yield from where.passing(run, job_ad(submission, run.first, job)))
+        return (yield from where.select_in_steps(run, job_ad(submission, run.first, job)))
     except TooCostly:
         raise Invalid("--where takes too much work over these jobs; narrow them by id, --user or --state") from None
 

@@ -28,7 +28,7 @@ from jobtrail.services.core.commands.selection import NOT_YOURS, may_change, own
 from jobtrail.services.core.dependencies import conditions
 from jobtrail.services.core.scheduler.needs import Matchmaker
 
-Recalled = list[tuple[JobRun, JobSpec]]
+Originals = list[tuple[JobRun, JobSpec]]
 """What a resubmit selects. Ended jobs have left the state, so the shell looks them up beforehand."""
 
 _DRY_RUN_SAMPLE = 20
@@ -102,9 +102,9 @@ class _Alike(Struct):
 
 
 def resubmit(
-    state: PoolState, matchmaker: Matchmaker, actor: str, command: Resubmit, recalled: Recalled
+    state: PoolState, matchmaker: Matchmaker, actor: str, command: Resubmit, originals: Originals
 ) -> Steps[Decision]:
-    if command.cause and not command.selector and not recalled:
+    if command.cause and not command.selector and not originals:
         raise Refused(
             "not_found",
             f"nothing at {command.cause} removed a job; give the `cause` that `jobtrail history --type removed` shows",
@@ -113,7 +113,7 @@ def resubmit(
     chosen: dict[int, dict[bytes, _Alike]] = defaultdict(dict)
     encodings: dict[int, bytes] = {}  # by the identity of a spec, which many runs share
     owners = frozenset(command.selector.users if command.cause else owners_reached(actor, command.selector))
-    for whole, old in recalled:
+    for whole, old in originals:
         yield WORK_PER_RUN
         if owners and whole.owner not in owners:
             continue

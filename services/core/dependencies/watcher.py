@@ -21,7 +21,7 @@ from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_chunks
 from jobtrail.services.core.dependencies import conditions
 from jobtrail.services.core.dependencies.conditions import Status
 
-DEPENDENCY_RULE = system_actor("dependency")
+DEPENDENCY_ACTOR = system_actor("dependency")
 
 _WORK_PER_ROUND = 50_000
 _WORK_PER_TURN = 5000
@@ -223,12 +223,12 @@ def _events(submission: Submission, spec_at: Position, judged: list[tuple[int, i
             system = next((hold for hold in job.holds if hold.kind == "system"), None)
             if status.is_broken and not system:
                 broken[status.reason].append(span)
-            elif not status.is_broken and system and system.actor == DEPENDENCY_RULE:
+            elif not status.is_broken and system and system.actor == DEPENDENCY_ACTOR:
                 mended.append(span)
             if status is _MET:
                 met.append(span)
 
-    actor, cause = DEPENDENCY_RULE, submission.cause
+    actor, cause = DEPENDENCY_ACTOR, submission.cause
     for jobs in in_chunks(met):
         yield Unblocked(jobs, actor=actor, reason="its dependencies are met", cause=cause)
     for jobs in in_chunks(mended):

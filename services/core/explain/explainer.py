@@ -78,7 +78,9 @@ class Explainer:
         """What would keep a job that is being submitted from ever running, as the pool is now."""
         backlog = self._negotiator.backlog
         shape, submitter = backlog.shape(job), backlog.submitter((job.spec.group or "", job.owner))
-        placement = self._placement(shape) if self._negotiator.timeline.bookings or not shape.has_home() else None
+        placement = (
+            self._placement(shape) if self._negotiator.timeline.reservations or not shape.is_satisfiable() else None
+        )
         if placement and self._is_hopeless(shape):
             return placement
         if placement and placement.startswith(RESERVED) and (job.spec.begin_us or 0) <= self._now_us:
@@ -87,17 +89,17 @@ class Explainer:
         return next((f"it cannot start: {bound}" for bound in bounds if bound.wanted > bound.most), None)
 
     def _placement(self, shape: Shape) -> str | None:
-        if shape.hopeless and self._is_hopeless(shape):
-            return shape.hopeless[1]
+        if shape.unsatisfiable and self._is_hopeless(shape):
+            return shape.unsatisfiable[1]
         if shape not in self._headlines:
             diagnosis = take(self._negotiator, shape, self._allowed, _NODES_FOR_A_HEADLINE)
             headline = self._headlines[shape] = diagnosis.headline
             if headline and 0 < diagnosis.incapable == len(self._state.nodes):
-                shape.hopeless = self._negotiator.matchmaker.nodes_met, headline
+                shape.unsatisfiable = self._negotiator.matchmaker.nodes_version, headline
         return self._headlines[shape]
 
     def _is_hopeless(self, shape: Shape) -> bool:
-        return shape.hopeless is not None and shape.hopeless[0] == self._negotiator.matchmaker.nodes_met
+        return shape.unsatisfiable is not None and shape.unsatisfiable[0] == self._negotiator.matchmaker.nodes_version
 
     def _cohort(self, job_id: JobId) -> Cohort | None:
         found = self._state.queue.job(job_id)
@@ -123,8 +125,12 @@ class Explainer:
         if cohort.not_before_us > self._now_us:
             yield f"{'backing off' if cohort.failed_on else 'deferred'} until {format_time(cohort.not_before_us)}"
         if name := cohort.shape.needs.reservation:
-            named = [booking for booking in self._negotiator.timeline.bookings if booking.is_named(name)]
-            if not (usable := [booking for booking in named if booking.admits(cohort.shape.needs.who)]):
+            named = [
+                reservation for reservation in self._negotiator.timeline.reservations if reservation.is_named(name)
+            ]
+            if not (
+                usable := [reservation for reservation in named if reservation.admits(cohort.shape.needs.identity)]
+            ):
                 yield f"its reservation {name} {'does not admit it' if named else 'has ended'}"
             elif usable[0].start_us > self._now_us:
                 yield f"its reservation {usable[0].id} begins at {format_time(usable[0].start_us)}"
@@ -141,12 +147,12 @@ class Explainer:
 
     def _avoided(self, cohort: Cohort) -> str | None:
         best, avoids = cohort.shape.best_node(), avoidance(self._state, cohort, self._now_us)
-        if not best or cohort.shape.best_node_but(avoids):
+        if not best or cohort.shape.best_node_except(avoids):
             return None
         if best.quarantine_for(cohort.submission.owner):
             return f"{best.name} has room, but is quarantined; `jobtrail node list` says why"
-        who = "it" if best.name in cohort.failed_on else "a job like it"
-        return f"waiting for another node than {best.name}, where {who} has failed"
+        identity = "it" if best.name in cohort.failed_on else "a job like it"
+        return f"waiting for another node than {best.name}, where {identity} has failed"
 
     def _behind_plan(self, job_id: JobId) -> str | None:
         """What keeps a job from a node that has room for it."""
@@ -198,7 +204,7 @@ class Explainer:
     def _is_rival(self, submitter: Submitter) -> bool:
         if any(ceiling.is_hit for ceiling in ceilings(self._state, submitter, 1)):
             return False
-        return any(self.is_spent or shape.has_home() for shape in submitter.lines)
+        return any(self.is_spent or shape.is_satisfiable() for shape in submitter.lines)
 
     def _standing(self, submitter: Submitter) -> float:
         return standing(submitter, submitter.weight(self._now_us, self._state.policy.half_life_s))

@@ -10,7 +10,7 @@ from jobtrail.events.wording import format_duration, format_time
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.services.core.scheduler.needs import Needs, amount_of
 from jobtrail.services.core.scheduler.negotiator import Negotiator
-from jobtrail.services.core.scheduler.occupancy import NEVER_US, Booking
+from jobtrail.services.core.scheduler.occupancy import NEVER_US, ReservationView
 from jobtrail.services.core.scheduler.placement import WORK_PER_NODE, Shape
 from jobtrail.services.core.scheduler.timeline import Timeline
 
@@ -99,10 +99,16 @@ def _judge_room(timeline: Timeline, diagnosis: NodeDiagnosis, needs: Needs, node
         diagnosis.exhausted.update([amount_of(*pair) for pair in needs.lacking(node.free)] or ["a whole node"])
     elif not timeline.is_inside(needs, node, timeline.now_us):
         diagnosis.outside += 1
-    elif booking := timeline.obstacle(needs, node):
-        span = f"from {format_time(booking.start_us)}" if booking.start_us > timeline.now_us else _until(booking)
-        diagnosis.reserved[f"{booking.id} ({span})"] += 1
-        diagnosis.longest_s = max(diagnosis.longest_s, round_down((booking.start_us - timeline.now_us) // SECOND_US))
+    elif reservation := timeline.obstacle(needs, node):
+        span = (
+            f"from {format_time(reservation.start_us)}"
+            if reservation.start_us > timeline.now_us
+            else _until(reservation)
+        )
+        diagnosis.reserved[f"{reservation.id} ({span})"] += 1
+        diagnosis.longest_s = max(
+            diagnosis.longest_s, round_down((reservation.start_us - timeline.now_us) // SECOND_US)
+        )
     else:
         diagnosis.ready += 1
 
@@ -111,8 +117,8 @@ def _nodes(count: int) -> str:
     return "1 node is" if count == 1 else f"{count:,} nodes are"
 
 
-def _until(booking: Booking) -> str:
-    return f"until {format_time(booking.end_us)}" if booking.end_us < NEVER_US else "with no end"
+def _until(reservation: ReservationView) -> str:
+    return f"until {format_time(reservation.end_us)}" if reservation.end_us < NEVER_US else "with no end"
 
 
 def round_down(seconds: int) -> int:

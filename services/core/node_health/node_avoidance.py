@@ -68,4 +68,4 @@ def avoidance(state: PoolState, cohort: Cohort, now_us: int) -> Avoids:
         return node.name == cohort.failed_on[-1] or is_shunned(node)
 
     wishes = (is_doubtful, is_tried, is_last_tried, is_shunned) if cohort.failed_on else (is_shunned,)
-    return next((avoids for avoids in wishes if cohort.shape.has_home_but(avoids)), is_barred)
+    return next((avoids for avoids in wishes if cohort.shape.is_satisfiable_without(avoids)), is_barred)

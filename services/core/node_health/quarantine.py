@@ -23,7 +23,7 @@ from jobtrail.projections.memory.nodes import EVERYBODY, Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_chunks
 
-BLACK_HOLE_RULE = system_actor("black-hole")
+BLACK_HOLE_ACTOR = system_actor("black-hole")
 
 _FALSE_ALARMS = 0.003  # that chance may be expected to raise in one submission
 _PROOF_WEIGHT = 4  # of a job that has itself succeeded elsewhere, against one that had no retry
@@ -59,7 +59,7 @@ def after_probe(
         if result.exit_code == 0:
             reason = f"the probe {attempt.job} succeeded"
             events.append(
-                NodeResumed(node.name, user or None, actor=BLACK_HOLE_RULE, reason=reason, cause=quarantine.at)
+                NodeResumed(node.name, user or None, actor=BLACK_HOLE_ACTOR, reason=reason, cause=quarantine.at)
             )
             continue
         until_us, reason = (
@@ -69,7 +69,7 @@ def after_probe(
         evidence = (Evidence(attempt, error),)
         events.append(
             NodeQuarantined(
-                node.name, until_us, evidence, user or None, actor=BLACK_HOLE_RULE, reason=reason, cause=quarantine.at
+                node.name, until_us, evidence, user or None, actor=BLACK_HOLE_ACTOR, reason=reason, cause=quarantine.at
             )
         )
     return events
@@ -77,7 +77,7 @@ def after_probe(
 
 def probes(state: PoolState, now_us: int) -> list[NodeProbed]:
     return [
-        NodeProbed(node.name, user or None, actor=BLACK_HOLE_RULE, reason="its cool-down is over", cause=quarantine.at)
+        NodeProbed(node.name, user or None, actor=BLACK_HOLE_ACTOR, reason="its cool-down is over", cause=quarantine.at)
         for node in state.nodes.values()
         for user, quarantine in node.quarantines.items()
         if not quarantine.is_probing and quarantine.until_us <= now_us
@@ -190,11 +190,11 @@ def _quarantine(
     )
     until_us = _cool_down_us(state, 0, now_us)
     yield NodeQuarantined(
-        node.name, until_us, shown, user or None, tuple(failed[:SPANS_PER_EVENT]), actor=BLACK_HOLE_RULE, reason=reason
+        node.name, until_us, shown, user or None, tuple(failed[:SPANS_PER_EVENT]), actor=BLACK_HOLE_ACTOR, reason=reason
     )
     owed = (Span.of(each.attempt) for each in victims if each.cost_a_retry and state.queue.job(each.attempt))
     cause, reason = node.quarantines[user].at, f"its failure on {node.name} was that node's fault"
-    yield from (Refunded(jobs, actor=BLACK_HOLE_RULE, reason=reason, cause=cause) for jobs in in_chunks(owed))
+    yield from (Refunded(jobs, actor=BLACK_HOLE_ACTOR, reason=reason, cause=cause) for jobs in in_chunks(owed))
 
 
 def _cool_down_us(state: PoolState, times: int, now_us: int) -> int:

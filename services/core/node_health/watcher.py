@@ -9,7 +9,7 @@ from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.commands.decision import in_chunks
 from jobtrail.services.core.node_health import quarantine
 
-MAX_FAILS_RULE = system_actor("max-fails")
+MAX_FAILS_ACTOR = system_actor("max-fails")
 
 
 class FailureWatcher:
@@ -53,7 +53,7 @@ class FailureWatcher:
                 f"{submission.failed:,} of its submission's jobs failed, with --max-fails {most:,}; the last was {last}"
             )
             yield from (
-                Held(jobs, "system", actor=MAX_FAILS_RULE, reason=reason, cause=submission.cause)
+                Held(jobs, "system", actor=MAX_FAILS_ACTOR, reason=reason, cause=submission.cause)
                 for jobs in in_chunks(spans)
             )
         if self._probe_us is not None and self._probe_us <= now_us:

@@ -15,7 +15,7 @@ from jobtrail.events.reservations import Claim, Reservation
 from jobtrail.events.spec import Resources
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.scheduler.occupancy import Booking, runs_on, unmade
+from jobtrail.services.core.scheduler.occupancy import ReservationView, future_instances, occupants_of
 
 _FLAG_FOR = {"reservation": "ignore_reservations", "job": "ignore_jobs", "node": "ignore_state"}
 
@@ -56,15 +56,15 @@ def placed(
     named = sorted(hosts.expanded(terms.hosts) if terms.hosts else state.nodes)
     if strictly and "ignore_state" not in terms.flags and (unknown := set(named) - state.nodes.keys()):
         raise Refused("not_found", f"the pool has no host {hosts.folded(unknown)[:200]}; see `jobtrail node list`")
-    booking = Booking.of(wanted)
-    rivals = [Booking.of(other) for other in others if other.id != wanted.id and not other.deleted]
+    view = ReservationView.of(wanted)
+    rivals = [ReservationView.of(other) for other in others if other.id != wanted.id and not other.deleted]
     if strictly and (wanted.overridden or not wanted.slot):
-        later = chain.from_iterable(unmade(state, booking.start_us, 1))
+        later = chain.from_iterable(future_instances(state, view.start_us, 1))
         rivals += (
             rival for rival in later if "ignore_reservations" not in rival.flags and not rival.is_named(wanted.name)
         )
-    rivals = [rival for rival in rivals if rival.overlaps(max(booking.start_us, now_us), booking.end_us)]
-    rooms = {name: _room(state, state.nodes.get(name), wanted, booking, rivals, now_us) for name in named}
+    rivals = [rival for rival in rivals if rival.overlaps(max(view.start_us, now_us), view.end_us)]
+    rooms = {name: _room(state, state.nodes.get(name), wanted, view, rivals, now_us) for name in named}
 
     tasks = terms.tasks or len(named)
     if wanted.override.hosts is not UNSET and wanted.override.tasks is UNSET:
@@ -89,11 +89,16 @@ def placed(
 
 
 def _room(
-    state: PoolState, node: Node | None, wanted: Reservation, booking: Booking, rivals: list[Booking], now_us: int
+    state: PoolState,
+    node: Node | None,
+    wanted: Reservation,
+    view: ReservationView,
+    rivals: list[ReservationView],
+    now_us: int,
 ) -> _Room:
     if node is None:  # it has yet to join, so its size is a guess
         return _Room(1, 1, 1, [])
-    task, flags = booking.task or node.capacity, booking.flags
+    task, flags = view.task or node.capacity, view.flags
     free = Counter(node.capacity)
     obstacles = []
 
@@ -104,7 +109,7 @@ def _room(
     if "ignore_reservations" not in flags:
         here = [rival for rival in rivals if rival.covers(node.name)]
         peak: Counter[str] = Counter()
-        for moment_us in {max(rival.start_us, booking.start_us) for rival in here}:
+        for moment_us in {max(rival.start_us, view.start_us) for rival in here}:
             at_once = (rival.amounts(node) for rival in here if rival.overlaps(moment_us, moment_us + 1))
             peak |= sum(map(Counter, at_once), Counter())
         free.subtract(peak)
@@ -112,10 +117,10 @@ def _room(
     beside_reservations = fitting()
 
     is_new = wanted.id not in state.calendar.reservations
-    for run in runs_on(state, node) if "ignore_jobs" not in flags else ():
-        if run.end_us > max(booking.start_us, now_us) and (is_new or not booking.admits(run.who)):
-            free.subtract(run.resources)
-            obstacles.append(("job", f"{run.attempt.job} on {node.name}"))
+    for occupant in occupants_of(state, node) if "ignore_jobs" not in flags else ():
+        if occupant.end_us > max(view.start_us, now_us) and (is_new or not view.admits(occupant.identity)):
+            free.subtract(occupant.resources)
+            obstacles.append(("job", f"{occupant.attempt.job} on {node.name}"))
     if not node.is_open and "ignore_state" not in flags:
         return _Room(in_all, beside_reservations, 0, [("node", f"{node.name}, which is {node.state}")])
     return _Room(in_all, beside_reservations, fitting(), obstacles)

@@ -25,9 +25,9 @@ from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.commands.decision import in_chunks
 from jobtrail.services.core.reservations import recurrence
 from jobtrail.services.core.reservations.placement import placed
-from jobtrail.services.core.scheduler.occupancy import Booking, Run, runs_on
+from jobtrail.services.core.scheduler.occupancy import Occupant, ReservationView, occupants_of
 
-CALENDAR_RULE = system_actor("reservations")
+CALENDAR_ACTOR = system_actor("reservations")
 
 
 def next_due_us(state: PoolState, now_us: int) -> int | None:
@@ -38,15 +38,15 @@ def next_due_us(state: PoolState, now_us: int) -> int | None:
     return min((moment_us for moment_us in moments if moment_us > now_us), default=None)
 
 
-def tend(state: PoolState, now_us: int) -> Iterator[Event]:
+def due_events(state: PoolState, now_us: int) -> Iterator[Event]:
     """Record each event before asking for the next."""
-    for event in upkeep(state, state.policy.reservations, now_us):
-        yield replace(event, actor=CALENDAR_RULE, cause=state.policy_at if event.reservation.slot else None)
-    yield from (replace(stop, actor=CALENDAR_RULE) for stop in _evictions(state))
-    yield from (replace(hold, actor=CALENDAR_RULE) for hold in _strandings(state))
+    for event in reconcile(state, state.policy.reservations, now_us):
+        yield replace(event, actor=CALENDAR_ACTOR, cause=state.policy_at if event.reservation.slot else None)
+    yield from (replace(stop, actor=CALENDAR_ACTOR) for stop in _evictions(state))
+    yield from (replace(hold, actor=CALENDAR_ACTOR) for hold in _strandings(state))
 
 
-def upkeep(
+def reconcile(
     state: PoolState, rules: dict[str, StandingRule], now_us: int, strictly: Container[str] = ()
 ) -> list[CalendarEvent]:
     """The rules in `strictly` are being applied, and a conflict of theirs raises Refused."""
@@ -82,25 +82,30 @@ def upkeep(
 
 def _evictions(state: PoolState) -> Iterator[Stopping]:
     """Of jobs that are in a reservation's way. They began before it was made, or had their time extended."""
-    active = [Booking.of(each) for each in state.calendar.reservations.values() if each.started and not each.deleted]
-    active = [booking for booking in active if "ignore_jobs" not in booking.flags]
+    active = [
+        ReservationView.of(each) for each in state.calendar.reservations.values() if each.started and not each.deleted
+    ]
+    active = [reservation for reservation in active if "ignore_jobs" not in reservation.flags]
     for node in state.nodes.values() if active else ():
-        kept: list[Run] = []
-        here = [booking for booking in active if booking.covers(node.name)]
-        for run in runs_on(state, node) if here else ():
-            closed = [each for each in here if run.end_us > each.start_us and not each.admits(run.who)]
-            if run.is_stopping or not closed:
+        kept: list[Occupant] = []
+        here = [reservation for reservation in active if reservation.covers(node.name)]
+        for occupant in occupants_of(state, node) if here else ():
+            closed = [each for each in here if occupant.end_us > each.start_us and not each.admits(occupant.identity)]
+            if occupant.is_stopping or not closed:
                 continue
-            reserved = sum((Counter(booking.amounts(node)) for booking in closed), Counter())
-            outsiders = [run, *(other for other in kept if not any(each.admits(other.who) for each in closed))]
+            reserved = sum((Counter(reservation.amounts(node)) for reservation in closed), Counter())
+            outsiders = [
+                occupant,
+                *(other for other in kept if not any(each.admits(other.identity) for each in closed)),
+            ]
             used = sum((Counter(each.resources) for each in outsiders), Counter())
             if any(
-                run.resources.get(name) and used[name] + reserved[name] > node.capacity.get(name, 0)
+                occupant.resources.get(name) and used[name] + reserved[name] > node.capacity.get(name, 0)
                 for name in reserved
             ):
-                yield Stopping(run.attempt, node.name, "eviction", reason=f"the reservation {closed[-1].id} began")
+                yield Stopping(occupant.attempt, node.name, "eviction", reason=f"the reservation {closed[-1].id} began")
             else:
-                kept.append(run)
+                kept.append(occupant)
 
 
 def reservation_names(state: PoolState) -> set[str]:

@@ -23,5 +23,5 @@ class CalendarWatcher:
             self.due_us = 0
 
     def act(self, now_us: int) -> Iterator[Event]:
-        yield from standing.tend(self._state, now_us)
+        yield from standing.due_events(self._state, now_us)
         self.due_us = standing.next_due_us(self._state, now_us)

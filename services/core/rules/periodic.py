@@ -16,7 +16,7 @@ from jobtrail.events.ids import SECOND_US, AttemptId, Span, system_actor
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Change, Submission
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.dependencies.watcher import DEPENDENCY_RULE
+from jobtrail.services.core.dependencies.watcher import DEPENDENCY_ACTOR
 from jobtrail.services.core.job_ads import job_ad
 from jobtrail.services.core.rules import evaluation
 from jobtrail.services.core.rules.evaluation import Rule
@@ -26,7 +26,7 @@ _WORK_PER_RUN = 25
 _WORK_PER_FIRING = 250
 _REST_US_PER_STEP = 4  # some twenty times what a step takes, so that sweeps never take much of the controller
 _MOST_SPLITS = limits.RANGES_PER_SUBMISSION // 2  # each may make two more ranges
-_RANGE_LIMIT_RULE = system_actor("range-limit")
+_RANGE_LIMIT_ACTOR = system_actor("range-limit")
 
 
 class _Sweep:
@@ -120,7 +120,7 @@ class PeriodicRules:
     def _judge(self, sweep: _Sweep, submission: Submission, run: Span, job: Job, allowed: int) -> Iterator[Event]:
         """The run's next jobs for which the same rule is the first to be true, as far as the slice reaches."""
         meter, first = sweep.meter, max(run.first, sweep.index)
-        is_set_aside = any(hold.actor == _RANGE_LIMIT_RULE for hold in job.holds)
+        is_set_aside = any(hold.actor == _RANGE_LIMIT_ACTOR for hold in job.holds)
         own = None if sweep.owner is None or is_set_aside else submission.specs[job.spec_at].rules
         candidates = [
             rule for name in _applicable(job) for rule in evaluation.named(self._state, own, job.spec_at, name, meter)
@@ -144,7 +144,7 @@ class PeriodicRules:
             self._splits[submission.id] += 1
             if self._splits[submission.id] > _MOST_SPLITS:
                 reason = f"its rules split the submission into over {limits.RANGES_PER_SUBMISSION:,} ranges; edit them"
-                yield Held((run,), "system", actor=_RANGE_LIMIT_RULE, reason=reason, cause=rule.cause)
+                yield Held((run,), "system", actor=_RANGE_LIMIT_ACTOR, reason=reason, cause=rule.cause)
                 return
         yield from _events(rule, rule.reason(ad, meter, True), span, job)
 
@@ -154,7 +154,7 @@ def _applicable(job: Job) -> tuple[str, ...]:
         return ()
     if job.state != "held":
         return "periodic_hold", "periodic_remove"
-    if any(hold.kind == "system" and hold.actor not in (DEPENDENCY_RULE, _RANGE_LIMIT_RULE) for hold in job.holds):
+    if any(hold.kind == "system" and hold.actor not in (DEPENDENCY_ACTOR, _RANGE_LIMIT_ACTOR) for hold in job.holds):
         return "periodic_release", "periodic_remove"
     return ("periodic_remove",)
 

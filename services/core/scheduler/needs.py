@@ -15,7 +15,7 @@ from jobtrail.events.reservations import Reservation
 from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, Resources, is_gpu
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.scheduler.occupancy import Who
+from jobtrail.services.core.scheduler.occupancy import Identity
 
 Amounts = tuple[tuple[str, int], ...]
 Ad = dict[str, Value | Expression]
@@ -37,9 +37,9 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
     ad: tuple[tuple[str, type, object], ...]
     """Each attribute that an expression on either side can reach: its name, its type, and its value or source."""
     reservation: str | None = None
-    who: Who = ("", "")
+    identity: Identity = ("", "")
     time_limit_s: int | None = None
-    """This and `who` are set only as far as reservations make them matter."""
+    """This and `identity` are set only as far as reservations make them matter."""
 
     def as_ad(self) -> Ad:
         return {name: parse(str(value)) if kind is Expression else cast(Value, value) for name, kind, value in self.ad}
@@ -77,7 +77,7 @@ class Matchmaker:
         self.meter = Meter(0)
         self.uses_clock = False
         """Whether a verdict may change with the time alone."""
-        self.nodes_met = 0
+        self.nodes_version = 0
         self._state = state
         self._ads: dict[str, Ad] = {}
         self._read_by_nodes: set[str] = set()
@@ -85,22 +85,22 @@ class Matchmaker:
         self._time_matters = self._groups_matter = False
         self._admitted: set[str] = set()
         for node in state.nodes.values():
-            self.meet(node)
+            self.note_node(node)
         for reservation in state.calendar.reservations.values():
-            self.heed(reservation)
+            self.note_reservation(reservation)
 
-    def heed(self, reservation: Reservation) -> bool:
+    def note_reservation(self, reservation: Reservation) -> bool:
         """Returns whether it tells jobs apart by something that no reservation did before."""
         before, terms = (self._time_matters, self._groups_matter, len(self._admitted)), reservation.terms
         self._time_matters, self._groups_matter = True, self._groups_matter or bool(terms.groups)
         self._admitted.update(terms.users)
         return before != (self._time_matters, self._groups_matter, len(self._admitted))
 
-    def meet(self, node: Node) -> bool:
+    def note_node(self, node: Node) -> bool:
         """Returns whether the node tells jobs apart by something that no node did before."""
         before = len(self._read_by_nodes), self._nodes_read_all, self.accounts_matter
         self._ads.pop(node.name, None)
-        self.nodes_met += 1
+        self.nodes_version += 1
         self.accounts_matter |= node.spec.only_for is not None
         for expression in map(parse, node.spec.attributes.values()):
             self._read_by_nodes |= expression.references
@@ -131,7 +131,10 @@ class Matchmaker:
             unix_user=self._state.users[job.owner].unix_user if self.accounts_matter else None,
             ad=self._reachable(job) if self.evaluates(spec) else (),
             reservation=spec.reservation,
-            who=(job.owner if job.owner in self._admitted else "", spec.group or "" if self._groups_matter else ""),
+            identity=(
+                job.owner if job.owner in self._admitted else "",
+                spec.group or "" if self._groups_matter else "",
+            ),
             time_limit_s=spec.time_limit_s if self._time_matters else None,
         )
 

@@ -25,7 +25,7 @@ from jobtrail.services.core.scheduler.indexing import Indexer
 from jobtrail.services.core.scheduler.needs import Matchmaker
 from jobtrail.services.core.scheduler.passes import Pass, Proposal
 from jobtrail.services.core.scheduler.placeable_shapes import PlaceableShapes
-from jobtrail.services.core.scheduler.placement import NodeIndex, Vacancies
+from jobtrail.services.core.scheduler.placement import FreeNodes, NodeIndex
 from jobtrail.services.core.scheduler.quotas import Quotas
 from jobtrail.services.core.scheduler.timeline import Timeline
 
@@ -40,8 +40,8 @@ class Negotiator:
     def _derive(self) -> None:
         state = self.state
         self.matchmaker, self.timeline, self.quotas = Matchmaker(state), Timeline(state), Quotas(state.policy)
-        self._vacancies = Vacancies(state.nodes)
-        node_index = NodeIndex(self._vacancies, self.matchmaker, self.timeline)
+        self._free_nodes = FreeNodes(state.nodes)
+        node_index = NodeIndex(self._free_nodes, self.matchmaker, self.timeline)
         self.backlog = Backlog(state, node_index, self.quotas)
         self._indexer = Indexer(state.queue, self.backlog, self.matchmaker)
         for node in state.nodes.values():
@@ -77,25 +77,25 @@ class Negotiator:
                     self._placeable.unsure[shape] = None
             if new.node or (old and old.node):
                 self.timeline.observe(change)
-            if new.node and (new.stop or isinstance(event, Edited)) and self.timeline.bookings:
+            if new.node and (new.stop or isinstance(event, Edited)) and self.timeline.reservations:
                 self._gain(new.node)  # it may now end before a reservation begins
         match event:
             case Matched():
                 self._charge(account_of(changes[0]))
-                self._vacancies.spent(event.node)
+                self._free_nodes.spent(event.node)
             case AttemptEnded():
                 self._charge(account_of(changes[0]))
                 self._placeable.unsure |= dict.fromkeys(self.backlog.unthrottle(event.attempt.submission))
                 self._gain(event.node)
             case NodeEvent():
-                if self.matchmaker.meet(node := self.state.nodes[event.node]):
+                if self.matchmaker.note_node(node := self.state.nodes[event.node]):
                     self._derive()
                 self._count(node)
                 self._gain(event.node)
             case ReservationEvent():
-                if self.matchmaker.heed(event.reservation):
+                if self.matchmaker.note_reservation(event.reservation):
                     self._derive()
-                self.timeline.rebook()
+                self.timeline.reload_reservations()
                 self._reconsider(verdicts_too=False)
             case PolicyApplied():
                 self._derive()
@@ -137,7 +137,7 @@ class Negotiator:
         self._changed = True
 
     def _gain(self, node: str) -> None:
-        self._vacancies.gained(node)
+        self._free_nodes.gained(node)
         self._changed = True
 
     def _charge(self, key: AccountKey) -> None:

@@ -22,15 +22,15 @@ FOREVER_US = 1000 * 365 * 86_400 * SECOND_US
 planned behind them, at a time that means nothing but that later ones must leave it room."""
 NEVER_US = 100 * FOREVER_US
 
-Who = tuple[str, str]
+Identity = tuple[str, str]
 """A user and a group."""
 
 
-class Run(NamedTuple):
+class Occupant(NamedTuple):
     end_us: int
     attempt: AttemptId
     resources: Resources
-    who: Who
+    identity: Identity
     is_stopping: bool
 
     @classmethod
@@ -39,7 +39,7 @@ class Run(NamedTuple):
         return cls(end_us, name, attempt.allocation.resources, (owner, spec.group or ""), job.stop is not None)
 
 
-class Booking(Struct, frozen=True):
+class ReservationView(Struct, frozen=True):
     """A reservation as the scheduler reads it."""
 
     id: str
@@ -67,8 +67,8 @@ class Booking(Struct, frozen=True):
     def covers(self, node: str) -> bool:
         return self.places is None or node in self.places
 
-    def admits(self, who: Who) -> bool:
-        user, group = who
+    def admits(self, identity: Identity) -> bool:
+        user, group = identity
         return user in self.users or bool(self.groups and not self.groups.isdisjoint(lineage(group.lower())))
 
     def amounts(self, node: Node) -> Resources:
@@ -76,7 +76,7 @@ class Booking(Struct, frozen=True):
         return {name: tasks * amount for name, amount in self.task.items()} or node.capacity
 
 
-def unmade(state: PoolState, from_us: int, count: int) -> Iterator[list[Booking]]:
+def future_instances(state: PoolState, from_us: int, count: int) -> Iterator[list[ReservationView]]:
     """For each rule, as many of its instances after that time that do not exist yet."""
     for name, rule in state.policy.reservations.items():
         made = [each for each in state.calendar.reservations.values() if each.name == name]
@@ -84,10 +84,11 @@ def unmade(state: PoolState, from_us: int, count: int) -> Iterator[list[Booking]
             continue
         model = min(made, key=lambda each: each.overridden)
         places = dict.fromkeys(hosts.expanded(rule.hosts), 1) if rule.hosts and model.overridden else model.places
-        booking = Booking.of(Reservation(f"{name}.later", model.asked, places=places))
+        reservation = ReservationView.of(Reservation(f"{name}.later", model.asked, places=places))
         windows = recurrence.windows(rule, max(from_us, *(each.asked.end_us or 0 for each in made)))
         yield [
-            replace(booking, start_us=each.start_us, end_us=each.end_us or NEVER_US) for each in islice(windows, count)
+            replace(reservation, start_us=each.start_us, end_us=each.end_us or NEVER_US)
+            for each in islice(windows, count)
         ]
 
 
@@ -95,12 +96,12 @@ def duration_us(limit_s: int | None) -> int:
     return FOREVER_US if limit_s is None else limit_s * SECOND_US
 
 
-def runs_on(state: PoolState, node: Node) -> list[Run]:
+def occupants_of(state: PoolState, node: Node) -> list[Occupant]:
     """Those that end first come first."""
-    runs = []
+    occupants = []
     for name, attempt in node.attempts.items():
         found = state.queue.job(name)
         assert found
         submission, job = found
-        runs.append(Run.of(name, attempt, submission.owner, submission.specs[job.spec_at], job))
-    return sorted(runs)
+        occupants.append(Occupant.of(name, attempt, submission.owner, submission.specs[job.spec_at], job))
+    return sorted(occupants)

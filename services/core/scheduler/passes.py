@@ -74,7 +74,7 @@ class Pass:
             else:
                 if self._may_plan(shape) and (tries := tries - 1) >= 0:
                     self.plan = self._timeline.plan(
-                        cohort.first_job, shape.needs, cohort.limit_s, _but(shape.sieve(), avoids)
+                        cohort.first_job, shape.needs, cohort.limit_s, _but(shape.node_filter(), avoids)
                     )
                 if self.plan:
                     bounds = ceilings(self._state, cohort.submitter, shape.needs.cpus, shape.needs.limits)
@@ -126,7 +126,7 @@ class Pass:
     def _may_plan(self, shape: Shape) -> bool:
         """A job whose reservation has not begun is deferred, and must not take the one plan from a job that is not."""
         is_deferred = shape.needs.reservation and not self._timeline.has_begun(shape.needs.reservation)
-        return not (is_deferred or self._placeable.budget_spent) and shape.has_home()
+        return not (is_deferred or self._placeable.budget_spent) and shape.is_satisfiable()
 
     def _takes_what_is_kept(self, cohort: Cohort) -> bool:
         needs = cohort.shape.needs
@@ -148,7 +148,7 @@ class Pass:
     def _node_for(self, cohort: Cohort, avoids: Avoids) -> Node | None:
         shape, placeable = cohort.shape, self._placeable
         if (node := placeable.node_for(shape)) and avoids(node):
-            node = placeable.node_but(shape, avoids)
+            node = placeable.node_except(shape, avoids)
         if not (node and shape.needs.exclusive):
             return node
 
@@ -157,7 +157,7 @@ class Pass:
                 each.is_hit for each in ceilings(self._state, cohort.submitter, whole.capacity[CPUS])
             )
 
-        return placeable.node_but(shape, is_unfit) or node
+        return placeable.node_except(shape, is_unfit) or node
 
     def _is_under_ceilings(self, cohort: Cohort, node: Node | None) -> bool:
         needs = cohort.shape.needs
@@ -168,7 +168,7 @@ class Pass:
         if any(self.claims.get(ceiling.name, job) != job or ceiling.wanted > ceiling.most for ceiling in bounds):
             return False
         hit = [ceiling.name for ceiling in bounds if ceiling.is_hit]
-        if len(hit) == 1 and (node or cohort.shape.has_home()):
+        if len(hit) == 1 and (node or cohort.shape.is_satisfiable()):
             self.claims |= dict.fromkeys(hit, job)
         return not hit
 

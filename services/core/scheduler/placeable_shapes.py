@@ -16,7 +16,7 @@ class PlaceableShapes:
         self.unsure: dict[Shape, None] = dict.fromkeys(backlog.shapes.values())
         """Those that have yet to be looked for, longest waiting first."""
         self._backlog, self._node_index, self._meter = backlog, node_index, node_index.matchmaker.meter
-        self._surveyed = node_index.vacancies.version
+        self._surveyed = node_index.free_nodes.version
         self._allowed = 0
 
     @property
@@ -28,11 +28,11 @@ class PlaceableShapes:
         self._allowed = self._meter.spent + _WORK_PER_PASS
 
     def survey(self) -> None:
-        vacancies = self._node_index.vacancies
-        if gained := vacancies.since(self._surveyed):
-            most = max(vacancies.nodes[name].free[CPUS] for name in gained)
+        free_nodes = self._node_index.free_nodes
+        if gained := free_nodes.since(self._surveyed):
+            most = max(free_nodes.nodes[name].free[CPUS] for name in gained)
             self.unsure |= {shape: None for needs, shape in self._backlog.shapes.items() if needs.cpus <= most}
-            self._surveyed = vacancies.version
+            self._surveyed = free_nodes.version
         unsure, self.unsure = list(self.shapes.difference(self.unsure)) + list(self.unsure), {}
         self.shapes.clear()
         self.rest()
@@ -52,8 +52,8 @@ class PlaceableShapes:
             self.unsure[shape] = None
         return None
 
-    def node_but(self, shape: Shape, is_unfit: Callable[[Node], bool]) -> Node | None:
-        node = shape.best_node_but(is_unfit)
+    def node_except(self, shape: Shape, is_unfit: Callable[[Node], bool]) -> Node | None:
+        node = shape.best_node_except(is_unfit)
         if shape.undecided:
             self.unsure[shape] = None
         return node

@@ -31,7 +31,7 @@ _END = "~"  # sorts after every node's name
 _Verdict = tuple[NodeSpec | None, Node | None, float | None]
 
 
-class Vacancies:
+class FreeNodes:
     """The nodes in the order in which they last gained room, and those that have a CPU free."""
 
     def __init__(self, nodes: dict[str, Node]) -> None:
@@ -60,7 +60,7 @@ class Vacancies:
 
 
 class NodeIndex(NamedTuple):
-    vacancies: Vacancies
+    free_nodes: FreeNodes
     matchmaker: Matchmaker
     timeline: Timeline
 
@@ -74,7 +74,7 @@ class Shape:
         self.cohorts = 0
         self.undecided = False
         """Whether the last search ran out of work before it ran out of nodes."""
-        self._vacancies, self._matchmaker, self._timeline = node_index
+        self._free_nodes, self._matchmaker, self._timeline = node_index
         self.forget(verdicts_too=True)
 
     def forget(self, *, verdicts_too: bool) -> None:
@@ -87,15 +87,15 @@ class Shape:
             self._verdicts: dict[str, _Verdict] = {}
             self._latest: _Verdict = (None, None, None)
             self._home_search = (-1, 0, False)
-            self.hopeless: tuple[int, str] | None = None
+            self.unsatisfiable: tuple[int, str] | None = None
             """How many nodes had joined when none could ever run such a job, and why."""
 
-    def has_home(self) -> bool:
+    def is_satisfiable(self) -> bool:
         """Whether some node that takes jobs could run such a job, once it has room."""
         met, looked_at, found = self._home_search
-        if met != (met := self._matchmaker.nodes_met):
+        if met != (met := self._matchmaker.nodes_version):
             looked_at, found = 0, False
-        nodes, meter = self._vacancies.nodes, self._matchmaker.meter
+        nodes, meter = self._free_nodes.nodes, self._matchmaker.meter
         allowed = meter.spent + WORK_PER_SEARCH
         for node in islice(nodes.values(), looked_at, None) if not found and looked_at < len(nodes) else ():
             looked_at += 1
@@ -105,13 +105,13 @@ class Shape:
         self._home_search = met, looked_at, found
         return found
 
-    def has_home_but(self, avoids: Callable[[Node], bool]) -> bool:
+    def is_satisfiable_without(self, avoids: Callable[[Node], bool]) -> bool:
         """Likewise, among the nodes that it does not avoid and that no reservation keeps from it."""
-        is_suitable, timeline = self.sieve(), self._timeline
-        nodes = (node for node in self._vacancies.nodes.values() if node.is_open and not avoids(node))
+        is_suitable, timeline = self.node_filter(), self._timeline
+        nodes = (node for node in self._free_nodes.nodes.values() if node.is_open and not avoids(node))
         return any(is_suitable(node) and not timeline.excludes(self.needs, node) for node in nodes)
 
-    def sieve(self) -> Callable[[Node], bool]:
+    def node_filter(self) -> Callable[[Node], bool]:
         """Tells suitable nodes, until it has done the work of one search, and then passes none."""
         meter = self._matchmaker.meter
         allowed = meter.spent + WORK_PER_SEARCH
@@ -132,22 +132,22 @@ class Shape:
 
     def best_node(self) -> Node | None:
         """By rank, and then by name. Filling nodes in one order keeps the later ones whole for wide jobs."""
-        vacancies, needs = self._vacancies, self.needs
-        if self._seen != vacancies.version:
-            self._catch_up(vacancies)
+        free_nodes, needs = self._free_nodes, self.needs
+        if self._seen != free_nodes.version:
+            self._catch_up(free_nodes)
         candidates, meter = self._candidates, self._matchmaker.meter
         allowed = meter.spent + WORK_PER_SEARCH
         is_ranked = "rank" in self.ad
         self.undecided = False
         while True:
             if self._scanned != _END and (is_ranked or not candidates):
-                self._scanned = next(vacancies.open.irange(self._scanned, inclusive=(False, True)), _END)
+                self._scanned = next(free_nodes.open.irange(self._scanned, inclusive=(False, True)), _END)
                 if self._scanned != _END:
                     self._list(self._scanned)
             if not candidates:
                 return None
             order, name = candidates[0]
-            node = vacancies.nodes[name]
+            node = free_nodes.nodes[name]
             if not needs.fit(node) or (rank := self.verdict(node)) is None or not self._timeline.allows(needs, node):
                 self._listed.remove(heappop(candidates)[1])
             elif is_ranked and order != -rank:
@@ -159,7 +159,7 @@ class Shape:
                 self.undecided = True
                 return None
 
-    def best_node_but(self, is_unfit: Callable[[Node], bool]) -> Node | None:
+    def best_node_except(self, is_unfit: Callable[[Node], bool]) -> Node | None:
         """For what rules a node out only now, or only for one job."""
         passed = []
         while (node := self.best_node()) and is_unfit(node):
@@ -168,11 +168,11 @@ class Shape:
             heappush(self._candidates, entry)
         return node
 
-    def _catch_up(self, vacancies: Vacancies) -> None:
-        for name in vacancies.since(self._seen) if self._scanned else ():
-            if name <= self._scanned and name not in self._listed and self.needs.fit(vacancies.nodes[name]):
+    def _catch_up(self, free_nodes: FreeNodes) -> None:
+        for name in free_nodes.since(self._seen) if self._scanned else ():
+            if name <= self._scanned and name not in self._listed and self.needs.fit(free_nodes.nodes[name]):
                 self._list(name)
-        self._seen = vacancies.version
+        self._seen = free_nodes.version
 
     def _list(self, name: str) -> None:
         self._listed.add(name)

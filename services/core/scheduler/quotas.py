@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from jobtrail.events.policy import Group, Policy
 
-Hunger = tuple[float, ...]
+QuotaRank = tuple[float, ...]
 
 _WITHIN_QUOTA, _UNGROUPED, _ON_SURPLUS = range(3)
 
@@ -28,7 +28,7 @@ class Branch:
         """Without surplus. A quota that was scaled to under one CPU can still run one."""
         return max(math.floor(self.quota + 1e-9), math.ceil(min(self.quota, 1)))
 
-    def quota_rank(self) -> Hunger:
+    def quota_rank(self) -> QuotaRank:
         """The lowest goes first.
 
         Nothing is handed out in advance. A group that has no job to start takes no turn, which lends its quota. Past

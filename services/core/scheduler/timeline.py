@@ -12,7 +12,15 @@ from jobtrail.projections.memory.jobs import Change
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.scheduler.needs import Needs
-from jobtrail.services.core.scheduler.occupancy import FOREVER_US, NEVER_US, Booking, Run, duration_us, runs_on, unmade
+from jobtrail.services.core.scheduler.occupancy import (
+    FOREVER_US,
+    NEVER_US,
+    Occupant,
+    ReservationView,
+    duration_us,
+    future_instances,
+    occupants_of,
+)
 
 _DAY_US = 86_400 * SECOND_US
 _INSTANCES_AHEAD = 10
@@ -43,52 +51,56 @@ class Timeline:
     def __init__(self, state: PoolState) -> None:
         self.now_us = 0
         self._state = state
-        self._runs = {name: runs_on(state, node) for name, node in state.nodes.items() if node.attempts}
-        self._ends = {run.attempt: run.end_us for runs in self._runs.values() for run in runs}
-        self.rebook()
+        self._occupants = {name: occupants_of(state, node) for name, node in state.nodes.items() if node.attempts}
+        self._ends = {
+            occupant.attempt: occupant.end_us for occupants in self._occupants.values() for occupant in occupants
+        }
+        self.reload_reservations()
 
-    def rebook(self) -> None:
-        reservations = [each for each in self._state.calendar.reservations.values() if not each.deleted]
-        self.bookings = sorted(map(Booking.of, reservations), key=lambda booking: (booking.start_us, booking.id))
-        self._unmade: dict[int, list[list[Booking]]] = {}
-        self._by_node: dict[str, list[Booking]] = {}
+    def reload_reservations(self) -> None:
+        live = [each for each in self._state.calendar.reservations.values() if not each.deleted]
+        self.reservations = sorted(
+            map(ReservationView.of, live), key=lambda reservation: (reservation.start_us, reservation.id)
+        )
+        self._unmade: dict[int, list[list[ReservationView]]] = {}
+        self._by_node: dict[str, list[ReservationView]] = {}
 
     def observe(self, change: Change) -> None:
         old, new, submission = change.old, change.new, change.submission
         for index in range(change.first, change.last + 1):
             name = AttemptId(submission.id, index, new.attempts)
             if old and old.node:
-                runs = self._runs[old.node]
-                del runs[bisect_left(runs, (self._ends.pop(name), name))]
+                occupants = self._occupants[old.node]
+                del occupants[bisect_left(occupants, (self._ends.pop(name), name))]
             if new.node and (attempt := self._state.nodes[new.node].attempts.get(name)):
-                run = Run.of(name, attempt, submission.owner, submission.specs[new.spec_at], new)
-                insort(self._runs.setdefault(new.node, []), run)
-                self._ends[name] = run.end_us
+                occupant = Occupant.of(name, attempt, submission.owner, submission.specs[new.spec_at], new)
+                insort(self._occupants.setdefault(new.node, []), occupant)
+                self._ends[name] = occupant.end_us
 
     def allows(self, needs: Needs, node: Node) -> bool:
         """Whether a job that fits the node may start there now."""
-        if not self.bookings:
+        if not self.reservations:
             return not needs.reservation
         return self.is_inside(needs, node, self.now_us) and not self.obstacle(needs, node)
 
     def has_begun(self, reservation: str) -> bool:
-        return any(each.is_named(reservation) and each.start_us <= self.now_us for each in self.bookings)
+        return any(each.is_named(reservation) and each.start_us <= self.now_us for each in self.reservations)
 
     def excludes(self, needs: Needs, node: Node) -> bool:
         """Whether reservations would keep the job off the node, or may, even once it has room."""
-        bookings = self._on(node)
+        reservations = self._on(node)
         if needs.reservation:
-            return not any(booking.is_named(needs.reservation) for booking in bookings)
+            return not any(reservation.is_named(needs.reservation) for reservation in reservations)
         end_us = self.now_us + duration_us(needs.time_limit_s)
-        return any(each.overlaps(self.now_us, end_us) and not each.admits(needs.who) for each in bookings)
+        return any(each.overlaps(self.now_us, end_us) and not each.admits(needs.identity) for each in reservations)
 
-    def obstacle(self, needs: Needs, node: Node) -> Booking | None:
+    def obstacle(self, needs: Needs, node: Node) -> ReservationView | None:
         """The first reservation that the job would run into if it started now."""
-        bookings = self._on(node)
-        for moment_us in self._moments(bookings, self.now_us, self.now_us + duration_us(needs.time_limit_s)):
-            if _is_short(self._room(needs, node, bookings, moment_us), needs.taken(node)):
-                closed = [each for each in bookings if each.overlaps(moment_us, moment_us + 1)]
-                return next((each for each in reversed(closed) if not each.admits(needs.who)), None)
+        reservations = self._on(node)
+        for moment_us in self._moments(reservations, self.now_us, self.now_us + duration_us(needs.time_limit_s)):
+            if _is_short(self._room(needs, node, reservations, moment_us), needs.taken(node)):
+                closed = [each for each in reservations if each.overlaps(moment_us, moment_us + 1)]
+                return next((each for each in reversed(closed) if not each.admits(needs.identity)), None)
         return None
 
     def is_inside(self, needs: Needs, node: Node, moment_us: int) -> bool:
@@ -97,10 +109,10 @@ class Timeline:
             return True
         taken = needs.taken(node)
         return any(
-            booking.is_named(needs.reservation)
-            and booking.admits(needs.who)
+            reservation.is_named(needs.reservation)
+            and reservation.admits(needs.identity)
             and all(taken.get(name, 0) <= amount for name, amount in unused.items())
-            for booking, unused in self._unused(node, self._on(node), moment_us)
+            for reservation, unused in self._unused(node, self._on(node), moment_us)
         )
 
     def plan(self, job: JobId, needs: Needs, limit_s: int | None, is_suitable: Callable[[Node], bool]) -> Plan | None:
@@ -108,47 +120,49 @@ class Timeline:
         for node in self._state.nodes.values():
             before_us = best.start_us if best else NEVER_US
             if node.is_open and (start_us := self._room_at(needs, node, before_us)) < before_us and is_suitable(node):
-                if self.bookings or needs.reservation:
+                if self.reservations or needs.reservation:
                     best = self._plan_around(job, needs, duration_us(limit_s), node, start_us, before_us) or best
                 else:
                     best = Plan(job, node.name, start_us, {})
-        if best and not self.bookings:
+        if best and not self.reservations:
             node = self._state.nodes[best.node]
             best.spare = _less(self._free_at(node, best.start_us), needs.taken(node))
         return best
 
     def _room_at(self, needs: Needs, node: Node, before_us: int) -> int:
         """When the running jobs alone leave room."""
-        start_us, runs = self.now_us, self._runs.get(node.name, ())
+        start_us, occupants = self.now_us, self._occupants.get(node.name, ())
         for name, amount in ((CPUS, node.capacity[CPUS]),) if needs.exclusive else needs.demand:
             short = amount - node.free.get(name, 0)
-            for run in runs:
+            for occupant in occupants:
                 if short <= 0:
                     break
-                if run.end_us >= before_us:
+                if occupant.end_us >= before_us:
                     return NEVER_US
-                short -= run.resources.get(name, 0)
-                start_us = max(start_us, run.end_us, self.now_us + 1)
+                short -= occupant.resources.get(name, 0)
+                start_us = max(start_us, occupant.end_us, self.now_us + 1)
         return start_us
 
     def _plan_around(
         self, job: JobId, needs: Needs, length_us: int, node: Node, earliest_us: int, before_us: int
     ) -> Plan | None:
-        bookings = list(self._on(node))
+        reservations = list(self._on(node))
         if (day := earliest_us // _DAY_US) not in self._unmade:
-            self._unmade[day] = list(unmade(self._state, day * _DAY_US, _INSTANCES_AHEAD))
+            self._unmade[day] = list(future_instances(self._state, day * _DAY_US, _INSTANCES_AHEAD))
         for later in self._unmade[day]:
             if later[0].covers(node.name):
-                bookings += later
+                reservations += later
                 before_us = min(before_us, later[-1].start_us)  # what fits no gap by then never will
-        changes = {earliest_us, *(run.end_us for run in self._runs.get(node.name, ()))}
-        changes.update(moment_us for booking in bookings for moment_us in (booking.start_us, booking.end_us))
+        changes = {earliest_us, *(occupant.end_us for occupant in self._occupants.get(node.name, ()))}
+        changes.update(
+            moment_us for reservation in reservations for moment_us in (reservation.start_us, reservation.end_us)
+        )
         for start_us in sorted(moment_us for moment_us in changes if earliest_us <= moment_us < before_us):
             if not self.is_inside(needs, node, start_us):
                 continue
             spare = node.capacity
-            for moment_us in self._moments(bookings, start_us, start_us + length_us):
-                room = self._room(needs, node, bookings, moment_us)
+            for moment_us in self._moments(reservations, start_us, start_us + length_us):
+                room = self._room(needs, node, reservations, moment_us)
                 if _is_short(room, needs.taken(node)):
                     break
                 spare = {name: min(amount, room.get(name, 0)) for name, amount in spare.items()}
@@ -156,50 +170,61 @@ class Timeline:
                 return Plan(job, node.name, start_us, _less(spare, needs.taken(node)))
         return None
 
-    def _on(self, node: Node) -> list[Booking]:
+    def _on(self, node: Node) -> list[ReservationView]:
         if node.name not in self._by_node:
-            self._by_node[node.name] = [booking for booking in self.bookings if booking.covers(node.name)]
+            self._by_node[node.name] = [
+                reservation for reservation in self.reservations if reservation.covers(node.name)
+            ]
         return self._by_node[node.name]
 
-    def _moments(self, bookings: list[Booking], start_us: int, end_us: int) -> list[int]:
+    def _moments(self, reservations: list[ReservationView], start_us: int, end_us: int) -> list[int]:
         """Room only shrinks when a reservation begins, so these are the only times to look at."""
-        return [start_us, *(booking.start_us for booking in bookings if start_us < booking.start_us < end_us)]
+        return [
+            start_us,
+            *(reservation.start_us for reservation in reservations if start_us < reservation.start_us < end_us),
+        ]
 
-    def _is_there(self, run: Run, moment_us: int) -> bool:
+    def _is_there(self, occupant: Occupant, moment_us: int) -> bool:
         """One that is overdue is expected to be gone in an instant, but it is there now."""
-        return run.end_us > moment_us or moment_us == self.now_us
+        return occupant.end_us > moment_us or moment_us == self.now_us
 
     def _free_at(self, node: Node, moment_us: int) -> Resources:
         free = dict(node.free)
-        for run in self._runs.get(node.name, ()):
-            if self._is_there(run, moment_us):
+        for occupant in self._occupants.get(node.name, ()):
+            if self._is_there(occupant, moment_us):
                 break
-            for name, amount in run.resources.items():
+            for name, amount in occupant.resources.items():
                 free[name] += amount
         return free
 
-    def _room(self, needs: Needs, node: Node, bookings: list[Booking], moment_us: int) -> Resources:
+    def _room(self, needs: Needs, node: Node, reservations: list[ReservationView], moment_us: int) -> Resources:
         room = self._free_at(node, moment_us)
-        for booking, unused in self._unused(node, bookings, moment_us):
-            if not booking.admits(needs.who):
+        for reservation, unused in self._unused(node, reservations, moment_us):
+            if not reservation.admits(needs.identity):
                 room = _less(room, unused)
         return room
 
-    def _unused(self, node: Node, bookings: list[Booking], moment_us: int) -> Iterator[tuple[Booking, Resources]]:
+    def _unused(
+        self, node: Node, reservations: list[ReservationView], moment_us: int
+    ) -> Iterator[tuple[ReservationView, Resources]]:
         """What is left of each reservation at that time. A job counts towards the first ones that admit it."""
-        if not (active := [booking for booking in bookings if booking.overlaps(moment_us, moment_us + 1)]):
+        if not (
+            active := [reservation for reservation in reservations if reservation.overlaps(moment_us, moment_us + 1)]
+        ):
             return
-        runs = [
-            (run.who, Counter(run.resources)) for run in self._runs.get(node.name, ()) if self._is_there(run, moment_us)
+        occupants = [
+            (occupant.identity, Counter(occupant.resources))
+            for occupant in self._occupants.get(node.name, ())
+            if self._is_there(occupant, moment_us)
         ]
-        for booking in active:
-            unused = dict(booking.amounts(node))
-            for who, uncounted in runs:
-                for name in unused.keys() & uncounted.keys() if booking.admits(who) else ():
+        for reservation in active:
+            unused = dict(reservation.amounts(node))
+            for identity, uncounted in occupants:
+                for name in unused.keys() & uncounted.keys() if reservation.admits(identity) else ():
                     counted = min(unused[name], uncounted[name])
                     unused[name] -= counted
                     uncounted[name] -= counted
-            yield booking, unused
+            yield reservation, unused
 
 
 def _less(amounts: Resources, taken: Resources) -> Resources:

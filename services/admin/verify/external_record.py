@@ -12,7 +12,7 @@ from jobtrail.services.runtime import known_head
 from jobtrail.services.runtime.home import Home
 
 
-class Witnesses(Struct, frozen=True):
+class ExternalRecord(Struct, frozen=True):
     head: Tip
     """The last commit that this home's controller saw stored. It is empty if there is no note."""
     stores: list[Path]
@@ -33,7 +33,7 @@ class Witnesses(Struct, frozen=True):
         )
 
     @classmethod
-    def after_look_at_files(cls, home: Home) -> Self:
+    def after_checking_blocks(cls, home: Home) -> Self:
         """The same, once the guard has a copy of any block that reading it would make a running bus cut."""
         if logins := registry.find(home):
             registry.check_owner(home)

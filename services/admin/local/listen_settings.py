@@ -14,7 +14,7 @@ from jobtrail.services.runtime.home import Home
 
 
 @dataclass(frozen=True)
-class Opening:
+class ListenSettings:
     listen: str
     port: int | None
     host: str
