@@ -12,8 +12,8 @@ from jobtrail.client import HistoryRow, JobRow, Pool, SummaryRow, rows
 from jobtrail.client.keywords import Filters, Jobs, queue_query, required, selector_of
 from jobtrail.client.link import Link
 from jobtrail.events.ids import SECOND_US, Position
-from jobtrail.events.queries import JobsPage, JobsQuery
-from jobtrail.events.spec import JOB_STATES
+from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
+from jobtrail.events.spec import CPUS, JOB_STATES
 from jobtrail.events.wording import format_duration
 from jobtrail.rendering.text import local_time, localised, plural
 from jobtrail.terminal import output
@@ -118,17 +118,18 @@ async def _events_so_far(link: Link, job: JobRow, now: datetime) -> list[History
 
 def _lines(page: JobsPage, now: datetime, fold: bool) -> Iterator[tuple[str, ...]]:
     for run in page.runs:
-        job = rows.folded_job_row(run, page.specs[run.spec])
-        ran, reason = _ran(job, now), localised(job.reason)
-        cells = job.state, job.owner, job.name, str(job.priority), str(job.cpus), ran, job.node or "", reason
-        for ids in [job.id] if fold else rows.job_ids(run.jobs):
+        spec = page.specs[run.spec]
+        cpus, ran, reason = str(spec.demand[CPUS]), _ran(run, now), localised(run.reason)
+        cells = run.state, run.owner, spec.title, str(run.priority), cpus, ran, run.node or "", reason
+        for ids in [str(run.jobs)] if fold else rows.job_ids(run.jobs):
             yield ids, *cells
 
 
-def _ran(job: JobRow, now: datetime) -> str:
-    if not job.started or job.state in ("pending", "held"):
+def _ran(run: JobRun, now: datetime) -> str:
+    if run.started_us is None or run.state in ("pending", "held"):
         return ""
-    return format_duration(max(0, int(((job.ended or now) - job.started).total_seconds())))
+    ended = rows.time_of(run.ended_us) or now
+    return format_duration(max(0, int((ended - rows.time_of(run.started_us)).total_seconds())))
 
 
 def _is_one_job(page: JobsPage) -> bool:

@@ -1,10 +1,12 @@
 """Options that several subcommands share. Each is passed on under the name of the client's keyword."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import click
 
+from jobtrail.client.job_options import OPTIONS, Option
+from jobtrail.client.values import FilePath
 from jobtrail.events.spec import JOB_STATES
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,10 +38,6 @@ def _amounts(context: click.Context, parameter: click.Parameter, words: tuple[st
 
 def _states(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     return [state for state in JOB_STATES if state.startswith(typed)]
-
-
-def _file(name: str, help: str) -> Callable[[F], F]:
-    return click.option(name, type=click.Path(readable=False), metavar="FILE", help=help)
 
 
 def repeatable(*names: str, **settings: Any) -> Callable[[F], F]:
@@ -84,35 +82,20 @@ selector = stacked(
     click.option("--where", metavar="EXPR", help="Only where this ClassAd expression is true, like 'RequestCpus > 4'."),
 )
 
-spec = stacked(
-    click.option("--name", help="A name to list the jobs under."),
-    click.option("--cpus", type=int, metavar="N", help="CPUs for each job."),
-    click.option("--memory", metavar="SIZE", help="Memory for each job, like 512M or 2G."),
-    click.option("--disk", metavar="SIZE", help="Disk for each job."),
-    click.option("--gpus", metavar="[MODEL:]N", help="GPUs for each job, like 1 or a100:2."),
-    click.option(
-        "--resource", metavar="NAME=N", multiple=True, callback=_amounts, help="A resource of the site's own."
-    ),
-    click.option("--exclusive/--no-exclusive", default=None, help="Take a whole node."),
-    click.option("--time", metavar="DURATION", help="Time limit, like 90s, 2h, 1d, 01:30:00 or unlimited."),
-    click.option("--signal", metavar="NAME[@DURATION]", help="A warning before the limit, like USR1@5m. Default: 60s."),
-    click.option("--begin", metavar="WHEN", help="Not before then, like 2030-03-01T14:30, 22:00 or +2h."),
-    click.option("--priority", type=int, metavar="N", help="Among your own jobs, a higher priority goes first."),
-    click.option("--group", metavar="NAME", help="The group whose quota the jobs use."),
-    click.option("--partition", metavar="NAME", help="Only on the nodes of this partition."),
-    click.option("--reservation", metavar="NAME", help="Start only inside this reservation."),
-    click.option("--requirements", metavar="EXPR", help="Only on nodes where this ClassAd expression is true."),
-    click.option("--rank", metavar="EXPR", help="Prefer the node where this ClassAd expression is highest."),
-    click.option("--attr", metavar="NAME=EXPR", multiple=True, callback=pairs, help="A ClassAd attribute of your own."),
-    click.option("--retries", type=int, metavar="N", help="Run a job that fails again, up to N times."),
-    click.option("--retry-memory", metavar="SIZE", help="If it outgrows --memory, double that, up to SIZE."),
-    click.option("--max-fails", metavar="N", help="Hold the other jobs once N have failed."),
-    repeatable("--after", metavar="KIND:ID", help="Wait for jobs: ok:12, notok:12, any:12, each:12 or singleton."),
-    click.option("--periodic-hold", metavar="EXPR", help="Hold a job when this ClassAd expression is true."),
-    click.option("--periodic-release", metavar="EXPR", help="Lift the system's hold when this is true."),
-    click.option("--periodic-remove", metavar="EXPR", help="Remove a job when this is true."),
-    click.option("--on-exit-hold", metavar="EXPR", help="Hold a job that exits, if this is true."),
-    click.option("--on-exit-remove", metavar="EXPR", help="Run a job that exits again, unless this is true."),
-    _file("--output", help="Where stdout goes; {id}, {submission} and {index} are filled in."),
-    _file("--error", help="Where stderr goes, if not with stdout."),
-)
+# How click reads a job option, by the type of its keyword. Any other type is given as text.
+_CLICK_SETTINGS: dict[object, dict[str, Any]] = {
+    int | None: {"type": int},
+    FilePath | None: {"type": click.Path(readable=False)},
+    str | Iterable[str] | None: {"multiple": True, "callback": or_none},
+    Mapping[str, str] | None: {"multiple": True, "callback": pairs},
+    Mapping[str, int] | None: {"multiple": True, "callback": _amounts},
+}
+
+
+def _job_flag(option: Option) -> Callable[[F], F]:
+    if option.type == bool | None:
+        return click.option(f"{option.flag}/--no-{option.flag.removeprefix('--')}", default=None, help=option.help)
+    return click.option(option.flag, metavar=option.metavar, help=option.help, **_CLICK_SETTINGS.get(option.type, {}))
+
+
+spec = stacked(*map(_job_flag, OPTIONS))

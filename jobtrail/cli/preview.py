@@ -7,15 +7,14 @@ from typing import Any, cast
 
 from jobtrail.client.dependencies import slurm_pair
 from jobtrail.client.keywords import SubmitOptions
-from jobtrail.client.rows import rule_sources, time_of
+from jobtrail.client.rows import shown_options
 from jobtrail.client.submitting import Draft
 from jobtrail.events.commands import Part
 from jobtrail.events.ids import JobId
-from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY, JobSpec
+from jobtrail.events.spec import JobSpec
 from jobtrail.jobfiles.model import JobFile
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
-from jobtrail.units import format_warning
 
 _UNNUMBERED = cast(int, "{submission}")  # only the pool can number a submission; HTCondor's own dry run calls it 1
 
@@ -60,29 +59,9 @@ def _planned(drafted: Draft, how: SubmitOptions, file: JobFile | None) -> Iterat
 
 
 def _of_spec(spec: JobSpec) -> dict[str, Any]:
-    demand = spec.demand
-    return {
-        "name": spec.title,
-        "cpus": demand[CPUS],
-        "memory_mib": demand.get(MEMORY),
-        "disk_mib": demand.get(DISK),
-        "gpus": demand.get(GPUS, 0),
-        "resources": demand,
-        "exclusive": spec.exclusive,
-        "time_limit_s": spec.time_limit_s,
-        "warning": spec.warning and format_warning(spec.warning),
-        "begin": time_of(spec.begin_us),
-        "reservation": spec.reservation,
-        "priority": spec.priority,
-        "group": spec.group,
-        "queue": spec.partition,
-        "requirements": spec.requirements,
-        "rank": spec.rank,
-        "attributes": spec.attributes,
-        "retries": spec.retries,
-        "retry_memory_mib": spec.retry_memory_mib,
-        "max_fails": spec.max_fails,
-        "dependency": list(map(slurm_pair, spec.after)),
-        "rules": rule_sources(spec.rules),
-        "tasks": spec.tasks,
-    }
+    """The options as a job's row shows them, but for the few that a dry run names as Slurm and PBS do."""
+    shown = shown_options(spec)
+    shown["queue"] = shown.pop("partition")
+    shown["priority"] = shown.pop("own_priority")
+    del shown["after"]
+    return {"name": spec.title, **shown, "dependency": list(map(slurm_pair, spec.after)), "tasks": spec.tasks}

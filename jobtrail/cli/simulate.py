@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from jobtrail.cli import options
 from jobtrail.client import NodeRow, Pool
-from jobtrail.client.keywords import moment_us
 from jobtrail.client.link import Link
+from jobtrail.client.values import moment_us
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.ids import SECOND_US, now_us
 from jobtrail.events.nodes import Gpu, NodeSpec

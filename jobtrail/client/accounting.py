@@ -7,9 +7,10 @@ from typing import Any, Literal, TypedDict, cast, get_args
 
 from msgspec.structs import replace
 
-from jobtrail.client.keywords import When, check_keywords, moment_us, several
+from jobtrail.client.keywords import check_keywords, several
 from jobtrail.client.link import Link
 from jobtrail.client.rows import Row, time_of
+from jobtrail.client.values import When, moment_us
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.queries import UsageAnswer, UsageQuery, UsageSum

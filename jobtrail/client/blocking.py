@@ -14,9 +14,9 @@ from concurrent.futures import Future
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from jobtrail.client.keywords import Duration, FilePath
 from jobtrail.client.link import TIMEOUT_S
 from jobtrail.client.pool import Pool, Stream, connect
+from jobtrail.client.values import Duration, FilePath
 from jobtrail.events.errors import Error
 
 P = ParamSpec("P")

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from jobtrail.client.environment import job_environment
-from jobtrail.client.keywords import SubmitOptions, check_keywords, spec_fields
+from jobtrail.client.job_options import spec_fields
+from jobtrail.client.keywords import SubmitOptions, check_keywords
 from jobtrail.client.link import not_utf8
 from jobtrail.client.submitting import Draft
 from jobtrail.events.arrays import jobs_of

@@ -11,21 +11,15 @@ from msgspec.structs import replace
 from jobtrail.client import reserving, rows
 from jobtrail.client.accounting import UsageOptions, UsageRow, usage_query, usage_rows
 from jobtrail.client.keywords import (
-    Duration,
     EditOptions,
-    FilePath,
     Filters,
     HistoryFilters,
     Jobs,
     SubmitOptions,
-    When,
     change_of,
     history_query,
-    past_moment,
-    position_of,
     queue_query,
     required,
-    seconds,
     selector_of,
 )
 from jobtrail.client.link import TIMEOUT_S, Link
@@ -42,6 +36,7 @@ from jobtrail.client.rows import (
     Tally,
 )
 from jobtrail.client.submitting import Argv, Submitter, draft
+from jobtrail.client.values import Duration, FilePath, When, past_moment, position_of, seconds
 from jobtrail.events import queries
 from jobtrail.events.commands import (
     ApplyPolicy,

@@ -8,8 +8,9 @@ from typing import Any, Literal, TypedDict
 from msgspec.structs import asdict
 
 from jobtrail import units
-from jobtrail.client.keywords import UNLIMITED, Duration, When, check_keywords, coming_us, mib, seconds
+from jobtrail.client.keywords import check_keywords
 from jobtrail.client.rows import Row, time_of
+from jobtrail.client.values import UNLIMITED, Duration, When, coming_us, mib, seconds
 from jobtrail.events.commands import CreateReservation, ModifyReservation
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US, now_us

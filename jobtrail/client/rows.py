@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from jobtrail.client.dependencies import format_dependency
+from jobtrail.client.job_options import shown_fields
 from jobtrail.events import queries
 from jobtrail.events.ids import SECOND_US, JobId, Span
 from jobtrail.events.spec import (
@@ -26,7 +26,6 @@ from jobtrail.events.spec import (
     JobState,
     Rules,
 )
-from jobtrail.units import format_warning
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _INDEX_MARK = "\0"  # no spec can contain it
@@ -249,43 +248,22 @@ def _run_rows(run: queries.JobRun, spec: JobSpec) -> Iterator[JobRow]:
 
 def folded_job_row(run: queries.JobRun, spec: JobSpec, title: str = "") -> JobRow:
     """One row for all of the run's jobs."""
-    demand = spec.demand
     stdout, stderr = _output_paths(spec)
     return JobRow(
         id=str(run.jobs),
         state=run.state,
         owner=run.owner,
-        group=spec.group,
-        partition=spec.partition,
-        reservation=spec.reservation,
         name=title or spec.title,
         holds=[hold.kind for hold in run.holds],
         reason=run.reason,
         priority=run.priority,
-        own_priority=spec.priority,
         node=run.node,
         attempts=run.attempts,
         exit_code=run.exit_code,
         signal=run.signal,
         cpu_s=run.cpu_us / SECOND_US,
         peak_memory_mib=whole_mib(run.peak_memory_kib),
-        retries=spec.retries,
         retries_used=run.failures,
-        retry_memory_mib=spec.retry_memory_mib,
-        max_fails=spec.max_fails,
-        after=list(map(format_dependency, spec.after)),
-        rules=rule_sources(spec.rules),
-        cpus=demand[CPUS],
-        memory_mib=demand.get(MEMORY),
-        disk_mib=demand.get(DISK),
-        gpus=demand.get(GPUS, 0),
-        resources=demand,
-        exclusive=spec.exclusive,
-        time_limit_s=spec.time_limit_s,
-        warning=format_warning(spec.warning) if spec.warning else None,
-        requirements=spec.requirements,
-        rank=spec.rank,
-        attributes=spec.attributes,
         argv=list(spec.argv),
         cwd=spec.cwd,
         stdout=stdout,
@@ -294,11 +272,26 @@ def folded_job_row(run: queries.JobRun, spec: JobSpec, title: str = "") -> JobRo
         throttle=run.throttle,
         resubmits=run.resubmits,
         submitted=time_of(run.submitted_us),
-        begin=time_of(spec.begin_us),
         expected_start=time_of(run.expected_us),
         started=time_of(run.started_us),
         ended=time_of(run.ended_us),
+        **shown_options(spec),
     )
+
+
+def shown_options(spec: JobSpec) -> dict[str, Any]:
+    """The fields of a job's row that say what its options ask for."""
+    demand = spec.demand
+    shown = shown_fields(spec)
+    shown["own_priority"] = spec.priority
+    shown["begin"] = time_of(spec.begin_us)
+    shown["rules"] = rule_sources(spec.rules)
+    shown["cpus"] = demand[CPUS]
+    shown["memory_mib"] = demand.get(MEMORY)
+    shown["disk_mib"] = demand.get(DISK)
+    shown["gpus"] = demand.get(GPUS, 0)
+    shown["resources"] = demand
+    return shown
 
 
 def rule_sources(rules: Rules | None) -> dict[str, str]:

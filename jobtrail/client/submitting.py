@@ -9,9 +9,11 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from jobtrail.client.environment import Environment, job_environment
-from jobtrail.client.keywords import FilePath, SubmitOptions, check_keywords, spec_fields
+from jobtrail.client.job_options import spec_fields
+from jobtrail.client.keywords import SubmitOptions, check_keywords
 from jobtrail.client.link import Link, not_utf8
 from jobtrail.client.rows import Submission, rule_sources
+from jobtrail.client.values import FilePath
 from jobtrail.events.arrays import jobs_of
 from jobtrail.events.commands import Outcome, Submit
 from jobtrail.events.errors import Invalid, Refused

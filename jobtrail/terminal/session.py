@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from jobtrail.client.keywords import past_moment
 from jobtrail.client.link import TIMEOUT_S, Link
+from jobtrail.client.values import past_moment
 from jobtrail.events.profile import find_profile
 from jobtrail.terminal.exit_codes import INTERRUPTED
 

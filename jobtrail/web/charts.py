@@ -6,7 +6,7 @@ from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
 from jobtrail.client import ReservationRow
-from jobtrail.client.keywords import coming_us
+from jobtrail.client.values import coming_us
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.queries import HistoryEntry
 from jobtrail.events.spec import FINAL_STATES

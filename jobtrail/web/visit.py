@@ -6,9 +6,9 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 
 from jobtrail.client import Pool
-from jobtrail.client.keywords import past_moment
 from jobtrail.client.link import Link
 from jobtrail.client.rows import time_of
+from jobtrail.client.values import past_moment
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import Position, now_us
 from jobtrail.events.queries import MOMENT_FORMS, EventsPage, EventsQuery

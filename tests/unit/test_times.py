@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from jobtrail import Invalid
-from jobtrail.client import keywords
+from jobtrail.client import values
 from jobtrail.client.reserving import creation
 
 
@@ -19,7 +19,7 @@ def _noon_in_denver_before_the_clocks_go_forward():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TZ", "MST7MDT,M3.2.0,M11.1.0")
         time.tzset()
-        patch.setattr(keywords, "now_us", lambda: us("2026-03-07T12:00-07:00"))
+        patch.setattr(values, "now_us", lambda: us("2026-03-07T12:00-07:00"))
         yield
     time.tzset()
 
@@ -37,13 +37,13 @@ def _noon_in_denver_before_the_clocks_go_forward():
     ],
 )
 def test_times(when, meant):
-    assert keywords.coming_us(when) == us(meant)
+    assert values.coming_us(when) == us(meant)
 
 
 @pytest.mark.parametrize("when", ["", "soon", "25:00", "2026-02-30", "now-2h", "+", "60", "now+60", "20260701"])
 def test_bad_times(when):
     with pytest.raises(Invalid):
-        keywords.coming_us(when)
+        values.coming_us(when)
 
 
 def test_an_end_on_the_clock_is_the_next_after_the_start():

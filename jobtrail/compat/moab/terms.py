@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, TypeVar
 
 from jobtrail import units
-from jobtrail.client.keywords import UNLIMITED
 from jobtrail.client.reserving import ReservationOptions, ReservationRow
+from jobtrail.client.values import UNLIMITED
 from jobtrail.compat.moab import times
 from jobtrail.compat.moab.command import Arguments, BadUsage
 from jobtrail.compat.moab.reservations import hosts_among

@@ -1,0 +1,257 @@
+"""The options of a job, each declared once, in `SpecOptions`.
+
+A line there gives the client its typed keyword, and `submit`, `edit` and `resubmit` their flag. It says which field
+of the spec the option sets, and how a job's row and a dry run show that field.
+"""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, TypedDict
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jobtrail import units
+from jobtrail.client.dependencies import format_dependency, parse_after
+from jobtrail.client.values import UNLIMITED, Duration, FilePath, When, check_expression, coming_us, mib, seconds
+from jobtrail.events.errors import Invalid
+from jobtrail.events.spec import (
+    CPUS,
+    DISK,
+    GPU_MODEL_PREFIX,
+    GPUS,
+    MEMORY,
+    Dependency,
+    JobSpec,
+    Resources,
+    Rules,
+    TimeWarning,
+)
+
+_Conversion = Callable[[Any], Any]
+
+
+def _as_is(value: object) -> object:
+    return value
+
+
+class Option(Struct, frozen=True):
+    """An option that sets one field of the spec."""
+
+    metavar: str
+    help: str
+    field: str = ""
+    """The field of JobSpec and of SpecChange. By default it has the keyword's name."""
+    read: _Conversion = _as_is
+    """From what the user gave to the field's value. Raises Invalid."""
+    show: _Conversion | None = _as_is
+    """From the field's value to that of the row's field of the same name. None if the row has it in another form."""
+    keyword: str = ""
+    type: object = None
+    """This and `keyword` are taken from the option's line in SpecOptions."""
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.keyword.replace("_", "-")
+
+    def store(self, given: Any, fields: dict[str, Any]) -> None:
+        fields[self.field] = self.read(given)
+
+
+class Entries(Option, frozen=True):
+    """An option that adds entries to a mapping. Of two that give the same entry, the one declared first counts."""
+
+    def store(self, given: Any, fields: dict[str, Any]) -> None:
+        for name, value in self.read(given).items():
+            fields.setdefault(self.field, {}).setdefault(name, value)
+
+
+class Request(Entries, frozen=True):
+    """An option that asks for resources."""
+
+    field: str = "resources"
+    show: _Conversion | None = None
+
+
+class Expression(Option, frozen=True):
+    """An option that takes a ClassAd expression."""
+
+    def store(self, given: Any, fields: dict[str, Any]) -> None:
+        if given:
+            check_expression(self.flag, given)
+        fields[self.field] = given or None
+
+
+class Rule(Option, frozen=True):
+    """An option that sets the rule of its name."""
+
+    field: str = "rules"
+    show: _Conversion | None = None
+
+    def store(self, given: Any, fields: dict[str, Any]) -> None:
+        if source := str(given):
+            check_expression(self.flag, source)
+        fields[self.field] = replace(fields.get(self.field, Rules()), **{self.keyword: source})
+
+
+# Where a field may be None, empty text stands for that, so that an edit can take a setting away.
+
+
+def _text(text: str) -> str | None:
+    return text or None
+
+
+def _size_mib(size: str | float) -> int | None:
+    return mib(size or 0) or None
+
+
+def _time_limit_s(limit: Duration) -> int | None:
+    return None if limit == UNLIMITED else math.ceil(seconds(limit))
+
+
+def _begin_us(when: When) -> int | None:
+    return None if when == "" else coming_us(when)
+
+
+def _warning(signal: str) -> TimeWarning | None:
+    return None if signal == "" else units.parse_warning(str(signal))
+
+
+def _max_fails(most: int | str) -> int | None:
+    if most in ("", UNLIMITED):
+        return None
+    if not (re.fullmatch("[0-9]{1,15}", str(most)) and int(most)):
+        raise Invalid(f"--max-fails takes a number of jobs from 1, or {UNLIMITED}, not {str(most)[:80]!r}")
+    return int(most)
+
+
+def _gpus(request: str | int) -> Resources:
+    model, count = units.parse_gpus(str(request))
+    return {GPU_MODEL_PREFIX + model if model else GPUS: count}
+
+
+def _site_resources(amounts: Mapping[str, int]) -> Resources:
+    return {name.lower(): amount for name, amount in amounts.items()}
+
+
+def _attributes(given: Mapping[str, str]) -> dict[str, str]:
+    sources = {name: str(source) for name, source in given.items()}
+    for name, source in sources.items():
+        if source:
+            check_expression(f"--attr {name}", source)
+    return sources
+
+
+def _warning_text(warning: TimeWarning | None) -> str | None:
+    return units.format_warning(warning) if warning else None
+
+
+def _dependency_texts(after: tuple[Dependency, ...]) -> list[str]:
+    return list(map(format_dependency, after))
+
+
+class SpecOptions(TypedDict, total=False):
+    """In the order of `--help`. None is the same as leaving a keyword out."""
+
+    name: Annotated[str | None, Option("TEXT", "A name to list the jobs under.", show=None)]
+    cpus: Annotated[int | None, Request("N", "CPUs for each job.", read=lambda count: {CPUS: count})]
+    memory: Annotated[
+        str | float | None,
+        Request("SIZE", "Memory for each job, like 512M or 2G.", read=lambda size: {MEMORY: mib(size)}),
+    ]
+    disk: Annotated[str | float | None, Request("SIZE", "Disk for each job.", read=lambda size: {DISK: mib(size)})]
+    gpus: Annotated[str | int | None, Request("[MODEL:]N", "GPUs for each job, like 1 or a100:2.", read=_gpus)]
+    resource: Annotated[
+        Mapping[str, int] | None, Request("NAME=N", "A resource of the site's own.", read=_site_resources)
+    ]
+    exclusive: Annotated[bool | None, Option("", "Take a whole node.")]
+    time: Annotated[
+        Duration | None,
+        Option(
+            "DURATION", "Time limit, like 90s, 2h, 1d, 01:30:00 or unlimited.", field="time_limit_s", read=_time_limit_s
+        ),
+    ]
+    signal: Annotated[
+        str | None,
+        Option(
+            "NAME[@DURATION]",
+            "A warning before the limit, like USR1@5m. Default: 60s.",
+            field="warning",
+            read=_warning,
+            show=_warning_text,
+        ),
+    ]
+    begin: Annotated[
+        When | None,
+        Option(
+            "WHEN", "Not before then, like 2030-03-01T14:30, 22:00 or +2h.", field="begin_us", read=_begin_us, show=None
+        ),
+    ]
+    priority: Annotated[int | None, Option("N", "Among your own jobs, a higher priority goes first.", show=None)]
+    group: Annotated[str | None, Option("NAME", "The group whose quota the jobs use.", read=_text)]
+    partition: Annotated[str | None, Option("NAME", "Only on the nodes of this partition.", read=_text)]
+    reservation: Annotated[str | None, Option("NAME", "Start only inside this reservation.", read=_text)]
+    requirements: Annotated[str | None, Expression("EXPR", "Only on nodes where this ClassAd expression is true.")]
+    rank: Annotated[str | None, Expression("EXPR", "Prefer the node where this ClassAd expression is highest.")]
+    attr: Annotated[
+        Mapping[str, str] | None,
+        Entries("NAME=EXPR", "A ClassAd attribute of your own.", field="attributes", read=_attributes),
+    ]
+    retries: Annotated[int | None, Option("N", "Run a job that fails again, up to N times.")]
+    retry_memory: Annotated[
+        str | float | None,
+        Option("SIZE", "If it outgrows --memory, double that, up to SIZE.", field="retry_memory_mib", read=_size_mib),
+    ]
+    max_fails: Annotated[int | str | None, Option("N", "Hold the other jobs once N have failed.", read=_max_fails)]
+    after: Annotated[
+        str | Iterable[str] | None,
+        Option(
+            "KIND:ID",
+            "Wait for jobs: ok:12, notok:12, any:12, each:12 or singleton.",
+            read=parse_after,
+            show=_dependency_texts,
+        ),
+    ]
+    periodic_hold: Annotated[str | None, Rule("EXPR", "Hold a job when this ClassAd expression is true.")]
+    periodic_release: Annotated[str | None, Rule("EXPR", "Lift the system's hold when this is true.")]
+    periodic_remove: Annotated[str | None, Rule("EXPR", "Remove a job when this is true.")]
+    on_exit_hold: Annotated[str | None, Rule("EXPR", "Hold a job that exits, if this is true.")]
+    on_exit_remove: Annotated[str | None, Rule("EXPR", "Run a job that exits again, unless this is true.")]
+    output: Annotated[
+        FilePath | None,
+        Option("FILE", "Where stdout goes; {id}, {submission} and {index} are filled in.", read=os.fspath, show=None),
+    ]
+    error: Annotated[
+        FilePath | None, Option("FILE", "Where stderr goes, if not with stdout.", read=os.fspath, show=None)
+    ]
+
+
+def _declared(keyword: str, annotation: Any) -> Option:
+    option: Option = annotation.__metadata__[0]
+    return replace(option, keyword=keyword, type=annotation.__origin__, field=option.field or keyword)
+
+
+OPTIONS = tuple(_declared(keyword, annotation) for keyword, annotation in SpecOptions.__annotations__.items())
+
+# Apart, as a listing shows them for every row, and most need no call.
+_SHOWN_AS_IS = [option.field for option in OPTIONS if option.show is _as_is]
+_SHOWN_CONVERTED = [(option.field, option.show) for option in OPTIONS if option.show and option.show is not _as_is]
+
+
+def spec_fields(options: SpecOptions) -> dict[str, Any]:
+    """The fields of a JobSpec or a SpecChange that the options set. Raises Invalid."""
+    fields: dict[str, Any] = {}
+    for option in OPTIONS:
+        if (given := options.get(option.keyword)) is not None:
+            option.store(given, fields)
+    return fields
+
+
+def shown_fields(spec: JobSpec) -> dict[str, Any]:
+    """The fields that a job's row has under the same names as the spec."""
+    shown = {field: getattr(spec, field) for field in _SHOWN_AS_IS}
+    for field, show in _SHOWN_CONVERTED:
+        shown[field] = show(getattr(spec, field))
+    return shown

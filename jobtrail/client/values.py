@@ -1,0 +1,100 @@
+"""The values that the client's keywords take: durations, sizes, times, positions and expressions."""
+
+import math
+import os
+import re
+from datetime import datetime, time, timedelta
+from typing import TypeAlias
+
+from jobtrail import units
+from jobtrail.events.errors import Invalid
+from jobtrail.events.ids import SECOND_US, Position, now_us
+from jobtrail.events.queries import MOMENT_FORMS
+
+Duration: TypeAlias = str | float | timedelta
+When: TypeAlias = datetime | Duration
+FilePath: TypeAlias = str | os.PathLike[str]
+
+UNLIMITED = "unlimited"
+
+
+def check_expression(what: str, source: str) -> None:
+    from jobtrail.classad.expression import parse  # late, as start-up time counts
+
+    try:
+        parse(source)
+    except ValueError as error:
+        raise Invalid(f"{what}: {error}") from None
+
+
+def seconds(duration: Duration) -> float:
+    if isinstance(duration, str):
+        return units.parse_duration_s(duration)
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def mib(size: str | float) -> int:
+    return units.parse_size_mib(size) if isinstance(size, str) else math.ceil(size)
+
+
+def coming_us(when: When, *, after_us: int | None = None) -> int:
+    """As `moment_us`, but a duration means from now, and `22:00` the next such time, or the next after `after_us`."""
+    if not isinstance(when, str):
+        return round(
+            when.timestamp() * SECOND_US if isinstance(when, datetime) else now_us() + seconds(when) * SECOND_US
+        )
+    text = when.strip()
+    if text.lower() == "now":
+        return now_us()
+    if ahead := re.fullmatch(r"(?i)(?:now\s*)?\+(.*)|([0-9.][0-9.\swdhms]*)", text):
+        return now_us() + units.parse_duration_s(ahead[1] or ahead[2] or "") * SECOND_US
+    try:
+        if clock := _time_of_day(text):
+            after = datetime.fromtimestamp((after_us or now_us()) / SECOND_US)
+            that_day = datetime.combine(after, clock)
+            return coming_us(that_day + timedelta(days=that_day <= after))
+        return coming_us(datetime.fromisoformat(text))
+    except (ValueError, OverflowError, OSError):
+        raise Invalid(
+            f"{text[:80]!r} is not a time; write 2030-03-01T14:30, 22:00, now, or +2h for two hours from now"
+        ) from None
+
+
+def moment_us(moment: When | None) -> int | None:
+    """A datetime or ISO 8601 text, local unless it has a zone; the latest such time of day; or a duration ago."""
+    if moment is None:
+        return None
+    if moment == "now":
+        return now_us()
+    try:
+        if isinstance(moment, str) and (clock := _time_of_day(moment.strip())):
+            today = datetime.combine(now := datetime.now(), clock)
+            moment = today - timedelta(days=today > now)
+        if isinstance(moment, str) and moment[4:5] == "-":
+            moment = datetime.fromisoformat(moment)
+        if not isinstance(moment, datetime):
+            moment = datetime.now().astimezone() - timedelta(seconds=seconds(moment))
+        return round(moment.timestamp() * 1e6)
+    except (ValueError, OverflowError):
+        raise Invalid(
+            f"{str(moment)[:80]!r} is not a time; write 2025-03-01, 2025-03-01T14:30, 14:30, or 2h for two hours ago"
+        ) from None
+
+
+def _time_of_day(text: str) -> time | None:
+    clock = re.fullmatch("([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?", text)
+    return time(int(clock[1]), int(clock[2]), int(clock[3] or 0)) if clock else None
+
+
+def position_of(position: str | Position | None) -> Position | None:
+    return position if position is None or isinstance(position, Position) else Position.parse(str(position))
+
+
+def past_moment(at: datetime | Duration | None) -> int | Position | None:
+    """A position like `1042:0`, or whatever `moment_us` reads."""
+    if isinstance(at, str) and re.fullmatch("0[0-9]:[0-9]{2}|[0-9]{1,2}:0[0-9]", at):  # no position is written so
+        raise Invalid(f"a time of day needs its seconds here, as in {at}:00, to tell it from a position like 1042:0")
+    try:
+        return Position.parse(at) if isinstance(at, str) and at.count(":") == 1 and "-" not in at else moment_us(at)
+    except Invalid:
+        raise Invalid(f"{str(at)[:80]!r} is neither a time nor a position. {MOMENT_FORMS}") from None
