@@ -1,0 +1,105 @@
+"""A busy pool on three servers goes from the release to today's code, in the order of docs/operations.md."""
+
+import signal
+import sys
+
+import pytest
+
+from tests.released.release import PROGRAMS, PYTHON, json_lines, released, run_program
+from tests.support.waiting import wait_until
+
+NODES = ("n1", "n2")
+PATIENCE_S = 90
+LONG_JOB = "echo $JOBTRAIL_JOB_ID long >> ran; until [ -e go ]; do sleep 0.2; done"
+
+
+class Site:
+    """Each part has a home of its own, as on a machine of its own, and keeps it through the upgrade."""
+
+    def __init__(self, cluster):
+        self.new, self.old, self.parts = cluster, released(cluster), {}
+
+    def start(self, version, part):
+        if part in NODES:
+            profile, command = f"enrolled/{part}.json", ("worker", "--name", part, "--cpus", 3)
+        else:
+            service = "projector" if part == "projector" else "controller"
+            profile, command = f"bus/{service}.json", ("serve", service)
+        env = {"JOBTRAIL_HOME": str(self.new.work.parent / part), "JOBTRAIL_PROFILE": str(self.new.home / profile)}
+        self.parts[part] = version.start(*command, env=env)
+
+    def upgrade(self, part):
+        stop(self.parts[part])
+        self.start(self.new, part)
+
+    def ran(self):
+        path = self.new.work / "ran"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def check(self):
+        """Jobs flow, and the release's client gets the answers that take a controller and a projector together."""
+        before = len(self.ran())
+        wait_until(lambda: len(self.ran()) >= before + 8, PATIENCE_S)
+        assert run_program(self.new, PROGRAMS / "across_services.py") == "done\n"
+
+    def bus_is_whole(self):
+        done = self.new.run("status", "--json", check=False)
+        return done.returncode == 0 and not json_lines(done.stdout)[0]["warnings"]
+
+
+def stop(process):
+    process.terminate()
+    process.wait(60)
+
+
+@pytest.mark.timeout(600)
+def test_no_job_is_lost_or_run_twice(cluster):
+    site, old = Site(cluster), released(cluster)
+    old.up("--node", "n[1-2]")
+    for part in ("leader", "projector", *NODES):
+        site.start(old, part)
+    long_job = old.run("submit", "--", "sh", "-c", LONG_JOB).stdout.strip()
+    site.start(old, "standby")
+    load = cluster.spawn("load", [PYTHON, PROGRAMS / "steady_load.py"], cluster.work)
+    site.check()
+
+    old.run("backup", "before.backup")
+    cluster.deploy("--node", "n[1-2]")
+    for server in cluster.servers.values():
+        server.send_signal(signal.SIGHUP)
+    site.check()
+
+    for part in ("projector", "standby", "leader"):
+        site.upgrade(part)
+        site.check()
+
+    (cluster.work / "go").touch()
+    for node in NODES:
+        old.run("node", "drain", node)
+        wait_until(lambda node=node: old.rows("node", "list", node)[0]["state"] == "drained", PATIENCE_S)
+        site.upgrade(node)
+        old.run("node", "resume", node)
+        wait_until(lambda node=node: old.rows("node", "list", node)[0]["jobs"], PATIENCE_S)
+    site.check()
+
+    for number, server in cluster.servers.items():
+        stop(server)
+        cluster.spawn(
+            f"bus{number}", [sys.executable, "-m", "jobtrail", "serve", "bus"], cluster.home / "servers" / str(number)
+        )
+        wait_until(site.bus_is_whole, PATIENCE_S)
+        site.check()
+
+    (cluster.work / "enough").touch()
+    assert load.wait(PATIENCE_S) == 0
+    submitted = [f"{long_job}.0 long", *(cluster.work / "submitted").read_text().splitlines()]
+    with cluster.connect_sync() as client:
+        client.wait(all=True, timeout=PATIENCE_S)
+        jobs = [job for job in client.show(all=True) if job.name != "never-runs"]
+    assert sorted(site.ran()) == sorted(submitted)
+    assert {job.id: (job.state, job.attempts) for job in jobs} == {
+        line.split()[0]: ("completed", 1) for line in submitted
+    }
+    assert [part for part, process in site.parts.items() if process.poll() is not None] == []
+    cluster.run("verify")
+    cluster.run("restore", "--dry-run", "before.backup")
