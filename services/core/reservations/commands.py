@@ -47,7 +47,7 @@ def create(state: PoolState, actor: str, command: CreateReservation, now_us: int
     if len(reservations) >= limits.RESERVATIONS:
         raise Invalid(f"a pool has at most {limits.RESERVATIONS:,} reservations at a time")
     new = _placed(state, Reservation(command.name, command.terms), now_us)
-    return Decision([ReservationCreated(new)], Outcome(1, notes=_doubts(state, command.terms)))
+    return Decision([ReservationCreated(new)], Outcome(1, notes=_warnings(state, command.terms)))
 
 
 def modify(state: PoolState, actor: str, command: ModifyReservation, now_us: int) -> Decision:
@@ -66,13 +66,13 @@ def modify(state: PoolState, actor: str, command: ModifyReservation, now_us: int
         fields.setdefault("end_us", start_us + before.end_us - before.start_us)
     if not fields:
         raise Invalid("say what to change, such as the hosts, the start or the users")
-    if "end_us" in fields:  # or a change of the rule could move the start past it
+    if "end_us" in fields:  # or a change of the recurrence could move the start past it
         fields["start_us"] = start_us
     new = replace(old, override=replace(old.override, **fields), deleted=False)
     if new == old:
         return Decision([], Outcome())
     new = _placed(state, new, now_us)
-    return Decision([ReservationModified(new)], Outcome(1, notes=_doubts(state, new.terms)))
+    return Decision([ReservationModified(new)], Outcome(1, notes=_warnings(state, new.terms)))
 
 
 def reset(state: PoolState, actor: str, command: ResetReservation, now_us: int) -> Decision:
@@ -108,6 +108,7 @@ def delete(state: PoolState, actor: str, command: DeleteReservation) -> Decision
 
 
 def _named(state: PoolState, name: str) -> list[Reservation]:
+    """The reservation with this id, or every instance of the standing one with this name."""
     reservations = state.calendar.reservations
     if not (found := [each for each in reservations.values() if name in (each.id, each.name)]):
         raise unknown("reservation", name, reservations)
@@ -115,6 +116,7 @@ def _named(state: PoolState, name: str) -> list[Reservation]:
 
 
 def _placed(state: PoolState, wanted: Reservation, now_us: int) -> Reservation:
+    """The reservation with its places. Raises Invalid for bad terms, and Refused for a conflict."""
     terms = wanted.terms
     placement.check(terms)
     if not all(0 <= time_us <= limits.LATEST_US for time_us in (terms.start_us, terms.end_us or 0)):
@@ -124,8 +126,8 @@ def _placed(state: PoolState, wanted: Reservation, now_us: int) -> Reservation:
             f"before it starts at {format_time(terms.start_us)}" if terms.end_us <= terms.start_us else "in the past"
         )
         raise Invalid(f"the reservation would end at {format_time(terms.end_us)}, {before}")
-    for group in terms.groups if state.policy.groups else ():
-        if group.lower() not in map(str.lower, state.policy.groups):
+    for group in terms.groups:
+        if state.policy.groups and group.lower() not in map(str.lower, state.policy.groups):
             raise unknown("group", group, state.policy.groups)
     wanted = replace(wanted, started=wanted.started and terms.start_us <= now_us)
     old = state.calendar.reservations.get(wanted.id)
@@ -139,7 +141,8 @@ def _only_admits_more(old: Terms, new: Terms) -> bool:
     return is_wider and replace(old, users=new.users, groups=new.groups) == new
 
 
-def _doubts(state: PoolState, terms: Terms) -> tuple[str, ...]:
-    if strangers := [user for user in terms.users if user not in state.users]:
-        return (f"it admits users that the pool does not have yet: {abbreviated(strangers)}",)
+def _warnings(state: PoolState, terms: Terms) -> tuple[str, ...]:
+    """Notes on what may be a slip, but may also be meant."""
+    if unknown_users := [user for user in terms.users if user not in state.users]:
+        return (f"it admits users that the pool does not have yet: {abbreviated(unknown_users)}",)
     return () if terms.users or terms.groups else ("it admits nobody, so it is maintenance",)

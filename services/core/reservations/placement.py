@@ -21,16 +21,17 @@ _FLAG_FOR = {"reservation": "ignore_reservations", "job": "ignore_jobs", "node":
 
 
 class _Room(Struct):
-    """In tasks, on one node."""
+    """How many of a reservation's tasks fit on one node."""
 
     in_all: int
     beside_reservations: int
     beside_everything: int
     obstacles: list[tuple[str, str]]
+    """What takes room there: its kind, which is a key of `_FLAG_FOR`, and its name."""
 
 
 def check(claim: Claim) -> None:
-    """Raises Invalid, with a message that begins with the key."""
+    """Checks a claim's hosts and amounts. Raises Invalid, with a message that begins with the key."""
     if claim.hosts is not None:
         try:
             hosts.expanded(claim.hosts)
@@ -47,9 +48,9 @@ def check(claim: Claim) -> None:
 def placed(
     state: PoolState, others: Iterable[Reservation], wanted: Reservation, now_us: int, *, strictly: bool
 ) -> Reservation:
-    """With its places, of which it keeps what it can.
+    """The reservation with hosts for its tasks. Of the places that it had, it keeps what it can.
 
-    `strictly` refuses what conflicts. Otherwise, as when a rule makes an instance and nobody is there to ask, it
+    `strictly` refuses what conflicts. Otherwise, as when a standing reservation recurs and nobody is there to ask, it
     takes busy and absent nodes too, leaves other reservations alone, and counts what is missing.
     """
     terms = wanted.terms
@@ -57,14 +58,14 @@ def placed(
     if strictly and "ignore_state" not in terms.flags and (unknown := set(named) - state.nodes.keys()):
         raise Refused("not_found", f"the pool has no host {hosts.folded(unknown)[:200]}; see `jobtrail node list`")
     view = ReservationView.of(wanted)
-    rivals = [ReservationView.of(other) for other in others if other.id != wanted.id and not other.deleted]
+    competing = [ReservationView.of(other) for other in others if other.id != wanted.id and not other.deleted]
     if strictly and (wanted.overridden or not wanted.slot):
         later = chain.from_iterable(future_instances(state, view.start_us, 1))
-        rivals += (
-            rival for rival in later if "ignore_reservations" not in rival.flags and not rival.is_named(wanted.name)
+        competing += (
+            other for other in later if "ignore_reservations" not in other.flags and not other.is_named(wanted.name)
         )
-    rivals = [rival for rival in rivals if rival.overlaps(max(view.start_us, now_us), view.end_us)]
-    rooms = {name: _room(state, state.nodes.get(name), wanted, view, rivals, now_us) for name in named}
+    competing = [other for other in competing if other.overlaps(max(view.start_us, now_us), view.end_us)]
+    rooms = {name: _room(state, state.nodes.get(name), wanted, view, competing, now_us) for name in named}
 
     tasks = terms.tasks or len(named)
     if wanted.override.hosts is not UNSET and wanted.override.tasks is UNSET:
@@ -80,9 +81,12 @@ def placed(
     if not strictly:
         tiers = [kept, *tiers, {name: room.beside_reservations for name, room in rooms.items()}]
     for tier in tiers:
-        _deal(places, {name: min(room, most) for name, room in tier.items()}, tasks, spread=terms.hosts is not None)
+        _distribute(
+            places, {name: min(room, most) for name, room in tier.items()}, tasks, spread=terms.hosts is not None
+        )
 
-    if (missing := tasks - places.total()) and strictly:
+    missing = tasks - places.total()
+    if missing and strictly:
         raise _conflict(rooms, tasks, places.total(), wanted.terms.task)
     everywhere = terms.hosts is None and terms.tasks is None and not missing
     return replace(wanted, places=None if everywhere else dict(sorted(places.items())), missing=missing)
@@ -93,7 +97,7 @@ def _room(
     node: Node | None,
     wanted: Reservation,
     view: ReservationView,
-    rivals: list[ReservationView],
+    competing: list[ReservationView],
     now_us: int,
 ) -> _Room:
     if node is None:  # it has yet to join, so its size is a guess
@@ -107,17 +111,18 @@ def _room(
 
     in_all = fitting()
     if "ignore_reservations" not in flags:
-        here = [rival for rival in rivals if rival.covers(node.name)]
+        here = [other for other in competing if other.covers(node.name)]
         peak: Counter[str] = Counter()
-        for moment_us in {max(rival.start_us, view.start_us) for rival in here}:
-            at_once = (rival.amounts(node) for rival in here if rival.overlaps(moment_us, moment_us + 1))
+        for moment_us in {max(other.start_us, view.start_us) for other in here}:
+            at_once = (other.amounts(node) for other in here if other.overlaps(moment_us, moment_us + 1))
             peak |= sum(map(Counter, at_once), Counter())
         free.subtract(peak)
-        obstacles += [("reservation", rival.id) for rival in here]
+        obstacles += [("reservation", other.id) for other in here]
     beside_reservations = fitting()
 
     is_new = wanted.id not in state.calendar.reservations
-    for occupant in occupants_of(state, node) if "ignore_jobs" not in flags else ():
+    occupants = [] if "ignore_jobs" in flags else occupants_of(state, node)
+    for occupant in occupants:
         if occupant.end_us > max(view.start_us, now_us) and (is_new or not view.admits(occupant.identity)):
             free.subtract(occupant.resources)
             obstacles.append(("job", f"{occupant.attempt.job} on {node.name}"))
@@ -126,22 +131,31 @@ def _room(
     return _Room(in_all, beside_reservations, fitting(), obstacles)
 
 
-def _deal(places: Counter[str], rooms: dict[str, int], tasks: int, *, spread: bool) -> None:
-    """Hosts that were named are all used before any gets more. Otherwise as few as possible are."""
+def _distribute(places: Counter[str], rooms: dict[str, int], tasks: int, *, spread: bool) -> None:
+    """Adds to `places` until it has all the tasks, or the rooms are full.
+
+    With `spread`, as for hosts that were named, all are used before any gets more. Otherwise as few as possible are.
+    """
     left = tasks - places.total()
-    while left > 0 and (rooms := {name: room for name, room in rooms.items() if room > places[name]}):
+    while left > 0:
+        rooms = {name: room for name, room in rooms.items() if room > places[name]}
+        if not rooms:
+            return
         each = max(1, left // len(rooms)) if spread else left
-        for name in sorted(rooms, key=places.__getitem__) if spread else rooms:
+        in_order = sorted(rooms, key=places.__getitem__) if spread else list(rooms)
+        for name in in_order:
             if given := min(each, left, rooms[name] - places[name]):
                 places[name] += given
                 left -= given
 
 
 def _conflict(rooms: dict[str, _Room], tasks: int, fitting: int, task: Resources) -> Refused:
+    """The refusal that names what is in the way, and the flags that would overrule it."""
     found: dict[str, dict[str, None]] = {}
     for room in rooms.values():
-        for kind, what in room.obstacles if room.beside_everything < room.in_all else ():
-            found.setdefault(kind, {})[what] = None
+        if room.beside_everything < room.in_all:
+            for kind, what in room.obstacles:
+                found.setdefault(kind, {})[what] = None
     unit = "tasks" if task else "hosts"
     if not found:
         return Refused("conflict", f"only {fitting:,} of its {tasks:,} {unit} fit in what the hosts have")

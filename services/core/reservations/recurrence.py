@@ -1,6 +1,6 @@
-"""When a standing rule's instances are.
+"""When the instances of a standing reservation are.
 
-Times are on the wall clock of the rule's zone. One that a clock change repeats means its first occurrence. One that it
+Times are on the wall clock of its time zone. One that a clock change repeats means its first occurrence. One that it
 skips moves forward by the length of the gap, and if that leaves the instance no time, it keeps its usual length.
 """
 
@@ -21,34 +21,37 @@ _DAY = timedelta(days=1)
 
 
 class Window(NamedTuple):
+    """The time of one instance. Its slot names the day or the week, and so outlasts a change of the hours."""
+
     slot: str
     start_us: int
     end_us: int | None
 
 
-def check(rule: StandingRule) -> None:
-    """Raises Invalid, with a message that begins with the rule's key."""
+def check(standing: StandingRule) -> None:
+    """Checks a recurrence. Raises Invalid, with a message that begins with the key."""
     for key in ("start", "end", "days"):
-        if getattr(rule, key) and (rule.period == "infinity" or (key, rule.period) == ("days", "week")):
-            raise Invalid(f"{key}: it has no effect where the period is {rule.period}")
-    next(windows(rule, 0))
+        is_ignored = standing.period == "infinity" or (standing.period == "week" and key == "days")
+        if getattr(standing, key) and is_ignored:
+            raise Invalid(f"{key}: it has no effect where the period is {standing.period}")
+    next(windows(standing, 0))
 
 
-def windows(rule: StandingRule, now_us: int) -> Iterator[Window]:
-    """Those that have not ended, in order."""
-    zone = _zone(rule.timezone)
-    if rule.period == "infinity":
+def windows(standing: StandingRule, now_us: int) -> Iterator[Window]:
+    """The windows that have not ended, in order."""
+    zone = _zone(standing.timezone)
+    if standing.period == "infinity":
         yield Window("infinity", 0, None)
         return
-    period = _DAY * (7 if rule.period == "week" else 1)
-    start = _offset("start", rule.start, rule) if rule.start else timedelta()
-    end = _offset("end", rule.end, rule) if rule.end else period
+    period = _DAY * (7 if standing.period == "week" else 1)
+    start = _offset("start", standing.start, standing) if standing.start else timedelta()
+    end = _offset("end", standing.end, standing) if standing.end else period
     if end <= start:
         end += period
-    days = {_weekday("days", name) for name in rule.days}
+    days = {_weekday("days", name) for name in standing.days}
 
     today = datetime.fromtimestamp(now_us // SECOND_US, UTC).astimezone(zone).date()
-    current = today - _DAY * (today.isoweekday() % 7) if rule.period == "week" else today
+    current = today - _DAY * (today.isoweekday() % 7) if standing.period == "week" else today
     for periods in count(-1):  # the one before may reach into this
         first = current + periods * period
         if not days or first.isoweekday() % 7 in days:
@@ -56,20 +59,24 @@ def windows(rule: StandingRule, now_us: int) -> Iterator[Window]:
             if end_us <= start_us:
                 end_us = start_us + (end - start) // timedelta(microseconds=1)
             if end_us > now_us:
-                yield Window(f"{rule.period} {first}", start_us, end_us)
+                yield Window(f"{standing.period} {first}", start_us, end_us)
 
 
 def _instant(day: date, offset: timedelta, zone: ZoneInfo) -> int:
     return round((datetime.combine(day, time(), zone) + offset).timestamp()) * SECOND_US
 
 
-def _offset(key: str, text: str, rule: StandingRule) -> timedelta:
-    weekly = rule.period == "week"
-    if (match := _MOMENT.fullmatch(text.strip())) and bool(match[1]) == weekly:
-        clock = timedelta(hours=int(match[2]), minutes=int(match[3]), seconds=int(match[4] or 0))
-        if clock < _DAY or (clock == _DAY and key == "end"):
-            return clock + _DAY * (_weekday(key, match[1]) if weekly else 0)
-    raise Invalid(f"{key}: {text[:80]!r} is not a time of the {rule.period}, like {'Mon 08:00' if weekly else '22:00'}")
+def _offset(key: str, text: str, standing: StandingRule) -> timedelta:
+    """How long after the beginning of its day or week a time like `22:00` or `Mon 08:00` is."""
+    weekly = standing.period == "week"
+    if match := _MOMENT.fullmatch(text.strip()):
+        day, hours, minutes, seconds = match.groups()
+        clock = timedelta(hours=int(hours), minutes=int(minutes), seconds=int(seconds or 0))
+        is_within_day = clock < _DAY or (clock == _DAY and key == "end")
+        if is_within_day and bool(day) == weekly:
+            return clock + _DAY * _weekday(key, day) if weekly else clock
+    example = "Mon 08:00" if weekly else "22:00"
+    raise Invalid(f"{key}: {text[:80]!r} is not a time of the {standing.period}, like {example}")
 
 
 def _weekday(key: str, name: str) -> int:

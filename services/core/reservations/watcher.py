@@ -1,4 +1,4 @@
-"""Begins and ends reservations, and makes the instances of rules."""
+"""Begins and ends reservations, and makes the instances of standing ones."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,8 @@ from jobtrail.services.core.reservations import standing
 
 
 class CalendarWatcher:
+    """Acts when a reservation is due, when one or a node changes, and when a job names one that is gone."""
+
     def __init__(self, state: PoolState) -> None:
         self._state = state
         self.due_us = 0 if state.calendar.reservations or state.policy.reservations else None
@@ -19,7 +21,8 @@ class CalendarWatcher:
         wanted = {
             each.submission.specs[each.new.spec_at].reservation for each in changes if each.new.state == "pending"
         }
-        if (named := wanted - {None, ""}) and not named <= standing.reservation_names(self._state):
+        named = wanted - {None, ""}
+        if named and not named <= standing.reservation_names(self._state):
             self.due_us = 0
 
     def act(self, now_us: int) -> Iterator[Event]:

@@ -24,8 +24,10 @@ from jobtrail.services.core.scheduler.placement import NodeIndex, Shape
 from jobtrail.services.core.scheduler.quotas import Branch, Quotas
 
 _IDLE_SHAPES = 256  # kept, so that a stream of like submits does not judge every node anew for each
+_ANY_INDEX = -1
 
 _Key = tuple[int, int, Position, int, int, tuple[str, ...], int]
+"""A cohort's place in its line. Its last part is the job's index, if an expression reads that, or `_ANY_INDEX`."""
 
 
 class Submitter:
@@ -49,13 +51,13 @@ class Submitter:
         self.factor = branch.factor * (policy.priority_factor or 1)
         self.lines: dict[Shape, SortedList[Cohort]] = {}
         self.heads: list[Cohort] = []
-        """The first of each line, in order."""
+        """The first cohort of each line, in order."""
         self.accounts: dict[str, Account] = {}
-        """By the group that the jobs name. Names that the policy lacks must not buy a share each."""
+        """Its usage, by the group that the jobs name. Names that the policy lacks must not buy a fair share each."""
         self.waiting_jobs = self.waiting_cpus = self.charged = 0
 
     def weight(self, now_us: int, half_life_s: int) -> float:
-        """The submitter's fair share is inversely proportional to this."""
+        """Its decayed usage times its priority factor. Its fair share is inversely proportional to this."""
         usage = LEAST_USAGE
         for account in self.accounts.values():
             usage += account.usage(now_us, half_life_s) - LEAST_USAGE
@@ -77,13 +79,16 @@ class Cohort(Struct, order=True, gc=False):
 
     @property
     def first_job(self) -> JobId:
-        return JobId(self.submission.id, self.indices.runs[0][0])
+        first, _, _ = self.indices.runs[0]
+        return JobId(self.submission.id, first)
 
 
 class Backlog:
+    """The ready jobs, grouped into cohorts and lined up by submitter and shape."""
+
     def __init__(self, state: PoolState, node_index: NodeIndex, quotas: Quotas) -> None:
         self.waiting: dict[AccountKey, Submitter] = {}
-        """Those that have a line."""
+        """The submitters that have a line."""
         self.submitters: dict[AccountKey, Submitter] = {}
         self.shapes: dict[Needs, Shape] = {}
         self._idle_shapes: OrderedDict[Needs, Shape] = OrderedDict()
@@ -91,21 +96,24 @@ class Backlog:
         self._deferred: SortedList[tuple[int, Cohort]] = SortedList()
         self._now_us = 0
         self._cohorts: dict[_Key, Cohort] = {}
-        self._told_apart: Counter[int] = Counter()
-        """How many cohorts of one job each submission has."""
+        self._per_index_cohorts: Counter[int] = Counter()
+        """How many cohorts of one job each submission has, because an expression reads the index."""
         self._throttled: dict[int, dict[_Key, Cohort]] = defaultdict(dict)
 
     def submitter(self, key: AccountKey) -> Submitter:
-        branch = self._quotas.branch(key[0])
-        if (key := (branch.name, key[1])) not in self.submitters:
-            self.submitters[key] = Submitter(key, branch, self._state.policy.for_user(key[1]))
+        group, user = key
+        branch = self._quotas.branch(group)
+        key = branch.name, user
+        if key not in self.submitters:
+            self.submitters[key] = Submitter(key, branch, self._state.policy.for_user(user))
         return self.submitters[key]
 
     def shape(self, job: JobAd) -> Shape:
         needs = self._node_index.matchmaker.needs(job)
         if shape := self.shapes.get(needs) or self._idle_shapes.get(needs):
             return shape
-        self._shelve(shape := Shape(needs, self._node_index))
+        shape = Shape(needs, self._node_index)
+        self._keep_idle(shape)
         return shape
 
     def cohort(self, submission: Submission, index: int, job: Job) -> Cohort:
@@ -113,33 +121,35 @@ class Backlog:
         return self._cohorts.get((*key[:-1], index)) or self._cohorts[key]
 
     def add(self, submission: Submission, first: int, last: int, job: Job) -> list[Shape]:
+        """Puts a run of ready jobs into their cohorts. Gives the shapes that have gained jobs."""
         key = _key(submission, job)
         if not (cohort := self._cohorts.get(key)):
             ad = job_ad(submission, first, job)
             # Admission refuses so many, unless it is a node that reads the index and that has joined since.
-            ad.hides_index = self._told_apart[submission.id] + last - first >= limits.JOBS_TOLD_APART
+            ad.hides_index = self._per_index_cohorts[submission.id] + last - first >= limits.JOBS_TOLD_APART
             shape = self.shape(ad)
             if ad.read_index and not ad.hides_index:
                 return [self._add_one(key, submission, index, job) for index in range(first, last + 1)]
-            cohort = self._found(key, submission, job, shape)
+            cohort = self._new_cohort(key, submission, job, shape)
         self._count(cohort, first, last, +1)
         return [cohort.shape]
 
     def discard(self, submission: Submission, first: int, last: int, job: Job) -> None:
         while first <= last:
             cohort = self.cohort(submission, first, job)
-            end = next(cohort.indices.scan(first, last))[1]
+            _, end, _ = next(cohort.indices.scan(first, last))
             self._count(cohort, first, end, -1)
             if not cohort.indices:
-                self._dissolve(cohort)
+                self._drop_cohort(cohort)
             first = end + 1
 
-    def set_aside(self, cohort: Cohort) -> None:
-        """A throttled cohort steps out of its line until one of its submission's jobs ends."""
+    def throttle(self, cohort: Cohort) -> None:
+        """Takes a cohort out of its line until one of its submission's jobs ends."""
         self._leave_line(cohort)
         self._throttled[cohort.submission.id][cohort.key] = cohort
 
     def unthrottle(self, submission: int) -> list[Shape]:
+        """Puts the submission's throttled cohorts back in line, and gives their shapes."""
         return [self._line_up(cohort) for cohort in self._throttled.pop(submission, {}).values()]
 
     @property
@@ -150,20 +160,22 @@ class Backlog:
         """Lines up the cohorts whose time has come."""
         self._now_us = now_us
         while self._deferred and self._deferred[0][0] <= now_us:
-            yield self._line_up(self._deferred.pop(0)[1])
+            _, cohort = self._deferred.pop(0)
+            yield self._line_up(cohort)
 
-    def forget(self, *, verdicts_too: bool) -> None:
+    def invalidate(self, *, verdicts_too: bool) -> None:
+        """Makes every shape search the nodes anew."""
         self._idle_shapes.clear()
         for shape in self.shapes.values():
-            shape.forget(verdicts_too=verdicts_too)
+            shape.invalidate(verdicts_too=verdicts_too)
 
     def _add_one(self, key: _Key, submission: Submission, index: int, job: Job) -> Shape:
-        cohort = self._found((*key[:-1], index), submission, job, self.shape(job_ad(submission, index, job)))
+        cohort = self._new_cohort((*key[:-1], index), submission, job, self.shape(job_ad(submission, index, job)))
         self._count(cohort, index, index, +1)
-        self._told_apart[submission.id] += 1
+        self._per_index_cohorts[submission.id] += 1
         return cohort.shape
 
-    def _found(self, key: _Key, submission: Submission, job: Job, shape: Shape) -> Cohort:
+    def _new_cohort(self, key: _Key, submission: Submission, job: Job, shape: Shape) -> Cohort:
         spec = submission.specs[job.spec_at]
         submitter = self.submitter((spec.group or "", submission.owner))
         if not shape.cohorts:
@@ -186,25 +198,27 @@ class Backlog:
             self._line_up(cohort)
         return cohort
 
-    def _dissolve(self, cohort: Cohort) -> None:
+    def _drop_cohort(self, cohort: Cohort) -> None:
         del self._cohorts[cohort.key]
-        if cohort.key[-1] >= 0 and (left := self._told_apart.pop(cohort.submission.id) - 1):
-            self._told_apart[cohort.submission.id] = left
+        if cohort.key[-1] != _ANY_INDEX and (left := self._per_index_cohorts.pop(cohort.submission.id) - 1):
+            self._per_index_cohorts[cohort.submission.id] = left
         if cohort.not_before_us and (cohort.not_before_us, cohort) in self._deferred:
             self._deferred.remove((cohort.not_before_us, cohort))
         elif not self._throttled.get(cohort.submission.id, {}).pop(cohort.key, None):
             self._leave_line(cohort)
         cohort.shape.cohorts -= 1
         if not cohort.shape.cohorts:
-            self._shelve(self.shapes.pop(cohort.shape.needs))
+            self._keep_idle(self.shapes.pop(cohort.shape.needs))
 
-    def _shelve(self, shape: Shape) -> None:
+    def _keep_idle(self, shape: Shape) -> None:
+        """Caches a shape that has no jobs, in place of the one that has been idle longest."""
         self._idle_shapes[shape.needs] = shape
         if len(self._idle_shapes) > _IDLE_SHAPES:
             self._idle_shapes.popitem(last=False)
 
     def _count(self, cohort: Cohort, first: int, last: int, sign: int) -> None:
-        cohort.indices.put(first, last, sign > 0 or None)
+        """Adds the jobs to the cohort and to its submitter's totals or, with a negative sign, takes them out."""
+        cohort.indices.put(first, last, True if sign > 0 else None)
         jobs = sign * (last - first + 1)
         cohort.submitter.waiting_jobs += jobs
         cohort.submitter.waiting_cpus += jobs * cohort.shape.needs.cpus
@@ -237,6 +251,6 @@ class Backlog:
 
 
 def _key(submission: Submission, job: Job) -> _Key:
-    """The last part is -1, but for jobs that an expression tells apart by their index."""
+    """The key of the cohort of such jobs, where no expression tells them apart by their index."""
     precedence = priority.precedence(submission.specs[job.spec_at].priority, job)
-    return precedence, submission.id, job.spec_at, -job.attempts, job.not_before_us, job.failed_on, -1
+    return precedence, submission.id, job.spec_at, -job.attempts, job.not_before_us, job.failed_on, _ANY_INDEX

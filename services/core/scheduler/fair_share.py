@@ -15,98 +15,113 @@ _BACKFILL_DEPTH = 1000  # submissions of one line that are looked through for on
 
 
 def standing(submitter: Submitter, weight: float) -> float:
-    """The lowest goes first. Serving it each time deals CPUs in inverse proportion to the weights (Sainte-Laguë)."""
+    """The submitter's place among the others of its group. The lowest goes first.
+
+    Serving the lowest each time deals CPUs in inverse proportion to the weights (Sainte-Laguë).
+    """
     return (submitter.charged + 0.5) * weight
 
 
-class Turn:
-    """One submitter's part in one pass."""
+class Cursor:
+    """How far one pass has got through one submitter's lines."""
 
-    __slots__ = ("_behind", "_longest_us", "_passed", "is_over", "submitter", "weight")
+    __slots__ = ("_behind", "_longest_us", "_passed", "is_done", "submitter", "weight")
 
     def __init__(self, submitter: Submitter, weight: float) -> None:
         self.submitter, self.weight = submitter, weight
-        self.is_over = False
+        self.is_done = False
         self._passed: Cohort | None = None
+        """The last head of a line that it has gone by."""
         self._behind: list[Cohort] = []
         """For each line whose head was passed over, the next cohort to try."""
         self._longest_us: dict[Shape, int] = {}
 
-    def cohort(self, shapes: Container[Shape]) -> Cohort | None:
-        """The first among these shapes, of which a later call may have fewer."""
+    def next_among(self, shapes: Container[Shape]) -> Cohort | None:
+        """The next cohort to try that has one of these shapes. A later call may give fewer shapes, never more."""
         behind = self._behind
         while behind and not (behind[0].indices and behind[0].shape in shapes):
-            if (spent := heappop(behind)).shape in shapes:
-                self._look_past(spent)
+            stale = heappop(behind)
+            if stale.shape in shapes:
+                self._look_past(stale)
         for head in self._heads():
             if head.shape in shapes:
                 return min(head, behind[0]) if behind else head
             self._passed = head
-        self.is_over = not behind
+        self.is_done = not behind
         return behind[0] if behind else None
 
-    def cohort_except(self, shapes: Container[Shape]) -> Cohort | None:
+    def next_except(self, shapes: Container[Shape]) -> Cohort | None:
+        """The next head of a line that has none of these shapes."""
         for head in self._heads():
             if head.shape not in shapes:
                 return head
             self._passed = head
-        self.is_over = True
+        self.is_done = True
         return None
 
     def skip(self, cohort: Cohort) -> bool:
-        """Leaves its line out of this pass. Returns whether it stood behind the head."""
-        if is_behind := bool(self._behind and self._behind[0] is cohort):
+        """Leaves the cohort's line out of this pass. Returns whether the cohort stood behind the head."""
+        if self._behind and self._behind[0] is cohort:
             heappop(self._behind)
-        else:
-            self._passed = cohort
-        return is_behind
+            return True
+        self._passed = cohort
+        return False
 
     def drop(self, cohort: Cohort) -> None:
-        """It has left its line."""
+        """Goes on after a cohort that has left its line."""
         if self.skip(cohort):
             self._look_past(cohort)
 
     def pass_over(self, cohort: Cohort, longest_us: int | None = None) -> None:
-        """Goes on with the next in its line, or the next that is no longer than this."""
+        """Goes on with the next cohort in the line, or with the next that runs no longer than `longest_us`."""
         self.skip(cohort)
         if longest_us is not None:
             self._longest_us[cohort.shape] = longest_us
         self._look_past(cohort)
 
     def _look_past(self, cohort: Cohort) -> None:
-        line, longest_us = self.submitter.lines.get(cohort.shape), self._longest_us.get(cohort.shape)
-        for later in islice(line.irange(cohort, inclusive=(False, True)), _BACKFILL_DEPTH) if line else ():
+        line = self.submitter.lines.get(cohort.shape)
+        if not line:
+            return
+        longest_us = self._longest_us.get(cohort.shape)
+        for later in islice(line.irange(cohort, inclusive=(False, True)), _BACKFILL_DEPTH):
             if longest_us is None or later.length_us <= longest_us:
                 heappush(self._behind, later)
                 return
 
     def _heads(self) -> Iterable[Cohort]:
+        """The heads of the lines that it has not gone by, in order."""
         heads = self.submitter.heads
-        return map(heads.__getitem__, range(bisect_right(heads, self._passed), len(heads))) if self._passed else heads
+        if not self._passed:
+            return heads
+        return map(heads.__getitem__, range(bisect_right(heads, self._passed), len(heads)))
 
 
-def turns(state: PoolState, submitters: Iterable[Submitter], now_us: int) -> Iterator[Turn]:
-    """Goes on until every turn is over. What is recorded between two turns counts for the second."""
-    users: defaultdict[Branch, list[tuple[float, tuple[str, str], Turn]]] = defaultdict(list)
+def in_fair_share_order(state: PoolState, submitters: Iterable[Submitter], now_us: int) -> Iterator[Cursor]:
+    """The cursor of the submitter whose turn it is, again and again, until every cursor is done.
+
+    A match that is recorded between two turns counts for the second.
+    """
+    users: defaultdict[Branch, list[tuple[float, tuple[str, str], Cursor]]] = defaultdict(list)
     for submitter in submitters:
-        turn = Turn(submitter, submitter.weight(now_us, state.policy.half_life_s))
-        users[submitter.branch].append((standing(submitter, turn.weight), submitter.key, turn))
+        cursor = Cursor(submitter, submitter.weight(now_us, state.policy.half_life_s))
+        users[submitter.branch].append((standing(submitter, cursor.weight), submitter.key, cursor))
     groups = [(branch.quota_rank(), branch.name, branch) for branch in users]
     heapify(groups)
     for members in users.values():
         heapify(members)
 
     while groups:
-        quota_rank, name, branch = groups[0]
-        # In a pass, quota_rank only ever eases, so the heap may learn of it late.
-        if len(groups) > 1 and quota_rank != (quota_rank := branch.quota_rank()):
-            heapreplace(groups, (quota_rank, name, branch))
+        listed_rank, name, branch = groups[0]
+        # In a pass a group's rank only ever rises, so it is enough to correct the one at the top of the heap.
+        if len(groups) > 1 and (rank := branch.quota_rank()) != listed_rank:
+            heapreplace(groups, (rank, name, branch))
             continue
         members = users[branch]
-        _, key, turn = members[0]
-        yield turn
-        if not turn.is_over:
-            heapreplace(members, (standing(turn.submitter, turn.weight), key, turn))
+        _, key, cursor = members[0]
+        yield cursor
+        if not cursor.is_done:
+            heapreplace(members, (standing(cursor.submitter, cursor.weight), key, cursor))
             continue
         heappop(members)
         if not members:

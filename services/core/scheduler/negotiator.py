@@ -33,11 +33,14 @@ _CLOCK_PERIOD_US = 60 * SECOND_US
 
 
 class Negotiator:
+    """The scheduler as the core sees it: it observes every event, and proposes matches."""
+
     def __init__(self, state: PoolState) -> None:
         self.state = state
-        self._derive()
+        self._rebuild()
 
-    def _derive(self) -> None:
+    def _rebuild(self) -> None:
+        """Derives every index from the state anew."""
         state = self.state
         self.matchmaker, self.timeline, self.quotas = Matchmaker(state), Timeline(state), Quotas(state.policy)
         self._free_nodes = FreeNodes(state.nodes)
@@ -45,7 +48,7 @@ class Negotiator:
         self.backlog = Backlog(state, node_index, self.quotas)
         self._indexer = Indexer(state.queue, self.backlog, self.matchmaker)
         for node in state.nodes.values():
-            self._count(node)
+            self._offer_to_quotas(node)
         for key in state.usage.accounts:
             self._charge(key)
         for submission in state.queue.submissions.values():
@@ -63,7 +66,8 @@ class Negotiator:
             return 0
         wake_us = self.backlog.next_wake_us
         if self.matchmaker.uses_clock and self.backlog.waiting:
-            return min(self._clock_read_us + _CLOCK_PERIOD_US, wake_us or 2**63)
+            tick_us = self._clock_read_us + _CLOCK_PERIOD_US
+            return min(tick_us, wake_us) if wake_us else tick_us
         return wake_us
 
     def observe(self, event: Event, changes: list[Change]) -> None:
@@ -74,80 +78,87 @@ class Negotiator:
                 self._indexer.discard(change.submission, change.first, change.last, old)
             if new.is_ready:
                 for shape in self._indexer.add(change.submission, change.first, change.last, new):
-                    self._placeable.unsure[shape] = None
+                    self._placeable.unchecked[shape] = None
             if new.node or (old and old.node):
                 self.timeline.observe(change)
             if new.node and (new.stop or isinstance(event, Edited)) and self.timeline.reservations:
-                self._gain(new.node)  # it may now end before a reservation begins
+                self._note_room(new.node)  # it may now end before a reservation begins
         match event:
             case Matched():
                 self._charge(account_of(changes[0]))
-                self._free_nodes.spent(event.node)
+                self._free_nodes.note_use(event.node)
             case AttemptEnded():
                 self._charge(account_of(changes[0]))
-                self._placeable.unsure |= dict.fromkeys(self.backlog.unthrottle(event.attempt.submission))
-                self._gain(event.node)
+                self._placeable.unchecked |= dict.fromkeys(self.backlog.unthrottle(event.attempt.submission))
+                self._note_room(event.node)
             case NodeEvent():
-                if self.matchmaker.note_node(node := self.state.nodes[event.node]):
-                    self._derive()
-                self._count(node)
-                self._gain(event.node)
+                node = self.state.nodes[event.node]
+                if self.matchmaker.note_node(node):
+                    self._rebuild()
+                self._offer_to_quotas(node)
+                self._note_room(event.node)
             case ReservationEvent():
                 if self.matchmaker.note_reservation(event.reservation):
-                    self._derive()
+                    self._rebuild()
                 self.timeline.reload_reservations()
                 self._reconsider(verdicts_too=False)
             case PolicyApplied():
-                self._derive()
+                self._rebuild()
             case UserAdded() if self.matchmaker.accounts_matter and event.user in self.state.usage.loads:
-                self._derive()
+                self._rebuild()
 
     def set_time(self, now_us: int) -> None:
         self.quotas.refresh()
         self.matchmaker.meter.now_s, self.timeline.now_us = now_us // SECOND_US, now_us
         for shape in self.backlog.wake(now_us):
-            self._placeable.unsure[shape] = None
+            self._placeable.unchecked[shape] = None
             self._changed = True
         if self.matchmaker.uses_clock and now_us >= self._clock_read_us + _CLOCK_PERIOD_US:
             self._clock_read_us = now_us
             self._reconsider(verdicts_too=True)
 
     def negotiate(self, now_us: int) -> Iterator[Proposal]:
-        """Record each match before asking for the next. A pass that is left unfinished is made up by the next one."""
+        """Makes a pass, and yields its matches.
+
+        Record each match before asking for the next. A pass that is left unfinished is made up by the next one.
+        """
         self.set_time(now_us)
         placeable = self._placeable
-        placeable.unsure |= dict.fromkeys(self._indexer.catch_up())
-        placeable.survey()
+        placeable.unchecked |= dict.fromkeys(self._indexer.catch_up())
+        placeable.refresh()
         self._changed, self.last_pass = True, Pass(self.state, self.backlog, placeable, self.timeline)
         if placeable.shapes:
             yield from self.last_pass.matches()
-        self._changed = bool(placeable.unsure) or placeable.budget_spent or self._indexer.is_behind
+        self._changed = bool(placeable.unchecked) or placeable.budget_spent or self._indexer.is_behind
 
     def cohort(self, submission: Submission, index: int, job: Job, *, may_index: bool) -> Cohort | None:
-        """That of a ready job. None if it has yet to enter the backlog, and may not do so out of turn."""
-        if self._indexer.is_noted(submission, index, job):
+        """The cohort of a ready job. None if the job has yet to enter the backlog, and may not do so out of turn."""
+        if self._indexer.is_postponed(submission, index, job):
             if not may_index:
                 return None
-            self._placeable.unsure |= dict.fromkeys(self._indexer.index_now(submission, index, job))
+            self._placeable.unchecked |= dict.fromkeys(self._indexer.index_now(submission, index, job))
         return self.backlog.cohort(submission, index, job)
 
     def _reconsider(self, *, verdicts_too: bool) -> None:
-        self.backlog.forget(verdicts_too=verdicts_too)
-        self._placeable.unsure |= dict.fromkeys(self.backlog.shapes.values())
+        self.backlog.invalidate(verdicts_too=verdicts_too)
+        self._placeable.unchecked |= dict.fromkeys(self.backlog.shapes.values())
         self._changed = True
 
-    def _gain(self, node: str) -> None:
-        self._free_nodes.gained(node)
+    def _note_room(self, node: str) -> None:
+        self._free_nodes.note_gain(node)
         self._changed = True
 
     def _charge(self, key: AccountKey) -> None:
+        """Brings the CPUs that a submitter and its group are charged for in line with the account."""
         submitter = self.backlog.submitter(key)
-        submitter.accounts[key[0]] = self.state.usage.accounts[key]
+        group, _ = key
+        submitter.accounts[group] = self.state.usage.accounts[key]
         cpus = sum(account.cpus for account in submitter.accounts.values())
         submitter.branch.charge(cpus - submitter.charged)
         submitter.charged = cpus
 
-    def _count(self, node: Node) -> None:
+    def _offer_to_quotas(self, node: Node) -> None:
+        """Counts the node's CPUs towards the total that quotas divide, if it is open and `quota_nodes` has it."""
         source, matchmaker = self.state.policy.quota_nodes, self.matchmaker
         counts = source is None or is_true(parse(source).evaluate(matchmaker.ad_of(node), None, matchmaker.meter))
         self.quotas.offer(node.name, node.capacity[CPUS] if counts and node.is_open else 0)

@@ -23,10 +23,12 @@ planned behind them, at a time that means nothing but that later ones must leave
 NEVER_US = 100 * FOREVER_US
 
 Identity = tuple[str, str]
-"""A user and a group."""
+"""A job's user and group, by which a reservation admits it or not."""
 
 
 class Occupant(NamedTuple):
+    """An attempt that takes room on a node, until its time limit. Occupants sort by their end."""
+
     end_us: int
     attempt: AttemptId
     resources: Resources
@@ -59,6 +61,7 @@ class ReservationView(Struct, frozen=True):
         return cls(reservation.id, terms.start_us, end_us, reservation.places, terms.task, users, groups, terms.flags)
 
     def is_named(self, name: str) -> bool:
+        """Whether this is its id, or the name of the standing reservation of which it is an instance."""
         return name in (self.id, self.id.partition(".")[0])
 
     def overlaps(self, start_us: int, end_us: int) -> bool:
@@ -72,20 +75,23 @@ class ReservationView(Struct, frozen=True):
         return user in self.users or bool(self.groups and not self.groups.isdisjoint(lineage(group.lower())))
 
     def amounts(self, node: Node) -> Resources:
+        """What it reserves on a node that it covers."""
         tasks = 1 if self.places is None else self.places[node.name]
         return {name: tasks * amount for name, amount in self.task.items()} or node.capacity
 
 
 def future_instances(state: PoolState, from_us: int, count: int) -> Iterator[list[ReservationView]]:
-    """For each rule, as many of its instances after that time that do not exist yet."""
-    for name, rule in state.policy.reservations.items():
+    """For each standing reservation, the next `count` instances after that time that do not exist yet."""
+    for name, standing in state.policy.reservations.items():
         made = [each for each in state.calendar.reservations.values() if each.name == name]
-        if not made or rule.period == "infinity":
+        if not made or standing.period == "infinity":
             continue
-        model = min(made, key=lambda each: each.overridden)
-        places = dict.fromkeys(hosts.expanded(rule.hosts), 1) if rule.hosts and model.overridden else model.places
+        model = min(made, key=lambda each: each.overridden)  # one that no admin has edited, if there is one
+        places = model.places
+        if standing.hosts and model.overridden:
+            places = dict.fromkeys(hosts.expanded(standing.hosts), 1)
         reservation = ReservationView.of(Reservation(f"{name}.later", model.asked, places=places))
-        windows = recurrence.windows(rule, max(from_us, *(each.asked.end_us or 0 for each in made)))
+        windows = recurrence.windows(standing, max(from_us, *(each.asked.end_us or 0 for each in made)))
         yield [
             replace(reservation, start_us=each.start_us, end_us=each.end_us or NEVER_US)
             for each in islice(windows, count)
@@ -97,7 +103,7 @@ def duration_us(limit_s: int | None) -> int:
 
 
 def occupants_of(state: PoolState, node: Node) -> list[Occupant]:
-    """Those that end first come first."""
+    """The attempts on the node. Those that end first come first."""
     occupants = []
     for name, attempt in node.attempts.items():
         found = state.queue.job(name)

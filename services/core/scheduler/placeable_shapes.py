@@ -11,12 +11,14 @@ _WORK_PER_PASS = 2 * WORK_PER_SEARCH
 
 
 class PlaceableShapes:
+    """The shapes for which a node has room, and the budget of work that a pass may spend on finding nodes."""
+
     def __init__(self, backlog: Backlog, node_index: NodeIndex) -> None:
         self.shapes: set[Shape] = set()
-        self.unsure: dict[Shape, None] = dict.fromkeys(backlog.shapes.values())
-        """Those that have yet to be looked for, longest waiting first."""
+        self.unchecked: dict[Shape, None] = dict.fromkeys(backlog.shapes.values())
+        """The shapes whose node has yet to be looked for, longest waiting first."""
         self._backlog, self._node_index, self._meter = backlog, node_index, node_index.matchmaker.meter
-        self._surveyed = node_index.free_nodes.version
+        self._seen_version = node_index.free_nodes.version
         self._allowed = 0
 
     @property
@@ -24,36 +26,40 @@ class PlaceableShapes:
         """Whether this pass has done as much work on expressions as one may."""
         return self._meter.spent > self._allowed
 
-    def rest(self) -> None:
+    def renew_budget(self) -> None:
         self._allowed = self._meter.spent + _WORK_PER_PASS
 
-    def survey(self) -> None:
+    def refresh(self) -> None:
+        """Looks for a node for each shape that had one or may have gained one, as far as the budget reaches."""
         free_nodes = self._node_index.free_nodes
-        if gained := free_nodes.since(self._surveyed):
+        if gained := free_nodes.since(self._seen_version):
             most = max(free_nodes.nodes[name].free[CPUS] for name in gained)
-            self.unsure |= {shape: None for needs, shape in self._backlog.shapes.items() if needs.cpus <= most}
-            self._surveyed = free_nodes.version
-        unsure, self.unsure = list(self.shapes.difference(self.unsure)) + list(self.unsure), {}
+            self.unchecked |= {shape: None for needs, shape in self._backlog.shapes.items() if needs.cpus <= most}
+            self._seen_version = free_nodes.version
+        to_check = [*self.shapes.difference(self.unchecked), *self.unchecked]
+        self.unchecked = {}
         self.shapes.clear()
-        self.rest()
-        for at, shape in enumerate(unsure):
+        self.renew_budget()
+        for at, shape in enumerate(to_check):
             if self.budget_spent:
-                self.unsure = dict.fromkeys(unsure[at:]) | self.unsure
+                self.unchecked = dict.fromkeys(to_check[at:]) | self.unchecked
                 break
             if shape.cohorts and self.node_for(shape):
                 self.shapes.add(shape)
-        self.rest()
+        self.renew_budget()
 
     def node_for(self, shape: Shape) -> Node | None:
+        """The shape's best node. If it has none, it is no longer placeable."""
         if shape.cohorts and (node := shape.best_node()):
             return node
         self.shapes.discard(shape)
         if shape.undecided:
-            self.unsure[shape] = None
+            self.unchecked[shape] = None
         return None
 
     def node_except(self, shape: Shape, is_unfit: Callable[[Node], bool]) -> Node | None:
+        """The shape's best node that is not unfit. The shape stays placeable if there is none."""
         node = shape.best_node_except(is_unfit)
         if shape.undecided:
-            self.unsure[shape] = None
+            self.unchecked[shape] = None
         return node

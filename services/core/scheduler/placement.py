@@ -21,14 +21,17 @@ from jobtrail.services.core.scheduler.needs import Matchmaker, Needs
 from jobtrail.services.core.scheduler.timeline import Timeline
 
 WORK_PER_SEARCH = 50_000
-"""In steps of evaluation. A search that needs more goes on in a later pass, so costly expressions delay only their
-own jobs."""
+"""What one search for a node may cost, in steps of evaluation.
+
+A search that needs more goes on in a later pass, so costly expressions delay only their own jobs.
+"""
 WORK_PER_NODE = 5
 
 _UNRANKED = float("-inf")
 _END = "~"  # sorts after every node's name
 
 _Verdict = tuple[NodeSpec | None, Node | None, float | None]
+"""A cached verdict, after the spec and the node that it was reached on."""
 
 
 class FreeNodes:
@@ -40,17 +43,18 @@ class FreeNodes:
         self.open: SortedSet[str] = SortedSet(name for name, node in nodes.items() if node.free[CPUS] > 0)
         self._gained: OrderedDict[str, int] = OrderedDict()
 
-    def gained(self, node: str) -> None:
+    def note_gain(self, node: str) -> None:
         self.version += 1
         self._gained[node] = self.version
         self._gained.move_to_end(node)
         self.open.add(node)
 
-    def spent(self, node: str) -> None:
+    def note_use(self, node: str) -> None:
         if self.nodes[node].free[CPUS] <= 0:
             self.open.discard(node)
 
     def since(self, version: int) -> list[str]:
+        """The nodes that have gained room after that version, the latest first."""
         names = []
         for name in reversed(self._gained):
             if self._gained[name] <= version:
@@ -60,13 +64,15 @@ class FreeNodes:
 
 
 class NodeIndex(NamedTuple):
+    """What every shape consults to find a node."""
+
     free_nodes: FreeNodes
     matchmaker: Matchmaker
     timeline: Timeline
 
 
 class Shape:
-    """The nodes that may still have room for jobs with these needs."""
+    """The needs that some jobs have in common, with the nodes that may still have room for them."""
 
     def __init__(self, needs: Needs, node_index: NodeIndex) -> None:
         self.needs = needs
@@ -75,52 +81,58 @@ class Shape:
         self.undecided = False
         """Whether the last search ran out of work before it ran out of nodes."""
         self._free_nodes, self._matchmaker, self._timeline = node_index
-        self.forget(verdicts_too=True)
+        self.invalidate(verdicts_too=True)
 
-    def forget(self, *, verdicts_too: bool) -> None:
+    def invalidate(self, *, verdicts_too: bool) -> None:
+        """Begins the search for a node anew and, with `verdicts_too`, judges each node anew."""
         self._candidates: list[tuple[float, str]] = []
-        self._listed: set[str] = set()
+        """A heap of the nodes that may have room, by negated rank and name."""
+        self._candidate_names: set[str] = set()
         self._scanned = ""
         """The nodes up to this name are candidates, or were found wanting."""
-        self._seen = 0
+        self._seen_version = 0
         if verdicts_too:
             self._verdicts: dict[str, _Verdict] = {}
             self._latest: _Verdict = (None, None, None)
-            self._home_search = (-1, 0, False)
+            self._satisfiability = (-1, 0, False)
+            """The search of `is_satisfiable`: the nodes' version, how many it has tried, and whether one will do."""
             self.unsatisfiable: tuple[int, str] | None = None
-            """How many nodes had joined when none could ever run such a job, and why."""
+            """The nodes' version at which none of them could ever run such a job, and why."""
 
     def is_satisfiable(self) -> bool:
         """Whether some node that takes jobs could run such a job, once it has room."""
-        met, looked_at, found = self._home_search
-        if met != (met := self._matchmaker.nodes_version):
-            looked_at, found = 0, False
+        version, looked_at, found = self._satisfiability
+        if version != self._matchmaker.nodes_version:
+            version, looked_at, found = self._matchmaker.nodes_version, 0, False
         nodes, meter = self._free_nodes.nodes, self._matchmaker.meter
-        allowed = meter.spent + WORK_PER_SEARCH
-        for node in islice(nodes.values(), looked_at, None) if not found and looked_at < len(nodes) else ():
-            looked_at += 1
-            meter.spent += WORK_PER_NODE
-            if (found := node.is_open and self.verdict(node) is not None) or meter.spent > allowed:
-                break
-        self._home_search = met, looked_at, found
+        if not found and looked_at < len(nodes):
+            allowed = meter.spent + WORK_PER_SEARCH
+            for node in islice(nodes.values(), looked_at, None):
+                looked_at += 1
+                meter.spent += WORK_PER_NODE
+                found = node.is_open and self.verdict(node) is not None
+                if found or meter.spent > allowed:
+                    break
+        self._satisfiability = version, looked_at, found
         return found
 
     def is_satisfiable_without(self, avoids: Callable[[Node], bool]) -> bool:
-        """Likewise, among the nodes that it does not avoid and that no reservation keeps from it."""
+        """Whether an open node that it does not avoid, and that no reservation keeps from it, could run such a job."""
         is_suitable, timeline = self.node_filter(), self._timeline
         nodes = (node for node in self._free_nodes.nodes.values() if node.is_open and not avoids(node))
         return any(is_suitable(node) and not timeline.excludes(self.needs, node) for node in nodes)
 
     def node_filter(self) -> Callable[[Node], bool]:
-        """Tells suitable nodes, until it has done the work of one search, and then passes none."""
+        """A test for the nodes that could run such a job. Once it has done the work of one search, it passes none."""
         meter = self._matchmaker.meter
         allowed = meter.spent + WORK_PER_SEARCH
         return lambda node: meter.spent <= allowed and self.verdict(node) is not None
 
     def verdict(self, node: Node) -> float | None:
-        """None if the node could never run such a job, and otherwise its rank."""
-        if (known := self._verdicts.get(node.name) or self._latest)[0] is node.spec and known[1] is node:
-            return known[2]
+        """The node's rank for such a job, or None if the node could never run one."""
+        judged_spec, judged_node, verdict = self._verdicts.get(node.name) or self._latest
+        if judged_spec is node.spec and judged_node is node:
+            return verdict
         matchmaker = self._matchmaker
         before = matchmaker.meter.spent
         objection = next(matchmaker.objections(self.needs, self.ad, node), None)
@@ -131,9 +143,12 @@ class Shape:
         return verdict
 
     def best_node(self) -> Node | None:
-        """By rank, and then by name. Filling nodes in one order keeps the later ones whole for wide jobs."""
+        """The node with room that comes first by rank, and then by name.
+
+        Filling nodes in one order keeps the later ones whole for wide jobs.
+        """
         free_nodes, needs = self._free_nodes, self.needs
-        if self._seen != free_nodes.version:
+        if self._seen_version != free_nodes.version:
             self._catch_up(free_nodes)
         candidates, meter = self._candidates, self._matchmaker.meter
         allowed = meter.spent + WORK_PER_SEARCH
@@ -143,13 +158,14 @@ class Shape:
             if self._scanned != _END and (is_ranked or not candidates):
                 self._scanned = next(free_nodes.open.irange(self._scanned, inclusive=(False, True)), _END)
                 if self._scanned != _END:
-                    self._list(self._scanned)
+                    self._add_candidate(self._scanned)
             if not candidates:
                 return None
             order, name = candidates[0]
             node = free_nodes.nodes[name]
             if not needs.fit(node) or (rank := self.verdict(node)) is None or not self._timeline.allows(needs, node):
-                self._listed.remove(heappop(candidates)[1])
+                heappop(candidates)
+                self._candidate_names.remove(name)
             elif is_ranked and order != -rank:
                 heapreplace(candidates, (-rank, name))
             elif not is_ranked or self._scanned == _END:
@@ -160,7 +176,7 @@ class Shape:
                 return None
 
     def best_node_except(self, is_unfit: Callable[[Node], bool]) -> Node | None:
-        """For what rules a node out only now, or only for one job."""
+        """The best node that is not unfit. An unfit one stays a candidate, for another time or another job."""
         passed = []
         while (node := self.best_node()) and is_unfit(node):
             passed.append(heappop(self._candidates))
@@ -169,11 +185,13 @@ class Shape:
         return node
 
     def _catch_up(self, free_nodes: FreeNodes) -> None:
-        for name in free_nodes.since(self._seen) if self._scanned else ():
-            if name <= self._scanned and name not in self._listed and self.needs.fit(free_nodes.nodes[name]):
-                self._list(name)
-        self._seen = free_nodes.version
+        """Takes the nodes that have gained room since the last search back among the candidates."""
+        gained = free_nodes.since(self._seen_version) if self._scanned else []
+        for name in gained:
+            if name <= self._scanned and name not in self._candidate_names and self.needs.fit(free_nodes.nodes[name]):
+                self._add_candidate(name)
+        self._seen_version = free_nodes.version
 
-    def _list(self, name: str) -> None:
-        self._listed.add(name)
+    def _add_candidate(self, name: str) -> None:
+        self._candidate_names.add(name)
         heappush(self._candidates, (_UNRANKED, name))

@@ -11,13 +11,13 @@ _WITHIN_QUOTA, _UNGROUPED, _ON_SURPLUS = range(3)
 
 
 class Branch:
-    """A group. Its own jobs compete with its children, with the quota that those leave."""
+    """A group in the tree of quotas. Its own jobs compete with its children, with the quota that those leave."""
 
     def __init__(self, name: str, policy: Group, parent: "Branch | None") -> None:
         self.name, self.policy, self.parent = name, policy, parent
         self.children: list[Branch] = []
         self.lineage: list[Branch] = [self, *parent.lineage] if parent else []
-        """Itself and its ancestors, but for the root."""
+        """The group itself and its ancestors, but for the root."""
         self.capped = [branch for branch in self.lineage if not branch.policy.accept_surplus]
         self.factor: float = policy.priority_factor or (parent.factor if parent else 1.0)
         self.quota = self.own_quota = 0.0
@@ -25,22 +25,23 @@ class Branch:
 
     @property
     def most_cpus(self) -> int:
-        """Without surplus. A quota that was scaled to under one CPU can still run one."""
+        """The CPUs that it may use without surplus. A quota that was scaled to under one CPU can still run one."""
         return max(math.floor(self.quota + 1e-9), math.ceil(min(self.quota, 1)))
 
     def quota_rank(self) -> QuotaRank:
-        """The lowest goes first.
+        """The group's place among the others. The lowest goes first.
 
         Nothing is handed out in advance. A group that has no job to start takes no turn, which lends its quota. Past
         their quotas, groups level out at equal use for their quota, from the top of the tree down, which gives
         surplus to siblings first and in proportion to quota.
         """
         if self.own_used < self.own_quota:
-            return _WITHIN_QUOTA if self.parent else _UNGROUPED, self.own_used / self.own_quota
-        quota_rank: list[float] = [_ON_SURPLUS]
+            tier = _WITHIN_QUOTA if self.parent else _UNGROUPED
+            return tier, self.own_used / self.own_quota
+        rank: list[float] = [_ON_SURPLUS]
         for branch in reversed(self.lineage):
-            quota_rank += _fullness(branch.used, branch.quota)
-        return *quota_rank, *_fullness(self.own_used, self.own_quota)
+            rank += _fullness(branch.used, branch.quota)
+        return *rank, *_fullness(self.own_used, self.own_quota)
 
     def charge(self, cpus: int) -> None:
         self.own_used += cpus
@@ -48,7 +49,10 @@ class Branch:
             branch.used += cpus
 
     def divide(self, quota: float) -> None:
-        """Static quotas first, then shares of the rest. Either kind is scaled down if it asks for too much."""
+        """Takes this quota, and divides it among the children.
+
+        Static quotas first, then shares of the rest. Either kind is scaled down if it asks for too much.
+        """
         static = sum(child.policy.quota or 0 for child in self.children)
         shares = sum(child.policy.share or 0 for child in self.children)
         for child in self.children:
@@ -59,6 +63,8 @@ class Branch:
 
 
 class Quotas:
+    """The tree of the policy's groups, over the CPUs that the nodes offer."""
+
     def __init__(self, policy: Policy) -> None:
         self.root = Branch("", Group(), None)
         self._branches = {"": self.root}
@@ -70,11 +76,11 @@ class Quotas:
         self._pool_cpus = 0
 
     def __iter__(self) -> Iterator[Branch]:
-        """Parents before their children."""
+        """Every group, parents before their children."""
         return iter(self._branches.values())
 
     def branch(self, group: str) -> Branch:
-        """A group that the policy has lost falls to its nearest ancestor."""
+        """The branch of a group. One that the policy has lost falls to its nearest ancestor."""
         name = group.lower()
         while name not in self._branches:
             name = name.rpartition(".")[0]
@@ -85,10 +91,14 @@ class Quotas:
         self._offered[node] = cpus
 
     def refresh(self) -> None:
+        """Divides the pool's CPUs anew, if their number has changed."""
         if self.root.quota != self._pool_cpus:
             self.root.divide(self._pool_cpus)
 
 
 def _fullness(used: int, quota: float) -> tuple[float, float]:
-    """Those with no quota come after all others, and take turns among themselves."""
+    """How much of its quota a group uses, as a sort key.
+
+    Those with no quota come after all others, and take turns among themselves.
+    """
     return (used / quota, 0) if quota else (math.inf, used)

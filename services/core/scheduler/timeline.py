@@ -37,32 +37,31 @@ class Plan(Struct, gc=False):
 
     @property
     def is_known(self) -> bool:
-        """Otherwise it waits for jobs that have no time limit."""
+        """Whether its start is a real time. Otherwise it waits for jobs that have no time limit."""
         return self.start_us < FOREVER_US
 
     def leaves_room_for(self, resources: Resources) -> bool:
         return all(self.spare.get(name, 0) >= amount for name, amount in resources.items())
 
     def give_up(self, resources: Resources) -> None:
-        self.spare = _less(self.spare, resources)
+        """Takes what a backfilled job will still use out of the spare room."""
+        self.spare = _minus(self.spare, resources)
 
 
 class Timeline:
+    """When each node's attempts end, and when its reservations begin and end."""
+
     def __init__(self, state: PoolState) -> None:
         self.now_us = 0
         self._state = state
         self._occupants = {name: occupants_of(state, node) for name, node in state.nodes.items() if node.attempts}
-        self._ends = {
-            occupant.attempt: occupant.end_us for occupants in self._occupants.values() for occupant in occupants
-        }
+        self._ends = {each.attempt: each.end_us for occupants in self._occupants.values() for each in occupants}
         self.reload_reservations()
 
     def reload_reservations(self) -> None:
         live = [each for each in self._state.calendar.reservations.values() if not each.deleted]
-        self.reservations = sorted(
-            map(ReservationView.of, live), key=lambda reservation: (reservation.start_us, reservation.id)
-        )
-        self._unmade: dict[int, list[list[ReservationView]]] = {}
+        self.reservations = sorted(map(ReservationView.of, live), key=lambda each: (each.start_us, each.id))
+        self._future_by_day: dict[int, list[list[ReservationView]]] = {}
         self._by_node: dict[str, list[ReservationView]] = {}
 
     def observe(self, change: Change) -> None:
@@ -104,7 +103,7 @@ class Timeline:
         return None
 
     def is_inside(self, needs: Needs, node: Node, moment_us: int) -> bool:
-        """True unless the job is confined to a reservation that has no room for it here."""
+        """Whether the reservation that the job is confined to has room for it on the node. True if it names none."""
         if not needs.reservation:
             return True
         taken = needs.taken(node)
@@ -116,6 +115,7 @@ class Timeline:
         )
 
     def plan(self, job: JobId, needs: Needs, limit_s: int | None, is_suitable: Callable[[Node], bool]) -> Plan | None:
+        """The earliest start of the job on any suitable node."""
         best = None
         for node in self._state.nodes.values():
             before_us = best.start_us if best else NEVER_US
@@ -126,13 +126,14 @@ class Timeline:
                     best = Plan(job, node.name, start_us, {})
         if best and not self.reservations:
             node = self._state.nodes[best.node]
-            best.spare = _less(self._free_at(node, best.start_us), needs.taken(node))
+            best.spare = _minus(self._free_at(node, best.start_us), needs.taken(node))
         return best
 
     def _room_at(self, needs: Needs, node: Node, before_us: int) -> int:
-        """When the running jobs alone leave room."""
+        """When the running jobs alone leave the job room on the node. `NEVER_US` unless that is before `before_us`."""
         start_us, occupants = self.now_us, self._occupants.get(node.name, ())
-        for name, amount in ((CPUS, node.capacity[CPUS]),) if needs.exclusive else needs.demand:
+        demand = ((CPUS, node.capacity[CPUS]),) if needs.exclusive else needs.demand
+        for name, amount in demand:
             short = amount - node.free.get(name, 0)
             for occupant in occupants:
                 if short <= 0:
@@ -146,17 +147,16 @@ class Timeline:
     def _plan_around(
         self, job: JobId, needs: Needs, length_us: int, node: Node, earliest_us: int, before_us: int
     ) -> Plan | None:
+        """The job's first start on the node, between the two times, from which it would run into no reservation."""
         reservations = list(self._on(node))
-        if (day := earliest_us // _DAY_US) not in self._unmade:
-            self._unmade[day] = list(future_instances(self._state, day * _DAY_US, _INSTANCES_AHEAD))
-        for later in self._unmade[day]:
+        if (day := earliest_us // _DAY_US) not in self._future_by_day:
+            self._future_by_day[day] = list(future_instances(self._state, day * _DAY_US, _INSTANCES_AHEAD))
+        for later in self._future_by_day[day]:
             if later[0].covers(node.name):
                 reservations += later
                 before_us = min(before_us, later[-1].start_us)  # what fits no gap by then never will
         changes = {earliest_us, *(occupant.end_us for occupant in self._occupants.get(node.name, ()))}
-        changes.update(
-            moment_us for reservation in reservations for moment_us in (reservation.start_us, reservation.end_us)
-        )
+        changes.update(moment_us for each in reservations for moment_us in (each.start_us, each.end_us))
         for start_us in sorted(moment_us for moment_us in changes if earliest_us <= moment_us < before_us):
             if not self.is_inside(needs, node, start_us):
                 continue
@@ -167,25 +167,21 @@ class Timeline:
                     break
                 spare = {name: min(amount, room.get(name, 0)) for name, amount in spare.items()}
             else:
-                return Plan(job, node.name, start_us, _less(spare, needs.taken(node)))
+                return Plan(job, node.name, start_us, _minus(spare, needs.taken(node)))
         return None
 
     def _on(self, node: Node) -> list[ReservationView]:
+        """The reservations that cover the node, by their start."""
         if node.name not in self._by_node:
-            self._by_node[node.name] = [
-                reservation for reservation in self.reservations if reservation.covers(node.name)
-            ]
+            self._by_node[node.name] = [each for each in self.reservations if each.covers(node.name)]
         return self._by_node[node.name]
 
     def _moments(self, reservations: list[ReservationView], start_us: int, end_us: int) -> list[int]:
-        """Room only shrinks when a reservation begins, so these are the only times to look at."""
-        return [
-            start_us,
-            *(reservation.start_us for reservation in reservations if start_us < reservation.start_us < end_us),
-        ]
+        """The times in a period at which to look at the room: it only shrinks when a reservation begins."""
+        return [start_us, *(each.start_us for each in reservations if start_us < each.start_us < end_us)]
 
     def _is_there(self, occupant: Occupant, moment_us: int) -> bool:
-        """One that is overdue is expected to be gone in an instant, but it is there now."""
+        """Whether the attempt still runs then. One that is overdue is there now, and taken to be gone in an instant."""
         return occupant.end_us > moment_us or moment_us == self.now_us
 
     def _free_at(self, node: Node, moment_us: int) -> Resources:
@@ -198,19 +194,19 @@ class Timeline:
         return free
 
     def _room(self, needs: Needs, node: Node, reservations: list[ReservationView], moment_us: int) -> Resources:
+        """What is free on the node at that time, less what reservations keep from the job."""
         room = self._free_at(node, moment_us)
         for reservation, unused in self._unused(node, reservations, moment_us):
             if not reservation.admits(needs.identity):
-                room = _less(room, unused)
+                room = _minus(room, unused)
         return room
 
     def _unused(
         self, node: Node, reservations: list[ReservationView], moment_us: int
     ) -> Iterator[tuple[ReservationView, Resources]]:
         """What is left of each reservation at that time. A job counts towards the first ones that admit it."""
-        if not (
-            active := [reservation for reservation in reservations if reservation.overlaps(moment_us, moment_us + 1)]
-        ):
+        active = [each for each in reservations if each.overlaps(moment_us, moment_us + 1)]
+        if not active:
             return
         occupants = [
             (occupant.identity, Counter(occupant.resources))
@@ -220,14 +216,16 @@ class Timeline:
         for reservation in active:
             unused = dict(reservation.amounts(node))
             for identity, uncounted in occupants:
-                for name in unused.keys() & uncounted.keys() if reservation.admits(identity) else ():
+                if not reservation.admits(identity):
+                    continue
+                for name in unused.keys() & uncounted.keys():
                     counted = min(unused[name], uncounted[name])
                     unused[name] -= counted
                     uncounted[name] -= counted
             yield reservation, unused
 
 
-def _less(amounts: Resources, taken: Resources) -> Resources:
+def _minus(amounts: Resources, taken: Resources) -> Resources:
     return {name: amount - taken.get(name, 0) for name, amount in amounts.items()}
 
 
