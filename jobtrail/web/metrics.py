@@ -5,6 +5,7 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+from jobtrail.client import Tally
 from jobtrail.events.errors import Error
 from jobtrail.events.queries import NodeState
 from jobtrail.events.spec import FINAL_STATES, JOB_STATES
@@ -35,11 +36,11 @@ async def _measure(visit: Visit, registry: CollectorRegistry) -> bool:
     for view, commits in status.lag.items():
         lag.labels(view).set(commits)
 
-    submissions = await live_submissions(visit)
+    tally = Tally.of(await live_submissions(visit))
     jobs = gauge("jobs", "Jobs that have not ended.", "state")
     for state in _LIVE_STATES:
-        jobs.labels(state).set(sum(row.states.get(state, 0) for row in submissions))
-    gauge("jobs_held_by_system", "Jobs with a system hold.").set(sum(row.held_by_system for row in submissions))
+        jobs.labels(state).set(tally.states.get(state, 0))
+    gauge("jobs_held_by_system", "Jobs with a system hold.").set(tally.held_by_system)
     if not status.controller:
         return False
 

@@ -20,6 +20,7 @@ from jobtrail.projections import lifecycle
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.sqlite.database import Database, Rows, encode, json_list, packed
 from jobtrail.projections.sqlite.ledger import USAGE_STATEMENT, Ledger
+from jobtrail.projections.summaries import tally_key
 from jobtrail.projections.texts import ALWAYS_INLINE_CHARS, Keys
 from jobtrail.ranges import RangeMap
 
@@ -92,7 +93,7 @@ class _Batch:
         for number, jobs in self._runs.items():
             for first, last, job in jobs.runs:
                 rows["old jobs"].append((number, last))
-                tallies[number, *_summary(job)] -= last - first + 1
+                tallies[number, *tally_key(job, job.verdict.reason if job.verdict else "")] -= last - first + 1
 
         self._add_all(entries)
         self._settle()
@@ -100,7 +101,7 @@ class _Batch:
         for number, jobs in self._runs.items():
             sizes: defaultdict[tuple[Any, ...], int] = defaultdict(int)
             for first, last, job in jobs.runs:
-                live, state, failure, exit_code = summary = _summary(job)
+                live, state, failure, exit_code = summary = tally_key(job, job.verdict.reason if job.verdict else "")
                 is_removed = state == "removed" or job.stop == "removal"
                 removal = packed(job.verdict.cause) if is_removed and job.verdict and job.verdict.cause else None
                 rows["new jobs"].append(
@@ -181,15 +182,3 @@ class _Batch:
         for number, jobs in self._singles.items():
             self._runs[number].put_each(jobs)
         self._singles.clear()
-
-
-def _summary(job: Job) -> tuple[int, str, str, int]:
-    state = job.state
-    if state == "completed":
-        return 0, state, "", job.exit_code or 0
-    failure = job.verdict.reason if state == "failed" and job.verdict else ""
-    for hold in job.holds if state == "held" else ():
-        if hold.kind == "system":
-            failure = hold.reason or "held by the system"
-    exit_code = job.exit_code if state == "failed" else None
-    return int(state not in FINAL_STATES), state, failure, -1 if exit_code is None else exit_code

@@ -1,4 +1,4 @@
-"""Counting each submission's jobs by state."""
+"""The summaries of the present, summed in SQL. A whole submission is read from its tallies, whatever its size."""
 
 from collections import defaultdict
 from itertools import groupby
@@ -7,16 +7,12 @@ from typing import Any
 
 from jobtrail.events import limits
 from jobtrail.events.ids import Span
-from jobtrail.events.queries import SubmissionSummary, SummaryPage, SummaryQuery
-from jobtrail.events.spec import JOB_STATES, JobState
+from jobtrail.events.queries import SummaryPage, SummaryQuery
 from jobtrail.projections.pacing import Pace
-from jobtrail.projections.pages import Budget
 from jobtrail.projections.sqlite import long_texts
 from jobtrail.projections.sqlite.database import RUNS_IN_SPANS, SPANS, Database, json_list
 from jobtrail.projections.sqlite.selection import Filters, named_spans, resolved
-
-SUBMISSIONS_PER_PAGE = 500
-FAILURES_SHOWN = 5
+from jobtrail.projections.summaries import FAILURES_SHOWN, SUBMISSIONS_PER_PAGE, SummaryDraft, SummaryPageDraft
 
 _FROM_TALLIES = "SELECT tallies.*, NULL AS node FROM spans CROSS JOIN tallies USING (submission)"
 _FROM_JOBS = f"""
@@ -40,38 +36,33 @@ async def page(database: Database, actor: str, query: SummaryQuery) -> SummaryPa
     chosen = f"FROM counted CROSS JOIN submissions ON id = submission WHERE {filters}"
     values = filters.values | {"spans": json_list(spans)}
     sql = f"""
-        {counted} SELECT submission, owner, name, state, sum(count), max(exit_code), sum(count * (failure != ''))
-        {chosen} GROUP BY submission, state ORDER BY submission"""
+        {counted} SELECT submission, owner, name, state, sum(count), max(exit_code), failure != '' AS have_failure
+        {chosen} GROUP BY submission, state, have_failure ORDER BY submission"""
     counts = await database.rows(sql, values)
     failures = await _commonest_failures(database, counted, chosen, values) if any(row[-1] for row in counts) else {}
 
-    rows: list[SubmissionSummary] = []
-    budget, pace = Budget(), Pace()
+    summaries, pace = SummaryPageDraft(selector), Pace()
     for (number, owner, name), groups in groupby(counts, itemgetter(0, 1, 2)):
         await pace.step()
-        states: dict[JobState, int] = dict.fromkeys(JOB_STATES, 0)
-        held_by_system, highest = 0, -1
-        for *_, state, count, exit_code, with_failure in groups:
-            states[state] = count
-            highest = max(highest, exit_code)
-            if state == "held":
-                held_by_system = with_failure
-        stored = failures.get(number, {})
-        text_of = await long_texts.read(database, stored)
-        commonest = {text_of(failure): count for failure, count in stored.items()}
-        row = SubmissionSummary(
-            number, owner, name, states, commonest, held_by_system, None if highest < 0 else highest
-        )
-        if not budget.take(row):
-            return SummaryPage(selector, rows, rows[-1].submission)
-        rows.append(row)
-    return SummaryPage(selector, rows, numbers[-1] if len(numbers) == SUBMISSIONS_PER_PAGE else None)
+        draft = SummaryDraft(number, owner)
+        for *_, state, jobs, exit_code, have_failure in groups:
+            draft.count(state, jobs, exit_code, have_failure=have_failure)
+        draft.failures.update(failures.get(number, {}))
+        if not summaries.add(draft.summary(name, await long_texts.read(database, draft.failures))):
+            return summaries.cut_short()
+    return summaries.page(numbers)
+
+
+async def names(database: Database, numbers: list[int]) -> dict[int, str]:
+    """The name that each submission was made with. An edit renames only its jobs."""
+    sql = "SELECT id, name FROM submissions WHERE id IN (SELECT value FROM json_each(?))"
+    return dict(await database.rows(sql, [json_list(numbers)]))
 
 
 async def _commonest_failures(
     database: Database, counted: str, chosen: str, values: dict[str, Any]
 ) -> dict[int, dict[str, int]]:
-    """For each submission, as they are stored. SQLite ranks them, as each job may have failed in its own words."""
+    """Those that each summary will show. SQLite picks them, as each job may have failed in its own words."""
     sql = f"""
         {counted} SELECT submission, failure, total FROM (
             SELECT submission, failure, sum(count) AS total,

@@ -145,11 +145,15 @@ class Answers:
                 page = await past_jobs.page(database, then, self._actor, query)
             return await where_filter.filtered(page, where) if where else page
 
+        async def read_names(numbers: list[int]) -> dict[int, str]:
+            async with self._database() as database:
+                return await summary.names(database, numbers)
+
         match query:
             case JobsQuery():
                 return await read(query)
             case SummaryQuery():
-                return await past_summary.page(read, then, query)
+                return await past_summary.page(read, read_names, then, query)
             case WhyQuery():
                 job, run = await why.subject(read, query.job)
                 async with self._database() as database:

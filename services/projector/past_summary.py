@@ -1,78 +1,61 @@
-"""Each submission's jobs as they were, counted by state."""
+"""The summaries of a past moment, summed from the runs of jobs as they were."""
 
-from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from itertools import islice
 
 from msgspec.structs import replace
 
 from jobtrail.events import limits
 from jobtrail.events.ids import JobId
-from jobtrail.events.queries import JobRun, JobsPage, JobsQuery, SubmissionSummary, SummaryPage, SummaryQuery
-from jobtrail.events.spec import JOB_STATES
+from jobtrail.events.queries import JobRun, JobsPage, JobsQuery, SummaryPage, SummaryQuery
 from jobtrail.projections.pacing import Pace
-from jobtrail.projections.pages import Budget
-from jobtrail.projections.sqlite.summary import FAILURES_SHOWN, SUBMISSIONS_PER_PAGE
+from jobtrail.projections.summaries import SUBMISSIONS_PER_PAGE, SummaryDraft, SummaryPageDraft, tally_key
+from jobtrail.projections.texts import Keys
 from jobtrail.services.projector.past import PastState
 
-
-class _Tally:
-    """The runs of one submission, summed."""
-
-    def __init__(self, run: JobRun, name: str) -> None:
-        self.number, self._owner, self._name = run.jobs.submission, run.owner, name
-        self._states = dict.fromkeys(JOB_STATES, 0)
-        self._failures: Counter[str] = Counter()
-        self._held_by_system = 0
-        self._exit_codes: set[int] = set()
-
-    def add(self, run: JobRun) -> None:
-        self._states[run.state] += run.jobs.size
-        system = [hold.reason for hold in run.holds if hold.kind == "system" and run.state == "held"]
-        self._held_by_system += run.jobs.size if system else 0
-        for reason in [run.reason] if run.state == "failed" else system:
-            self._failures[reason] += run.jobs.size
-        if run.state in ("completed", "failed") and run.exit_code is not None:
-            self._exit_codes.add(run.exit_code)
-
-    def row(self) -> SubmissionSummary:
-        commonest, highest = dict(self._failures.most_common(FAILURES_SHOWN)), max(self._exit_codes, default=None)
-        return SubmissionSummary(
-            self.number, self._owner, self._name, self._states, commonest, self._held_by_system, highest
-        )
+_ReadJobs = Callable[[JobsQuery], Awaitable[JobsPage]]
+_ReadNames = Callable[[list[int]], Awaitable[dict[int, str]]]
 
 
-async def page(read: Callable[[JobsQuery], Awaitable[JobsPage]], then: PastState, query: SummaryQuery) -> SummaryPage:
-    """`read` gives the jobs of then."""
+async def page(read: _ReadJobs, read_names: _ReadNames, then: PastState, query: SummaryQuery) -> SummaryPage:
+    """`read` gives the jobs of then, and `read_names` the names that submissions were made with."""
     live, selector, after = then.core.state.queue.submissions, query.selector, query.after or 0
-    asked, following = JobsQuery(selector, after=JobId(after, limits.HIGHEST_INDEX)), None
-    if query.live_only and not selector.ids:
+    asked, numbers = JobsQuery(selector, after=JobId(after, limits.HIGHEST_INDEX)), []
+    if query.live_only and not selector.ids:  # which spares a walk over all that had ended
         if not (numbers := list(islice((number for number in live if number > after), SUBMISSIONS_PER_PAGE))):
             return SummaryPage(selector, [])
         asked = JobsQuery(replace(selector, ids=tuple(map(str, numbers))))
-        following = numbers[-1] if len(numbers) == SUBMISSIONS_PER_PAGE else None
 
-    rows: list[SubmissionSummary] = []
-    budget, tally = Budget(), None
+    drafts: dict[int, SummaryDraft] = {}
+    keys = Keys()
+    async for run in _runs(read, asked):
+        number = run.jobs.submission
+        if query.live_only and number not in live:
+            continue
+        if number not in drafts:
+            if len(drafts) == SUBMISSIONS_PER_PAGE:
+                break
+            drafts[number] = SummaryDraft(number, run.owner)
+        _, state, failure, exit_code = tally_key(run, run.reason)
+        drafts[number].count(state, run.jobs.size, exit_code, have_failure=bool(failure))
+        if failure:
+            drafts[number].failures[keys.short(failure)] += run.jobs.size
 
-    def is_taken(tally: _Tally) -> bool:
-        if len(rows) == SUBMISSIONS_PER_PAGE or not budget.take(row := tally.row()):
-            return False
-        rows.append(row)
-        return True
+    names, texts = await read_names(list(drafts)), keys.texts()
+    summaries, pace = SummaryPageDraft(selector), Pace()
+    for number, draft in drafts.items():
+        await pace.step()
+        if not summaries.add(draft.summary(names[number], lambda short: texts.get(short, short))):
+            return summaries.cut_short()
+    return summaries.page(numbers or list(drafts))
 
+
+async def _runs(read: _ReadJobs, query: JobsQuery) -> AsyncIterator[JobRun]:
     while True:
-        jobs, pace = await read(asked), Pace()
+        jobs, pace = await read(query), Pace()
         for run in jobs.runs:
             await pace.step()
-            if not tally or tally.number != run.jobs.submission:
-                if tally and not is_taken(tally):
-                    return SummaryPage(selector, rows, rows[-1].submission)
-                tally = _Tally(run, jobs.specs[run.spec].title)
-            tally.add(run)
+            yield run
         if not jobs.next:
-            break
-        asked = JobsQuery(jobs.selector, after=jobs.next)
-    if tally and not is_taken(tally):
-        return SummaryPage(selector, rows, rows[-1].submission)
-    return SummaryPage(selector, rows, following)
+            return
+        query = JobsQuery(jobs.selector, after=jobs.next)

@@ -63,8 +63,17 @@ def read(path):
     return answers
 
 
-def promised(method, found):
+def promised(method, keywords, found):
     """The part of a recorded answer that must stay. Why a job waits may be put in other words."""
     if method == "why" and found[0]["state"] in WAITING:
         return [{name: found[0][name] for name in ("id", "state")}]
+    if method == "summary" and "at" in keywords:
+        return [_without_tied_failures(row) for row in found]
     return found
+
+
+def _without_tied_failures(summary):
+    """Of more equally common failures than it shows, the release chose others with `at` than without."""
+    shown, failed = summary["failures"].values(), summary["states"].get("failed", 0) + summary["held_by_system"]
+    is_cut_in_a_tie = sum(shown) < failed and len(set(shown)) == 1
+    return {name: value for name, value in summary.items() if not (name == "failures" and is_cut_in_a_tie)}

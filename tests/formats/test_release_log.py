@@ -27,7 +27,7 @@ def test_the_answers_are_those_of_the_release(replayed, method):
     lost = [
         f"{method}({keywords}){loss}"
         for (keywords, then), (_, _, now) in zip(recorded, given, strict=True)
-        for loss in losses(answers.promised(method, then), now)
+        for loss in losses(answers.promised(method, keywords, then), now)
     ]
     assert not lost, "\n".join(lost[:40])
 

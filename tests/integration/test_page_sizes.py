@@ -104,7 +104,9 @@ async def test_pages_of_summaries_keep_to_their_bytes_and_lose_no_submission(rig
         read = partial(summary.page, database, "")
         if source == "past":
             then = the_present(rig)
-            read = partial(past_summary.page, partial(past_jobs.page, database, then, ""), then)
+            read = partial(
+                past_summary.page, partial(past_jobs.page, database, then, ""), partial(summary.names, database), then
+            )
         rows = [row for page in await every_page(read, SummaryQuery()) for row in page.rows]
     assert [(row.submission, list(row.failures.values())) for row in rows] == [
         (n, [2, 1, 1, 1, 1]) for n in range(1, 9)

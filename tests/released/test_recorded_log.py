@@ -27,6 +27,6 @@ def test_the_releases_client_gets_the_recorded_answers_from_todays_projector(tmp
     lost = [
         f"{method}({keywords}){loss}"
         for (method, keywords, then), (_, _, now) in zip(answers.read(recorded), answers.read(fresh), strict=True)
-        for loss in losses(answers.promised(method, then), now)
+        for loss in losses(answers.promised(method, keywords, then), now)
     ]
     assert not lost, "\n".join(lost[:40])

@@ -1,0 +1,91 @@
+"""A submission's summary: its jobs counted by state, and its commonest failures.
+
+The present is summed from SQLite's tallies and the past from runs of jobs. Both go through here, so that they agree.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable
+
+from jobtrail.events.queries import JobRun, SubmissionSummary, SummaryPage
+from jobtrail.events.selector import Selector
+from jobtrail.events.spec import FINAL_STATES, JOB_STATES, JobState
+from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.pages import Budget
+
+SUBMISSIONS_PER_PAGE = 500
+FAILURES_SHOWN = 5
+NO_EXIT_CODE = -1
+
+
+def tally_key(job: Job | JobRun, reason: str) -> tuple[int, JobState, str, int]:
+    """All that a summary tells jobs apart by: whether one is live, its state, its failure and its exit code.
+
+    `reason` is why it last ended. Only a job that has failed, or that the system holds, has a failure.
+    """
+    state = job.state
+    if state == "completed":
+        return 0, state, "", job.exit_code or 0
+    if state == "failed":
+        return 0, state, reason, NO_EXIT_CODE if job.exit_code is None else job.exit_code
+    failure = ""
+    for hold in job.holds if state == "held" else ():
+        if hold.kind == "system":
+            failure = hold.reason or "held by the system"
+    return int(state not in FINAL_STATES), state, failure, NO_EXIT_CODE
+
+
+class SummaryDraft:
+    """The summary of one submission, while its jobs are being counted."""
+
+    def __init__(self, submission: int, owner: str) -> None:
+        self.submission, self._owner = submission, owner
+        self.failures: Counter[str] = Counter()
+        """By their short form, in which a long text is its key."""
+        self._states = dict.fromkeys(JOB_STATES, 0)
+        self._held_by_system = 0
+        self._highest_exit_code = NO_EXIT_CODE
+
+    def count(self, state: JobState, jobs: int, exit_code: int, *, have_failure: bool) -> None:
+        self._states[state] += jobs
+        self._highest_exit_code = max(self._highest_exit_code, exit_code)
+        if state == "held" and have_failure:
+            self._held_by_system += jobs
+
+    def summary(self, name: str, text_of: Callable[[str], str]) -> SubmissionSummary:
+        """Failures that are equally common go by their short form, as SQLite can rank that without reading texts."""
+        commonest = heapq.nsmallest(FAILURES_SHOWN, self.failures.items(), key=lambda pair: (-pair[1], pair[0]))
+        return SubmissionSummary(
+            submission=self.submission,
+            owner=self._owner,
+            name=name,
+            states=self._states,
+            failures={text_of(failure): jobs for failure, jobs in commonest},
+            held_by_system=self._held_by_system,
+            highest_exit_code=None if self._highest_exit_code == NO_EXIT_CODE else self._highest_exit_code,
+        )
+
+
+class SummaryPageDraft:
+    """A page of summaries that is being filled, in the order of their numbers."""
+
+    def __init__(self, selector: Selector) -> None:
+        self._selector = selector
+        self._rows: list[SubmissionSummary] = []
+        self._budget = Budget()
+
+    def add(self, summary: SubmissionSummary) -> bool:
+        """False if the page is full."""
+        if not self._budget.take(summary):
+            return False
+        self._rows.append(summary)
+        return True
+
+    def page(self, looked_at: list[int]) -> SummaryPage:
+        """The page for these submissions, of which a filter may have left some out."""
+        following = looked_at[-1] if len(looked_at) == SUBMISSIONS_PER_PAGE else None
+        return SummaryPage(self._selector, self._rows, following)
+
+    def cut_short(self) -> SummaryPage:
+        """The page, such that the next begins after the last summary that it took."""
+        return SummaryPage(self._selector, self._rows, self._rows[-1].submission)
