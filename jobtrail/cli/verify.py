@@ -69,8 +69,8 @@ def _audit(head: str | None) -> tuple["Report", "ExternalRecord"]:
     from jobtrail.services.admin.verify import chain, checks
     from jobtrail.services.admin.verify.external_record import ExternalRecord
     from jobtrail.services.admin.verify.findings import Finding
-    from jobtrail.services.controller import snapshots
     from jobtrail.services.projector import follower
+    from jobtrail.services.runtime import snapshots
     from jobtrail.services.runtime.home import Home
 
     noted = None if head is None else chain.Head.parse(head)

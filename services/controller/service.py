@@ -16,11 +16,11 @@ from jobtrail.events.profile import ServiceProfile
 from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.jetstream import TIMEOUT_S
 from jobtrail.events.transport.log import Fenced, Log
-from jobtrail.services.controller import garbage_collection, snapshots
+from jobtrail.services.controller import garbage_collection
 from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.leader import Leader
 from jobtrail.services.controller.rounds import CommandKey, RoundFailed
-from jobtrail.services.runtime import internal_queries, known_head
+from jobtrail.services.runtime import internal_queries, known_head, snapshots
 from jobtrail.services.runtime.bus_failover import stay_with_the_majority
 from jobtrail.services.runtime.replica import Replica
 
@@ -60,7 +60,7 @@ async def _take_turns(
             # The fence is the election: of several that try, one's append gets through.
             try:
                 leader = Leader(profile, front, back, spooled, replica, own, suspects)
-                await leader.run(partial(snapshots.refresh, profile.log, own.path))
+                await leader.run(partial(snapshots.make, "latest", profile.log, own.path))
             except* Fenced:
                 _log.warning("another controller has written to the log; following it")
             except* RoundFailed as failures:

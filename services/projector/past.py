@@ -1,46 +1,30 @@
-"""The pool as it was: the latest checkpoint before that moment, and the little of the log that follows it.
-
-A short-lived process leaves the checkpoints behind it as it folds the log. They are a cache like the rest.
-"""
+"""The pool as it was: the latest checkpoint before that moment, and the little of the log that follows it."""
 
 import asyncio
-import logging
-import os
-import sys
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import anyio
-import msgspec
 from nats.aio.client import Client
 
 from jobtrail.events import limits
 from jobtrail.events.catalog import ClockSet, Event, JobsEvent
-from jobtrail.events.errors import Invalid, LogDamaged
+from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US, Position
-from jobtrail.events.profile import Profile
 from jobtrail.events.queries import MOMENT_FORMS
-from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.log import Log
 from jobtrail.events.wording import format_time
-from jobtrail.projections.memory.receipts import Receipts
 from jobtrail.projections.memory.state import PoolState, apply
 from jobtrail.projections.pacing import Pace
 from jobtrail.projections.sqlite.database import Database, unpacked
 from jobtrail.projections.sqlite.moments import ClockSegments
 from jobtrail.services.core.state_machine import Core
-from jobtrail.services.runtime.replica import Replica
+from jobtrail.services.runtime import snapshots
 
-FOLDER = "past"
-EVENTS_PER_CHECKPOINT = 20_000
-
-_BYTES_PER_EVENT = 100  # a larger state is saved more rarely, so that checkpoints take less room than the log
 _MOMENTS_KEPT = _MOST_REPLAYS = 4  # each holds a state as large as the controller's
 _BRIEF_RUNS = 500
 _CLOCK_SKEW_US = 60 * SECOND_US
-
-_log = logging.getLogger(__name__)
 
 
 class PastState(NamedTuple):
@@ -57,11 +41,6 @@ class Moment(NamedTuple):
     """Of the last event before it."""
     time_us: int | None
     """None for the time of that event."""
-
-
-class _Checkpoint(NamedTuple):
-    sequence: int
-    path: Path
 
 
 async def moment_of(database: Database, at: int | Position, now_us: int) -> Moment:
@@ -82,7 +61,7 @@ class Past:
     """Replays the log for queries. Each user has one replay at a time, so theirs never queue another user's."""
 
     def __init__(self, client: Client, folder: Path) -> None:
-        self._client, self._folder = client, folder / FOLDER
+        self._client, self._folder = client, folder
         self._latest: dict[str, tuple[Moment, PastState]] = {}
         """The moment that each of the latest users asked for, the most recent last."""
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -108,8 +87,7 @@ class Past:
         tail, wanted = await log.tail(), moment.position
         if not 1 <= wanted.sequence <= tail:
             raise Invalid(f"the log has no position {wanted}: it runs from 1:0 to commit {tail}. {MOMENT_FORMS}")
-        earlier = [each for each in _checkpoints(self._folder) if each.sequence < wanted.sequence]
-        replica = await _latest_sound(log, earlier)
+        replica = await snapshots.load_checkpoint(log, self._folder, before=wanted.sequence)
         state, time_us = replica.state, replica.chain.tip.time_us
         position = Position(replica.chain.tip.sequence, limits.HIGHEST_INDEX)
         pace = Pace()
@@ -138,49 +116,3 @@ def _is_brief(event: Event, state: PoolState) -> bool:
         min(span.size, len(each.live.runs)) if each else 1 for span, each in zip(event.jobs, submissions, strict=True)
     )
     return sum(runs) <= _BRIEF_RUNS
-
-
-async def extend(profile: Profile, folder: Path) -> None:
-    command = [sys.executable, "-P", "-m", __name__, str(folder / FOLDER)]
-    finished = await anyio.run_process(command, input=msgspec.json.encode(profile), check=False)
-    if finished.returncode:
-        _log.warning("no checkpoint was made: %s", finished.stderr.decode(errors="replace")[-500:])
-
-
-def latest_sequence(folder: Path) -> int:
-    return max((each.sequence for each in _checkpoints(folder / FOLDER)), default=0)
-
-
-def _checkpoints(folder: Path) -> list[_Checkpoint]:
-    named = ((path.stem.partition("-")[0], path) for path in folder.glob("*.snapshot"))
-    return sorted(_Checkpoint(int(sequence), path) for sequence, path in named if sequence.isdecimal())
-
-
-async def _latest_sound(log: Log, checkpoints: list[_Checkpoint]) -> Replica:
-    for checkpoint in reversed(checkpoints):
-        replica = await anyio.to_thread.run_sync(Replica.load, checkpoint.path)
-        try:
-            await log.check(replica.chain.tip)
-        except LogDamaged:
-            replica = Replica()
-        if replica.chain.tip.sequence:
-            return replica
-        checkpoint.path.unlink(missing_ok=True)
-    return Replica()
-
-
-async def _main(profile: Profile, folder: Path) -> None:
-    async with connected(profile, patience_s=5) as client:
-        log = Log(client)
-        replica, due = await _latest_sound(log, _checkpoints(folder)), EVENTS_PER_CHECKPOINT
-        async for entries in log.read(replica.chain, await log.tail()):
-            replica.apply(entries)
-            if replica.replayed >= due:
-                tip, replica.state.receipts = replica.chain.settled, Receipts()
-                size = replica.save(folder / f"{tip.sequence}.snapshot")
-                due = replica.replayed + max(EVENTS_PER_CHECKPOINT, size // _BYTES_PER_EVENT)
-
-
-if __name__ == "__main__":
-    os.nice(10)
-    anyio.run(_main, msgspec.json.decode(sys.stdin.buffer.read(), type=Profile), Path(sys.argv[1]))

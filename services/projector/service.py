@@ -27,7 +27,7 @@ from jobtrail.services.projector import past
 from jobtrail.services.projector.answers import Answers
 from jobtrail.services.projector.follower import FILE_NAME, Follower
 from jobtrail.services.projector.open_requests import OpenRequests, Request
-from jobtrail.services.runtime import internal_queries
+from jobtrail.services.runtime import internal_queries, snapshots
 from jobtrail.services.runtime.bus_failover import stay_with_the_majority
 from jobtrail.services.runtime.requests import decoded, listening
 
@@ -73,18 +73,19 @@ async def _run(profile: ServiceProfile, front: Client, back: Client, folder: Pat
 
 async def _keep_checkpoints(profile: Profile, follower: Follower, folder: Path) -> None:
     covered = seen = 0
-    sql = f"SELECT 1 FROM history WHERE id >= ? LIMIT 1 OFFSET {past.EVENTS_PER_CHECKPOINT}"
+    sql = f"SELECT 1 FROM history WHERE id >= ? LIMIT 1 OFFSET {snapshots.EVENTS_PER_CHECKPOINT}"
     while True:
         await anyio.sleep(_CHECKPOINT_POLL_S)
         if seen == (sequence := follower.database.tip.sequence):
             continue
         with suppress(sqlite3.DatabaseError, ReaderClosed):  # the follower mends that
             async with follower.reader() as database:
-                is_due = await database.rows(sql, [packed(Position(max(covered, past.latest_sequence(folder)) + 1, 0))])
+                uncovered = Position(max(covered, snapshots.last_checkpoint(folder)) + 1, 0)
+                is_due = await database.rows(sql, [packed(uncovered)])
             seen = sequence
             if is_due:
                 covered = seen
-                await past.extend(profile, folder)
+                await snapshots.make("checkpoints", profile, folder)
 
 
 async def _on_query(desk: OpenRequests, front: Client, answers: Callable[[Request], Answers], message: Msg) -> None:

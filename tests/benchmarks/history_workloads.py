@@ -18,9 +18,8 @@ from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.log import Log
 from jobtrail.events.workers import Heartbeat, Incarnation, Join, Report, Result
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.controller import snapshots
 from jobtrail.services.core.state_machine import Core
-from jobtrail.services.projector import past
+from jobtrail.services.runtime import snapshots
 from tests.benchmarks.measure import figure, timed
 from tests.support.pool import Bus, LocalPool
 from tests.support.rig import spec
@@ -62,7 +61,7 @@ def aged_pool(jobs, nodes, cpus):
             events, tip = asyncio.run(write_log(bus, jobs, nodes, cpus))
         pool.run("up", "--detach", "--no-worker", timeout=600)
         with pool.connect_sync() as client:
-            wait_until(lambda: past.latest_sequence(pool.home / "projector"), timeout=900)
+            wait_until(lambda: snapshots.last_checkpoint(pool.home / "projector"), timeout=900)
             wait_until((pool.home / "controller" / snapshots.FILE_NAME).exists, timeout=900)
             projector = psutil.Process(pool.pids()["projector"])
             wait_until(lambda: not projector.children(), timeout=900)

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from jobtrail.services.controller import snapshots
+from jobtrail.services.runtime import snapshots
 from tests.support.harness import controller_profile, dead
 from tests.support.waiting import wait_until
 
@@ -15,7 +15,7 @@ async def lose_the_second_submit(pool, folder, *, with_caches):
         shutil.copytree(store, folder / "earlier")
         await client.submit(["lost"])
         assert len(await client.queue()) == 2
-    await snapshots.refresh(controller_profile(pool).log, pool.home / "controller")
+    await snapshots.make("latest", controller_profile(pool).log, pool.home / "controller")
 
     with dead(pool, "controller", "projector", "bus"):
         shutil.rmtree(store)

@@ -9,7 +9,7 @@ from jobtrail.events import subjects
 from jobtrail.events.commands import new_command_id
 from jobtrail.events.profile import find_profile
 from jobtrail.events.transport.bus import connected
-from jobtrail.services.controller import snapshots
+from jobtrail.services.runtime import snapshots
 from tests.support.harness import closed_gate, dead, is_alive, lines, paused, raw_request
 from tests.support.waiting import PATIENCE_S, wait_until_async
 

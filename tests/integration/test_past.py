@@ -12,7 +12,7 @@ from jobtrail.events.ids import SECOND_US
 from jobtrail.events.queries import HistoryQuery, UsageQuery
 from jobtrail.projections.sqlite import fold, history, usage
 from jobtrail.projections.sqlite.database import Database
-from jobtrail.services.projector import past
+from jobtrail.services.runtime import snapshots
 from tests.support.rig import spec
 from tests.support.waiting import wait_until_async
 
@@ -62,8 +62,8 @@ async def test_a_damaged_checkpoint_is_passed_over(idle_pool):
         await client.remove(2)
         moment = (await client.history("2.0"))[-1].position
         await client.remove(1)
-        (folder / past.FOLDER).mkdir(exist_ok=True)
-        (damaged := folder / past.FOLDER / "2-1.snapshot").write_bytes(b"rubbish")
+        (folder / snapshots.CHECKPOINTS_FOLDER).mkdir(exist_ok=True)
+        (damaged := folder / snapshots.CHECKPOINTS_FOLDER / "2-1.snapshot").write_bytes(b"rubbish")
         assert [row.submission for row in await client.summary(at=moment)] == [1, 3]
         assert not damaged.exists()
 

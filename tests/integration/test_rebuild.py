@@ -7,8 +7,8 @@ from contextlib import closing
 import anyio
 import pytest
 
-from jobtrail.services.controller import snapshots
 from jobtrail.services.projector import follower
+from jobtrail.services.runtime import snapshots
 from tests.support.harness import controller_profile, dead
 from tests.support.waiting import PATIENCE_S, wait_until
 
@@ -58,7 +58,7 @@ def answers(pool):
 
 @pytest.fixture
 def before(pool):
-    anyio.run(snapshots.refresh, controller_profile(pool).log, pool.home / "controller")
+    anyio.run(snapshots.make, "latest", controller_profile(pool).log, pool.home / "controller")
     assert snapshot(pool).exists()
     return answers(pool)
 
