@@ -13,19 +13,27 @@ _first, _last = itemgetter(0), itemgetter(1)
 
 
 class RangeMap(Struct, Generic[V], array_like=True, gc=False):
+    """Integer keys with their values, kept as runs: consecutive keys that have the same value."""
+
     runs: list[tuple[int, int, V]] = field(default_factory=list)
-    """(first, last, value), in order. Neighbours that touch have different values."""
+    """Each run as (first, last, value), in order. Neighbours that touch have different values."""
 
     def __bool__(self) -> bool:
         return bool(self.runs)
 
     def get(self, key: int) -> V | None:
         at = bisect_left(self.runs, key, key=_last)
-        return self.runs[at][2] if at < len(self.runs) and self.runs[at][0] <= key else None
+        if at == len(self.runs):
+            return None
+        start, _, value = self.runs[at]
+        return value if start <= key else None
 
     def overlaps(self, first: int, last: int) -> bool:
         at = bisect_left(self.runs, first, key=_last)
-        return at < len(self.runs) and self.runs[at][0] <= last
+        if at == len(self.runs):
+            return False
+        start, _, _ = self.runs[at]
+        return start <= last
 
     def within(self, first: int, last: int) -> list[tuple[int, int, V]]:
         """The runs that overlap the range, cut to it."""
@@ -48,7 +56,8 @@ class RangeMap(Struct, Generic[V], array_like=True, gc=False):
 
     def holds(self, first: int, last: int, value: V) -> bool:
         """Whether one run gives this value to every key in the range."""
-        if (at := bisect_left(self.runs, first, key=_last)) == len(self.runs):
+        at = bisect_left(self.runs, first, key=_last)
+        if at == len(self.runs):
             return False
         start, end, found = self.runs[at]
         return start <= first and last <= end and (found is value or found == value)
@@ -76,22 +85,26 @@ class RangeMap(Struct, Generic[V], array_like=True, gc=False):
         runs[low:high] = before + after if value is None else [*before, (first, last, value), *after]
 
     def put_each(self, values: dict[int, V]) -> None:
-        """As `put` for each key, but a stretch of consecutive keys costs one search."""
-        stretch: list[tuple[int, int, V]] = []
+        """As `put` for each key, but consecutive keys cost one search together."""
+        adjoining: list[tuple[int, int, V]] = []
         for key, value in sorted(values.items(), key=_first):
-            if stretch and stretch[-1][1] + 1 < key:
-                self._splice(stretch)
-                stretch = []
-            if stretch and stretch[-1][2] == value:
-                stretch[-1] = stretch[-1][0], key, value
-            else:
-                stretch.append((key, key, value))
-        if stretch:
-            self._splice(stretch)
+            if adjoining:
+                start, end, previous = adjoining[-1]
+                if end + 1 < key:
+                    self._splice(adjoining)
+                    adjoining = []
+                elif previous == value:
+                    adjoining[-1] = start, key, value
+                    continue
+            adjoining.append((key, key, value))
+        if adjoining:
+            self._splice(adjoining)
 
-    def _splice(self, stretch: list[tuple[int, int, V]]) -> None:
-        self.put(stretch[0][0], stretch[-1][1], None)
-        at = bisect_left(self.runs, stretch[0][0], key=_last)
-        self.runs[at:at] = stretch
-        for end in (stretch[0], stretch[-1]):  # to merge with an equal neighbour
+    def _splice(self, adjoining: list[tuple[int, int, V]]) -> None:
+        """Puts in runs that have no gap between them, in place of what their keys had."""
+        first, last = _first(adjoining[0]), _last(adjoining[-1])
+        self.put(first, last, None)
+        at = bisect_left(self.runs, first, key=_last)
+        self.runs[at:at] = adjoining
+        for end in (adjoining[0], adjoining[-1]):  # to merge with an equal neighbour
             self.put(*end)

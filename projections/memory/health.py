@@ -13,10 +13,12 @@ from jobtrail.events.ids import AttemptId
 SMALL_SUBMISSION = 20
 
 _LONGEST_STREAK = 1000
-_MEMORY = 20_000  # attempts, after which the counts are halved, so that an owner's distant past fades
+_HALVED_AFTER = 20_000  # attempts, so that an owner's distant past fades
 
 
 class Failure(Struct, array_like=True, gc=False):
+    """One failed attempt in a node's streak."""
+
     attempt: AttemptId
     error: str
     time_us: int
@@ -32,8 +34,10 @@ class Failure(Struct, array_like=True, gc=False):
 
 
 class FailureStats(Struct, array_like=True, gc=False):
+    """The successes and failures of alike jobs, with each node's current streak of failures."""
+
     is_mixed: bool = False
-    """Of an owner's small submissions, which may well be different programs."""
+    """Whether it counts an owner's small submissions together, which may well be different programs."""
     successes: int = 0
     failures: int = 0
     flukes: int = 0
@@ -43,24 +47,24 @@ class FailureStats(Struct, array_like=True, gc=False):
 
     @property
     def failure_rate(self) -> float:
-        """On good nodes, by Laplace's rule of succession."""
+        """The chance that such a job fails on a good node, by Laplace's rule of succession."""
         return (self.flukes + 1) / (self.successes + self.flukes + 2)
 
-    def is_suspect(self, node: str, patience: int) -> bool:
+    def is_suspect(self, node: str, threshold: int) -> bool:
         """Whether the node's streak is long, and longer than chance should have made any by now."""
         length = len(self.streaks.get(node, ()))
-        if length < patience:
+        if length < threshold:
             return False
-        return self.flukes < patience or (self.successes + self.failures) * self.failure_rate**length < 1
+        return self.flukes < threshold or (self.successes + self.failures) * self.failure_rate**length < 1
 
-    def trial_since_us(self, node: str, patience: int) -> int | None:
+    def trial_since_us(self, node: str, threshold: int) -> int | None:
         """Since when the node has been suspect for jobs of one array that had no retry, and may have had bad inputs.
 
         Only an attempt that began there since then can speak for or against it.
         """
-        if self.is_mixed or not self.is_suspect(node, patience):
+        if self.is_mixed or not self.is_suspect(node, threshold):
             return None
-        first = self.streaks[node][:patience]
+        first = self.streaks[node][:threshold]
         return first[-1].time_us if all(failure.later_outcome == "final" for failure in first) else None
 
     def failed_trial(self, node: str) -> Failure | None:
@@ -74,6 +78,7 @@ class FailureStats(Struct, array_like=True, gc=False):
             self.streaks[node].append(failure)
 
     def succeed(self, node: str, attempt: AttemptId, failed_before_on: tuple[str, ...]) -> None:
+        """Counts a success. It ends the node's streak, and is evidence against those on which the job failed before."""
         self.successes += 1
         for fluke in self.streaks.pop(node, ()):
             self.flukes += 1
@@ -82,10 +87,11 @@ class FailureStats(Struct, array_like=True, gc=False):
         for earlier in failed_before_on:
             if failure := self._find(earlier, attempt):
                 failure.later_outcome = "succeeded"
-        if self.is_mixed and self.successes + self.failures > _MEMORY:
+        if self.is_mixed and self.successes + self.failures > _HALVED_AFTER:
             self.successes, self.failures, self.flukes = self.successes // 2, self.failures // 2, self.flukes // 2
 
     def _acquit(self, node: str, attempt: AttemptId) -> None:
+        """Takes the job's failure out of the node's streak, as it has also failed on a node that proved good."""
         if failure := self._find(node, attempt):
             self.flukes += 1
             self.streaks[node].remove(failure)

@@ -7,9 +7,12 @@ from jobtrail.projections.memory.nodes import EVERYBODY, Node
 
 
 def record(
-    queue: Queue, nodes: dict[str, Node], event: Matched | AttemptEnded, change: Change, time_us: int, patience: int
+    queue: Queue, nodes: dict[str, Node], event: Matched | AttemptEnded, change: Change, time_us: int, threshold: int
 ) -> None:
-    """`patience` is the policy's number of failures in a row that make a node suspect."""
+    """Adds the event to the evidence on its node, and keeps track of the node's probes.
+
+    `threshold` is the policy's number of failures in a row that make a node suspect.
+    """
     node, submission = nodes[event.node], change.submission
     owner = submission.owner
     for user, quarantine in node.quarantines.items():
@@ -20,7 +23,8 @@ def record(
     if isinstance(event, Matched) or not change.old:
         return
 
-    trial_since_us = submission.failure_stats and submission.failure_stats.trial_since_us(node.name, patience)
+    own_stats = submission.failure_stats
+    trial_since_us = own_stats.trial_since_us(node.name, threshold) if own_stats else None
     if isinstance(event, Completed) and trial_since_us and change.old.entered_us < trial_since_us:
         failure_stats = _failure_stats(queue, submission)
         failure_stats.successes += 1  # it began before the node may have broken, so it clears nothing
@@ -43,16 +47,15 @@ def record(
 
 
 def forget(queue: Queue, node: str, user: str | None) -> None:
-    """A verdict on the node has used up the evidence."""
+    """Drops the node's streaks, of one user or of all, as a verdict on it has used up the evidence."""
     for failure_stats in queue.all_failure_stats(user):
         failure_stats.streaks.pop(node, None)
 
 
 def _failure_stats(queue: Queue, submission: Submission) -> FailureStats:
     if submission.size < SMALL_SUBMISSION:
-        return queue.mixed_failure_stats.get(submission.owner) or queue.mixed_failure_stats.setdefault(
-            submission.owner, FailureStats(True)
-        )
+        mixed, owner = queue.mixed_failure_stats, submission.owner
+        return mixed.get(owner) or mixed.setdefault(owner, FailureStats(is_mixed=True))
     submission.failure_stats = submission.failure_stats or FailureStats()
     return submission.failure_stats
 

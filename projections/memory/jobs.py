@@ -19,6 +19,8 @@ _SPARE_SPECS = 8
 
 
 class Submission(Struct, array_like=True, gc=False):
+    """The jobs of one submit, for as long as one of them has not ended."""
+
     id: int
     owner: str
     cause: Position | None
@@ -26,24 +28,29 @@ class Submission(Struct, array_like=True, gc=False):
     submitted_us: int
     name: str
     specs: dict[Position, JobSpec] = field(default_factory=dict)
+    """The specs of its jobs, by the position of the submit or the edit that gave each."""
     live: RangeMap[Job] = field(default_factory=RangeMap)
     ended: RangeMap[JobState] = field(default_factory=RangeMap)
     running: int = 0
     failed: int = 0
-    """Jobs, since a person last released any."""
+    """How many of its jobs have failed since a person last released any."""
     size: int = 0
     failure_stats: FailureStats | None = None
     columns: tuple[str, ...] = ()
     rows: dict[int, tuple[str, ...]] | None = None
     blobs: tuple[str, ...] = ()
-    """The environment and the script, which all its jobs share."""
+    """The environment and the script, which all its jobs have in common."""
 
     @property
     def throttled(self) -> bool:
         return self.throttle is not None and self.running >= self.throttle
 
     def drop_unused_specs(self) -> None:
-        """Once they are most, so that edit after edit takes neither more memory nor a walk over the jobs each."""
+        """Drops the specs that no job has any more.
+
+        It waits until they are the majority, so that edit after edit takes neither more memory nor a walk over the jobs
+        each.
+        """
         if len(self.specs) > 2 * len(self.live.runs) + _SPARE_SPECS:
             self.specs = {job.spec_at: self.specs[job.spec_at] for _, _, job in self.live.runs}
 
@@ -69,40 +76,42 @@ class Change(Struct, frozen=True, gc=False):
 
 
 class Queue(Struct):
+    """Every submission: the live ones in full, and of the rest their outcomes."""
+
     submissions: dict[int, Submission] = field(default_factory=dict)
     outcomes: RangeMap[Outcomes] = field(default_factory=RangeMap)
     next_id: int = 1
     latest: dict[str, int] = field(default_factory=dict)
     """Each owner's latest submission."""
     keys: dict[tuple[str, str], int] = field(default_factory=dict)
+    """The submission that each `--key` names, by owner and key."""
     successors: dict[int, RangeMap[int]] = field(default_factory=dict)
     """For resubmitted jobs, the submission that replaces them."""
     predecessors: dict[int, int] = field(default_factory=dict)
     """For each submission that a resubmit made, the one whose jobs it replaces."""
     used_blobs: dict[str, int] = field(default_factory=dict)
-    """By how many submissions that have not ended."""
+    """For each blob, how many submissions that have not ended use it."""
     released_blobs: dict[str, int] = field(default_factory=dict)
-    """When each was last needed, oldest first. A resubmit can still use them."""
+    """For each blob, when it was last needed, oldest first. A resubmit can still use them."""
     mixed_failure_stats: dict[str, FailureStats] = field(default_factory=dict)
-    """Of each owner's small submissions."""
+    """For each owner, the failures of all their small submissions together."""
 
     def failure_stats(self, submission: Submission) -> FailureStats | None:
-        return (
-            submission.failure_stats
-            if submission.size >= SMALL_SUBMISSION
-            else self.mixed_failure_stats.get(submission.owner)
-        )
+        """The statistics that the submission's jobs count towards: its own or, if it is small, its owner's."""
+        if submission.size >= SMALL_SUBMISSION:
+            return submission.failure_stats
+        return self.mixed_failure_stats.get(submission.owner)
 
     def all_failure_stats(self, owner: str | None) -> Iterator[FailureStats]:
-        yield from (each for name, each in self.mixed_failure_stats.items() if owner in (None, name))
-        yield from (
-            each.failure_stats
-            for each in self.submissions.values()
-            if each.failure_stats and owner in (None, each.owner)
-        )
+        for name, failure_stats in self.mixed_failure_stats.items():
+            if owner in (None, name):
+                yield failure_stats
+        for submission in self.submissions.values():
+            if submission.failure_stats and owner in (None, submission.owner):
+                yield submission.failure_stats
 
     def job(self, job: JobId | AttemptId) -> tuple[Submission, Job] | None:
-        """None unless the job is live."""
+        """A live job, with its submission. None if it has ended, or never was."""
         submission = self.submissions.get(job.submission)
         record = submission.live.get(job.index) if submission else None
         return (submission, record) if submission and record else None
@@ -145,7 +154,10 @@ class Queue(Struct):
                     submission.ended.put(first, last, new.state)
                 else:
                     submission.live.put(first, last, new)
-                submission.running += isinstance(event, Matched) - isinstance(event, AttemptEnded)
+                if isinstance(event, Matched):
+                    submission.running += 1
+                elif isinstance(event, AttemptEnded):
+                    submission.running -= 1
             if isinstance(event, Failed):
                 submission.failed += 1
             elif isinstance(event, Released) and event.new_budget:
@@ -206,5 +218,8 @@ class Queue(Struct):
                 self.used_blobs[name] = users
             released.pop(name, None)
             released[name] = time_us
-        while released and time_us - released[oldest := next(iter(released))] >= BLOB_RETENTION_US:
+        while released:
+            oldest = next(iter(released))
+            if time_us - released[oldest] < BLOB_RETENTION_US:
+                break
             del released[oldest]

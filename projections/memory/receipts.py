@@ -17,6 +17,8 @@ GENERATION_SIZE = 20_000
 
 
 class Receipt(Struct, frozen=True, array_like=True, gc=False):
+    """The reply that a command got, and the digest by which a copy of it is told from another with its id."""
+
     digest: str
     reply: Reply
 
@@ -26,23 +28,25 @@ class Forgotten(Struct, array_like=True, gc=False):
 
     time_us: int
     hashes: bytes
-    """Of the ids: 8 bytes each, in order."""
+    """The hashes of the ids: 8 bytes each, in order."""
 
     def has(self, id_hash: int) -> bool:
         hashes = memoryview(self.hashes).cast("Q")
-        return (at := bisect_left(hashes, id_hash)) < len(hashes) and hashes[at] == id_hash
+        at = bisect_left(hashes, id_hash)
+        return at < len(hashes) and hashes[at] == id_hash
 
 
 class Receipts(Struct):
-    """Two generations: when the newer is full the older is forgotten, which bounds memory at no cost per command.
+    """The receipts of recent commands, by sender and id.
 
-    No time in an id is relied on here, as it comes from its sender's clock.
+    There are two generations: when the newer is full the older is forgotten, which bounds memory at no cost per
+    command. No time in an id is relied on here, as it comes from its sender's clock.
     """
 
     newer: dict[tuple[str, str], Receipt] = field(default_factory=dict)
     older: dict[tuple[str, str], Receipt] = field(default_factory=dict)
     forgotten: list[Forgotten] = field(default_factory=list)
-    """Kept until any copy of their commands would be refused for its age."""
+    """The generations before those two, kept until any copy of their commands would be refused for its age."""
 
     def find(self, actor: str, command_id: str) -> Receipt | None:
         return self.newer.get((actor, command_id)) or self.older.get((actor, command_id))

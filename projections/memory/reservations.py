@@ -9,17 +9,21 @@ from jobtrail.events.reservations import Reservation
 
 
 class Calendar(Struct):
+    """The reservations by id, and what the standing ones must remember of their past instances."""
+
     reservations: dict[str, Reservation] = field(default_factory=dict)
     instances_made: dict[str, int] = field(default_factory=dict)
-    """By each rule, so that no id is used twice."""
+    """How many instances each standing reservation has had, so that no id is used twice."""
     spent_slots: dict[tuple[str, str], int] = field(default_factory=dict)
-    """Of instances that an override ended early, until the time that their rule gave."""
+    """The slots whose instance an override ended early, each until the end that its recurrence gave."""
 
     def copy(self) -> "Calendar":
         return Calendar(dict(self.reservations), dict(self.instances_made), dict(self.spent_slots))
 
-    def keep_slots_of(self, rules: Container[str]) -> None:
-        self.spent_slots = {slot: until_us for slot, until_us in self.spent_slots.items() if slot[0] in rules}
+    def keep_slots_of(self, standing: Container[str]) -> None:
+        self.spent_slots = {
+            (name, slot): until_us for (name, slot), until_us in self.spent_slots.items() if name in standing
+        }
 
     def apply(self, event: ReservationEvent, time_us: int) -> None:
         reservation = event.reservation

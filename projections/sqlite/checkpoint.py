@@ -17,10 +17,12 @@ WRITE = "REPLACE INTO checkpoint VALUES {}"
 
 
 def row_of(tip: Tip) -> tuple[Any, ...]:
+    """The row for a tip: the fold's version, the tip's three fields, and their checksum."""
     return fold_version(), *astuple(tip), zlib.crc32(repr(astuple(tip)).encode())
 
 
 def tip_in(row: tuple[Any, ...]) -> Tip:
-    if row != row_of(tip := Tip(*row[1:4])):
+    tip = Tip(*row[1:4])
+    if row != row_of(tip):
         raise corruption("its checkpoint fails its checksum")
     return tip

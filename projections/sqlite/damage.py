@@ -11,7 +11,10 @@ _SIGNS = ("Could not decode to UTF-8", "no such table", "no such column", "no su
 
 @contextmanager
 def noticed() -> Iterator[None]:
-    """SQLite checks its pages' structure but not their content, so a garbled value shows only when we read it."""
+    """Turns the errors that a garbled value causes into SQLite's own error for a damaged file.
+
+    SQLite checks its pages' structure but not their content, so a garbled value shows only when we read it.
+    """
     try:
         yield
     except (msgspec.DecodeError, UnicodeDecodeError, sqlite3.OperationalError) as error:
@@ -27,6 +30,9 @@ def corruption(cause: str) -> sqlite3.DatabaseError:
 
 
 def is_damage(error: sqlite3.DatabaseError) -> bool:
-    """A read falls short if the write-ahead file was deleted or cut under a connection."""
+    """Whether the error says that the file is damaged.
+
+    A short read counts: it comes when the write-ahead file was deleted or cut under a connection.
+    """
     code = error.sqlite_errorcode
     return code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or code == sqlite3.SQLITE_IOERR_SHORT_READ

@@ -1,4 +1,4 @@
-"""The file, and what its readers and its writer share."""
+"""The SQLite file, and what its readers and its writer have in common."""
 
 import asyncio
 import sqlite3
@@ -56,6 +56,8 @@ spans CROSS JOIN jobs
 
 
 class Database:
+    """A connection to the views, with the tip of the log up to which they are folded."""
+
     def __init__(self, path: Path, connection: aiosqlite.Connection, tip: Tip) -> None:
         self.path = path
         self.connection = connection
@@ -63,7 +65,10 @@ class Database:
 
     @classmethod
     async def open(cls, path: Path) -> Self:
-        """A file that is missing, unreadable or from another version of the fold is replaced by an empty one."""
+        """Opens the file.
+
+        One that is missing, unreadable or from another version of the fold is replaced by an empty one.
+        """
         connection = await aiosqlite.connect(path)
         try:
             await connection.executescript(_JOURNALED)
@@ -112,14 +117,16 @@ class Database:
     def _steps(self, statement: str, rows: list[Row]) -> Iterator[Awaitable[object]]:
         while rows:
             # In a few sizes only, as each size is another statement for SQLite to compile and keep.
-            size, width = min(_ROWS_PER_STATEMENT, 1 << len(rows).bit_length() - 1), len(rows[0])
+            power_of_two = 1 << (len(rows).bit_length() - 1)
+            size, width = min(_ROWS_PER_STATEMENT, power_of_two), len(rows[0])
             marks = ",".join([f"({','.join('?' * width)})"] * size)
             taken = len(rows) // size * size
             values, rows = chain.from_iterable(rows[:taken]), rows[taken:]
-            yield self.connection.executemany(statement.format(marks), zip(*[values] * (size * width), strict=True))
+            batches = zip(*[values] * (size * width), strict=True)  # one iterator many times, so zip cuts it up
+            yield self.connection.executemany(statement.format(marks), batches)
 
     async def groups(self, jobs: Iterable[Job]) -> dict[Position, str]:
-        """By the position of each job's spec."""
+        """The group of each of the jobs, by the position of its spec."""
         sql = "SELECT position, grp FROM specs WHERE position IN (SELECT value FROM json_each(?))"
         found = await self.rows(sql, [json_list(map(packed, {job.spec_at for job in jobs}))])
         return {unpacked(position): group for position, group in found}
@@ -152,7 +159,10 @@ def join(whole: Path, parts: list[Path]) -> None:
 
 
 def is_out_of_room(error: sqlite3.DatabaseError) -> bool:
-    """SQLite calls it an I/O error if its shared memory cannot grow, or a quota is reached."""
+    """Whether the error may mean a full disk.
+
+    SQLite calls it an I/O error if its shared memory cannot grow, or a quota is reached.
+    """
     return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
@@ -167,7 +177,7 @@ def json_list(items: Iterable[object]) -> str:
 
 
 def packed(position: Position) -> int:
-    """With room below it to number the spans of an event."""
+    """A position as one integer, with room below the next to number the spans of its event."""
     return position.sequence * _PER_COMMIT + position.index * _PER_EVENT
 
 

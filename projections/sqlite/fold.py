@@ -22,10 +22,12 @@ _BRIEF = 500  # more rows are folded in a thread, as a query would wait for the 
 
 
 class Part(NamedTuple):
+    """One of the two sets of tables, with the fold that fills it."""
+
     prepare: Callable[[Database, list[Entry]], Awaitable[tuple[Callable[[], Rows], int]]]
     """Reads what it needs. Gives the fold itself, which does no I/O, and how many rows it has read."""
     statements: dict[str, str]
-    """For each kind of row that the fold gives, in the order of writing."""
+    """The SQL for each kind of row that the fold gives, in the order of writing."""
 
 
 async def _prepare_history(_: Database, entries: list[Entry]) -> tuple[Callable[[], Rows], int]:
@@ -39,7 +41,7 @@ PARTS = {
 
 
 async def store(database: Database, entries: list[Entry], tip: Tip, parts: Iterable[Part] = PARTS.values()) -> None:
-    """The rows and the checkpoint change in one transaction."""
+    """Folds the entries into the file. The rows and the checkpoint change in one transaction."""
     with damage.noticed():
         writes = []
         for part in parts:
@@ -53,7 +55,7 @@ async def store(database: Database, entries: list[Entry], tip: Tip, parts: Itera
 
 
 def _rows_of(entry: Entry) -> int:
-    """About how many the event makes."""
+    """About how many rows the event makes."""
     event = entry.event
     if isinstance(event, Submitted) and event.sweep:
         return len(event.sweep.rows)
@@ -74,8 +76,10 @@ async def fill(
     async for read in log.read(chain, until):
         entries += read
         for event in (entry.event for entry in read if type(entry.event) not in ATTEMPT_DETAILS):
-            spans += len(event.jobs) if isinstance(event, JobsEvent) else 0
-            steps_us += event.step_us if isinstance(event, ClockSet) else 0
+            if isinstance(event, JobsEvent):
+                spans += len(event.jobs)
+            elif isinstance(event, ClockSet):
+                steps_us += event.step_us
         if max(len(entries), spans) >= EVENTS_PER_TRANSACTION or chain.tip.sequence >= until:
             await store(database, entries, chain.settled, parts)
             entries, spans = [], 0

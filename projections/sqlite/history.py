@@ -19,7 +19,7 @@ from jobtrail.projections.pacing import Pace
 from jobtrail.projections.pages import Budget
 from jobtrail.projections.sqlite import long_texts
 from jobtrail.projections.sqlite.database import Database, packed
-from jobtrail.projections.sqlite.history_entries import COLUMNS, StoredEntry
+from jobtrail.projections.sqlite.history_entries import COLUMNS, SPAN_COLUMNS, StoredEntry
 from jobtrail.projections.sqlite.history_jobs import ChosenJobs
 from jobtrail.projections.sqlite.moments import ClockSegments
 from jobtrail.projections.sqlite.selection import Filters, named_spans, resolved
@@ -29,11 +29,11 @@ START = HistoryCursor(0, limits.HIGHEST_INDEX)
 _ROWS_PER_PAGE = 2000
 _SCANNED_PER_PAGE = 200_000  # so that a filter that matches little is answered in time
 _NARROW_SPAN = 500
-_SPANS_SOUGHT_APART = 16  # of one submission; for more, one pass over its rows is quicker
+_MOST_SEARCHES = 16  # of one submission; for more, one pass over its rows is quicker
 
 
 async def page(database: Database, actor: str, query: HistoryQuery, now_us: int | None = None) -> HistoryPage:
-    """`now_us` is the pool's time, by default that of the last commit."""
+    """One page of the events that the query asks for. `now_us` is the pool's time, by default the last commit's."""
     selector = await resolved(database, actor, query.selector)
     if not query.after:
         await _check(database, query)
@@ -46,8 +46,8 @@ async def page(database: Database, actor: str, query: HistoryQuery, now_us: int 
     named = await named_spans(selector)
     rows = await _rows(database, replace(query, selector=selector), named, after, reach)
     if len(rows) == _ROWS_PER_PAGE:
-        reach = rows[-1][0]
-    asked = [Span(*row[5:8]) for row in rows] if selector.states else []
+        reach, *_ = rows[-1]
+    asked = [Span(*row[SPAN_COLUMNS]) for row in rows] if selector.states else []
     entries, end = await _filled(database, rows, await ChosenJobs.read(database, named, selector.states, asked), after)
     if end:
         return HistoryPage(selector, entries, end, end)
@@ -89,12 +89,13 @@ async def event_at(database: Database, position: Position) -> HistoryEntry | Non
 
 
 async def spec_at(database: Database, position: Position) -> JobSpec:
-    """The one that the submission or the edit at that position gave."""
+    """The spec that the submission or the edit at that position gave."""
     [(spec,)] = await database.rows("SELECT spec FROM specs WHERE position = ?", [packed(position)])
     return msgspec.msgpack.decode(spec, type=JobSpec)
 
 
 async def resubmission_of(database: Database, job: JobId) -> HistoryEntry | None:
+    """The event that submitted the job anew, if one did."""
     sql = f"""
         SELECT {COLUMNS} FROM submissions CROSS JOIN history ON history.id = (
             SELECT min(id) FROM (
@@ -121,19 +122,23 @@ async def policy_before(database: Database, position: Position) -> HistoryEntry 
 
 
 async def _check(database: Database, query: HistoryQuery) -> None:
-    """An empty history would say that nothing happened, where in truth the question has a slip in it."""
+    """Refuses a cause or an actor that does not exist.
+
+    An empty history would say that nothing happened, where in truth the question has a slip in it.
+    """
     if query.cause and not await event_at(database, query.cause):
         raise Invalid(f"the log has no position {query.cause}; give one that `jobtrail history` shows")
     if query.actor and "refused" not in query.types:  # a stranger can be refused
-        if (node := query.actor.removeprefix(node_actor(""))) != query.actor:
-            await resolved(database, "", Selector(nodes=(node,)))
+        if query.actor.startswith(node_actor("")):
+            await resolved(database, "", Selector(nodes=(query.actor.removeprefix(node_actor("")),)))
         elif not query.actor.startswith(system_actor("")):
             await resolved(database, "", Selector(users=(query.actor,)))
 
 
 async def _bounds(database: Database, query: HistoryQuery, now_us: int) -> tuple[int, int]:
-    """Every row that can match is after the first id, and not after the second. Nothing comes before its cause."""
-    first, since_us, until_us = packed(query.cause) if query.cause else 0, query.since_us, query.until_us
+    """Two ids: every row that can match is after the first, and not after the second."""
+    first = packed(query.cause) if query.cause else 0  # nothing comes before its cause
+    since_us, until_us = query.since_us, query.until_us
     if since_us is None and until_us is None:
         [(newest,)] = await database.rows("SELECT coalesce(max(id), 0) FROM history")
         return first, newest
@@ -149,13 +154,15 @@ async def _bounds(database: Database, query: HistoryQuery, now_us: int) -> tuple
 async def _rows(
     database: Database, query: HistoryQuery, named: list[Span], after: HistoryCursor, reach: int
 ) -> list[Any]:
+    """Up to a page of the rows that match, from the cursor to the id `reach`."""
     if unknown := set(query.types) - set(EVENT_TYPES):
         raise Invalid(f"there is no event type {min(unknown)[:80]!r}; the types are {', '.join(EVENT_TYPES)}")
     filters = Filters()
-    filters.add("history.id >= ?", after.row + (after.index == limits.HIGHEST_INDEX))
+    is_row_finished = after.index == limits.HIGHEST_INDEX
+    filters.add("history.id >= ?", after.row + 1 if is_row_finished else after.row)
     filters.among("type", query.types)
     filters.add("type NOT IN (?, 'refused')", None if query.types else "command")
-    filters.add("cause = ?", query.cause and packed(query.cause))
+    filters.add("cause = ?", packed(query.cause) if query.cause else None)
     filters.add("actor = ?", query.actor)
     filters.among("node", query.selector.nodes)
     filters.among("(SELECT owner FROM submissions WHERE submissions.id = submission)", query.selector.users)
@@ -173,7 +180,7 @@ async def _rows(
         return await read("NOT INDEXED WHERE TRUE")
     found: dict[int, Any] = {}
     overlapping = "submission = :submission AND first <= :last AND last >= :first"
-    for span in _sought(named):
+    for span in _search_spans(named):
         if span.size > _NARROW_SPAN:
             rows = await read(f"INDEXED BY history_by_submission WHERE {overlapping}", span)
         else:
@@ -187,11 +194,14 @@ async def _rows(
     return [found[row] for row in sorted(found)[:_ROWS_PER_PAGE]]
 
 
-def _sought(named: list[Span]) -> Iterator[Span]:
+def _search_spans(named: list[Span]) -> Iterator[Span]:
     """Spans that cover the named ones, each for one search."""
     for number, group in groupby(named, attrgetter("submission")):
         spans = list(group)
-        yield from spans if len(spans) <= _SPANS_SOUGHT_APART else [Span(number, spans[0].first, spans[-1].last)]
+        if len(spans) <= _MOST_SEARCHES:
+            yield from spans
+        else:
+            yield Span(number, spans[0].first, spans[-1].last)
 
 
 async def _first_entry(database: Database, rows: list[Any]) -> HistoryEntry | None:

@@ -12,6 +12,8 @@ from jobtrail.projections.sqlite.database import Row, unpacked
 from jobtrail.projections.texts import is_key
 
 COLUMNS = "history.*, (SELECT record FROM commands WHERE position = coalesce(cause, history.id))"
+SPAN_COLUMNS = slice(5, 8)
+"""Where such a row has the submission, and the first and last index."""
 
 _decode_command = msgspec.msgpack.Decoder(CommandRecord).decode
 _decode_rest = msgspec.json.Decoder(tuple[str, int | None, dict[str, Any] | str | None]).decode
@@ -27,10 +29,10 @@ class StoredEntry(NamedTuple):
 
     @classmethod
     def of(cls, row: Row) -> Self:
-        """The row has `COLUMNS`."""
+        """Reads a row that has `COLUMNS`."""
         position, time_us, kind, actor, cause, submission, first, last, node, rest, record = row
         reason, attempt, details = _decode_rest(rest)
-        command = record and _decode_command(record)
+        command = _decode_command(record) if record else None
         details_key, details = (details, None) if isinstance(details, str) else (None, details)
         entry = HistoryEntry(
             position=unpacked(position),
@@ -38,8 +40,8 @@ class StoredEntry(NamedTuple):
             type=kind,
             actor=actor,
             reason=reason,
-            cause=cause and unpacked(cause),
-            jobs=submission and Span(submission, first, last),
+            cause=unpacked(cause) if cause else None,
+            jobs=Span(submission, first, last) if submission else None,
             attempt=attempt,
             node=node,
             command=command,

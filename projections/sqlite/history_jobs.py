@@ -33,7 +33,7 @@ class ChosenJobs:
 
     @classmethod
     async def read(cls, database: Database, named: list[Span], states: tuple[JobState, ...], asked: list[Span]) -> Self:
-        """`asked` are the spans for which `within` will be called."""
+        """Makes one, and reads the states of the short spans. `asked` are those for which `within` will be called."""
         chosen = cls(database, await _by_submission(named), states)
         if states and (short := merged(span for span in asked if span.size <= _SHORT_SPAN)):
             runs = await database.rows(_RUNS_IN_STATES, {"spans": json_list(short), "states": chosen._states})
@@ -41,7 +41,7 @@ class ChosenJobs:
         return chosen
 
     async def within(self, span: Span, lowest: int) -> AsyncIterator[Span]:
-        """Those of the span from the index `lowest` on, as the fewest spans."""
+        """The chosen jobs of the span from the index `lowest` on, as the fewest spans."""
         if lowest > span.last:
             return
         rest = Span(span.submission, max(span.first, lowest), span.last)

@@ -13,7 +13,7 @@ from jobtrail.events.errors import Refused
 from jobtrail.projections.sqlite.damage import corruption
 from jobtrail.projections.sqlite.database import Database
 
-_MOST_LENT = 64
+_MOST_IN_USE = 64
 _MOST_IDLE = 8
 _STEPS_BETWEEN_LOOKS = 500_000  # of SQLite's, some milliseconds; each look needs the GIL
 
@@ -49,7 +49,7 @@ class Reader(Database):
         await self.connection.executescript("BEGIN")  # a script first ends the open transaction
 
     async def close(self) -> None:
-        """Ends the statement that is running, if one is."""
+        """Closes the connection, and so ends the statement that is running, if one is."""
         async with self._closing:
             if not self.is_closed:
                 self.is_closed = True
@@ -63,16 +63,17 @@ class Readers:
         self._views = views
         self._open: set[Reader] = set()
         self._idle: list[Reader] = []
-        self._room = asyncio.Semaphore(_MOST_LENT)
+        self._room = asyncio.Semaphore(_MOST_IN_USE)
         self._is_closed = False
 
     @asynccontextmanager
     async def acquire(self) -> AsyncIterator[Database]:
-        """Raises ReaderClosed, here or at any statement, once `close` was called."""
+        """A reader for the block. Raises ReaderClosed, here or at any statement, once `close` was called."""
         async with self._room:
             if self._is_closed:
                 raise ReaderClosed
-            reader, is_sound = self._idle.pop() if self._idle else await self._connect(), False
+            reader = self._idle.pop() if self._idle else await self._connect()
+            is_sound = False
             try:
                 yield reader
                 is_sound = True
@@ -81,10 +82,10 @@ class Readers:
                 raise
             finally:
                 with anyio.CancelScope(shield=True):
-                    await self._take_back(reader, is_sound)
+                    await self._release(reader, is_sound)
 
     async def close(self) -> None:
-        """Returns once no connection has the file open."""
+        """Closes every reader, and returns once no connection has the file open."""
         self._is_closed = True
         await asyncio.gather(*(reader.close() for reader in self._open))
 
@@ -102,7 +103,7 @@ class Readers:
             self._open.add(reader)
         return reader
 
-    async def _take_back(self, reader: Reader, is_sound: bool) -> None:
+    async def _release(self, reader: Reader, is_sound: bool) -> None:
         if is_sound and not self._is_closed and len(self._idle) < _MOST_IDLE:
             await reader.begin_anew()
             self._idle.append(reader)

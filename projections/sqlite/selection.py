@@ -9,7 +9,7 @@ from jobtrail.projections.sqlite.database import SPANS, Database, json_list
 
 
 async def resolved(database: Database, actor: str, selector: Selector) -> Selector:
-    """With `last` pinned. Refuses an id that names no job, and an unknown node or user."""
+    """The selector with `last` pinned. Refuses an id that names no job, and an unknown node or user."""
     latest = None
     if selector.mentions_last:
         [(latest,)] = await database.rows("SELECT max(id) FROM submissions WHERE owner = ?", [actor])
@@ -22,8 +22,10 @@ async def resolved(database: Database, actor: str, selector: Selector) -> Select
         for unknown in await database.rows(sql, {"spans": json_list(spans)}):
             raise unknown_jobs(Span(*unknown))
     for kind, names in (("node", selector.nodes), ("user", selector.users)):
+        if not names:
+            continue
         sql = f"SELECT value FROM json_each(?) WHERE value NOT IN (SELECT name FROM {kind}s) LIMIT 1"
-        for (name,) in await database.rows(sql, [json_list(names)]) if names else ():
+        for (name,) in await database.rows(sql, [json_list(names)]):
             raise unknown_name(kind, name)
     return selector
 
@@ -52,12 +54,12 @@ class Filters:
         return " AND ".join(self._conditions)
 
     def add(self, condition: str, value: object) -> None:
-        """`?` in the condition stands for the value. A value of None adds nothing."""
+        """Adds a condition, in which `?` stands for the value. A value of None adds nothing."""
         if value is not None:
             name = f"value{len(self.values)}"
             self.values[name] = value
             self._conditions.append(condition.replace("?", f":{name}"))
 
     def among(self, column: str, wanted: tuple[str, ...]) -> None:
-        """An empty tuple allows everything."""
+        """Requires the column to have one of these values. An empty tuple allows everything."""
         self.add(f"{column} IN (SELECT value FROM json_each(?))", json_list(wanted) if wanted else None)

@@ -1,1 +1,1 @@
-"""The only writer of the log: a pure core (`core`, `deciders`, `scheduler`) in a thin shell that does the I/O."""
+"""The only writer of the log: the thin shell that does the I/O around the pure core."""

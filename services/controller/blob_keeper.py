@@ -29,9 +29,9 @@ class _Account:
         self.lock = asyncio.Lock()
         self.is_listed = False
         self.names: dict[str, bool] = {}
-        """Least recently used first, each with whether we have stored or read it ourselves."""
+        """Its blobs, least recently used first, each with whether we have stored or read it ourselves."""
         self.unread: set[str] = set()
-        """Those that a read did not find, which the bus may still hold, damaged."""
+        """The blobs that a read did not find, which the bus may still hold, damaged."""
         self.total_kib = 0
         self.pins: Counter[str] = Counter()
 
@@ -47,6 +47,8 @@ class _Account:
 
 
 class BlobKeeper:
+    """The leader's account of every owner's blobs, through which they are stored, read and deleted."""
+
     def __init__(
         self, blobs: Blobs, state: PoolState, tasks: TaskGroup, confirm_lead: Callable[[], Awaitable[None]]
     ) -> None:
@@ -58,7 +60,7 @@ class BlobKeeper:
         return self._blobs.name(owner, content)
 
     def pin(self, owner: str, name: str) -> bool:
-        """Keeps it until `unpin`. Gives whether it is known to be there, without asking the bus."""
+        """Keeps the blob until `unpin`. Gives whether it is known to be there, without asking the bus."""
         account = self._accounts[owner]
         account.pins[name] += 1
         if is_seen := account.names.get(name, False):
@@ -66,7 +68,7 @@ class BlobKeeper:
         return is_seen
 
     def unpin(self, owner: str, name: str) -> None:
-        """Call it once the command's outcome is stored."""
+        """Lets go of a pin, and deletes the blob if no job came of it. Call it once the command's outcome is stored."""
         account, queue = self._accounts[owner], self._state.queue
         if pins := account.pins.pop(name) - 1:
             account.pins[name] = pins
@@ -76,7 +78,7 @@ class BlobKeeper:
             self._tasks.start_soon(self._make_room, owner, account)  # only now, as a refusal must change nothing
 
     async def store(self, owner: str, name: str, content: bytes) -> None:
-        """One that is pinned. Raises Refused if the owner has no room for it, or the bus has it damaged."""
+        """Stores a pinned blob. Raises Refused if the owner has no room for it, or the bus has it damaged."""
         account = self._accounts[owner]
         async with account.lock:
             if account.names.get(name):
@@ -94,7 +96,7 @@ class BlobKeeper:
             account.note(name, is_seen=True)
 
     async def has(self, owner: str, name: str) -> bool:
-        """Whether one that is pinned can be read."""
+        """Whether a pinned blob can be read."""
         async with self._accounts[owner].lock:  # a deletion that began before the pin must be over
             return self._accounts[owner].names.get(name) or await self.read(owner, name, note=True) is not None
 
@@ -115,7 +117,8 @@ class BlobKeeper:
             if not queue.needs_blob(name, now_us):
                 await self._confirm_lead()
                 await self._delete_unless(owner, name, partial(queue.needs_blob, name, now_us))
-            if (looked_at := looked_at + 1) % _NAMES_PER_PAUSE == 0:
+            looked_at += 1
+            if looked_at % _NAMES_PER_PAUSE == 0:
                 await anyio.lowlevel.checkpoint()
 
     async def _list(self, owner: str, account: _Account) -> None:
@@ -136,8 +139,9 @@ class BlobKeeper:
 
     async def _check_room(self, owner: str, account: _Account, wanted_kib: int) -> None:
         excess_kib = self._excess_kib(owner, account) + wanted_kib
-        if (spare_kib := sum(map(size_kib, await self._spare(account, excess_kib)))) < excess_kib:
-            used_mib = (account.total_kib - spare_kib) / limits.KIB
+        evictable_kib = sum(map(size_kib, await self._evictable(account, excess_kib)))
+        if evictable_kib < excess_kib:
+            used_mib = (account.total_kib - evictable_kib) / limits.KIB
             raise Refused(
                 "forbidden",
                 f"{owner} may store {self._most_mib(owner):,} MiB of environments and scripts, and jobs that have not "
@@ -147,23 +151,26 @@ class BlobKeeper:
 
     async def _make_room(self, owner: str, account: _Account) -> None:
         async with account.lock:
-            if spare := await self._spare(account, self._excess_kib(owner, account)):
+            if evictable := await self._evictable(account, self._excess_kib(owner, account)):
                 await self._confirm_lead()
-            for name in spare:
+            for name in evictable:
                 if not self._is_in_use(account, name):
                     await self._delete(owner, account, name)
 
-    async def _spare(self, account: _Account, wanted_kib: int) -> list[str]:
-        """The least recently used of those that no job needs, until they take that much."""
-        spare: list[str] = []
-        for looked_at, name in enumerate(list(account.names) if wanted_kib > 0 else (), 1):
+    async def _evictable(self, account: _Account, wanted_kib: int) -> list[str]:
+        """The least recently used of the blobs that no job needs, until they take that much."""
+        evictable: list[str] = []
+        if wanted_kib <= 0:
+            return evictable
+        for looked_at, name in enumerate(list(account.names), 1):
             if not self._is_in_use(account, name):
-                spare.append(name)
-                if (wanted_kib := wanted_kib - size_kib(name)) <= 0:
+                evictable.append(name)
+                wanted_kib -= size_kib(name)
+                if wanted_kib <= 0:
                     break
             if looked_at % _NAMES_PER_PAUSE == 0:
                 await anyio.lowlevel.checkpoint()
-        return spare
+        return evictable
 
     async def _delete_unless(self, owner: str, name: str, is_wanted: Callable[[], bool]) -> None:
         account = self._accounts[owner]

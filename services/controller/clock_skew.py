@@ -16,7 +16,7 @@ _ROWS = 1000
 
 
 class ClockSkews:
-    """For the leader, whose clock and name these are."""
+    """The leader's record of every part's skew. `clock` and `name` are its own."""
 
     def __init__(self, clock: PoolClock, name: str) -> None:
         self._clock, self._name = clock, name
@@ -36,24 +36,30 @@ class ClockSkews:
         return skew_us
 
     def is_step_due(self) -> bool:
-        return bool(self._own_us) and self._left_us() == 0 and self._is_seconded()
+        return bool(self._own_us) and self._left_us() == 0 and self._has_majority()
 
     def clocks(self, *, may_step: bool = True) -> Clocks:
-        own_us, others = self.own_us(), sorted(self._others().items())
+        own_us, others = self.own_us(), sorted(self._other_skews().items())
         rows = [ClockRow(self._name, own_us)] if own_us else []
         rows += (ClockRow(part, skew_us) for part, skew_us in others if abs(skew_us) > _AGREEMENT_US)
-        set_in_us = self._left_us() if own_us and may_step and self._is_seconded() else None
+        set_in_us = self._left_us() if own_us and may_step and self._has_majority() else None
         return Clocks(self._clock.now_us(), len(others) + 1, rows[:_ROWS], own_us, set_in_us)
 
     def _left_us(self) -> int:
+        """How much longer the leader's skew must stay as it is before the pool's clock is stepped."""
         return max(0, self._steady_since_us + PATIENCE_US - self._clock.uptime_us())
 
-    def _is_seconded(self) -> bool:
-        others = self._others().values()
+    def _has_majority(self) -> bool:
+        """Whether most parts, the leader among them, have the leader's skew."""
+        others = self._other_skews().values()
         agreeing = 1 + sum(abs(skew_us - self._own_us) <= _AGREEMENT_US for skew_us in others)
         return 2 * agreeing > len(others) + 1
 
-    def _others(self) -> dict[str, int]:
+    def _other_skews(self) -> dict[str, int]:
         uptime_us, now_us = self._clock.uptime_us(), self._clock.now_us()
-        self._heard = {part: heard for part, heard in self._heard.items() if uptime_us - heard[1] < _HEARD_FOR_US}
+        self._heard = {
+            part: (wall_us, at_us)
+            for part, (wall_us, at_us) in self._heard.items()
+            if uptime_us - at_us < _HEARD_FOR_US
+        }
         return {part: wall_us + uptime_us - at_us - now_us for part, (wall_us, at_us) in self._heard.items()}

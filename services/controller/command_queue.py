@@ -16,17 +16,22 @@ T = TypeVar("T")
 
 
 class CommandQueue(Generic[T]):
-    """A command is admitted as it arrives, may take a while to be made ready, and leaves when it is taken."""
+    """The commands that wait, in a line for each user.
+
+    A command is admitted as it arrives, may take a while to be made ready, and leaves when it is taken.
+    """
 
     def __init__(self) -> None:
         self._lines: OrderedDict[str, deque[tuple[T, int]]] = OrderedDict()
         self._admitted: dict[str, tuple[int, int]] = {}
+        """For each user, the number and the bytes of the commands that were admitted and have not left."""
         self._bytes = 0
 
     def __bool__(self) -> bool:
         return bool(self._lines)
 
     def admit(self, user: str, size: int) -> None:
+        """Counts a command against the bounds, or raises Refused."""
         count, held = self._admitted.get(user, (0, 0))
         if count >= COMMANDS_PER_USER or held + size > BYTES_PER_USER:
             raise Refused(
@@ -38,6 +43,7 @@ class CommandQueue(Generic[T]):
         self._bytes += size + _LEAST_BYTES
 
     def dismiss(self, user: str, size: int) -> None:
+        """Undoes `admit`."""
         count, held = self._admitted.pop(user)
         if count > 1:
             self._admitted[user] = count - 1, held - size
@@ -47,11 +53,13 @@ class CommandQueue(Generic[T]):
         self._lines.setdefault(user, deque()).append((item, size))
 
     def first(self) -> T:
-        """The one whose turn it is."""
-        return next(iter(self._lines.values()))[0][0]
+        """The command whose turn it is."""
+        line = next(iter(self._lines.values()))
+        item, _ = line[0]
+        return item
 
     def pass_turn(self) -> None:
-        """The first stays at the head of its line, and the other lines go before it."""
+        """Lets the other lines go before that of the first command, which stays at its head."""
         self._lines.move_to_end(next(iter(self._lines)))
 
     def take(self) -> T:

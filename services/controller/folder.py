@@ -15,6 +15,8 @@ _log = logging.getLogger(__name__)
 
 
 class ControllerFolder:
+    """One controller's folder, with the head and the clock that it keeps there."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.head = KnownHead(path)
@@ -28,7 +30,10 @@ class ControllerFolder:
         self._clock_file.delete()
 
     async def keep_synced(self) -> None:
-        """For ever. The commit loop does not wait for these files, so a power cut may cost them their last second."""
+        """Saves the clock and syncs the head each second, for ever.
+
+        The commit loop does not wait for these files, so a power cut may cost them their last second.
+        """
         while True:
             await anyio.sleep(_SYNC_PERIOD_S)
             self.save_clock()

@@ -7,7 +7,7 @@ steps down.
 
 import gc
 
-_LONG_ROUND_S = 0.005  # less than any share of a round, so that every round of paused work counts
+_LONG_ROUND_S = 0.005  # less than any slice of a round, so that every round of paused work counts
 
 
 def tune() -> None:
@@ -15,6 +15,9 @@ def tune() -> None:
 
 
 def after_round(took_s: float) -> None:
-    """Python counts the objects made less those freed, so it misses a round that replaces a great many."""
+    """Collects the young generations after a long round.
+
+    Python counts the objects made less those freed, so it misses a round that replaces a great many.
+    """
     if took_s > _LONG_ROUND_S:
         gc.collect(1)

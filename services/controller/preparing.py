@@ -21,14 +21,14 @@ from jobtrail.services.core.commands.selection import owners_reached
 from jobtrail.services.core.commands.submit import Originals
 from jobtrail.services.runtime import internal_queries
 
-_RECALL_TIMEOUT_S = 10
+_LOOKUP_TIMEOUT_S = 10
 _ABANDONED_S = 10  # with no copy for this long, a command's sender has gone
-_SPOOLED_SIFTINGS = 10  # pages of a search by `where`, for which every later spooled command waits
+_SPOOLED_WHERE_PAGES = 10  # pages of a search by `where`, for which every later spooled command waits
 _ENDED_BADLY = ("failed", "removed")
 
 
 class CommandRequest(Struct, gc=False):
-    """A command on its way through the controller. Its copies share it."""
+    """A command on its way through the controller, one for all its copies."""
 
     sent: SentCommand
     reply_to: set[str]
@@ -37,20 +37,25 @@ class CommandRequest(Struct, gc=False):
     pinned: list[tuple[str, str]] = field(default_factory=list)
     """The owner and the name of each blob that it keeps from deletion."""
     refusal: Refusal | None = None
-    """Set if it was declined on its way."""
+    """Why it was declined on its way, if it was."""
     heard_s: float = field(default_factory=time.monotonic)
     """When its latest copy came."""
     deciding: Steps[Decision | Reply] | None = None
-    """Set while its decision is paused."""
+    """The steps of its decision, while that is paused."""
     payload: bytes = b""
 
 
 class Preparer:
+    """Does the I/O that a command needs before its round."""
+
     def __init__(self, back: Client, keeper: BlobKeeper) -> None:
         self._back, self._keeper = back, keeper
 
     def named(self, actor: str, command: Command) -> tuple[Command, dict[str, bytes]]:
-        """With names in place of its environment and its script, and the content of each name. Raises Invalid."""
+        """The command with names in place of its environment and its script, and the content of each name.
+
+        Raises Invalid.
+        """
         if not isinstance(command, Submit) or (command.env is None and command.script is None):
             return command, {}
         if len(command.script or b"") > limits.SCRIPT_BYTES:
@@ -67,17 +72,18 @@ class Preparer:
         return replace(command, env=None, script=None, spec=replace(command.spec, **names)), contents
 
     def is_ready(self, request: CommandRequest) -> bool:
-        """Whether it needs no `prepare`. Either way its blobs are pinned from now on."""
+        """Whether the request needs no `prepare`. Either way its blobs are pinned from now on."""
         actor, command = request.sent.actor, request.sent.command
         if not isinstance(command, Submit):
             return not isinstance(command, Resubmit)
-        return all([self._pin(request, actor, name) for name in command.spec.blobs])  # noqa: C419 (it pins each)
+        are_stored = [self._pin(request, actor, name) for name in command.spec.blobs]
+        return all(are_stored)
 
     async def prepare(self, request: CommandRequest) -> None:
-        """Raises Refused."""
+        """Stores a submit's blobs, or looks up the jobs of a resubmit. Raises Refused."""
         actor, command = request.sent.actor, request.sent.command
         if isinstance(command, Resubmit):
-            request.sent.originals = await self._recall(request, command)
+            request.sent.originals = await self._look_up_originals(request, command)
             return
         for _, name in request.pinned:
             if name in request.contents:
@@ -88,6 +94,7 @@ class Preparer:
                 )
 
     def release(self, request: CommandRequest) -> None:
+        """Unpins the request's blobs."""
         for owner, name in request.pinned:
             self._keeper.unpin(owner, name)
 
@@ -95,7 +102,7 @@ class Preparer:
         request.pinned.append((owner, name))
         return self._keeper.pin(owner, name)
 
-    async def _recall(self, request: CommandRequest, command: Resubmit) -> Originals:
+    async def _look_up_originals(self, request: CommandRequest, command: Resubmit) -> Originals:
         actor, selector = request.sent.actor, command.selector
         if not selector and not command.cause:
             raise Invalid("no jobs are selected; give ids, a filter, --all or --cause")
@@ -107,20 +114,23 @@ class Preparer:
         query = JobsQuery(selector, cause=command.cause)
         pages = 0
         while True:
-            if request.sent.spool and selector.where and (pages := pages + 1) > _SPOOLED_SIFTINGS:
+            pages += 1
+            if request.sent.spool and selector.where and pages > _SPOOLED_WHERE_PAGES:
                 raise Invalid("--where takes too much work over these jobs for the spool; narrow them, or do without")
             if not request.sent.spool and time.monotonic() - request.heard_s > _ABANDONED_S:
                 raise Refused(
                     "busy", f"finding the jobs takes long; send the command every {_ABANDONED_S} s until it ends"
                 )
             page = await internal_queries.ask(
-                self._back, subjects.ASK_PROJECTOR, Question(actor, query), JobsPage, _RECALL_TIMEOUT_S
+                self._back, subjects.ASK_PROJECTOR, Question(actor, query), JobsPage, _LOOKUP_TIMEOUT_S
             )
             originals += [(run, page.specs[run.spec]) for run in page.runs]
             if len(originals) > limits.RANGES_PER_RESUBMIT:
                 raise Invalid(f"a resubmit takes at most {limits.RANGES_PER_RESUBMIT:,} ranges of jobs; select fewer")
             for run in page.runs:
-                for name in page.specs[run.spec].blobs if run.state in _ENDED_BADLY else ():
+                if run.state not in _ENDED_BADLY:
+                    continue
+                for name in page.specs[run.spec].blobs:
                     if (run.owner, name) in looked_for:
                         continue
                     looked_for.add((run.owner, name))

@@ -43,10 +43,10 @@ async def serve(profile: ServiceProfile, folder: Path) -> None:
         ):
             tasks.start_soon(stay_with_the_majority, back, front, spooled)
             tasks.start_soon(own.keep_synced)
-            await _take_turns(profile, front, back, spooled, own)
+            await _follow_and_lead(profile, front, back, spooled, own)
 
 
-async def _take_turns(
+async def _follow_and_lead(
     profile: ServiceProfile, front: Client, back: Client, spooled: Client, own: ControllerFolder
 ) -> None:
     suspects: set[CommandKey] = set()
@@ -86,7 +86,8 @@ async def stand_by(back: Client, replica: Replica, own: ControllerFolder) -> Non
             await anyio.sleep(_BEACON_PERIOD_S)
         writer = await internal_queries.leader(back, _BEACON_PATIENCE_S[misses], own.clock, name)
         if writer and writer != leading:
-            _log.info("standing by while %s leads", leading := writer, extra={"writer": writer})
+            leading = writer
+            _log.info("standing by while %s leads", writer, extra={"writer": writer})
         was_connected, began_s = back.is_connected, time.monotonic()
         tail = await log.tail()
         in_touch = was_connected and time.monotonic() - began_s < TIMEOUT_S

@@ -37,7 +37,10 @@ from jobtrail.services.runtime.requests import listening, refusal_for
 
 COMMANDS_PER_USER = 10_000
 MOST_TRIES = 2
-"""A leader can be killed at any command. Two in a row are not, within the moment that one command takes."""
+"""How many leaders may end at one command before it is set aside.
+
+A leader can be killed at any command. Two in a row are not, within the moment that one command takes.
+"""
 
 _BYTES = 1024 * limits.MIB
 _POLL_S = 5.0
@@ -67,7 +70,7 @@ class Spool:
         self._failed_looks = 0
 
     async def drain(self) -> None:
-        """For ever, and one at a time."""
+        """Has each spooled command decided, one at a time, for ever."""
         arrived = asyncio.Event()
 
         async def on_arrival(_: Msg) -> None:
@@ -102,7 +105,10 @@ class Spool:
         return created
 
     async def _unset_first_seq(self, spool: api.StreamInfo) -> None:
-        """Earlier releases set `first_seq`. nats-server 2.10 empties a stream that still begins there as it starts."""
+        """Takes `first_seq`, which earlier releases set, out of the stream's configuration.
+
+        nats-server 2.10 empties a stream that still begins there as it starts.
+        """
         if not spool.config.first_seq:
             return
         try:
@@ -117,7 +123,9 @@ class Spool:
     async def _take_all(self) -> None:
         state = (await persistently("look at the spool", self._open)).state
         has_untrimmed = state.messages and state.first_seq <= self._taken
-        if (state.last_seq < self._taken and await self._has_shrunk()) or (has_untrimmed and await self._is_another()):
+        if (state.last_seq < self._taken and await self._has_shrunk()) or (
+            has_untrimmed and await self._was_replaced()
+        ):
             await self._begin_again(state.first_seq)
         while message := await message_after(self._client, subjects.SPOOL_STREAM, subjects.SPOOL, self._taken):
             for sequence in range(max(state.first_seq, self._taken + 1), message.seq):
@@ -150,14 +158,17 @@ class Spool:
         await self._intake.decide_spooled(request)
 
     async def _pass_unreadable(self, sequence: int) -> None:
-        """The bus counts this message and does not give it, so it would hold up all that follow."""
+        """Refuses a message that the bus counts and keeps failing to give, as it would hold up all that follow."""
         self._failed_looks += 1
         if self._failed_looks >= _LOOKS_AT_THE_UNREADABLE:
             await self._refuse(CONTROLLER, _UNREADABLE, sequence)
             self._taken, self._failed_looks = sequence, 0
 
     async def _has_shrunk(self) -> bool:
-        """A server that wakes from a pause can answer once more as the leader that it was. A real loss stays."""
+        """Whether the spool ends before the last command that was taken, at look after look.
+
+        A server that wakes from a pause can answer once more as the leader that it was. A real loss stays.
+        """
         look = partial(stream_state, self._client, subjects.SPOOL_STREAM)
         for _ in range(SECOND_LOOKS):
             if (await persistently("look at the spool", look)).last_seq >= self._taken:
@@ -165,10 +176,12 @@ class Spool:
             await anyio.sleep(RETRY_S)
         return True
 
-    async def _is_another(self) -> bool:
+    async def _was_replaced(self) -> bool:
         """Whether the number of the last command that was applied now stands for a different one."""
         number, command_id = self._core.state.spooled, self._core.state.spooled_id
-        message = command_id and await message_after(self._client, subjects.SPOOL_STREAM, subjects.SPOOL, number - 1)
+        if not command_id:
+            return False
+        message = await message_after(self._client, subjects.SPOOL_STREAM, subjects.SPOOL, number - 1)
         if not message or message.seq != number:
             return False
         try:
@@ -177,8 +190,12 @@ class Spool:
             return True
 
     async def _begin_again(self, first: int) -> None:
-        """The spool is a new one, or has lost its end. Going on from the log's number would skip what comes next."""
-        _log.warning("the spool no longer reaches number %d; going on from %d", self._taken, first := max(first, 1))
+        """Goes on from the number `first`, in a spool that is new or has lost its end.
+
+        Going on from the log's number would skip what comes next.
+        """
+        first = max(first, 1)
+        _log.warning("the spool no longer reaches number %d; going on from %d", self._taken, first)
         await self._intake.in_a_round(partial(self._core.open_spool, sequence=first))
         self._taken, self._has_begun = first - 1, True
 

@@ -33,6 +33,8 @@ _log = logging.getLogger(__name__)
 
 
 class _Saved(msgspec.Struct):
+    """A clock as its file has it, with the id of the boot for which it holds."""
+
     boot: str
     offset_us: int
     steps_us: int
@@ -47,12 +49,13 @@ class ClockFile:
 
     def load(self) -> PoolClock:
         with suppress(OSError, msgspec.DecodeError):
-            if (saved := msgspec.json.decode(self._path.read_bytes(), type=_Saved)).boot == _boot_id():
+            saved = msgspec.json.decode(self._path.read_bytes(), type=_Saved)
+            if saved.boot == _boot_id():
                 return PoolClock(saved.offset_us, saved.steps_us)
         return PoolClock()
 
     def save(self, clock: PoolClock) -> None:
-        """If it has moved since the last time."""
+        """Writes the clock, if it has moved since the last time."""
         if (offset_us := clock.offset_us) is None:
             return
         if self._saved_us is None or abs(offset_us - self._saved_us) > TOLERANCE_US // 10:
@@ -68,7 +71,7 @@ class ClockFile:
 
 
 def start_clock(clock: PoolClock, state: PoolState, last_commit_us: int, worker_clock: PoolClock | None = None) -> None:
-    """Readies the clock of a controller that is about to lead. `worker_clock` is a worker's, in case it has none."""
+    """Readies the clock of a controller that is about to lead. `worker_clock` serves if that knows no time."""
     clock.follow_steps(state.clock_steps_us)
     if clock.offset_us is None:
         time_us = clock.wall_us()
@@ -95,8 +98,9 @@ async def ask_workers(front: Client, state: PoolState) -> PoolClock | None:
         if reading or requests[node] >= _REQUESTS_WITHOUT_A_READING:
             unheard.discard(node)
         if not found.done() and is_in_pool and reading and reading.pool_us is not None:
-            found.set_result(worker_clock := PoolClock(steps_us=reading.steps_us))
+            worker_clock = PoolClock(steps_us=reading.steps_us)
             worker_clock.set(reading.pool_us)
+            found.set_result(worker_clock)
         elif not (found.done() or unheard):
             found.set_result(None)
         if message.reply.startswith(inboxes):

@@ -19,7 +19,7 @@ class TooCostly(Exception):
 
 
 class Where:
-    """For one request, whose work it bounds."""
+    """The expression of one request, with a bound on the work that the request may spend on it."""
 
     def __init__(self, source: str, now_us: int) -> None:
         self._expression = parsed(source, "--where")
@@ -27,10 +27,14 @@ class Where:
         self._parsed: dict[str, Expression] = {}
 
     def select(self, run: Span, ad: JobAd) -> Iterator[Span]:
-        """One evaluation serves the whole run, unless it reads something that differs from job to job."""
+        """The spans of the run for which the expression is true. Raises TooCostly.
+
+        One evaluation serves the whole run, unless it reads something that differs from job to job.
+        """
         ad.parse, first = self._parse, None
         for index in range(run.first, run.last + 1):
-            if spent := self._meter.spent > _MOST_WORK:
+            is_exhausted = self._meter.spent > _MOST_WORK
+            if is_exhausted:
                 chosen = False
             else:
                 ad.index = index
@@ -40,7 +44,7 @@ class Where:
             elif not chosen and first is not None:
                 yield Span(run.submission, first, index - 1)
                 first = None
-            if spent:
+            if is_exhausted:
                 raise TooCostly(index)
             if not ad.read_index:
                 break
@@ -51,8 +55,9 @@ class Where:
         """As `select`, with a pause after every few jobs."""
         found: list[Span] = []
         for first in range(run.first, run.last + 1, _JOBS_PER_STEP):
-            before, some = self._meter.spent, Span(run.submission, first, min(first + _JOBS_PER_STEP - 1, run.last))
-            spans = list(self.select(some, ad))
+            before = self._meter.spent
+            part = Span(run.submission, first, min(first + _JOBS_PER_STEP - 1, run.last))
+            spans = list(self.select(part, ad))
             if not ad.read_index:
                 found = [run] if spans else []
             elif found and spans and found[-1].last + 1 == spans[0].first:
@@ -65,7 +70,7 @@ class Where:
         return found
 
     def _parse(self, source: str) -> Expression:
-        """Jobs' own attributes are source text, and a long one can take far more work to read than to evaluate."""
+        """Parses an attribute of a job, and charges for it: a long one costs far more to read than to evaluate."""
         if source not in self._parsed:
             self._parsed[source] = parse(source)
             self._meter.spent += len(source) * (1 + min(len(source) // 32, 50))

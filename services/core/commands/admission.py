@@ -28,7 +28,10 @@ _GROUP_ATTRIBUTES = ("accountinggroup", "acctgroup")
 def admitted(
     state: PoolState, owner: str, spec: JobSpec, tally: Tally, before: JobSpec | None = None
 ) -> Steps[JobSpec]:
-    """Of an edit, only what differs from `before` is judged, so a newer policy does not get in its way."""
+    """The spec, checked and with the policy's defaults filled in. Raises Invalid or Refused.
+
+    Of an edit, only what differs from `before` is judged, so a newer policy does not get in its way.
+    """
     spec.check()
     named = spec.group
     if spec.attributes:
@@ -52,11 +55,8 @@ def admitted(
         tally.note("the job has no time limit, so it will get no warning signal")
     if before is None or _memory_terms(spec) != _memory_terms(before):
         spec = _with_default_memory(state, spec)
-    if (
-        before is None
-        and spec.retry_memory_mib
-        and spec.retry_memory_mib <= spec.resources.get(MEMORY, spec.retry_memory_mib)
-    ):
+    retry_mib = spec.retry_memory_mib
+    if before is None and retry_mib and retry_mib <= spec.resources.get(MEMORY, retry_mib):
         raise Invalid("--retry-memory needs a --memory that is less")
     return spec
 
@@ -68,11 +68,13 @@ def reads_index(matchmaker: Matchmaker, owner: str, job: JobId, spec: JobSpec) -
     for source in filter(None, (spec.requirements, spec.rank, *spec.attributes.values())):
         parse(source)  # now, with a pause after each
         yield len(source) * WORK_PER_CHARACTER
-    matchmaker.needs(ad := JobAd(job, owner, 0, spec, lifecycle.submitted(spec, Position(0, 0), 0)))
+    ad = JobAd(job, owner, 0, spec, lifecycle.submitted(spec, Position(0, 0), 0))
+    matchmaker.needs(ad)
     return ad.read_index
 
 
 def check_told_apart(jobs: int) -> None:
+    """Refuses a submission with too many jobs that must each be placed on their own."""
     if jobs > limits.JOBS_TOLD_APART:
         raise Invalid(
             "the requirements of these jobs, or of a node, read what differs from job to job, such as ProcId; "
@@ -90,7 +92,7 @@ def check_room_in_queue(state: PoolState, owner: str, more: int) -> None:
 
 
 def _expressions(spec: JobSpec) -> list[tuple[str, str]]:
-    """The source of each, with what a message calls it."""
+    """Each expression of the spec: what a message calls it, and its source."""
     found = [(f"the attribute {name}", source) for name, source in spec.attributes.items()]
     options = {"requirements": spec.requirements, "rank": spec.rank} | (asdict(spec.rules) if spec.rules else {})
     return found + [(f"--{name.replace('_', '-')}", source) for name, source in options.items() if source is not None]
@@ -101,7 +103,10 @@ def _memory_terms(spec: JobSpec) -> tuple[int | None, bool]:
 
 
 def _with_default_memory(state: PoolState, spec: JobSpec) -> JobSpec:
-    """An exclusive job has all its node's memory, which is what Slurm's `--mem=0` asks for."""
+    """The spec with the policy's default memory, if it asks for none.
+
+    An exclusive job has all its node's memory, which is what Slurm's `--mem=0` asks for.
+    """
     has_all = spec.exclusive and not spec.retry_memory_mib
     if MEMORY in spec.resources or has_all or not (usual_mib := state.policy.default_memory_mib):
         return spec
@@ -109,27 +114,33 @@ def _with_default_memory(state: PoolState, spec: JobSpec) -> JobSpec:
 
 
 def unknown(kind: str, name: str, known: Collection[str]) -> Refused:
+    """The refusal of a name that the pool does not have, with the nearest that it has."""
     nearest = get_close_matches(name[: limits.NAME_CHARS], known, 1, cutoff=0)
     hint = f"the nearest is {nearest[0]}" if nearest else "the pool has none"
     return Refused("not_found", f"there is no {kind} {name[:200]!r}; {hint}")
 
 
 def _with_group_attribute_read(spec: JobSpec, tally: Tally) -> JobSpec:
-    """Without quotes, `AccountingGroup = a.b` refers to an attribute that does not exist. Nobody means that."""
+    """The spec with HTCondor's `AccountingGroup` attribute turned into its group.
+
+    Without quotes, `AccountingGroup = a.b` refers to an attribute that does not exist. Nobody means that.
+    """
     for name, source in spec.attributes.items():
         if name.lower() in _GROUP_ATTRIBUTES:
             if not (plain := _PLAIN_GROUP.fullmatch(source.strip())):
                 raise Invalid(f"{name} must be a group's name, not {source[:200]!r}")
+            group = plain[1]
             if not source.strip().startswith('"'):
-                tally.note(f"{name} = {plain[1]} has no quotes; it is read as the name of a group")
-            if spec.group and spec.group.lower() not in lineage(plain[1].lower())[:2]:
-                raise Invalid(f"the job names two groups: {spec.group}, and {plain[1]} in {name}")
+                tally.note(f"{name} = {group} has no quotes; it is read as the name of a group")
+            if spec.group and spec.group.lower() not in lineage(group.lower())[:2]:
+                raise Invalid(f"the job names two groups: {spec.group}, and {group} in {name}")
             others = {key: value for key, value in spec.attributes.items() if key != name}
-            spec = replace(spec, group=spec.group or plain[1], attributes=others)
+            spec = replace(spec, group=spec.group or group, attributes=others)
     return spec
 
 
 def _group(state: PoolState, owner: str, named: str | None, tally: Tally, *, ends_in_user: bool) -> str | None:
+    """The group to charge, as the policy spells it. A name like `physics.ann` may be a group and then a user."""
     groups = state.policy.groups
     if named is None:
         if state.policy.require_group:
@@ -144,7 +155,8 @@ def _group(state: PoolState, owner: str, named: str | None, tally: Tally, *, end
         head, _, user = named.rpartition(".")
         children = [name.rpartition(".")[2] for name in spellings if name.rpartition(".")[0] == head.lower()]
         is_user = user in state.users or (user and ends_in_user and not get_close_matches(user.lower(), children))
-        if not (group := spellings.get(head.lower())) or not is_user:
+        group = spellings.get(head.lower())
+        if not (group and is_user):
             raise unknown("group", named, groups)
         if user != owner:
             tally.note(f"{named} is read as the group {group}; the jobs are charged to {owner}, not to {user}")
@@ -164,6 +176,7 @@ def _check_access(state: PoolState, owner: str, spec: JobSpec, name: str) -> Non
 
 
 def _in_partition(state: PoolState, spec: JobSpec, tally: Tally) -> JobSpec:
+    """The spec with its partition, and with a time limit that the partition allows."""
     partitions = state.policy.partitions
     name = spec.partition or next((name for name, partition in partitions.items() if partition.default), None)
     if name and not partitions:

@@ -12,7 +12,7 @@ _WORTH_A_NOTE_US = 60 * SECOND_US
 
 
 def set_clock(state: PoolState, actor: str, now_us: int, skew_us: int) -> Decision:
-    """To the leader's wall clock, which is `skew_us` ahead of it."""
+    """Sets the pool's clock to the leader's wall clock, which is `skew_us` ahead of it."""
     check_admin(state, actor, "set the pool's clock")
     if not skew_us:
         return Decision([], Outcome())
@@ -21,7 +21,10 @@ def set_clock(state: PoolState, actor: str, now_us: int, skew_us: int) -> Decisi
 
 
 def skew_notes(command: Command, skew_us: int) -> list[str]:
-    """For a command whose sender's clock is this far ahead of the pool's. A time like `+2h` was worked out there."""
+    """A note for a sender whose clock is `skew_us` ahead of the pool's, if the command names a time.
+
+    A time like `+2h` was worked out on the sender's clock.
+    """
     if abs(skew_us) < _WORTH_A_NOTE_US or not _names_a_time(command):
         return []
     return [f"this machine's clock is {format_skew(skew_us)} the pool's, and the times given count by the pool's"]

@@ -23,12 +23,13 @@ class SentCommand(Struct, gc=False):
     actor: str
     command: Command
     originals: Originals | None = None
+    """For a resubmit, the jobs that it selects, with their specs."""
     spool: int | None = None
     """Its sequence in the spool, if it came that way."""
     age_s: int | None = None
     """How long ago it was first sent, if its sender says."""
     digest: str = ""
-    """Equal for its copies. Empty if it has no id, and so has none."""
+    """A hash of the command, which its copies have too. Empty if it has no id, and so no copies."""
 
     def __post_init__(self) -> None:
         if self.command.id is not None:
@@ -36,7 +37,10 @@ class SentCommand(Struct, gc=False):
 
 
 def earlier_reply(receipts: Receipts, sent: SentCommand) -> Reply | None:
-    """What a copy of it was told, if one was decided. Raises Refused if its id is used and that cannot be said."""
+    """The reply that a copy of the command got, if one was decided.
+
+    Raises Refused if its id is used and that reply cannot be given again.
+    """
     if (command_id := sent.command.id) is None:
         return None
     if receipt := receipts.find(sent.actor, command_id):
@@ -78,8 +82,13 @@ def check_fresh(sent: SentCommand, now_us: int, skew_us: int) -> None:
 
 
 def _as_digested(command: Command) -> Command:
-    """Earlier releases named blobs without their sizes, and a copy may reach us after one of them has decided it."""
-    if not (isinstance(command, Submit) and (spec := command.spec).blobs):
+    """The command with its blobs named without their sizes.
+
+    Earlier releases named them so, and a copy may reach us after one of them has decided it.
+    """
+    if not (isinstance(command, Submit) and command.spec.blobs):
         return command
-    environment, script = (name and without_size(name) for name in (spec.environment, spec.script))
+    spec = command.spec
+    environment = without_size(spec.environment) if spec.environment else spec.environment
+    script = without_size(spec.script) if spec.script else spec.script
     return replace(command, spec=replace(spec, environment=environment, script=script))

@@ -16,38 +16,47 @@ _MOST_LOOKS = 4  # at one run, as a selection looks again at those that change
 
 
 class PerIndexLimit:
-    """For one edit."""
+    """Counts, for one edit, the jobs that will read their index after it."""
 
     def __init__(self, matchmaker: Matchmaker) -> None:
         self._matchmaker = matchmaker
         self._gaining: dict[int, set[Position]] = defaultdict(set)
         """For each submission, the specs that do not read the index, and will."""
         self._before: dict[int, int] = {}
+        """For each such submission, how many of its jobs read the index already."""
         self._runs_seen: Counter[int] = Counter()
 
     def note(self, submission: Submission, spec_at: Position, new: JobSpec) -> Steps[None]:
+        """Takes note that the edit turns the spec at `spec_at` into `new`."""
         reads = partial(reads_index, self._matchmaker, submission.owner, JobId(submission.id, 0))
         old = submission.specs.get(spec_at)
-        if not (old and (yield from reads(new))) or (yield from reads(old)):
+        begins_to_read = old and (yield from reads(new)) and not (yield from reads(old))
+        if not begins_to_read:
             return
         self._gaining[submission.id].add(spec_at)
-        if submission.id not in self._before:
-            self._before[submission.id], reading = 0, set()
-            for at, spec in list(submission.specs.items()):
-                if (yield from reads(spec)):
-                    reading.add(at)
-                yield WORK_PER_RUN
-            for first, last, job in submission.live.scan(0, limits.HIGHEST_INDEX) if reading else ():
-                self._before[submission.id] += (last - first + 1) * (job.spec_at in reading)
-                yield WORK_PER_RUN
+        if submission.id in self._before:
+            return
+        self._before[submission.id] = 0
+        reading = set()
+        for at, spec in list(submission.specs.items()):
+            if (yield from reads(spec)):
+                reading.add(at)
+            yield WORK_PER_RUN
+        if not reading:
+            return
+        for first, last, job in submission.live.scan(0, limits.HIGHEST_INDEX):
+            if job.spec_at in reading:
+                self._before[submission.id] += last - first + 1
+            yield WORK_PER_RUN
 
     def check_early(self, submission: Submission, spec_at: Position) -> None:
-        """For each run that is chosen, so that a vast edit is refused before its search ends."""
+        """Counts a run that is chosen, so that a vast edit is refused before its search ends."""
         if spec_at in self._gaining.get(submission.id, ()):
             self._runs_seen[submission.id] += 1
             check_told_apart(self._runs_seen[submission.id] // _MOST_LOOKS)
 
     def check(self, edited: dict[Position, list[Span]]) -> None:
+        """Refuses the edit if these jobs, given by their old specs, would take a submission over the limit."""
         for number, gaining in self._gaining.items():
             if more := sum(size(edited.get(spec_at, ())) for spec_at in gaining):
                 check_told_apart(self._before[number] + more)

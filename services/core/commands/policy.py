@@ -1,4 +1,7 @@
-"""A policy is taken whole or not at all. A setting that could have no effect is refused like a wrong one."""
+"""Checking and applying a policy.
+
+It is taken whole or not at all. A setting that could have no effect is refused like a wrong one.
+"""
 
 import re
 from collections.abc import Iterator
@@ -32,32 +35,36 @@ def apply(state: PoolState, actor: str, command: ApplyPolicy, now_us: int) -> De
     check_admin(state, actor, "change the policy")
     policy = command.policy
     check(policy)
-    notes = tuple(_doubts(state, policy))[:20]
+    notes = tuple(_warnings(state, policy))[:20]
     changed = tuple(key for key in policy.__struct_fields__ if getattr(policy, key) != getattr(state.policy, key))
     events: list[Event] = [PolicyApplied(policy, changed)] if changed else []
     if "reservations" in changed:
         for name in policy.reservations.keys() & state.calendar.reservations.keys():
             raise Invalid(f"{key_path('reservations', name)}: a one-off reservation has this name")
         sizes = (
-            rule.depth * len(hosts.expanded(rule.hosts) if rule.hosts else state.nodes)
-            for rule in policy.reservations.values()
+            standing.depth * len(hosts.expanded(standing.hosts) if standing.hosts else state.nodes)
+            for standing in policy.reservations.values()
         )
         _between("reservations", sum(sizes), 0, limits.RESERVED_HOSTS, " hosts over all instances")
-        new = {name for name, rule in policy.reservations.items() if rule != state.policy.reservations.get(name)}
+        new = {
+            name for name, standing in policy.reservations.items() if standing != state.policy.reservations.get(name)
+        }
+        strictly = new if state.nodes and not command.starting else set()
         try:
-            events += reconcile(state, policy.reservations, now_us, new if state.nodes and not command.starting else ())
+            events += reconcile(state, policy.reservations, now_us, strictly)
         except Refused as error:
             raise Invalid(str(error)) from None
     return Decision(events, Outcome(len(changed), notes=notes))
 
 
 def check(policy: Policy) -> None:
-    """Raises Invalid, with a message that begins with the key as the TOML file has it."""
+    """Checks every setting. Raises Invalid, with a message that begins with the key as the TOML file has it."""
     if (size := len(msgspec.json.encode(policy))) > limits.POLICY_BYTES:
         raise Invalid(f"the policy takes {size:,} bytes; the limit is {limits.POLICY_BYTES:,}")
     _between("half_life", policy.half_life_s, 1, limits.TIME_LIMIT_S, " s")
     _between("max_time", policy.max_time_s, 1, limits.TIME_LIMIT_S, " s")
-    _between("default_time", policy.default_time_s, 1, longest_s := policy.max_time_s or limits.TIME_LIMIT_S, " s")
+    longest_s = policy.max_time_s or limits.TIME_LIMIT_S
+    _between("default_time", policy.default_time_s, 1, longest_s, " s")
     _between("default_memory", policy.default_memory_mib, 1, limits.RESOURCE_AMOUNT, " MiB")
     _between("lease", policy.lease_s, 1, 7 * 86_400, " s")
     _between("kill_grace", policy.kill_grace_s, 0, 86_400, " s")
@@ -82,20 +89,22 @@ def check(policy: Policy) -> None:
         _check_group(policy, name, group)
     for name, partition in policy.partitions.items():
         _check_partition(name, partition, longest_s)
-    if len(defaults := [name for name, partition in policy.partitions.items() if partition.default]) > 1:
+    defaults = [name for name, partition in policy.partitions.items() if partition.default]
+    if len(defaults) > 1:
         raise Invalid(f"{key_path('partitions', defaults[1])}.default: {defaults[0]} is the default already")
     _check_user("user_defaults", policy.user_defaults)
     for name, user in policy.users.items():
-        with under(key := key_path("users", name)):
+        key = key_path("users", name)
+        with under(key):
             check_name("user", name)
         _check_user(key, user)
-    for name, rule in policy.reservations.items():
-        _check_rule(policy, name, rule)
-    _between(
-        "reservations", sum(rule.depth for rule in policy.reservations.values()), 0, limits.RESERVATIONS, " instances"
-    )
+    for name, standing in policy.reservations.items():
+        _check_standing(policy, name, standing)
+    instances = sum(standing.depth for standing in policy.reservations.values())
+    _between("reservations", instances, 0, limits.RESERVATIONS, " instances")
     for name, amount in policy.limits.items():
-        with under(key := key_path("limits", name)):
+        key = key_path("limits", name)
+        with under(key):
             check_resources({name: 1})
         if name in (CPUS, MEMORY, DISK) or is_gpu(name):
             raise Invalid(f"{key}: nodes offer this resource, so it cannot be a limit of the pool")
@@ -104,6 +113,7 @@ def check(policy: Policy) -> None:
 
 @contextmanager
 def under(key: str, joint: str = ": ") -> Iterator[None]:
+    """Puts the key before the message of an Invalid that the block raises."""
     try:
         yield
     except Invalid as error:
@@ -114,15 +124,18 @@ def _check_group(policy: Policy, name: str, group: Group) -> None:
     key = key_path("groups", name)
     if not _GROUP_NAME.fullmatch(name):
         raise Invalid(f"{key}: a group's name has up to 8 parts of letters, digits, _ and -, joined by dots")
-    if (parent := name.rpartition(".")[0]) and parent not in policy.groups:
+    parent = name.rpartition(".")[0]
+    if parent and parent not in policy.groups:
         raise Invalid(f"{key}: its parent {parent} is not defined")
     if group.quota is not None and group.share is not None:
         raise Invalid(f"{key}.share: it has no effect beside `quota`; give one of them")
     if not (group.accept_surplus or group.quota or group.share):
         raise Invalid(f"{key}.accept_surplus: with no quota and no surplus, the group's jobs could never run")
-    if group.share and (above := policy.groups.get(parent)) and not (above.quota or above.share):
+    above = policy.groups.get(parent)
+    parent_has_nothing = above is not None and not (above.quota or above.share)
+    if group.share and parent_has_nothing:
         raise Invalid(f"{key}.share: it has no effect, as {parent} has no quota to share")
-    if group.quota and (above := policy.groups.get(parent)) and not (above.quota or above.share):
+    if group.quota and parent_has_nothing:
         raise Invalid(f"{key}.quota: it has no effect, as {parent} has no quota to give it from")
     _between(f"{key}.quota", group.quota, 0, limits.RESOURCE_AMOUNT)
     _between(f"{key}.share", group.share, 0, 1)
@@ -130,7 +143,8 @@ def _check_group(policy: Policy, name: str, group: Group) -> None:
 
 
 def _check_partition(name: str, partition: Partition, longest_s: int) -> None:
-    with under(key := key_path("partitions", name)):
+    key = key_path("partitions", name)
+    with under(key):
         check_name("partition", name)
     with under(f"{key}.hosts"):
         hosts.expanded(partition.hosts)
@@ -138,15 +152,16 @@ def _check_partition(name: str, partition: Partition, longest_s: int) -> None:
     _between(f"{key}.default_time", partition.default_time_s, 1, partition.max_time_s or longest_s, " s")
 
 
-def _check_rule(policy: Policy, name: str, rule: StandingRule) -> None:
-    with under(key := key_path("reservations", name)):
+def _check_standing(policy: Policy, name: str, standing: StandingRule) -> None:
+    key = key_path("reservations", name)
+    with under(key):
         check_reservation_name(name)
-    _between(f"{key}.depth", rule.depth, 1, 100)
+    _between(f"{key}.depth", standing.depth, 1, 100)
     with under(key, "."):
-        placement.check(rule)
-        recurrence.check(rule)
-    if policy.groups and (strange := {*map(str.lower, rule.groups)} - {*map(str.lower, policy.groups)}):
-        raise Invalid(f"{key}.groups: the policy has no group {min(strange)[:200]}")
+        placement.check(standing)
+        recurrence.check(standing)
+    if policy.groups and (unknown_groups := {*map(str.lower, standing.groups)} - {*map(str.lower, policy.groups)}):
+        raise Invalid(f"{key}.groups: the policy has no group {min(unknown_groups)[:200]}")
 
 
 def _check_user(key: str, user: UserPolicy) -> None:
@@ -161,14 +176,16 @@ def _between(key: str, value: float | None, least: float, most: float, unit: str
         raise Invalid(f"{key}: it must be between {least:,}{unit} and {most:,}{unit}, not {value:,}{unit}")
 
 
-def _doubts(state: PoolState, policy: Policy) -> Iterator[str]:
-    """What may be a slip, but may also be meant: users and nodes can come later."""
+def _warnings(state: PoolState, policy: Policy) -> Iterator[str]:
+    """Notes on what may be a slip, but may also be meant: users and nodes can come later."""
     named = {*policy.users, *(member for group in policy.groups.values() for member in group.members or ())}
-    named.update(user for rule in policy.reservations.values() for user in rule.users)
-    if strangers := sorted(named - state.users.keys()):
-        yield f"the policy names users that the pool does not have yet: {abbreviated(strangers)}"
+    named.update(user for standing in policy.reservations.values() for user in standing.users)
+    if unknown_users := sorted(named - state.users.keys()):
+        yield f"the policy names users that the pool does not have yet: {abbreviated(unknown_users)}"
     lists = {f"the partition {name}": partition.hosts for name, partition in policy.partitions.items()}
-    lists |= {f"the reservation {name}": rule.hosts for name, rule in policy.reservations.items() if rule.hosts}
+    lists |= {
+        f"the reservation {name}": standing.hosts for name, standing in policy.reservations.items() if standing.hosts
+    }
     for what, names in lists.items():
         if absent := hosts.expanded(names) - state.nodes.keys():
             yield f"{what} names hosts that have not joined: {hosts.folded(absent)[:200]}"
@@ -179,7 +196,8 @@ def _doubts(state: PoolState, policy: Policy) -> Iterator[str]:
         yield "a job that names no partition has no max_time; make one the default, or give the pool a max_time"
 
     if policy.quota_nodes and state.nodes:
-        counts, ads = parsed(policy.quota_nodes, "quota_nodes"), (node_ad(n.name, n.spec) for n in state.nodes.values())
+        counts = parsed(policy.quota_nodes, "quota_nodes")
+        ads = (node_ad(node.name, node.spec) for node in state.nodes.values())
         if not any(is_true(counts.evaluate(ad, None, Meter(0))) for ad in ads):
             yield "quota_nodes is true of no node in the pool, so every quota is 0"
 

@@ -18,17 +18,21 @@ _MOST_REMEMBERED = 5000
 
 
 class _Allowance(Struct):
+    """One sender's rate limit on recorded refusals: `BURST` at once, and then one each `INTERVAL_US`."""
+
     spent_until_us: int = 0
     unrecorded: int = 0
 
 
 class Refusals:
+    """Each sender's allowance, and the latest refusals, with which copies of their commands are answered."""
+
     def __init__(self) -> None:
         self._allowances: dict[str, _Allowance] = {}
         self._remembered: OrderedDict[tuple[str, str], Refusal] = OrderedDict()
 
     def remember(self, actor: str, digest: str, refusal: Refusal) -> None:
-        """For copies of the command, in case the log does not get it."""
+        """Keeps a refusal for the copies of its command, in case the log does not get it."""
         self._remembered[actor, digest] = refusal
         if len(self._remembered) > _MOST_REMEMBERED:
             self._remembered.popitem(last=False)
@@ -44,7 +48,10 @@ class Refusals:
     def event(
         self, actor: str, command: Command | None, refusal: Refusal, now_us: int, spool: int | None = None
     ) -> CommandRefused | None:
-        """`command` is None if it could not be read. A spooled one is always recorded, as it gets no other answer."""
+        """The event that records the refusal, or None if it is not to be recorded.
+
+        `command` is None if it could not be read. A spooled one is always recorded, as it gets no other answer.
+        """
         allowance = self._allowances.setdefault(actor, _Allowance())
         if not spool:
             if refusal.code in _NOT_A_VERDICT or (command and command.dry_run):
@@ -67,5 +74,5 @@ class Refusals:
 
 
 def is_final(refusal: Refusal) -> bool:
-    """Whether it stands for every copy of its command. The others tell the sender to try again."""
+    """Whether the refusal stands for every copy of its command. The others tell the sender to try again."""
     return refusal.code not in (*_NOT_A_VERDICT, "full")

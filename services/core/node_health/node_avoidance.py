@@ -1,7 +1,7 @@
 """The nodes that a job stays away from, though they suit it.
 
-A quarantine is absolute. The rest are wishes, which give way when no other node could take the job, so that it is
-never stranded. From the weakest: a retry avoids any node whose latest job of this submission has failed, those where
+A quarantine is absolute. The rest are preferences, which give way when no other node could take the job, so that it
+always has one. From the weakest: a retry avoids any node whose latest job of this submission has failed, those where
 it has failed itself, and the last of those; and every job avoids the nodes that its submission shuns.
 
 A shunned node gets one job as a trial if nothing else can tell its fault from that of the jobs which failed there.
@@ -16,6 +16,7 @@ from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.scheduler.backlog import Cohort
 
 Avoids = Callable[[Node], bool]
+"""A test for the nodes that a job stays away from."""
 
 
 def trial_since_us(state: PoolState, submission: Submission, node: Node) -> int | None:
@@ -34,11 +35,9 @@ def awaits_trial(state: PoolState, submission: Submission, node: Node) -> bool:
 
 
 def avoidance(state: PoolState, cohort: Cohort, now_us: int) -> Avoids:
-    owner, failure_stats, policy = (
-        cohort.submission.owner,
-        state.queue.failure_stats(cohort.submission),
-        state.policy.black_holes,
-    )
+    """The widest of the cohort's preferences that leaves it a node, or else the quarantines alone."""
+    owner, policy = cohort.submission.owner, state.policy.black_holes
+    failure_stats = state.queue.failure_stats(cohort.submission)
 
     def is_barred(node: Node) -> bool:
         return bool(node.quarantines) and node.bars(owner)
@@ -52,20 +51,20 @@ def avoidance(state: PoolState, cohort: Cohort, now_us: int) -> Avoids:
         if not cohort.failed_on and awaits_trial(state, cohort.submission, node):
             return is_barred(node)
         # An owner's later jobs may be another program, so they get to try the node again.
-        is_stale = (
-            failure_stats.is_mixed
-            and now_us - failure_stats.streaks[node.name][-1].time_us > policy.cool_down_s * SECOND_US
-        )
+        latest = failure_stats.streaks[node.name][-1]
+        is_stale = failure_stats.is_mixed and now_us - latest.time_us > policy.cool_down_s * SECOND_US
         return not is_stale or is_barred(node)
 
-    def is_tried(node: Node) -> bool:
+    def has_failed_this_job(node: Node) -> bool:
         return node.name in cohort.failed_on or is_shunned(node)
 
-    def is_doubtful(node: Node) -> bool:
-        return bool(failure_stats and node.name in failure_stats.streaks) or is_tried(node)
+    def has_failed_lately(node: Node) -> bool:
+        return bool(failure_stats and node.name in failure_stats.streaks) or has_failed_this_job(node)
 
-    def is_last_tried(node: Node) -> bool:
+    def failed_this_job_last(node: Node) -> bool:
         return node.name == cohort.failed_on[-1] or is_shunned(node)
 
-    wishes = (is_doubtful, is_tried, is_last_tried, is_shunned) if cohort.failed_on else (is_shunned,)
-    return next((avoids for avoids in wishes if cohort.shape.is_satisfiable_without(avoids)), is_barred)
+    preferences: tuple[Avoids, ...] = (is_shunned,)
+    if cohort.failed_on:
+        preferences = (has_failed_lately, has_failed_this_job, failed_this_job_last, is_shunned)
+    return next((avoids for avoids in preferences if cohort.shape.is_satisfiable_without(avoids)), is_barred)

@@ -34,24 +34,29 @@ _LONGEST_COOL_DOWN_S = 86_400
 
 
 def review(state: PoolState, submission: Submission, now_us: int) -> Iterator[Event]:
-    """Record each event before asking for the next."""
+    """Quarantines each node against which the submission's failures have become evidence enough.
+
+    Record each event before asking for the next.
+    """
     policy, failure_stats = state.policy.black_holes, state.queue.failure_stats(submission)
     if not (policy.enabled and failure_stats and failure_stats.successes):
         return
     for name in list(failure_stats.streaks):
         node = state.nodes[name]
         evidence = _evidence(state.queue, submission, failure_stats, node, policy.failures, now_us)
-        if evidence and not node.quarantine_for(submission.owner):
-            recently_us = now_us - policy.window_s * SECOND_US
-            others = [owner for owner, at_us in node.successes.items() if at_us >= recently_us]
-            user = submission.owner if others else EVERYBODY
-            if submission.owner not in others and _may_close(state, node, user):
-                yield from _quarantine(state, failure_stats, node, user, evidence, now_us)
+        if not evidence or node.quarantine_for(submission.owner):
+            continue
+        recently_us = now_us - policy.window_s * SECOND_US
+        succeeding = [owner for owner, at_us in node.successes.items() if at_us >= recently_us]
+        user = submission.owner if succeeding else EVERYBODY
+        if submission.owner not in succeeding and _may_quarantine(state, node, user):
+            yield from _quarantine(state, failure_stats, node, user, evidence, now_us)
 
 
 def after_probe(
     state: PoolState, node: Node, attempt: AttemptId, result: Result, error: str, now_us: int
 ) -> list[Event]:
+    """The events that follow the end of a probe: the node resumes, or its quarantine is renewed."""
     events: list[Event] = []
     for user, quarantine in node.quarantines.items():
         if quarantine.probe != attempt or result.ending not in ("exited", "launch_failed"):
@@ -62,10 +67,8 @@ def after_probe(
                 NodeResumed(node.name, user or None, actor=BLACK_HOLE_ACTOR, reason=reason, cause=quarantine.at)
             )
             continue
-        until_us, reason = (
-            _cool_down_us(state, quarantine.times, now_us),
-            f"the probe {attempt.job} failed too ({error})",
-        )
+        until_us = _cool_down_us(state, quarantine.times, now_us)
+        reason = f"the probe {attempt.job} failed too ({error})"
         evidence = (Evidence(attempt, error),)
         events.append(
             NodeQuarantined(
@@ -76,6 +79,7 @@ def after_probe(
 
 
 def probes(state: PoolState, now_us: int) -> list[NodeProbed]:
+    """An event for each quarantine whose cool-down is over, which lets one job try the node."""
     return [
         NodeProbed(node.name, user or None, actor=BLACK_HOLE_ACTOR, reason="its cool-down is over", cause=quarantine.at)
         for node in state.nodes.values()
@@ -87,9 +91,9 @@ def probes(state: PoolState, now_us: int) -> list[NodeProbed]:
 def next_proof_us(state: PoolState, submission: Submission, now_us: int) -> int | None:
     """When a `review` of the submission may next find more, though nothing has happened."""
     failure_stats = submission.failure_stats
-    moments = (
-        (_outlived_us(state.queue, failure_stats, node) for node in failure_stats.streaks) if failure_stats else ()
-    )
+    if not failure_stats:
+        return None
+    moments = (_outlived_us(state.queue, failure_stats, node) for node in failure_stats.streaks)
     return min((moment_us for moment_us in moments if moment_us and moment_us > now_us), default=None)
 
 
@@ -101,7 +105,9 @@ def next_probe_us(state: PoolState) -> int | None:
 def _evidence(
     queue: Queue, submission: Submission, failure_stats: FailureStats, node: Node, least: int, now_us: int
 ) -> list[Failure]:
-    if len(streak := failure_stats.streaks.get(node.name, [])) < least:
+    """The failures that show the node to be a black hole: at least `least` of them, or none."""
+    streak = failure_stats.streaks.get(node.name, [])
+    if len(streak) < least:
         return []
     # A script that was broken for a while, and then mended, also makes a streak. But nothing succeeds during that one.
     are_alike = not failure_stats.is_mixed or streak[-1].successes_before - streak[0].successes_before >= least
@@ -112,11 +118,8 @@ def _evidence(
     trial, outlived_us = failure_stats.failed_trial(node.name), _outlived_us(queue, failure_stats, node.name)
     if trial and outlived_us is not None and outlived_us <= now_us:
         settled, proofs = [*settled, trial], proofs + 1
-    by_chance = (
-        (failure_stats.successes + failure_stats.failures)
-        * failure_stats.failure_rate ** len(settled)
-        / _PROOF_WEIGHT**proofs
-    )
+    attempts = failure_stats.successes + failure_stats.failures
+    by_chance = attempts * failure_stats.failure_rate ** len(settled) / _PROOF_WEIGHT**proofs
     if len(settled) < least or by_chance >= _FALSE_ALARMS:
         return []
     if proofs:
@@ -124,19 +127,20 @@ def _evidence(
     if not failure_stats.is_mixed and _may_have_a_trial(submission, node):  # only an array's node gets one
         return []
     jobs = sorted(failure.attempt.job for failure in settled)
-    stretches = 1 + sum(_has_success_between(queue, submission.owner, *pair) for pair in pairwise(jobs))
+    clusters = 1 + sum(_has_success_between(queue, submission.owner, *pair) for pair in pairwise(jobs))
     if failure_stats.is_mixed:
-        return settled if stretches >= 2 else []
-    return settled if stretches >= least or _failed_its_whole_share(failure_stats, node.name, least) else []
+        return settled if clusters >= 2 else []
+    return settled if clusters >= least or _failed_all_it_was_given(failure_stats, node.name, least) else []
 
 
 def _may_have_a_trial(submission: Submission, node: Node) -> bool:
+    """Whether a job of the submission runs on the node, or is still waiting and could."""
     if any(attempt.submission == submission.id for attempt in node.attempts):
         return True
     return any(job.state == "pending" for _, _, job in reversed(submission.live.runs))
 
 
-def _failed_its_whole_share(failure_stats: FailureStats, node: str, least: int) -> bool:
+def _failed_all_it_was_given(failure_stats: FailureStats, node: str, least: int) -> bool:
     """Whether the failures are just the jobs that the node got at once. Bad inputs would hardly lie so exactly."""
     streak = failure_stats.streaks[node]
     together = sum(failure.time_us - failure.ran_us < streak[0].time_us for failure in streak)
@@ -150,13 +154,18 @@ def _failed_its_whole_share(failure_stats: FailureStats, node: str, least: int) 
 def _outlived_us(queue: Queue, failure_stats: FailureStats, node: str) -> int | None:
     """When the job that failed the node's trial will have run elsewhere for long enough, if it runs there."""
     trial = failure_stats.failed_trial(node)
-    if not trial or not (found := queue.job(trial.attempt)) or found[1].node in (None, node):
+    found = queue.job(trial.attempt) if trial else None
+    if not found:
+        return None
+    _, job = found
+    if job.node in (None, node):
         return None
     longest_us = max(failure.ran_us for failure in failure_stats.streaks[node])
-    return found[1].entered_us + _OUTLIVED_BY * longest_us + _SLOW_START_US
+    return job.entered_us + _OUTLIVED_BY * longest_us + _SLOW_START_US
 
 
 def _has_success_between(queue: Queue, owner: str, low: JobId, high: JobId) -> bool:
+    """Whether a job of the owner between these two has completed. Jobs far apart are taken to have one."""
     if high.submission - low.submission > _NEIGHBOURHOOD:
         return True
     for number in range(low.submission, high.submission + 1):
@@ -167,7 +176,8 @@ def _has_success_between(queue: Queue, owner: str, low: JobId, high: JobId) -> b
     return False
 
 
-def _may_close(state: PoolState, node: Node, user: str) -> bool:
+def _may_quarantine(state: PoolState, node: Node, user: str) -> bool:
+    """Whether the user would still have a node, and the quarantined ones would stay within `max_share`."""
     present = [each for each in state.nodes.values() if each.lost is None]
     closed = sum(each.quarantine_for(user) is not None for each in present)
     has_another = any(each.is_open and each is not node and not each.quarantine_for(user) for each in present)
@@ -175,9 +185,10 @@ def _may_close(state: PoolState, node: Node, user: str) -> bool:
 
 
 def _quarantine(
-    state: PoolState, witness: FailureStats, node: Node, user: str, evidence: list[Failure], now_us: int
+    state: PoolState, accusing: FailureStats, node: Node, user: str, evidence: list[Failure], now_us: int
 ) -> Iterator[Event]:
-    concerned = [witness, *(each for each in state.queue.all_failure_stats(user or None) if each is not witness)]
+    """The quarantine, and then a refund of the retries that the node has cost."""
+    concerned = [accusing, *(each for each in state.queue.all_failure_stats(user or None) if each is not accusing)]
     victims = [failure for failure_stats in concerned for failure in failure_stats.streaks.get(node.name, ())]
     failed = merged(Span.of(failure.attempt) for failure in victims if failure.later_outcome == "final")
     reason = (
@@ -198,5 +209,6 @@ def _quarantine(
 
 
 def _cool_down_us(state: PoolState, times: int, now_us: int) -> int:
+    """When a quarantine ends that was imposed so many times before. Each lasts twice as long as the last."""
     first_s = state.policy.black_holes.cool_down_s
     return now_us + min(first_s << min(times, 30), max(first_s, _LONGEST_COOL_DOWN_S)) * SECOND_US

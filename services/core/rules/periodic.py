@@ -27,24 +27,28 @@ _WORK_PER_FIRING = 250
 _REST_US_PER_STEP = 4  # some twenty times what a step takes, so that sweeps never take much of the controller
 _MOST_SPLITS = limits.RANGES_PER_SUBMISSION // 2  # each may make two more ranges
 _RANGE_LIMIT_ACTOR = system_actor("range-limit")
+_LAST_INDEX = itemgetter(1)  # of a run
 
 
 class _Sweep:
-    """Over one owner's submissions that have rules or, with no owner, over all by the pool's rules alone."""
+    """A walk over one owner's submissions that have rules or, with no owner, over all by the pool's rules alone."""
 
     def __init__(self, owner: str | None) -> None:
         self.owner = owner
-        self.ruled: set[int] = set()
+        self.with_rules: set[int] = set()
         self.left: list[int] = []
         """The submissions that it has yet to finish, last first."""
         self.index = 0
+        """The first job that it has yet to judge, in the submission that it is at."""
         self.meter = Meter(0)
         self.due_us = 0
         self.turn = 0
-        """When it last had one, by the count of all turns."""
+        """When it last had a turn, by the count of all turns."""
 
 
 class PeriodicRules:
+    """The watcher that runs the sweeps, and holds, releases or removes the jobs for which a rule is true."""
+
     def __init__(self, state: PoolState) -> None:
         self._state = state
         self._sweeps: dict[str | None, _Sweep] = {}
@@ -54,14 +58,14 @@ class PeriodicRules:
         self.due_us: int | None = None
         for submission in state.queue.submissions.values():
             if any(spec.rules and spec.rules.are_periodic for spec in submission.specs.values()):
-                self._sweep_of(submission.owner).ruled.add(submission.id)
+                self._sweep_of(submission.owner).with_rules.add(submission.id)
         if state.policy.rules.are_periodic:
             self._sweep_of(None)
 
     def observe(self, event: Event, changes: list[Change]) -> None:
         if isinstance(event, (Submitted, Edited)) and event.spec.rules and event.spec.rules.are_periodic:
             for number in {span.submission for span in event.jobs}:
-                self._sweep_of(self._state.queue.submissions[number].owner).ruled.add(number)
+                self._sweep_of(self._state.queue.submissions[number].owner).with_rules.add(number)
                 del self._splits[number]
         elif isinstance(event, PolicyApplied):
             self._sweep_of(None)
@@ -76,9 +80,10 @@ class PeriodicRules:
                 break
             if not sweep.left:
                 self._begin(sweep)
-            sweep.turn = self._turns = self._turns + 1
+            self._turns += 1
+            sweep.turn = self._turns
             allowed = sweep.meter.spent + work_left
-            yield from self._go_on(sweep, now_us, allowed)
+            yield from self._continue(sweep, now_us, allowed)
             work_left = allowed - sweep.meter.spent
         self.due_us = min(map(attrgetter("due_us"), self._sweeps.values()), default=None)
 
@@ -89,21 +94,22 @@ class PeriodicRules:
 
     def _begin(self, sweep: _Sweep) -> None:
         submissions = self._state.queue.submissions
-        for number in [number for number in sweep.ruled if number not in submissions]:
-            sweep.ruled.remove(number)
+        for number in [number for number in sweep.with_rules if number not in submissions]:
+            sweep.with_rules.remove(number)
             del self._splits[number]
         is_of_pool = sweep.owner is None and self._state.policy.rules.are_periodic
-        sweep.left = list(reversed(submissions)) if is_of_pool else sorted(sweep.ruled, reverse=True)
+        sweep.left = list(reversed(submissions)) if is_of_pool else sorted(sweep.with_rules, reverse=True)
         sweep.index = sweep.meter.spent = 0
 
-    def _go_on(self, sweep: _Sweep, now_us: int, allowed: int) -> Iterator[Event]:
+    def _continue(self, sweep: _Sweep, now_us: int, allowed: int) -> Iterator[Event]:
         policy, meter, submissions = self._state.policy, sweep.meter, self._state.queue.submissions
         meter.now_s = now_us // SECOND_US
         while sweep.left and meter.spent < allowed:
             meter.spent += _WORK_PER_RUN
             submission = submissions.get(sweep.left[-1])
             runs = submission.live.runs if submission else []
-            if not submission or (at := bisect_left(runs, sweep.index, key=itemgetter(1))) == len(runs):
+            at = bisect_left(runs, sweep.index, key=_LAST_INDEX)
+            if not submission or at == len(runs):
                 sweep.left.pop()
                 sweep.index = 0
                 continue
@@ -112,16 +118,16 @@ class PeriodicRules:
 
         if sweep.left:
             sweep.due_us = 0
-        elif sweep.ruled or (sweep.owner is None and policy.rules.are_periodic):
+        elif sweep.with_rules or (sweep.owner is None and policy.rules.are_periodic):
             sweep.due_us = now_us + max(policy.rule_period_s * SECOND_US, meter.spent * _REST_US_PER_STEP)
         else:
             del self._sweeps[sweep.owner]
 
     def _judge(self, sweep: _Sweep, submission: Submission, run: Span, job: Job, allowed: int) -> Iterator[Event]:
-        """The run's next jobs for which the same rule is the first to be true, as far as the slice reaches."""
+        """Acts on the run's next jobs for which the same rule is the first to be true, as far as the slice reaches."""
         meter, first = sweep.meter, max(run.first, sweep.index)
-        is_set_aside = any(hold.actor == _RANGE_LIMIT_ACTOR for hold in job.holds)
-        own = None if sweep.owner is None or is_set_aside else submission.specs[job.spec_at].rules
+        is_over_range_limit = any(hold.actor == _RANGE_LIMIT_ACTOR for hold in job.holds)
+        own = None if sweep.owner is None or is_over_range_limit else submission.specs[job.spec_at].rules
         candidates = [
             rule for name in _applicable(job) for rule in evaluation.named(self._state, own, job.spec_at, name, meter)
         ]
@@ -150,6 +156,7 @@ class PeriodicRules:
 
 
 def _applicable(job: Job) -> tuple[str, ...]:
+    """The names of the rules that can act on the job as it is now, in the order in which they are tried."""
     if job.stop:
         return ()
     if job.state != "held":
@@ -166,6 +173,8 @@ def _events(rule: Rule, reason: str, span: Span, job: Job) -> Iterator[Event]:
         yield Released((span,), ("system",), actor=rule.actor, reason=reason, cause=rule.cause)
     else:
         yield Held((span,), "system", actor=rule.actor, reason=reason, cause=rule.cause)
-        for index in range(span.first, span.last + 1) if job.node else ():
+        if not job.node:
+            return
+        for index in range(span.first, span.last + 1):
             attempt = AttemptId(span.submission, index, job.attempts)
-            yield Stopping(attempt, job.node or "", "hold", actor=rule.actor, reason=reason, cause=rule.cause)
+            yield Stopping(attempt, job.node, "hold", actor=rule.actor, reason=reason, cause=rule.cause)
