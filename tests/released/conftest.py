@@ -1,7 +1,7 @@
 import pytest
 
 from tests.released import release
-from tests.support.cluster import Cluster
+from tests.released.guarded_cluster import GuardedCluster
 from tests.support.pool import LocalPool
 
 
@@ -26,6 +26,6 @@ def mixed_pool(request, tmp_path_factory):
 @pytest.fixture
 def cluster(tmp_path_factory):
     """Three servers that are yet to be deployed."""
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+    with GuardedCluster(tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
         print(cluster.logs())

@@ -1,12 +1,11 @@
 """A home, a deployment and profiles that the release made, opened by today's code."""
 
 import re
-import sys
 
 import psutil
 
+from tests.released.guarded_cluster import GuardedCluster, stop
 from tests.released.release import released
-from tests.support.cluster import Cluster
 from tests.support.shims import Shell
 from tests.support.superset import losses
 from tests.support.waiting import wait_until
@@ -61,18 +60,15 @@ def followers(pool):
 
 
 def test_a_deployment_opens_without_being_deployed_again(tmp_path):
-    with Cluster(tmp_path, size=1) as pool:
+    with GuardedCluster(tmp_path, size=1) as pool:
         old = released(pool).up("--node", "n1")
         services = old.serve("controller", "projector")
         old.run("submit", *GREET)
-        services[0].terminate()
-        services[0].wait(30)
+        stop(services[0])
         old.run("submit", "--spool", "--", "true")
-        for process in (services[1], pool.servers[1]):
-            process.terminate()
-            process.wait(30)
+        stop(services[1])
 
-        pool.spawn("bus1", [sys.executable, "-m", "jobtrail", "serve", "bus"], pool.home / "servers" / "1")
+        pool.upgrade_server(1)
         pool.serve("controller", "projector")
         wait_until(lambda: pool.run("status", check=False).returncode == 0, 60)
         pool.start("worker", "--name", "n1", env={"JOBTRAIL_PROFILE": str(pool.home / "enrolled" / "n1.json")})

@@ -1,10 +1,10 @@
 """A busy pool on three servers goes from the release to today's code, in the order of docs/operations.md."""
 
 import signal
-import sys
 
 import pytest
 
+from tests.released.guarded_cluster import stop
 from tests.released.release import PROGRAMS, PYTHON, json_lines, released, run_program
 from tests.support.waiting import wait_until
 
@@ -47,11 +47,6 @@ class Site:
         return done.returncode == 0 and not json_lines(done.stdout)[0]["warnings"]
 
 
-def stop(process):
-    process.terminate()
-    process.wait(60)
-
-
 @pytest.mark.timeout(600)
 def test_no_job_is_lost_or_run_twice(cluster):
     site, old = Site(cluster), released(cluster)
@@ -82,11 +77,8 @@ def test_no_job_is_lost_or_run_twice(cluster):
         wait_until(lambda node=node: old.rows("node", "list", node)[0]["jobs"], PATIENCE_S)
     site.check()
 
-    for number, server in cluster.servers.items():
-        stop(server)
-        cluster.spawn(
-            f"bus{number}", [sys.executable, "-m", "jobtrail", "serve", "bus"], cluster.home / "servers" / str(number)
-        )
+    for number in (1, 2, 3):
+        cluster.upgrade_server(number)
         wait_until(site.bus_is_whole, PATIENCE_S)
         site.check()
 
