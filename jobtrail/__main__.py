@@ -5,7 +5,7 @@ from jobtrail._startup import spare_the_collector
 
 def run() -> None:
     spare_the_collector()
-    from jobtrail.cli import main
+    from jobtrail.program import main
 
     main(prog_name="jobtrail")
 

@@ -2,7 +2,6 @@
 
 import click
 
-from jobtrail.cli import main
 from jobtrail.terminal import output
 
 
@@ -46,4 +45,5 @@ def completion(shell: str) -> None:
     from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
     completer = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
-    output.prose(completer(main, {}, "jobtrail", "_JOBTRAIL_COMPLETE").source())
+    program = click.get_current_context().find_root().command
+    output.prose(completer(program, {}, "jobtrail", "_JOBTRAIL_COMPLETE").source())

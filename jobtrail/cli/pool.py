@@ -1,6 +1,5 @@
 """The commands that run a pool. They import the services late, which keeps `--help` quick and the CLI portable."""
 
-import logging
 import signal
 import socket
 import sys
@@ -12,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from jobtrail.cli import deploy, exit_code
+from jobtrail.cli import deploy
 from jobtrail.events import limits
 from jobtrail.events.errors import Error, Invalid, LogDamaged
 from jobtrail.events.ids import check_name
+from jobtrail.terminal.exit_codes import exit_code
+from jobtrail.terminal.last_words import log_last_words
 from jobtrail.terminal.output import json_lines, note, say
 from jobtrail.units import parse_gpus, parse_size_mib
 
@@ -271,7 +272,7 @@ def serve(service: str) -> None:
     from jobtrail.services.admin.local import parts
     from jobtrail.services.runtime.home import Home
 
-    with last_words_logged():
+    with _last_words_logged():
         if service == "bus":
             deployed_bus.run(Path.cwd())
         else:
@@ -333,22 +334,17 @@ def worker(
     )
     given = attr if requirements is None else [*attr, ("Requirements", requirements)]
     node = describe(attributes=as_sources(given, describe(attributes={}), note) if given else {})
-    with last_words_logged():
+    with _last_words_logged():
         parts.run_worker(Home.current(), Worker(name, node, any_user))
 
 
 @contextmanager
-def last_words_logged() -> Iterator[None]:
+def _last_words_logged() -> Iterator[None]:
     """Ends a service that fails with the cause, in the form of its other lines, and with a code for its supervisor."""
-    from jobtrail.services.runtime import logs
-
     try:
         yield
     except Error as error:
-        if logs.is_structured():
-            logging.getLogger("jobtrail").critical("%s", error)
-        else:
-            note(str(error), multiline=not isinstance(error, Invalid))
+        log_last_words(error)
         if isinstance(error, LogDamaged):
             from jobtrail.services.admin.local.parts import HALTED
 

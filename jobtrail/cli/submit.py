@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Unpack
 
@@ -14,12 +14,16 @@ from jobtrail.client.files import draft_file
 from jobtrail.client.keywords import SubmitOptions
 from jobtrail.client.link import Link, encoded
 from jobtrail.client.submitting import Draft, Submitter, draft
+from jobtrail.events.commands import Submit
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import PLACEHOLDER
 from jobtrail.jobfiles.model import JobFile
 from jobtrail.terminal import output
 from jobtrail.terminal.exit_codes import FAILED
 from jobtrail.terminal.session import with_pool
+
+AfterSubmit = Callable[[Link, Submit, int], Awaitable[None]]
+"""What the program does once a new submission has its number. It gives this as the context's object."""
 
 _DASHES = "jobtrail.submit.dashes"
 
@@ -82,6 +86,8 @@ def submit(
         preview(drafted, how, file, as_json)
         return
 
+    after_submit: AfterSubmit = ctx.obj
+
     async def send(link: Link) -> int:
         submission = await Submitter(link).submit(drafted, spool=spool)
         if as_json:
@@ -90,13 +96,8 @@ def submit(
             output.say(str(submission.id))
         for text in submission.notes:
             output.note(text)
-        if submission.count and drafted.command.spec.dialect == "htcondor":
-            from jobtrail.compat.htcondor import userlog
-
-            if any(
-                map(userlog.needs_following, (drafted.command.spec, *(part.spec for part in drafted.command.parts)))
-            ):
-                await userlog.begin(link, submission.id)
+        if submission.count:
+            await after_submit(link, drafted.command, submission.id)
         if not wait:
             return 0
         from jobtrail.cli.wait import watch

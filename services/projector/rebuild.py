@@ -16,6 +16,7 @@ import anyio
 import msgspec
 from msgspec import Struct
 
+from jobtrail import service_logs
 from jobtrail.events.commit import Chain
 from jobtrail.events.errors import Error
 from jobtrail.events.profile import Profile
@@ -24,7 +25,6 @@ from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, join
 from jobtrail.projections.version import fold_version
-from jobtrail.services.runtime import logs
 
 
 class _Order(Struct):
@@ -100,7 +100,7 @@ def _tell(news: int | str) -> None:
 
 
 if __name__ == "__main__":
-    logs.begin("projector")
+    service_logs.begin("projector")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a Ctrl-C is for the projector to act on
     gc.set_threshold(50_000, 20, 100)  # rows and events have no cycles
     anyio.run(

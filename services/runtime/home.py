@@ -15,7 +15,7 @@ import msgspec
 
 from jobtrail.events import profile
 from jobtrail.events.errors import Error
-from jobtrail.services.runtime.logs import message_of
+from jobtrail.service_logs import message_of
 
 _LOG_BYTES = 16 * 2**20
 _TAIL_BYTES = 2**16

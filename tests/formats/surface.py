@@ -7,6 +7,7 @@ A change is compatible if it keeps every fact, and adds none that begins with `n
 """
 
 import contextlib
+import importlib.util
 import inspect
 import json
 import pkgutil
@@ -98,7 +99,8 @@ def _subjects():
 
 
 def _find_command(name):
-    command = pkgutil.resolve_name("jobtrail.cli:main")
+    module = "jobtrail.program" if importlib.util.find_spec("jobtrail.program") else "jobtrail.cli"  # the release's
+    command = pkgutil.resolve_name(f"{module}:main")
     for word in name.split()[1:]:
         if (command := command.get_command(click.Context(command), word)) is None:
             raise AttributeError(word)

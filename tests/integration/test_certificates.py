@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from jobtrail.cli import main
 from jobtrail.events.profile import find_profile
+from jobtrail.program import main
 from jobtrail.services.admin.bus.certificates import Certificate
 from tests.support.cluster import certify, loopback_addresses
 

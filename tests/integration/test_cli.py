@@ -11,7 +11,7 @@ from datetime import datetime
 import pytest
 from click.testing import CliRunner
 
-from jobtrail.cli import main
+from jobtrail.program import main
 from tests.support.pool import JOBTRAIL, wait_until
 
 
@@ -119,8 +119,10 @@ def test_completion(typed, offered):
 
 def test_everyday_commands_import_nothing_heavy():
     modules = ", ".join(f"jobtrail.cli.{name}" for name in ("submit", "jobs", "change", "wait", "history", "logs"))
-    loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"], text=True)
-    assert not {"rich", "anyio", "psutil", "sqlite3", "jobtrail.services"} & set(loaded.split())
+    program = f"import sys, jobtrail.program, {modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
+    heavy = {"rich", "anyio", "psutil", "sqlite3", "jobtrail.services", "jobtrail.compat", "jobtrail.web"}
+    assert not heavy & set(loaded.split())
 
 
 def test_submit_wait_exits_with_the_highest_exit_code(cli):

@@ -14,11 +14,11 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from jobtrail.cli import main
 from jobtrail.events import subjects
 from jobtrail.events.errors import Invalid, Unreachable
 from jobtrail.events.profile import Profile, find_profile
 from jobtrail.events.transport.bus import connected
+from jobtrail.program import main
 from jobtrail.services.admin.bus import nats_server, registry, rights
 from jobtrail.services.admin.local.listen_settings import ListenSettings
 from jobtrail.services.runtime.home import Home

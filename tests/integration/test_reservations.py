@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import jobtrail
-from jobtrail.cli import main
+from jobtrail.program import main
 from tests.support.pool import LocalPool, wait_until
 
 SIXTEEN = [f"n{number}" for number in range(11, 27)]

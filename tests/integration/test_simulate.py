@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from jobtrail.cli import main
+from jobtrail.program import main
 
 TRACES = Path(__file__).parents[3] / "shared" / "traces"
 

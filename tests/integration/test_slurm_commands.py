@@ -5,7 +5,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from jobtrail.cli import main
+from jobtrail.program import main
 from tests.support.harness import lines
 from tests.support.shims import Shell
 from tests.support.slurm import Slurm

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from jobtrail.cli import main
+from jobtrail.program import main
 from jobtrail.services.admin.local.parts import HALTED
 
 UNITS = {unit.stem: unit.read_text() for unit in (Path(__file__).parents[2] / "compose/systemd").glob("*.service")}

@@ -5,9 +5,9 @@ import tomllib
 import pytest
 from click.testing import CliRunner
 
-from jobtrail.cli import main
 from jobtrail.hosts import expanded
 from jobtrail.jobfiles.policy import policy_of
+from jobtrail.program import main
 
 FIVE_GROUPS = """\
 GROUP_NAMES = group_analysis, group_production, \\

@@ -3,9 +3,9 @@
 import pytest
 from click.testing import CliRunner
 
-from jobtrail.cli import main
 from jobtrail.jobfiles.formats import read_job_file
 from jobtrail.jobfiles.model import BadJobFile
+from jobtrail.program import main
 
 SUBMIT_FILE = "executable = /bin/true\nqueue\n"
 

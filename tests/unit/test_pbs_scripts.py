@@ -8,13 +8,13 @@ import pytest
 from click.testing import CliRunner
 
 from jobtrail import classad
-from jobtrail.cli import main
 from jobtrail.events.ids import JobId
 from jobtrail.events.spec import Dependency
 from jobtrail.jobfiles import pbs
 from jobtrail.jobfiles.formats import read_job_file
 from jobtrail.jobfiles.model import BadJobFile
 from jobtrail.jobfiles.pbs import values
+from jobtrail.program import main
 
 CASES = Path(__file__).parents[3] / "shared" / "cases" / "jobfiles"
 CLEAN = "#!/bin/bash\n#PBS -N fit\n#PBS -l nodes=1:ppn=4,mem=2gb\n#PBS -l walltime=1:30:00\necho hello\n"

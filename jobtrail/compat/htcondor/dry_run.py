@@ -7,7 +7,7 @@ from pathlib import Path
 from jobtrail.ads import JobAd
 from jobtrail.classad.expression import Expression, literal
 from jobtrail.client.submitting import Draft
-from jobtrail.compat.slurm.command import say_all
+from jobtrail.compat.output import say_all
 from jobtrail.events.commands import Part
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import JobId, Span, now_us

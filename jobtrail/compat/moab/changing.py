@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.compat.moab.command import Arguments, BadUsage, pbs_refusal
-from jobtrail.compat.slurm.command import complain
+from jobtrail.compat.output import complain
 from jobtrail.events.commands import Outcome
 from jobtrail.events.errors import Refused
 from jobtrail.jobfiles.pbs.values import job_id

@@ -4,7 +4,7 @@ import getopt
 from collections.abc import Callable
 from functools import wraps
 
-from jobtrail.compat.slurm.command import complain
+from jobtrail.compat.output import complain
 from jobtrail.events.errors import Error, Invalid, Refused
 from jobtrail.terminal.output import say
 

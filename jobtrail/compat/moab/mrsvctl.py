@@ -10,7 +10,7 @@ from jobtrail.client.reserving import ReservationRow, joined
 from jobtrail.compat.moab import reservations, times
 from jobtrail.compat.moab.command import NOTE, Arguments, BadUsage, moab_command
 from jobtrail.compat.moab.terms import ASSIGNMENT, OPTIONS, Terms, changes
-from jobtrail.compat.slurm.command import complain, say_all
+from jobtrail.compat.output import complain, say_all
 from jobtrail.events.commands import Outcome
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.imports import claims

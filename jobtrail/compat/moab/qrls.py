@@ -2,7 +2,7 @@
 
 from jobtrail.compat.moab.changing import change_each, hold_kind
 from jobtrail.compat.moab.command import Arguments, pbs_command
-from jobtrail.compat.slurm.command import complain
+from jobtrail.compat.output import complain
 
 
 @pbs_command("qrls [-h u|o|s] [-t INDICES] JOB... | all")

@@ -11,7 +11,7 @@ from jobtrail.compat.moab import jobs, pbs_listings, times
 from jobtrail.compat.moab.command import UNKNOWN_QUEUE, Arguments, pbs_command, pbs_refusal
 from jobtrail.compat.moab.jobs import Jobs
 from jobtrail.compat.moab.pbs_listings import Entry
-from jobtrail.compat.slurm.command import complain, say_all
+from jobtrail.compat.output import complain, say_all
 from jobtrail.events.errors import Refused
 from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.selector import Selector

@@ -5,7 +5,7 @@ from functools import partial
 from jobtrail.client.link import Link
 from jobtrail.compat.moab import submitting
 from jobtrail.compat.moab.command import UNAUTHORIZED, UNKNOWN_QUEUE, pbs_command
-from jobtrail.compat.slurm.command import complain
+from jobtrail.compat.output import complain
 from jobtrail.events.errors import Refused
 from jobtrail.terminal.output import say
 from jobtrail.terminal.session import with_pool

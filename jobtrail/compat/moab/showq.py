@@ -10,7 +10,7 @@ from jobtrail.client.rows import NodeRow
 from jobtrail.compat.moab import jobs, times
 from jobtrail.compat.moab.command import Arguments, BadUsage, moab_command
 from jobtrail.compat.moab.jobs import Jobs
-from jobtrail.compat.slurm.command import say_all
+from jobtrail.compat.output import say_all
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES
 from jobtrail.terminal.session import with_pool

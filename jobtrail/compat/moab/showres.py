@@ -10,7 +10,7 @@ from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.compat.moab import jobs, reservations, times
 from jobtrail.compat.moab.command import Arguments, BadUsage, moab_command
-from jobtrail.compat.slurm.command import say_all
+from jobtrail.compat.output import say_all
 from jobtrail.events.selector import Selector
 from jobtrail.terminal.session import with_pool
 

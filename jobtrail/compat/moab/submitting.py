@@ -9,7 +9,7 @@ from jobtrail.client.pool import Pool
 from jobtrail.client.submitting import Draft, Submitter
 from jobtrail.compat.moab import jobs
 from jobtrail.compat.moab.command import BadUsage
-from jobtrail.compat.slurm.command import complain
+from jobtrail.compat.output import complain
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.model import read_text
 from jobtrail.jobfiles.pbs.directives import Dialect, read_options

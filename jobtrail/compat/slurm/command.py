@@ -1,13 +1,11 @@
-"""What every one of Slurm's commands does with its arguments and its messages."""
+"""What every one of Slurm's commands does with its arguments."""
 
 import sys
 import textwrap
 from collections.abc import Iterable
-from itertools import islice
 
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.slurm.flags import Flags, Given
-from jobtrail.rendering.text import safe
 from jobtrail.terminal.output import say
 
 VERSION = "24.11.5"  # whose output the commands follow; workflow tools read it to choose their flags
@@ -51,18 +49,6 @@ def split(lists: Iterable[str]) -> list[str]:
         items.append(f"{items.pop()},{piece}" if is_open else piece)
         is_open = ("[" in piece or is_open) and "]" not in piece
     return list(filter(None, items))
-
-
-def complain(*lines: str) -> None:
-    for line in lines:
-        print(safe(line), file=sys.stderr, flush=True)
-
-
-def say_all(lines: Iterable[str]) -> None:
-    """In bounded memory."""
-    remaining = iter(lines)
-    while batch := list(islice(remaining, 2000)):
-        say(*batch)
 
 
 def _spelt(word: str) -> str:

@@ -8,9 +8,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from jobtrail.client.link import Link
+from jobtrail.compat.output import complain, say_all
 from jobtrail.compat.slurm import facts, filters, jobs
 from jobtrail.compat.slurm.columns import Column, Field, clock, timestamp
-from jobtrail.compat.slurm.command import Arguments, complain, say_all, split
+from jobtrail.compat.slurm.command import Arguments, split
 from jobtrail.compat.slurm.jobs import Job
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US

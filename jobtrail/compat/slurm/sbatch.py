@@ -11,8 +11,9 @@ from jobtrail.client.files import draft_file
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.client.submitting import Draft, Submitter
+from jobtrail.compat.output import complain
 from jobtrail.compat.slurm import jobs
-from jobtrail.compat.slurm.command import Arguments, complain
+from jobtrail.compat.slurm.command import Arguments
 from jobtrail.events.errors import Error, Invalid, Refused
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles.model import JobFile, read_text

@@ -5,9 +5,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from jobtrail.client.link import Link
+from jobtrail.compat.output import complain
 from jobtrail.compat.slurm import filters, jobs
 from jobtrail.compat.slurm.changes import DENIED, UNKNOWN_ID, change
-from jobtrail.compat.slurm.command import Arguments, complain, split
+from jobtrail.compat.slurm.command import Arguments, split
 from jobtrail.events.commands import Command, Remove, SendSignal
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.selector import Selector

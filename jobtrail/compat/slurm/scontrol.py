@@ -7,9 +7,10 @@ from functools import partial
 
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
+from jobtrail.compat.output import complain, say_all
 from jobtrail.compat.slurm import jobs, updates
 from jobtrail.compat.slurm.changes import DENIED, UNKNOWN_ID, change
-from jobtrail.compat.slurm.command import Arguments, complain, say_all, split
+from jobtrail.compat.slurm.command import Arguments, split
 from jobtrail.compat.slurm.filters import recent
 from jobtrail.events.commands import Command, Edit, Hold, Release, Requeue
 from jobtrail.events.errors import Error, Invalid, Refused

@@ -4,9 +4,10 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
+from jobtrail.compat.output import say_all
 from jobtrail.compat.slurm import nodes
 from jobtrail.compat.slurm.columns import Field, Layout, short_clock, sort
-from jobtrail.compat.slurm.command import Arguments, say_all
+from jobtrail.compat.slurm.command import Arguments
 from jobtrail.compat.slurm.nodes import Queue
 from jobtrail.events.errors import Invalid
 from jobtrail.events.queries import NodeRow

@@ -4,9 +4,10 @@ from functools import partial
 from typing import NamedTuple
 
 from jobtrail.client.link import Link
+from jobtrail.compat.output import say_all
 from jobtrail.compat.slurm import filters, jobs
 from jobtrail.compat.slurm.columns import Field, Layout, sort
-from jobtrail.compat.slurm.command import Arguments, say_all, split
+from jobtrail.compat.slurm.command import Arguments, split
 from jobtrail.compat.slurm.facts import NULL
 from jobtrail.compat.slurm.jobs import Job
 from jobtrail.events.queries import PriorityQuery, Standings

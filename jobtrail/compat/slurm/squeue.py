@@ -5,9 +5,10 @@ import time
 from functools import partial
 
 from jobtrail.client.link import Link
+from jobtrail.compat.output import complain, say_all
 from jobtrail.compat.slurm import facts, filters, jobs
 from jobtrail.compat.slurm.columns import Field, Layout, short_clock, sort, timestamp
-from jobtrail.compat.slurm.command import Arguments, complain, say_all, split
+from jobtrail.compat.slurm.command import Arguments, split
 from jobtrail.compat.slurm.facts import NULL
 from jobtrail.compat.slurm.jobs import STATE_CODES, Job
 from jobtrail.events.errors import Invalid

@@ -5,8 +5,9 @@ import os
 from functools import cache
 from pathlib import Path
 
+from jobtrail.compat.output import complain
 from jobtrail.compat.slurm import tasks
-from jobtrail.compat.slurm.command import Arguments, complain
+from jobtrail.compat.slurm.command import Arguments
 from jobtrail.compat.slurm.ledger import Ledger
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.jobfiles.slurm import environment, filenames, resources, values

@@ -9,16 +9,16 @@ from pathlib import Path
 
 import anyio
 
+from jobtrail import service_logs
 from jobtrail.events.errors import Error
 from jobtrail.services.admin.bus import guarded_bus, nats_server
 from jobtrail.services.admin.local import parts
 from jobtrail.services.admin.store import damage, layout, reserve
-from jobtrail.services.runtime import logs
 from jobtrail.services.runtime.home import locked
 
 
 def run(folder: Path) -> None:
-    logs.begin("bus")
+    service_logs.begin("bus")
     signal.signal(signal.SIGHUP, lambda *_: None)  # a server that has yet to start reads its configuration anyway
     store = folder / guarded_bus.Config.read(folder).jetstream.store_dir
     store.mkdir(mode=0o700, exist_ok=True)

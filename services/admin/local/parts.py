@@ -13,12 +13,12 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
+from jobtrail import service_logs
 from jobtrail.events.errors import Error, Invalid, LogDamaged, Unreachable
 from jobtrail.events.ids import node_actor
 from jobtrail.events.profile import Profile, ServiceProfile, find_profile
 from jobtrail.services.admin.bus import registry, rights
 from jobtrail.services.admin.local.plan import Worker
-from jobtrail.services.runtime import logs
 from jobtrail.services.runtime.home import Home
 from jobtrail.services.worker.accounts import can_switch, own_account
 
@@ -29,7 +29,7 @@ _log = logging.getLogger("jobtrail.pool")
 
 
 def run_service(home: Home, service: str) -> None:
-    logs.begin(service)
+    service_logs.begin(service)
     profile = _service_profile(home, service)
     serve = import_module(f"jobtrail.services.{service}.service").serve  # each loads only its own code
     home.create()
@@ -39,7 +39,7 @@ def run_service(home: Home, service: str) -> None:
 def run_worker(home: Home, worker: Worker) -> None:
     from jobtrail.services.worker.service import serve
 
-    logs.begin(f"worker {worker.name}")
+    service_logs.begin(f"worker {worker.name}")
 
     async def main(shutdown: anyio.Event) -> None:
         profile = await _node_profile(home, worker.name)

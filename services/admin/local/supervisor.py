@@ -14,6 +14,7 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from jobtrail import service_logs
 from jobtrail.events.errors import Error, LogDamaged
 from jobtrail.events.ids import node_actor
 from jobtrail.events.profile import Profile
@@ -24,7 +25,6 @@ from jobtrail.services.admin.bus import guarded_bus, registry, rights
 from jobtrail.services.admin.local import parts, processes
 from jobtrail.services.admin.local.plan import Plan, Report, command
 from jobtrail.services.admin.store import damage
-from jobtrail.services.runtime import logs
 from jobtrail.services.runtime.home import Home, locked, write_json
 
 _STEADY_S = 5  # a part that has lived this long is no longer taken to be failing
@@ -178,7 +178,7 @@ class Supervisor:
 
 
 if __name__ == "__main__":
-    logs.begin("supervisor")
+    service_logs.begin("supervisor")
     try:
         Supervisor(Home.current(), msgspec.json.decode(sys.argv[1], type=Plan)).run()
     except Error as error:

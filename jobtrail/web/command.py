@@ -6,14 +6,17 @@ import logging
 import re
 import secrets
 import socket
+import sys
 
 import click
 
-from jobtrail.cli.pool import last_words_logged
+from jobtrail import service_logs
 from jobtrail.client.link import Link
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.profile import find_profile
 from jobtrail.terminal import output
+from jobtrail.terminal.exit_codes import exit_code
+from jobtrail.terminal.last_words import log_last_words
 
 _PATIENCE_S = 8  # under the 10 s after which Prometheus gives a scrape up
 
@@ -32,11 +35,12 @@ def web(host: str, port: int, token: str | None) -> None:
     secret = secrets.token_urlsafe(24) if token is None else token
     if not re.fullmatch(r"[A-Za-z0-9._~-]{1,256}", secret):
         raise Invalid("a token goes into URLs, so write it as 1 to 256 letters, digits and . _ ~ -")
-    from jobtrail.services.runtime import logs
-
-    logs.begin("web")
-    with last_words_logged():
+    service_logs.begin("web")
+    try:
         asyncio.run(_serve(host, port, secret))
+    except Error as error:
+        log_last_words(error)
+        sys.exit(exit_code(error))
 
 
 async def _serve(host: str, port: int, token: str) -> None:
