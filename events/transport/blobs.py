@@ -12,7 +12,7 @@ from jobtrail.events.transport.jetstream import TIMEOUT_S, check_not_full, persi
 
 
 async def store_blob(client: Client, subject: str, content: bytes) -> int:
-    """Gives its sequence in the stream."""
+    """Stores a blob, and gives its sequence in the stream."""
 
     async def request() -> int:
         try:
@@ -25,13 +25,13 @@ async def store_blob(client: Client, subject: str, content: bytes) -> int:
 
 
 class Blobs:
-    """Each owner has their own, so a name seen in the log gives nobody else the content."""
+    """The stream of blobs. Each owner has their own, so a name seen in the log gives nobody else the content."""
 
     def __init__(self, client: Client, key: str) -> None:
         self._client = client
         self._key = key.encode()
         self._last_sequence = 0
-        """The latest that we know the stream to have."""
+        """The latest sequence that we know the stream to have."""
 
     def name(self, owner: str, content: bytes) -> str:
         return blob_name(self._key, owner, content)
@@ -65,11 +65,15 @@ class Blobs:
             for subject in page.subjects:
                 owners_subject, _, name = subject.rpartition(".")
                 yield subjects.sender(owners_subject), name
-            if (offset := offset + len(page.subjects)) >= page.total or not page.subjects:
+            offset += len(page.subjects)
+            if offset >= page.total or not page.subjects:
                 return
 
     async def delete(self, owner: str, name: str) -> None:
-        """It spares a copy that is newer than we know of, which a controller that has replaced us may have stored."""
+        """Deletes a blob.
+
+        It spares a copy that is newer than we know of, which a controller that has replaced us may have stored.
+        """
         purge = partial(
             self._client.jsm(timeout=TIMEOUT_S).purge_stream,
             subjects.BLOB_STREAM,

@@ -25,6 +25,8 @@ _log = logging.getLogger(__name__)
 
 
 class _Client(Client):
+    """nats-py's client, made to survive a reset connection under uvloop."""
+
     async def _flush_pending(self, force_flush: bool = False) -> None:
         # On a connection that was just reset, uvloop raises this where nats-py expects an OSError. What was not
         # written stays pending, and the reader is about to reconnect.
@@ -63,7 +65,8 @@ async def connected(
             on_reconnect()
 
     # With other servers to go to, a silent one is left within 2 s. They are tried in turn, so it comes last.
-    has_others, first = len(profile.servers) > 1, _FIRST_SERVER % max(len(profile.servers), 1)
+    has_others = len(profile.servers) > 1
+    first = _FIRST_SERVER % max(len(profile.servers), 1)
     connecting = asyncio.ensure_future(
         client.connect(
             [*profile.servers[first:], *profile.servers[:first]],
@@ -88,8 +91,9 @@ async def connected(
         where = ", ".join(profile.servers)
         if rejected.is_set():
             raise Unreachable(f"the bus at {where} does not accept the credentials of {profile.user}; ask an admin")
-        if not connecting.done() or connecting.exception():
-            cause = (connecting.done() and connecting.exception()) or latest or "no answer"
+        failure = connecting.exception() if connecting.done() else None
+        if failure or not connecting.done():
+            cause = failure or latest or "no answer"
             if isinstance(cause, nats.errors.SecureConnWantedError | ssl.SSLCertVerificationError):
                 flaw = getattr(cause, "verify_message", "it does not offer TLS").rstrip(".")
                 raise Unreachable(
@@ -110,22 +114,25 @@ async def connected(
 
 
 class FailoverTimer:
-    """A server that is split off from its peers answers pings, and little else. This leaves it for the next."""
+    """Moves a connection on to the next server once the pool has been silent for `patience_s`.
+
+    A server that is split off from its peers answers pings, and little else, so nats-py would stay with it.
+    """
 
     def __init__(self, client: Client, patience_s: float) -> None:
         self._client, self._patience_s = client, patience_s
-        self._since_s: float | None = None
-        self._ended_s = 0.0
+        self._silent_since_s: float | None = None
+        self._answered_s = 0.0
 
     def note_answer(self) -> None:
-        self._since_s, self._ended_s = None, time.monotonic()
+        self._silent_since_s, self._answered_s = None, time.monotonic()
 
     async def note_timeout(self, asked_s: float) -> None:
-        """What was asked at this time, on the monotonic clock, has had no answer from the pool."""
-        if self._since_s is None:
-            self._since_s = max(asked_s, self._ended_s)
+        """Notes that what was asked at this time, on the monotonic clock, has had no answer from the pool."""
+        if self._silent_since_s is None:
+            self._silent_since_s = max(asked_s, self._answered_s)
         if not self._client.is_connected:
-            self._since_s = time.monotonic()  # the next server gets its full time
-        elif time.monotonic() - self._since_s >= self._patience_s and len(self._client.servers) > 1:
-            self._since_s = time.monotonic()
+            self._silent_since_s = time.monotonic()  # the next server gets its full time
+        elif time.monotonic() - self._silent_since_s >= self._patience_s and len(self._client.servers) > 1:
+            self._silent_since_s = time.monotonic()
             await self._client.force_reconnect()

@@ -35,11 +35,11 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
 
     wall_us: _Time
     pool_us: _Time | None = None
-    """None if it has yet to learn the pool's time."""
+    """The pool's time. None if the part has yet to learn it."""
     steps_us: Annotated[int, msgspec.Meta(ge=-LATEST_US, le=LATEST_US)] = 0
     """The sum of the steps of the pool's clock that `pool_us` includes."""
     part: str = ""
-    """Like `projector on head2`. A worker is known by its subject instead."""
+    """The part's name, like `projector on head2`. A worker is known by its subject instead."""
 
     @property
     def headers(self) -> dict[str, str]:
@@ -47,7 +47,7 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, message: Msg) -> "Reading | None":
-        """None if the message has none that can be read."""
+        """The reading in the message's headers. None if it has none that can be read."""
         try:
             return msgspec.json.decode(message.headers[_HEADER], type=cls) if message.headers else None
         except (KeyError, msgspec.DecodeError, UnicodeError):
@@ -101,7 +101,8 @@ class PoolClock:
     def _skew_us(self, wall_us: int) -> int:
         if self.offset_us is None:
             return 0
-        if abs(skew_us := wall_us - self.uptime_us() - self.offset_us) > TOLERANCE_US:
+        skew_us = wall_us - self.uptime_us() - self.offset_us
+        if abs(skew_us) > TOLERANCE_US:
             return skew_us
         self.offset_us += skew_us
         return 0

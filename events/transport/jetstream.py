@@ -17,7 +17,10 @@ from jobtrail.events.transport.bus import BUS_ERRORS
 TIMEOUT_S = 1.0
 RETRY_S = 0.05
 SECOND_LOOKS = 40
-"""With `RETRY_S` between them, they outlast the answers of a leader that has been replaced."""
+"""How often to ask again after an answer that may be stale.
+
+With `RETRY_S` between them, they outlast the answers of a leader that has been replaced.
+"""
 
 _COPIES = 4  # of a request, within one timeout
 _QUORUM_LEASE_NS = 2_500_000_000  # followers answer their leader each second, and elect another after 4 s at the least
@@ -37,12 +40,16 @@ class Problem(msgspec.Struct):
 
 
 class Message(msgspec.Struct):
+    """A message as a stream has stored it."""
+
     subject: str
     seq: int
     data: bytes = b""
 
 
 class _Lookup(msgspec.Struct, omit_defaults=True):
+    """A request for one stored message."""
+
     seq: int = 0
     last_by_subj: str | None = None
     next_by_subj: str | None = None
@@ -54,11 +61,15 @@ class _MessageReply(msgspec.Struct):
 
 
 class _Peer(msgspec.Struct):
+    """Another server of a stream's cluster, as the one that answers sees it."""
+
     active: int = 0
     """Nanoseconds since it was last heard, or 0 if it never was."""
 
 
 class _Cluster(msgspec.Struct, frozen=True):
+    """The servers that hold a stream."""
+
     leader: str = ""
     replicas: tuple[_Peer, ...] = ()
 
@@ -69,6 +80,8 @@ class _Cluster(msgspec.Struct, frozen=True):
 
 
 class StreamState(msgspec.Struct):
+    """Which messages a stream holds."""
+
     last_seq: int
     first_seq: int = 0
     messages: int = 0
@@ -76,6 +89,8 @@ class StreamState(msgspec.Struct):
 
 
 class SubjectPage(msgspec.Struct):
+    """Some of a stream's subjects, and how many match in all."""
+
     subjects: list[str]
     total: int
     last_sequence: int
@@ -131,13 +146,16 @@ async def subject_page(client: Client, stream: str, pattern: str, offset: int) -
 
 
 async def _info(client: Client, stream: str) -> tuple[StreamState, _Cluster]:
-    """One try."""
+    """The stream's state and its cluster, in one try."""
     state, info = _checked(await _first_reply(client, f"$JS.API.STREAM.INFO.{stream}"))
     return state, info.cluster
 
 
 def _checked(reply: Msg) -> tuple[StreamState, _InfoReply]:
-    """A server that is split off goes on answering for the stream as it last knew it, which is refused."""
+    """The state in a reply. Raises APIError for an error, and for the answer of a server that leads no majority.
+
+    A server that is split off goes on answering for the stream as it last knew it.
+    """
     info = _decode_info(reply.data)
     if info.error:
         raise APIError(code=info.error.code, description=info.error.description)
@@ -148,7 +166,10 @@ def _checked(reply: Msg) -> tuple[StreamState, _InfoReply]:
 
 
 async def _first_reply(client: Client, subject: str) -> Msg:
-    """What is asked during an election is never answered. So it is asked again early, and a slow reply still counts."""
+    """Sends a request several times, and gives the first reply.
+
+    What is asked during an election is never answered. So it is asked again early, and a slow reply still counts.
+    """
     copies: list[asyncio.Future[Msg]] = []
     try:
         for _ in range(_COPIES):
@@ -172,12 +193,18 @@ async def stored_message(
 
 
 async def message_after(client: Client, stream: str, subject: str, sequence: int) -> Message | None:
-    """The first that is still stored. nats-py has this only for direct reads, which a stale replica may answer."""
+    """The first message after the sequence that is still stored.
+
+    nats-py has this only for direct reads, which a stale replica may answer.
+    """
     return await _look_up(client, stream, _Lookup(sequence + 1, next_by_subj=subject), is_expected=False)
 
 
 async def _look_up(client: Client, stream: str, lookup: _Lookup, is_expected: bool) -> Message | None:
-    """A leader that was just replaced answers too, and may be first. So a surprising "no" must be said repeatedly."""
+    """The message, or None if the stream does not have it.
+
+    A leader that was just replaced answers too, and may be first. So a surprising "no" must be said repeatedly.
+    """
 
     async def request() -> tuple[Message | None, bool]:
         state, cluster = await _info(client, stream)  # first, so that the long timeout is not spent on an election

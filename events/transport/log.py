@@ -53,14 +53,16 @@ async def create_streams(client: Client, replicas: int = 1) -> None:
 
 
 class Log:
-    """Every method waits for as long as the bus is away."""
+    """One connection's access to the log. Every method waits for as long as the bus is away."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._reader: Reader | None = None
         self._failure: Exception | None = None
         self._is_miscounted = False
+        """Whether the bus counts the commit that is being appended, and has not stored it."""
         self._reached = 0
+        """The highest sequence that the log is known to have had."""
 
     def check_writable(self) -> None:
         """Raises Refused while an append is failing, so that commands do not pile up behind it."""
@@ -82,7 +84,7 @@ class Log:
         return tail
 
     async def tail_within(self, patience_s: float) -> int:
-        """For a tool that somebody waits for."""
+        """As `tail`, for a tool that somebody waits for: it raises Unreachable after `patience_s`."""
         try:
             return await asyncio.wait_for(self.tail(), patience_s)
         except TimeoutError:
@@ -114,7 +116,8 @@ class Log:
                 return
             if found is not None:
                 raise Fenced
-            _check_not_behind(tail := await self.tail(), sequence - 1)
+            tail = await self.tail()
+            _check_not_behind(tail, sequence - 1)
             self._is_miscounted = tail >= sequence
             await asyncio.sleep(RETRY_S if failures < _QUICK_RETRIES else TIMEOUT_S)
 
@@ -133,7 +136,7 @@ class Log:
                 raise _behind(checkpoint.sequence)
 
     async def chain_before(self, sequence: int) -> Chain:
-        """To read from the middle of the log, taking the commit before on trust."""
+        """A chain from which to read at this sequence. It takes the commit before on trust."""
         if sequence == 1:
             return Chain()
         return Chain(Tip(sequence - 1, digest(await self._commit_at(sequence - 1))))
@@ -143,7 +146,8 @@ class Log:
         _check_not_behind(until, chain.tip.sequence)
         while (start := chain.tip.sequence + 1) <= until:
             entries: list[Entry] = []
-            for sequence, stored in enumerate(await self._fetch(start, min(until - start + 1, _FETCH_COMMITS)), start):
+            commits = await self._fetch(start, min(until - start + 1, _FETCH_COMMITS))
+            for sequence, stored in enumerate(commits, start):
                 if len(entries) >= _BATCH_EVENTS:
                     yield entries
                     entries = []
@@ -158,7 +162,7 @@ class Log:
             await reader.close()
 
     async def _fetch(self, start: int, count: int) -> list[bytes]:
-        """At least the commit at `start`."""
+        """Up to `count` commits from `start` on, and at least that one."""
         if self._reader and not self._reader.is_at(start):
             await self.close()
         with suppress(*BUS_ERRORS):

@@ -20,12 +20,14 @@ _IDLE_S = 30  # after which the bus deletes the consumer
 
 
 class Reader:
+    """A pull consumer that delivers the commits in order, from a given sequence."""
+
     _subscription: Subscription
 
     def __init__(self, client: Client, start: int) -> None:
         self._client, self._name = client, f"reader-{os.urandom(8).hex()}"
         self._next: int | None = start
-        """None once messages may be astray."""
+        """The sequence that the consumer will deliver next. None once messages may be astray."""
         self._used_s = time.monotonic()
         self._arrived: list[Msg] = []
         self._wanted = 0

@@ -12,6 +12,8 @@ logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no eff
 
 
 class _Session(ssl.SSLObject):
+    """A TLS session that closes at once."""
+
     def unwrap(self) -> None:
         """Says goodbye without waiting for the answer, or leaving a dead server for the next would take 30 s."""
         with suppress(ssl.SSLWantReadError):

@@ -34,7 +34,10 @@ def check_servers(servers: Sequence[Server]) -> None:
 def write(
     home: Home, servers: Sequence[Server], certificates: Sequence[Certificate], *, no_tls: bool, nodes: Iterable[str]
 ) -> bool:
-    """Passwords that exist stay. Gives whether profiles from before are now out of date."""
+    """Writes the servers' folders and the profiles.
+
+    Passwords that exist stay. Gives whether profiles from before are now out of date.
+    """
     registry.check_owner(home)
     before = registry.find(home)
     if before:
@@ -58,14 +61,15 @@ def write(
             if certificates:
                 certificates[number].install(folder)
     write_json(home.bus / "probe.json", pool.profile(rights.PROBE_LOGIN))
+    prefix = node_actor("")
     for login in pool.passwords:
-        if login.startswith(prefix := node_actor("")):
+        if login.startswith(prefix):
             write_json(home.folder("enrolled") / f"{login.removeprefix(prefix)}.json", pool.profile(login))
     return bool(before and (before.addresses, before.tls_ca) != (pool.addresses, pool.tls_ca))
 
 
 async def set_up(home: Home) -> int:
-    """Create the streams that are not there yet, with a copy on each server. Gives the number of copies."""
+    """Creates the streams that are not there yet, with a copy on each server. Gives the number of copies."""
     pool = registry.find(home)
     if not (pool and pool.is_deployed):
         raise Error(f"nothing is deployed in {home.path}; run `jobtrail deploy` with --server first")

@@ -36,6 +36,8 @@ _log = logging.getLogger(__name__)
 
 
 class Follower:
+    """Folds new commits into the views, hands out connections to them, and swaps in a rebuilt file."""
+
     def __init__(self, profile: Profile, client: Client, database: Database, tasks: TaskGroup) -> None:
         self.database = database
         self.rebuild: RebuildProgress | None = None
@@ -49,6 +51,7 @@ class Follower:
         self._rebuilt: Path | None = None
         self._caught_up: Database | None = None
         self._stuck = ""
+        """Why the views cannot be written. Empty while they can."""
         self._wanted = asyncio.Event()
         self._next_round = asyncio.Event()
 
@@ -87,7 +90,7 @@ class Follower:
             except sqlite3.DatabaseError as error:
                 if not is_out_of_room(error):
                     raise
-                await self._step_back(error)
+                await self._roll_back(error)
             round_done.set()
             with anyio.move_on_after(_POLL_S):
                 await self._wanted.wait()
@@ -108,16 +111,19 @@ class Follower:
                 raise
             _log.warning("%s is damaged (%r); building it anew", self.database.path, error)
             await self.close()
-            self._take_up(await Database.create(self.database.path))
+            self._use(await Database.create(self.database.path))
             step_us = await fold.fill(self.database, self._log, self._chain, tail)
         self.time.follow(self.database.tip, step_us)
-        await self._bound_journal()
+        await self._limit_journal()
 
-    def _take_up(self, database: Database) -> None:
+    def _use(self, database: Database) -> None:
         self.database, self._readers, self._chain = database, Readers(database), Chain(database.tip)
 
-    async def _bound_journal(self) -> None:
-        """SQLite begins its write-ahead file anew only at a moment with no reader, which may never come by itself."""
+    async def _limit_journal(self) -> None:
+        """Closes the readers for a moment if the write-ahead file has grown too long.
+
+        SQLite begins that file anew only at a moment with no reader, which may never come by itself.
+        """
         with suppress(FileNotFoundError):
             if Path(f"{self.database.path}-wal").stat().st_size > LONGEST_JOURNAL_BYTES:
                 await self._readers.close()
@@ -126,7 +132,7 @@ class Follower:
                 finally:
                     self._readers = Readers(self.database)
 
-    async def _step_back(self, error: sqlite3.DatabaseError) -> None:
+    async def _roll_back(self, error: sqlite3.DatabaseError) -> None:
         stuck = f"the views in {self._folder} cannot be written ({error}); they go on once there is room"
         if stuck != self._stuck:
             _log.warning("%s", stuck)
@@ -161,7 +167,7 @@ class Follower:
         delete(path)
         with suppress(FileNotFoundError):
             rebuilt.rename(path)
-        self._take_up(await Database.open(path))
+        self._use(await Database.open(path))
         self._tasks.start_soon(_clear, rebuilt.parent)
         tip = self.database.tip
         self._rebuilt = None
@@ -170,7 +176,10 @@ class Follower:
 
 
 def _may_be_a_wrong_row(error: Exception) -> bool:
-    """One can trip the fold in any way. If the fault is the log's or the fold's, it shows again on an empty file."""
+    """Whether a damaged row may have caused the error, as one can trip the fold in any way.
+
+    If the fault is the log's or the fold's, it shows again on an empty file.
+    """
     return isinstance(error, ImpossibleEvent) or not isinstance(error, Error | sqlite3.OperationalError)
 
 

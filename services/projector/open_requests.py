@@ -29,15 +29,15 @@ class Request:
     def __init__(self, actor: str, turns: asyncio.Semaphore, patience_s: float) -> None:
         self.actor = actor
         self.turns = turns
-        """Its user's. It holds one while it works."""
+        """The semaphore that bounds its user's running requests. It holds one place while it works."""
         self.scope = anyio.CancelScope(deadline=anyio.current_time() + patience_s)
         """Cancels the work once its client seems to have gone."""
         self._patience_s = patience_s
         self._left_s: float | None = None
-        """Set while the time does not count."""
+        """The time that it has left, while its deadline is suspended."""
 
     def renew(self) -> None:
-        """A copy has come, so the client still waits."""
+        """Puts the deadline off: a copy has come, so the client still waits."""
         if self._left_s is None:
             self.scope.deadline = anyio.current_time() + self._patience_s
         else:
@@ -45,12 +45,14 @@ class Request:
 
     @contextmanager
     def not_counting(self) -> Iterator[None]:
-        """For a wait that costs nothing, and is not of the request's making."""
-        self._left_s, self.scope.deadline = self.scope.deadline - anyio.current_time(), inf
+        """Suspends the deadline, for a wait that costs nothing and is not of the request's making."""
+        self._left_s = self.scope.deadline - anyio.current_time()
+        self.scope.deadline = inf
         try:
             yield
         finally:
-            self.scope.deadline, self._left_s = anyio.current_time() + self._left_s, None
+            self.scope.deadline = anyio.current_time() + self._left_s
+            self._left_s = None
 
 
 Evaluation = Callable[[Request], Awaitable[Answer]]
@@ -59,12 +61,14 @@ _Key = tuple[str, str, bytes]
 
 
 class OpenRequests:
+    """Answers each request in a task of its own, within a bound for each user and one for all."""
+
     def __init__(self, tasks: TaskGroup, patience_s: float = PATIENCE_S) -> None:
         self._tasks, self._patience_s = tasks, patience_s
         self._open: dict[_Key, Request] = {}
         self._counts: Counter[str] = Counter()
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-        self._resting = asyncio.Lock()
+        self._pausing = asyncio.Lock()
 
     async def take(self, client: Client, actor: str, message: Msg, evaluate: Evaluation) -> None:
         """Begins to answer the message, unless it is a copy of one that is open."""
@@ -103,7 +107,7 @@ class OpenRequests:
         )
 
     async def _give_way(self) -> None:
-        """While other requests are open, all long work together takes about half of the event loop's time.
+        """Pauses long work, so that all of it takes about half of the event loop's time while other requests are open.
 
         One turn of the loop would be too little: a short query needs dozens, and SQLite's threads need the GIL for
         each row.
@@ -111,5 +115,5 @@ class OpenRequests:
         if len(self._open) == 1:
             await asyncio.sleep(0)
             return
-        async with self._resting:
+        async with self._pausing:
             await asyncio.sleep(pacing.SLICE_S)

@@ -36,12 +36,16 @@ async def page(database: Database, then: PastState, actor: str, query: JobsQuery
     await resolved(database, actor, selector)
 
     found = await _live(then, selector, named, query.after or JobId(0, -1))
-    ends = [_last(found[-1][0])] if len(found) == _RUNS_PER_PAGE else []
+    ends = []  # where each of the two sources stops short, if it does
+    if len(found) == _RUNS_PER_PAGE:
+        last_run, _ = found[-1]
+        ends.append(_last(last_run))
     final = tuple(state for state in selector.states or JOB_STATES if state in FINAL_STATES)
     if final and not query.live_only:
         now = await jobs.page(database, actor, replace(query, selector=replace(selector, states=final)), then.time_us)
         found += ((part, now.specs[run.spec]) for run in now.runs for part in _had_ended(queue, run))
-        ends += [now.next] if now.next and now.next.submission < queue.next_id else []
+        if now.next and now.next.submission < queue.next_id:
+            ends.append(now.next)
 
     end = min(ends, default=None)
     found.sort(key=lambda pair: pair[0].jobs)
@@ -56,7 +60,7 @@ async def page(database: Database, then: PastState, actor: str, query: JobsQuery
 
 
 async def _live(then: PastState, selector: Selector, named: list[Span], after: JobId) -> list[_Found]:
-    """Up to a page of runs."""
+    """Up to a page of the runs that were live then."""
     submissions, explainer = then.core.state.queue.submissions, then.core.explainer(then.time_us)
     users, states, nodes = set(selector.users), set(selector.states), set(selector.nodes)
     found: list[_Found] = []
@@ -66,10 +70,8 @@ async def _live(then: PastState, selector: Selector, named: list[Span], after: J
         submission = submissions.get(span.submission)
         if not submission or submission.id < after.submission or (users and submission.owner not in users):
             continue
-        lowest, runs = (
-            max(span.first, after.index + 1 if submission.id == after.submission else 0),
-            submission.live.runs,
-        )
+        lowest = max(span.first, after.index + 1 if submission.id == after.submission else 0)
+        runs = submission.live.runs
         for at in range(bisect_left(runs, lowest, key=itemgetter(1)), len(runs)):
             await pace.step()
             first, last, job = runs[at]
@@ -88,18 +90,19 @@ async def _live(then: PastState, selector: Selector, named: list[Span], after: J
 
 
 def _parts(submission: Submission, first: int, last: int) -> Iterator[tuple[Span, Sweep | None]]:
+    """The jobs as one span or, in a sweep, as short spans with their rows."""
     if not submission.rows:
-        yield from [(Span(submission.id, first, last), None)] if first <= last else []
+        if first <= last:
+            yield Span(submission.id, first, last), None
         return
     for start in range(first, last + 1, _SWEEP_ROWS_PER_RUN):
         indices = range(start, min(last + 1, start + _SWEEP_ROWS_PER_RUN))
-        yield (
-            Span(submission.id, start, indices[-1]),
-            Sweep(submission.columns, [submission.rows[at] for at in indices]),
-        )
+        sweep = Sweep(submission.columns, [submission.rows[at] for at in indices])
+        yield Span(submission.id, start, indices[-1]), sweep
 
 
 def _had_ended(queue: Queue, run: JobRun) -> Iterator[JobRun]:
+    """The parts of a run that has ended by now which had ended then."""
     if submission := queue.submissions.get(run.jobs.submission):  # a later step of the clock may have moved it
         run = replace(run, submitted_us=submission.submitted_us)
     return (run.part(span) for span, _, _ in queue.ended(run.jobs))

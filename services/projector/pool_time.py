@@ -14,16 +14,18 @@ _PATIENCE_S = 0.8
 
 
 class PoolTime:
+    """A clock that the leader sets, and that never lags behind the views."""
+
     def __init__(self, clock: PoolClock) -> None:
         self._clock = clock
         self._logged_us = 0
 
     def now_us(self) -> int:
-        """Never before the last commit that was folded, even if no controller has told us the time."""
+        """The pool's time. It is never before the last folded commit, even if no controller has told us the time."""
         return max(self._clock.now_us(), self._logged_us)
 
     def follow(self, tip: Tip, step_us: int) -> None:
-        """The views have reached the tip, through steps of the clock that add up to `step_us`."""
+        """Notes that the views have reached the tip, through steps of the clock that add up to `step_us`."""
         self._logged_us = tip.time_us
         if step_us and self._clock.offset_us is not None:
             now_us = self._clock.now_us()

@@ -28,6 +28,8 @@ from jobtrail.projections.version import fold_version
 
 
 class _Order(Struct):
+    """What a builder is told on its standard input."""
+
     version: str
     profile: Profile
     part: str
@@ -35,12 +37,12 @@ class _Order(Struct):
     until: int
 
 
-_decode_news = msgspec.json.Decoder(int | str).decode
+_decode_report = msgspec.json.Decoder(int | str).decode
 """A builder's line: the commits that it has stored, or why it gives up."""
 
 
 async def build(profile: Profile, folder: Path, until: int, report: Callable[[int], object]) -> Path:
-    """Gives the file, which is in the folder. `report` hears how many commits every part has."""
+    """Builds the views in the folder, and gives their file. `report` hears how many commits every part has."""
     done = dict.fromkeys(fold.PARTS, 0)
     files = [folder / f"{part}.sqlite" for part in done]
 
@@ -71,12 +73,13 @@ async def _run_builder(order: _Order, on_progress: Callable[[int], None]) -> Non
     try:
         builder.stdin.write(msgspec.json.encode(order) + b"\n")
         async for line in builder.stdout:
-            if isinstance(news := _decode_news(line), str):
-                raise Error(news)
-            on_progress(news)
+            message = _decode_report(line)
+            if isinstance(message, str):
+                raise Error(message)
+            on_progress(message)
         if code := await builder.wait():
-            ending = f"was killed by signal {-code}" if code < 0 else "crashed; see the projector's log"
-            raise Error(f"the process that builds the {order.part} {ending}")
+            how = f"was killed by signal {-code}" if code < 0 else "crashed; see the projector's log"
+            raise Error(f"the process that builds the {order.part} {how}")
     finally:
         builder.stdin.close()
         with anyio.CancelScope(shield=True):
@@ -90,13 +93,13 @@ async def _main(order: _Order) -> None:
         if order.version != fold_version():  # this process runs the code that is on disk now
             raise Error("jobtrail was upgraded after the projector started; restart it, which rebuilds the views")
         async with connected(order.profile) as client, Database.scratch(Path(order.file)) as database:
-            await fold.fill(database, Log(client), Chain(), order.until, [fold.PARTS[order.part]], _tell)
+            await fold.fill(database, Log(client), Chain(), order.until, [fold.PARTS[order.part]], _send_report)
     except (Error, sqlite3.Error, OSError) as error:
-        _tell(str(error))
+        _send_report(str(error))
 
 
-def _tell(news: int | str) -> None:
-    os.write(sys.stdout.fileno(), msgspec.json.encode(news) + b"\n")
+def _send_report(message: int | str) -> None:
+    os.write(sys.stdout.fileno(), msgspec.json.encode(message) + b"\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`--where` in queries. SQLite narrows the jobs by every other filter, and the expression sifts what is left."""
+"""`--where` in queries. SQLite narrows the jobs by every other filter, and the expression filters what is left."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from time import perf_counter
@@ -30,7 +30,10 @@ async def where_of(selector: Selector, now_us: int) -> Where | None:
 
 
 async def filtered(page: JobsPage, where: Where) -> JobsPage:
-    """The page ends early if the work or the room runs out, and the next goes on from there."""
+    """The page with only the jobs for which the expression is true.
+
+    It ends early if the work or the room runs out, and the next page goes on from there.
+    """
     draft, pace = JobsPageDraft(page.selector), Pace()
     for run in page.runs:
         number, spec = run.jobs.submission, page.specs[run.spec]
@@ -61,7 +64,9 @@ async def _selected(where: Where, run: Span, ad: JobAd, pace: Pace) -> AsyncIter
                 if growing and growing.last == last:
                     growing = replace(growing, last=run.last)
                 break
-            first, count = last + 1, _CHEAP_JOBS_AT_ONCE if perf_counter() - began_s < SLICE_S / 10 else 1
+            was_cheap = perf_counter() - began_s < SLICE_S / 10
+            first = last + 1
+            count = _CHEAP_JOBS_AT_ONCE if was_cheap else 1
     except TooCostly:
         if growing:
             yield growing

@@ -39,7 +39,7 @@ class Arrival(Struct, gc=False):
 
 
 class _Journal:
-    """Keeps only what the workers must act on."""
+    """A journal that keeps only what the workers must act on."""
 
     def __init__(self, time_us: int) -> None:
         self.time_us = time_us
@@ -54,10 +54,13 @@ class _Journal:
 
 
 class Simulation:
+    """A pool with these nodes and users, on which a workload is played."""
+
     def __init__(self, policy: Policy, nodes: Mapping[str, NodeSpec], users: Iterable[str], start_us: int) -> None:
         self._core, self._journal = Core(PoolState()), _Journal(start_us)
         self._submitted: dict[int, Arrival] = {}
         self._reports: list[tuple[int, AttemptId, str, Result | None]] = []
+        """A heap of what the workers will report: when, the attempt, its node, and its result or None for its start."""
         self._core.take_over(self._journal, _FOUNDER, _FOUNDER)
         for user in users:
             self._core.command(self._journal, _FOUNDER, AddUser(user, admin=True, unix_user=_FOUNDER))
@@ -66,7 +69,10 @@ class Simulation:
         self._core.command(self._journal, _FOUNDER, ApplyPolicy(policy, starting=True))
 
     def run(self, arrivals: Sequence[Arrival], progress: Callable[[int], object] = lambda done: None) -> None:
-        """At each instant: every job that ends, then every arrival, then one pass. The arrivals must be in order."""
+        """Plays the arrivals, which must be in order, until no job is left that can run.
+
+        At each instant: every job that ends, then every arrival, then one pass.
+        """
         core, journal, reports = self._core, self._journal, self._reports
         done, last_us = 0, journal.time_us
         while done < len(arrivals) or core.state.queue.submissions:
@@ -83,10 +89,11 @@ class Simulation:
             self._report(now_us)
             while done < len(arrivals) and arrivals[done].at_us <= now_us:
                 self._submit(arrivals[done])
-                if (done := done + 1) % 500 == 0:
+                done += 1
+                if done % 500 == 0:
                     progress(done)
             core.advance(journal)
-            self._obey(now_us)
+            self._carry_out_orders(now_us)
 
     def _submit(self, arrival: Arrival) -> None:
         command = Submit(arrival.spec, len(arrival.durations_us), throttle=arrival.throttle)
@@ -99,11 +106,12 @@ class Simulation:
         by_node = defaultdict(list)
         while self._reports and self._reports[0][0] <= now_us:
             _, attempt, node, result = heappop(self._reports)
-            by_node[node].append(Report(attempt, None if result else 1, result))
+            pid = None if result else 1
+            by_node[node].append(Report(attempt, pid, result))
         for node, reports in by_node.items():
             self._core.hear(self._journal, node, Heartbeat(_WORKER, tuple(reports)))
 
-    def _obey(self, now_us: int) -> None:
+    def _carry_out_orders(self, now_us: int) -> None:
         for order in self._journal.orders:
             attempt = order.attempt
             if isinstance(order, Stopping):
@@ -112,11 +120,12 @@ class Simulation:
                 continue
             arrival = self._submitted[attempt.submission]
             arrival.starts_us[attempt.index] = now_us
-            run_us = max(1, arrival.durations_us[attempt.index])
-            heappush(self._reports, (now_us + run_us, attempt, order.node, _EXITED))
+            duration_us = max(1, arrival.durations_us[attempt.index])
+            heappush(self._reports, (now_us + duration_us, attempt, order.node, _EXITED))
             found = self._core.state.queue.job(attempt)
             assert found
-            limit_s = found[0].specs[found[1].spec_at].time_limit_s
-            if limit_s and run_us > limit_s * SECOND_US:  # only then does it matter that the start is reported
+            submission, job = found
+            limit_s = submission.specs[job.spec_at].time_limit_s
+            if limit_s and duration_us > limit_s * SECOND_US:  # only then does it matter that the start is reported
                 heappush(self._reports, (now_us, attempt, order.node, None))
         self._journal.orders.clear()

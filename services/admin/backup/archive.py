@@ -21,20 +21,24 @@ _DAMAGE = (BadZipFile, KeyError, EOFError, zlib.error, msgspec.DecodeError, Valu
 
 
 class _Versioned(msgspec.Struct):
+    """The one field that a manifest of any format has."""
+
     format: int
 
 
 class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a backup holds: the log up to `head`, and these blobs."""
+
     format: int
     head: Tip
     blobs: dict[str, str]
-    """The SHA-256 of each, by its subject."""
+    """The SHA-256 of each blob, by its subject."""
     next_submission: int = 0
-    """In a salvaged backup: commits that it lacks gave out the numbers below this."""
+    """The first number that is known to be unused, in a salvaged backup whose lost commits gave some out."""
 
 
 class Writer:
-    """Commits first, then blobs, then `finish`."""
+    """Writes a backup: commits first, then blobs, then `finish`."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._zip = ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1)
@@ -64,14 +68,15 @@ class Writer:
 
 
 class Reader:
-    """Checks all that it gives out, and raises Error at the first thing that is not as it was written."""
+    """Reads a backup. It checks all that it gives out, and raises Error at the first thing that was altered."""
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self.path = path
         with self._damage_named():
             self._zip = ZipFile(file)
             text = self._member(_MANIFEST, _MANIFEST_BYTES)
-            if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
+            found = msgspec.json.decode(text, type=_Versioned).format
+            if found != FORMAT:
                 raise Error(
                     f"{path} is a backup of format {found}, and this jobtrail reads format {FORMAT}; upgrade it"
                 )
@@ -90,7 +95,8 @@ class Reader:
     def blobs(self) -> Iterator[tuple[str, bytes]]:
         with self._damage_named():
             for subject, expected in self.manifest.blobs.items():
-                if digest(content := self._member(_BLOBS + subject, limits.BUS_MESSAGE_BYTES)) != expected:
+                content = self._member(_BLOBS + subject, limits.BUS_MESSAGE_BYTES)
+                if digest(content) != expected:
                     raise ValueError(f"{_BLOBS}{subject} was altered")
                 yield subject, content
 

@@ -38,7 +38,7 @@ _NUMBERING = "restored.json"
 
 
 class Restoration:
-    """Making one checks the whole file, so that nothing is touched for a damaged one."""
+    """A backup on its way into a pool. Making one checks the whole file, so a damaged one touches nothing."""
 
     def __init__(self, reader: Reader, progress: Progress) -> None:
         self._reader, self._progress = reader, progress
@@ -49,11 +49,11 @@ class Restoration:
         self._skip_to(reader.manifest.next_submission)
 
     def _skip_to(self, next_submission: int) -> None:
-        """The restore skips its million from here, if that is beyond the backup's own log."""
+        """Raises the next submission's number to at least this. The restore then skips its million from there."""
         self.state.queue.next_id = max(self.state.queue.next_id, next_submission)
 
     def into_local(self, home: Home) -> bool:
-        """Whether the pool was up. It then is again.
+        """Restores into a local pool. Gives whether that was up, in which case it is up again.
 
         The new streams are filled beside the old ones and then swapped in, so an interrupted restore changes nothing.
         That happens inside the store, which may be a link to another disk, or a mount point.
@@ -63,17 +63,17 @@ class Restoration:
         _check_unused(home)
         self._skip_to(_numbered_from(home))
         founder = (registry.find(home) or registry.prepare(home, syncs=True)).founder
-        workshop = Home(home.folder("bus", home.store.name) / "restoring")
-        control.stop(workshop)
-        shutil.rmtree(workshop.path, ignore_errors=True)
-        workshop.create()
+        staging = Home(home.folder("bus", home.store.name) / "restoring")
+        control.stop(staging)
+        shutil.rmtree(staging.path, ignore_errors=True)
+        staging.create()
         try:
-            return self._through(workshop, home, founder)
+            return self._restore_via(staging, home, founder)
         finally:
-            shutil.rmtree(workshop.path, ignore_errors=True)
+            shutil.rmtree(staging.path, ignore_errors=True)
 
-    def _through(self, workshop: Home, home: Home, founder: str) -> bool:
-        with lone_bus.running(workshop, syncs=False) as logins:
+    def _restore_via(self, staging: Home, home: Home, founder: str) -> bool:
+        with lone_bus.running(staging, syncs=False) as logins:
             asyncio.run(streams.create(logins.profile(rights.SETUP_LOGIN)))
             asyncio.run(self.into_bus(logins.service_profile("controller").log, founder))
         os.sync()
@@ -84,14 +84,17 @@ class Restoration:
             _check_unused(home)  # again, now that nobody can submit
             with control.lock(home):
                 self._note_numbering(home)
-                _swap_in(workshop, home)
+                _swap_in(staging, home)
         finally:
             if report and (supervisor := control.start(home, report.plan.worker)):
                 supervisor.returncode = 0  # let go of it, or Popen warns that it is still running
         return bool(report)
 
     async def into_deployed(self, home: Home) -> None:
-        """A log that ends where the backup does may be the very pool that was saved. Its spool gives that away."""
+        """Restores into a deployed bus on which no controller has run.
+
+        A log that ends where the backup does may be the very pool that was saved. Its spool gives that away.
+        """
         logins = registry.load(home)
         self._skip_to(_numbered_from(home))
         async with connected(logins.profile(rights.SPOOL_LOGIN), patience_s=PATIENCE_S) as client:
@@ -104,7 +107,10 @@ class Restoration:
         write_json(home.bus / _NUMBERING, self.state.queue.next_id)
 
     async def into_bus(self, profile: Profile, admin: str) -> None:
-        """The log must be empty, or hold what an interrupted restore of this file left."""
+        """Writes the blobs, the log and a new epoch to the bus.
+
+        The log must be empty, or hold what an interrupted restore of this file left.
+        """
         head = self._reader.manifest.head
         async with connected(profile, patience_s=PATIENCE_S) as client:
             await streams.check_has_log(client)
@@ -173,7 +179,7 @@ async def _has_had_jobs(profile: Profile) -> bool:
     return False
 
 
-def _swap_in(workshop: Home, home: Home) -> None:
+def _swap_in(staging: Home, home: Home) -> None:
     for service in rights.SERVICES:  # their caches are of the old log
         shutil.rmtree(home.path / service, ignore_errors=True)
     live, replaced = home.store / layout.STREAMS, home.store / f"replaced-{now_us()}"
@@ -184,4 +190,4 @@ def _swap_in(workshop: Home, home: Home) -> None:
             shutil.rmtree(guard)
     if live.exists():  # it has no jobs, but may have a policy that somebody misses
         live.rename(replaced)
-    (workshop.store / layout.STREAMS).rename(live)
+    (staging.store / layout.STREAMS).rename(live)

@@ -6,6 +6,7 @@ It reads the block files and the guard's copies itself. A bus would cut the file
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -25,6 +26,8 @@ _Files = Sequence[tuple[Block, Path]]
 
 
 class Salvaged(Struct, frozen=True):
+    """The backup that a salvage made, and what it is known to lack."""
+
     saved: Saved
     known_commits: int
     """How long the log is known to have been."""
@@ -33,7 +36,10 @@ class Salvaged(Struct, frozen=True):
 
 
 def salvage(stores: Sequence[Path], noted: Tip, path: Path, progress: Progress) -> Salvaged:
-    """`noted` is the controller's head. With several servers' stores, each commit needs to be sound in only one."""
+    """Saves the log up to its first unsound commit, and every intact blob.
+
+    `noted` is the controller's head. With several servers' stores, each commit needs to be sound in only one.
+    """
     log_files = _files(stores, subjects.LOG_STREAM)
     if not log_files:
         where = f"in {', '.join(map(str, stores))}" if stores else "in this home"
@@ -59,7 +65,16 @@ def salvage(stores: Sequence[Path], noted: Tip, path: Path, progress: Progress) 
 
 
 class _Link(Struct):
+    """The field of a commit that holds the hash of the one before."""
+
     previous: str
+
+
+class _Candidate(NamedTuple):
+    """A record that may be the log's next commit, with the block that it was found in."""
+
+    record: Record
+    block: Block
 
 
 class _LogSearch:
@@ -71,34 +86,36 @@ class _LogSearch:
     def __init__(self, noted: Tip) -> None:
         self._noted = noted
         self.last_sequence = 0
-        """That of the last commit which was left out."""
+        """The sequence of the last commit that was left out."""
         self.next_submission = 0
-        """No commit that was left out is known to have given out this number, or a later one."""
+        """A number above every one that the commits which were left out are known to have given."""
 
     def sound_commits(self, files: _Files, progress: Progress) -> Iterator[bytes]:
         count, sound_hash = 0, ""
-        candidate: tuple[Record, Block] | None = (
-            None  # it follows the last sound commit, and nothing vouches for it yet
-        )
+        # The record that follows the last sound commit, while nothing vouches for it yet.
+        candidate: _Candidate | None = None
         candidate_hash = ""
         for done, (block, path) in enumerate(files, 1):
             for record in records.all_found(layout.read(path)):
                 previous = _previous(record.data)
                 if candidate and previous == candidate_hash:
-                    yield candidate[0].data
+                    yield candidate.record.data
                     count, sound_hash, candidate = count + 1, candidate_hash, None
                 if previous == sound_hash and not (candidate and self._is_vouched_for(*candidate)):
-                    candidate, candidate_hash = (record, block), digest(record.data)
+                    candidate, candidate_hash = _Candidate(record, block), digest(record.data)
                 elif record.sequence > count and record.is_intact(block.key):
                     self.leave_out(record.data, record.sequence)
             progress(done, len(files), "files of the log read")
         if candidate and self._is_vouched_for(*candidate):
-            yield candidate[0].data
+            yield candidate.record.data
         elif candidate:
-            self.leave_out(candidate[0].data, count + 1)
+            self.leave_out(candidate.record.data, count + 1)
 
     def leave_out(self, stored: bytes, sequence: int) -> None:
-        """Learns from it which ids were given out. A restore that it records has moved them on by more than we skip."""
+        """Notes a commit that is not saved, and learns from it which ids were given out.
+
+        A restore that it records has moved them on by more than we skip.
+        """
         self.last_sequence = max(self.last_sequence, sequence)
         with suppress(msgspec.DecodeError, UnicodeError):
             for event in msgspec.json.decode(stored, type=Commit).events:
@@ -130,10 +147,9 @@ def _files(stores: Sequence[Path], stream: str) -> _Files:
     """Every version of each of the stream's blocks, a store at a time, in order."""
     files = []
     for store in stores:
-        live = [(it, it.path(store)) for each in layout.streams(store) for it in each.blocks()]
-        kept = [
-            (it.block, copy) for it in damage.recorded(store) if it.kind != "meta" and (copy := it.copy_path(store))
-        ]
+        live = [(block, block.path(store)) for each in layout.streams(store) for block in each.blocks()]
+        damaged = [each for each in damage.recorded(store) if each.kind != "meta"]
+        kept = [(each.block, copy) for each in damaged if (copy := each.copy_path(store))]
         versions = [(block, path) for block, path in (*live, *kept, *guard.pending(store)) if block.stream == stream]
         files += sorted(versions, key=lambda version: version[0])
     return files

@@ -26,11 +26,15 @@ Progress = Callable[[int, int, str], None]
 
 
 class Saved(Struct, frozen=True):
+    """What a backup holds, and the blobs that it lacks."""
+
     manifest: archive.Manifest
     missing: blobs.Missing
 
 
 class _CopyingChain(Chain):
+    """A chain that writes each commit to the backup, and looks out for the noted one."""
+
     def __init__(self, writer: archive.Writer, noted: Tip) -> None:
         super().__init__()
         self._copy, self._noted = writer.add_commit, noted
@@ -44,7 +48,10 @@ class _CopyingChain(Chain):
 
 
 async def save(profile: Profile, noted: Tip, path: Path, progress: Progress) -> Saved:
-    """Writes no file unless the log holds the commit `noted`, and every job that has not ended has its blobs."""
+    """Saves the pool to a file.
+
+    It writes none unless the log holds the commit `noted`, and every job that has not ended has its blobs.
+    """
     async with connected(profile, patience_s=PATIENCE_S) as client:
         await check_has_log(client)
         await check_has_blobs(client)
@@ -55,7 +62,8 @@ async def save(profile: Profile, noted: Tip, path: Path, progress: Progress) -> 
             async for subject, content in blobs.read_all(client, replica.state.queue):
                 writer.add_blob(subject, content)
                 readable.add(subject)
-            if (missing := blobs.missing(replica.state.queue, readable)).jobs:
+            missing = blobs.missing(replica.state.queue, readable)
+            if missing.jobs:
                 raise Error(
                     f"no backup was made, as {missing.cause}. Remove these jobs and submit them again, or restore "
                     "an earlier backup; `jobtrail backup --salvage FILE` saves all that can be read"
@@ -79,7 +87,10 @@ async def _copy_log(log: Log, noted: Tip, writer: archive.Writer, progress: Prog
 
 @contextmanager
 def writing(path: Path, progress: Progress) -> Iterator[archive.Writer]:
-    """The file gets its name only once the block has ended well, and it is on disk and has been read back."""
+    """A writer for a backup at this path.
+
+    The file gets its name only once the block has ended well, and it is on disk and has been read back.
+    """
     try:
         with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
             draft = Path(scratch, path.name)

@@ -15,6 +15,8 @@ _NAME = re.compile(r"(?![0-9.]+$)[a-z0-9_][a-z0-9_-]{0,62}(\.[a-z0-9_][a-z0-9_-]
 
 
 class Server(msgspec.Struct, frozen=True):
+    """One server of a deployed bus."""
+
     host: str
     port: int = _CLIENT_PORT
     route_port: int = _ROUTE_PORT
@@ -32,10 +34,11 @@ class Server(msgspec.Struct, frozen=True):
 
 
 def split(text: str, form: str) -> tuple[str, list[int]]:
-    """A host, and no more ports than `form` has."""
+    """The host and the ports in the text, which may have no more ports than `form` has."""
     match = re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|([^:]+))((?::[0-9]{1,5})*)", text.lower())
     if match:
-        host, ports = match[1] or match[2], [int(port) for port in match[3].split(":")[1:]]
+        bracketed, plain, tail = match.groups()
+        host, ports = bracketed or plain, [int(port) for port in tail.split(":")[1:]]
         if (_ip(host) or _NAME.fullmatch(host)) and len(ports) <= form.count(":"):
             if not all(0 < port < 2**16 for port in ports):
                 raise Invalid(f"{text!r} has a port outside 1 to 65535")
@@ -54,11 +57,13 @@ def reachable(host: str) -> str:
 
 
 def is_loopback(host: str) -> bool:
-    return ip.is_loopback if (ip := _ip(host)) else host == "localhost"
+    ip = _ip(host)
+    return ip.is_loopback if ip else host == "localhost"
 
 
 def is_wildcard(host: str) -> bool:
-    return bool((ip := _ip(host)) and ip.is_unspecified)
+    ip = _ip(host)
+    return ip is not None and ip.is_unspecified
 
 
 def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -27,7 +27,7 @@ _STRICT_ADVICE = (
 
 @dataclass(frozen=True)
 class Certificate:
-    """All in PEM."""
+    """A server's certificate chain, its key and its authority's certificate, all in PEM."""
 
     chain: str
     key: str
@@ -35,7 +35,10 @@ class Certificate:
 
     @classmethod
     def read(cls, cert: Path, key: Path, ca: Path, host: str, *, for_routes: bool = False) -> Self:
-        """Refuses what a client of `host` would refuse on any Python or, `for_routes`, another server would."""
+        """Reads the three files.
+
+        Refuses what a client of `host` would refuse on any Python or, `for_routes`, another server would.
+        """
         found = cls(_certificates(cert, "--tls-cert"), _text(key, "--tls-key"), _certificates(ca, "--tls-ca"))
         client, server = ssl.create_default_context(cadata=found.authority), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         client.hostname_checks_common_name = False  # as nats-server and most other clients do not
@@ -65,7 +68,10 @@ class Certificate:
 
     @classmethod
     def self_signed(cls, host: str) -> Self:
-        """It is its own authority. Profiles carry it, so their holders trust this server and no other."""
+        """A new certificate that is its own authority.
+
+        Profiles carry it, so their holders trust this server and no other.
+        """
         from cryptography import x509  # late: most pools never need it
         from cryptography.hazmat.primitives import hashes
         from cryptography.hazmat.primitives.asymmetric import ec
@@ -105,7 +111,7 @@ def _text(file: Path, option: str) -> str:
 
 
 def _certificates(file: Path, option: str) -> str:
-    """Those alone, as a key in the same file must not reach users' profiles."""
+    """The file's certificates alone, as a key in the same file must not reach users' profiles."""
     pem = "".join(f"{block}\n" for block in _PEM_CERTIFICATE.findall(_text(file, option)))
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
@@ -129,7 +135,7 @@ def _load(context: ssl.SSLContext, cert: Path, key: Path) -> None:
 
 
 def _shake_hands(client: ssl.SSLContext, server: ssl.SSLContext, host: str) -> None:
-    """In memory. It checks the chain, the dates, the names and the usages just as a real connection will."""
+    """A TLS handshake in memory, which checks the chain, the dates, the names and the usages as a real one will."""
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
     ends = client.wrap_bio(down, up, server_hostname=host), server.wrap_bio(up, down, server_side=True)
     for end in ends * 3:

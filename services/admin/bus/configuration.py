@@ -14,11 +14,13 @@ _ROUTE_LOGIN = "route"
 
 
 def for_clients(listen: str, passwords: Mapping[str, str], *, syncs: bool, tls: bool) -> dict[str, object]:
+    jetstream: dict[str, object] = {"store_dir": STORE, "max_file_store": _STORE_BYTES}
+    if syncs:
+        jetstream["sync_interval"] = "always"
     config: dict[str, object] = {
         "listen": listen,
         "max_payload": limits.BUS_MESSAGE_BYTES,
-        "jetstream": {"store_dir": STORE, "max_file_store": _STORE_BYTES}
-        | ({"sync_interval": "always"} if syncs else {}),
+        "jetstream": jetstream,
         "accounts": rights.accounts(passwords),
     }
     return config | ({"tls": _TLS} if tls else {})

@@ -40,7 +40,7 @@ async def _serve(launch: guarded_bus.Launch) -> None:
             tasks.start_soon(guarded_bus.watch, server, guard)
             if guard.is_replicated:
                 tasks.start_soon(reserve.keep_reserved, guard.store)
-            tasks.start_soon(_pass_on, reloads, server)
+            tasks.start_soon(_forward_reloads, reloads, server)
             code = await anyio.to_thread.run_sync(server.wait, abandon_on_cancel=True)
             tasks.cancel_scope.cancel()
     finally:
@@ -50,8 +50,8 @@ async def _serve(launch: guarded_bus.Launch) -> None:
         raise Error(f"nats-server ended with {parts.describe_exit(code)}")
 
 
-async def _pass_on(reloads: asyncio.Event, server: subprocess.Popen[bytes]) -> None:
-    """Only once the server listens, as HUP would end one that is starting."""
+async def _forward_reloads(reloads: asyncio.Event, server: subprocess.Popen[bytes]) -> None:
+    """Passes each HUP on to the server. Start it only once that listens, as HUP would end one that is starting."""
     while await reloads.wait():
         reloads.clear()
         server.send_signal(signal.SIGHUP)

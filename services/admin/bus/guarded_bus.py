@@ -58,7 +58,7 @@ class Launch:
     folder: Path
     environment: Mapping[str, str]
     recovery_environment: Mapping[str, str]
-    """For the run that only recovers the store."""
+    """The environment for the start that only recovers the store."""
     held: Sequence[int]
     """Descriptors that it inherits."""
     log: IO[bytes] | None = None
@@ -125,7 +125,10 @@ async def _recover(launch: Launch, guard: Guard) -> None:
 
 
 async def _listens(server: subprocess.Popen[bytes], port: int) -> bool:
-    """Waits until it does, which is after its recovery, or until it has exited. Another's socket does not count."""
+    """Waits until the server listens, which is after its recovery, or has exited, and gives which.
+
+    Another process's socket on the port does not count.
+    """
     while server.poll() is None:
         with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # either, while it exits
             process = psutil.Process(server.pid)
@@ -136,7 +139,10 @@ async def _listens(server: subprocess.Popen[bytes], port: int) -> bool:
 
 
 def _children(process: psutil.Process) -> list[psutil.Process]:
-    """The server itself, if the program is a script that runs it. Finding children is slow, so it is spared else."""
+    """The processes among which the server is, if the program is a script that runs it.
+
+    Finding children is slow, so it is spared for a process with threads, which is the server itself.
+    """
     return [] if process.num_threads() > 1 else process.children(recursive=True)
 
 

@@ -11,6 +11,8 @@ from jobtrail.services.runtime.home import Home
 
 
 class _LocalBus:
+    """The bus of a local pool, which takes up each change at once."""
+
     steps: tuple[str, ...] = ()
 
     def __init__(self, home: Home) -> None:
@@ -19,7 +21,10 @@ class _LocalBus:
 
     @asynccontextmanager
     async def granting(self, login: str, *, anew: bool) -> AsyncIterator[Profile]:
-        """`anew` ends any password that the login had. A new password is taken back if the block fails."""
+        """Gives the login's profile for the block.
+
+        `anew` ends any password that the login had. A new password is taken back if the block fails.
+        """
         kept = login in registry.load(self._home).passwords
         if kept and anew:
             await self.withdraw(login)
@@ -38,13 +43,13 @@ class _LocalBus:
 
 
 class _DeployedBus(_LocalBus):
-    """Its configuration is written here, and read elsewhere."""
+    """A deployed bus, whose configuration is written here and read elsewhere."""
 
     async def withdraw(self, login: str) -> bool:
         with registry.editing(self._home) as pool:
             had_one = pool.passwords.pop(login, None) is not None
         if had_one or ":" not in login:  # a user is known to have been one, and a node's name may be a slip
-            self._leave(pool, f"Until then, {login} can log in.")
+            self._leave_to_admin(pool, f"Until then, {login} can log in.")
         return had_one
 
     async def _enrol(self, login: str) -> Profile:
@@ -52,10 +57,10 @@ class _DeployedBus(_LocalBus):
             is_new = login not in pool.passwords
             pool.add(login)
         if is_new:
-            self._leave(pool, f"Until then, {login} cannot log in with this profile.")
+            self._leave_to_admin(pool, f"Until then, {login} cannot log in with this profile.")
         return pool.profile(login)
 
-    def _leave(self, pool: registry.Registry, meanwhile: str) -> None:
+    def _leave_to_admin(self, pool: registry.Registry, meanwhile: str) -> None:
         folders = registry.server_folders(self._home, pool)
         self.steps = (
             "One step is left. Copy each file to its server's folder:",
@@ -64,7 +69,9 @@ class _DeployedBus(_LocalBus):
         )
 
 
-class _OthersBus:
+class _ForeignBus:
+    """A bus that this home does not hold, whose configuration the admin must edit."""
+
     def __init__(self, admin: Profile) -> None:
         self._servers, self._tls_ca = admin.servers, admin.tls_ca
         self.steps: tuple[str, ...] = ()
@@ -74,15 +81,15 @@ class _OthersBus:
     async def granting(self, login: str, *, anew: bool) -> AsyncIterator[Profile]:
         yield Profile(self._servers, login, registry.new_password(), subjects.inbox_prefix(login), self._tls_ca)
         entry = json.dumps(rights.entry(login, "PASSWORD"))
-        self._leave(
+        self._leave_to_admin(
             f"Put this in accounts.FRONT.users, replacing any entry for {login}, with the profile's password:\n{entry}"
         )
 
     async def withdraw(self, login: str) -> bool:
-        self._leave(f"Delete the entry for {login} from accounts.FRONT.users. Until then, {login} can log in.")
+        self._leave_to_admin(f"Delete the entry for {login} from accounts.FRONT.users. Until then, {login} can log in.")
         return False
 
-    def _leave(self, edit: str) -> None:
+    def _leave_to_admin(self, edit: str) -> None:
         self.steps += (
             f"One step is left, as JOBTRAIL_HOME does not hold the bus at {', '.join(self._servers)}. If `jobtrail up` "
             "or `deploy` made that bus, repeat this in its home, with --force for a profile. If not, edit each "
@@ -92,11 +99,11 @@ class _OthersBus:
         )
 
 
-Logins = _LocalBus | _OthersBus
+Logins = _LocalBus | _ForeignBus
 
 
 def logins_of(admin: Profile) -> Logins:
     home = Home.current()
     if not registry.serves(home, admin):
-        return _OthersBus(admin)
+        return _ForeignBus(admin)
     return _DeployedBus(home) if registry.is_deployed(home) else _LocalBus(home)

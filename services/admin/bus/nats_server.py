@@ -29,6 +29,8 @@ HOW_TO_GET_ONE = (
 
 @dataclass(frozen=True)
 class NatsServer:
+    """A nats-server program on this machine."""
+
     path: Path
     version: str
 
@@ -38,7 +40,8 @@ class NatsServer:
             with subprocess.Popen([path, "--version"], stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL) as process:
                 assert process.stdout
                 # Not a `timeout`, which polls by `time.sleep`, and that fails on a clock that libfaketime steps.
-                said = process.stdout.readline(200) if select.select([process.stdout], [], [], 10)[0] else b""
+                readable, _, _ = select.select([process.stdout], [], [], 10)
+                said = process.stdout.readline(200) if readable else b""
                 process.kill()
         except OSError as error:
             raise Error(f"cannot run the nats-server at {path} ({error}); {HOW_TO_GET_ONE}") from None
@@ -61,7 +64,7 @@ def find() -> NatsServer:
 
 
 def provide(folder: Path) -> NatsServer:
-    """Put a server that syncs in `folder`: a link to this machine's if that one does, else Debian 13's."""
+    """Puts a server that syncs in `folder`: a link to this machine's if that one does, else Debian 13's."""
     target = folder.absolute() / _PROGRAM
     folder.mkdir(parents=True, exist_ok=True)
     usable = next((path for path in _installed() if NatsServer.at(path).syncs), None)

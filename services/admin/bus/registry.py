@@ -35,6 +35,8 @@ class Unreadable(Error):
 
 
 class Registry(msgspec.Struct):
+    """All that a home keeps of its bus: where it listens, its TLS, and every login's password."""
+
     founder: str
     blob_key: str
     port: int = 0
@@ -44,9 +46,9 @@ class Registry(msgspec.Struct):
     host: str = LOOPBACK
     """The name under which clients reach `listen`."""
     tls_ca: str = ""
-    """Empty if the bus has no TLS."""
+    """The certificate of the authority that clients trust, in PEM. Empty if the bus has no TLS."""
     servers: tuple[Server, ...] = ()
-    """Those of a deployed bus, which has no use for `port`, `listen` and `host`."""
+    """The servers of a deployed bus, which has no use for `port`, `listen` and `host`."""
     route_password: str = ""
 
     @property
@@ -73,7 +75,7 @@ class Registry(msgspec.Struct):
         return ServiceProfile(front, log, self.founder, self.blob_key, self.profile(rights.SPOOL_LOGIN))
 
     def bus_config(self, server: Server | None = None) -> dict[str, object]:
-        """That of one of `servers`, or else of the local bus."""
+        """The configuration of one of `servers`, or else of the local bus."""
         listen = joined(server.interface, server.port) if server else joined(self.listen, self.port)
         config = configuration.for_clients(listen, self.passwords, syncs=self.syncs, tls=bool(self.tls_ca))
         if server and len(self.servers) > 1:
@@ -82,7 +84,7 @@ class Registry(msgspec.Struct):
 
 
 def prepare(home: Home, *, syncs: bool, also: Iterable[str] = ()) -> Registry:
-    """Get ready for a bus that is about to start. It keeps its port if that is free, and gains the logins `also`."""
+    """Gets ready for a bus that is about to start. It keeps its port if that is free, and gains the logins `also`."""
     check_local(home)
     with founding(home) as registry:
         registry.syncs = syncs
@@ -118,19 +120,21 @@ def find(home: Home) -> Registry | None:
 
 
 def is_deployed(home: Home) -> bool:
-    return bool((registry := find(home)) and registry.is_deployed)
+    registry = find(home)
+    return registry is not None and registry.is_deployed
 
 
 def server_folders(home: Home, registry: Registry) -> dict[Server, Path]:
-    """For each server of a deployed bus, all that it needs."""
+    """For each server of a deployed bus, the folder that holds all that it needs."""
     return {server: home.path / "servers" / str(number) for number, server in enumerate(registry.servers, 1)}
 
 
 def stores(home: Home) -> list[Path]:
-    """Those of the bus's stores that are in this home, and have been used."""
+    """The bus's stores that are in this home, and have been used."""
     registry = find(home)
     folders = server_folders(home, registry).values() if registry and registry.is_deployed else [home.bus]
-    return [store for folder in folders if any((store := folder / configuration.STORE).glob("*"))]
+    candidates = (folder / configuration.STORE for folder in folders)
+    return [store for store in candidates if any(store.glob("*"))]
 
 
 def load(home: Home) -> Registry:
@@ -144,7 +148,8 @@ def load(home: Home) -> Registry:
 
 async def enrol(home: Home, login: str) -> Profile:
     """The login's profile, made if need be. If the bus is running, it accepts the login when this returns."""
-    if (registry := load(home)).is_deployed:
+    registry = load(home)
+    if registry.is_deployed:
         if login not in registry.passwords:
             raise Error(f"the bus of {home.path} has no login {login}; make one with `jobtrail node enrol`")
         return registry.profile(login)
@@ -157,7 +162,10 @@ async def enrol(home: Home, login: str) -> Profile:
 
 
 async def withdraw(home: Home, login: str) -> bool:
-    """Whether there was such a login. When this returns, its connections are cut and its password is void."""
+    """Takes a login back, and gives whether there was one.
+
+    Its connections are cut and its password is void on return.
+    """
     with editing(home) as registry:
         password = registry.passwords.pop(login, "")
     # Even if there was none: an earlier call may have got no further than the files.
@@ -174,7 +182,7 @@ def serves(home: Home, profile: Profile) -> bool:
 
 
 def check_owner(home: Home) -> None:
-    """Files that root wrote would lock the pool's owner out."""
+    """Raises Error unless the home is this account's, as files that root wrote would lock the pool's owner out."""
     if home.bus.is_dir() and (owner := home.bus.stat().st_uid) != os.geteuid():
         raise Error(
             f"the pool in {home.path} belongs to uid {owner}; run this under that account. "
@@ -220,12 +228,14 @@ def _save(home: Home, registry: Registry) -> None:
 
 
 async def _reload(home: Home, registry: Registry, profile: Profile, *, accepted: bool) -> None:
-    """Until the bus gives the profile this verdict. One that is not running reads its configuration when it starts."""
+    """Has the bus reload its configuration, until it gives the profile this verdict.
+
+    One that is not running reads its configuration when it starts.
+    """
     with anyio.move_on_after(_RELOAD_S):
         while bus := processes.running(home).get("bus"):
-            if await _accepts(
-                registry.profile(rights.SETUP_LOGIN)
-            ):  # so it has started, and will not die of the signal
+            has_started = await _accepts(registry.profile(rights.SETUP_LOGIN))
+            if has_started:  # or it would die of the signal
                 with suppress(psutil.NoSuchProcess):
                     bus.send_signal(signal.SIGHUP)
                 if await _accepts(profile) == accepted:

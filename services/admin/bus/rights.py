@@ -12,12 +12,12 @@ from jobtrail.events import subjects
 SERVICES = ("controller", "projector")
 
 SETUP_LOGIN = "log:setup"
-"""Creates the streams. No running service uses it."""
+"""The login that creates the streams. No running service uses it."""
 
 SPOOL_LOGIN = "spool:controller"
 
 PROBE_LOGIN = "local:probe"
-"""Lets `up` ask whether the pool is ready, whichever users have been revoked."""
+"""The login with which `up` asks whether the pool is ready, whichever users have been revoked."""
 
 
 def front_login(service: str) -> str:

@@ -17,13 +17,13 @@ _LOOKS, _PAUSE_S = 4, 0.1  # a server that is starting may deny a stream for a m
 
 
 async def create(setup: Profile) -> None:
-    """Those of a single server, unless they are there."""
+    """Creates the streams of a single server, unless they are there."""
     async with connected(setup, patience_s=_PATIENCE_S) as client:
         await create_streams(client)
 
 
 async def has(client: Client, stream: str) -> bool | None:
-    """None if the bus does not say, as during an election."""
+    """Whether the bus has the stream. None if it does not say, as during an election."""
     for _ in range(_LOOKS):
         try:
             await last_sequence(client, stream)

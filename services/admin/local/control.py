@@ -26,7 +26,7 @@ class _SlowStart(Error):
 def start(
     home: Home, worker: Worker | None, configure: Callable[[], None] | None = None
 ) -> subprocess.Popen[bytes] | None:
-    """Return once jobs can be submitted: with the new supervisor, or with None if the pool had one.
+    """Starts the pool, and returns once jobs can be submitted: the new supervisor, or None if the pool had one.
 
     `configure` is called once the services answer, and before a new worker starts. A pool that fails to start is
     stopped again.
@@ -60,7 +60,7 @@ def start(
 
 
 def stop(home: Home) -> bool:
-    """Leave no process of the pool, and say whether there was one."""
+    """Ends every process of the pool, and gives whether there was one."""
     with lock(home) if home.bus.is_dir() else nullcontext():
         found = bool(processes.marked(home) or processes.shepherds(home))
         processes.stop_supervisor(home)
@@ -69,7 +69,7 @@ def stop(home: Home) -> bool:
 
 
 def lock(home: Home) -> AbstractContextManager[int]:
-    """Whoever starts or stops a pool's processes holds this."""
+    """The lock that is held by whoever starts or stops a pool's processes."""
     return locked(home.bus / "control.lock")
 
 

@@ -15,6 +15,8 @@ from jobtrail.services.runtime.home import Home
 
 @dataclass(frozen=True)
 class ListenSettings:
+    """Where a local pool's bus listens, the name under which others reach it, and its TLS."""
+
     listen: str
     port: int | None
     host: str
@@ -36,7 +38,7 @@ class ListenSettings:
         return cls(address, ports[0] if ports else None, host, tls, certificate)
 
     def apply(self, home: Home) -> bool:
-        """For the pool's next start. Gives whether profiles from before are now out of date."""
+        """Records the settings for the pool's next start. Gives whether profiles from before are now out of date."""
         registry.check_owner(home)
         registry.check_local(home)
         _check_resolves(self.host)
@@ -48,7 +50,8 @@ class ListenSettings:
             if self.tls and not (certificate or keeps_its_own):
                 certificate = Certificate.self_signed(self.host)
             port = self.port or pool.port or registry.free_port(self.listen)
-            authority = certificate.authority if certificate else pool.tls_ca if self.tls else ""
+            kept_authority = pool.tls_ca if self.tls else ""
+            authority = certificate.authority if certificate else kept_authority
             wanted = self.listen, port, self.host, authority
             if not processes.running(home):
                 registry.check_free(self.listen, port)

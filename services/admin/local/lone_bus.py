@@ -37,7 +37,7 @@ def reached(home: Home) -> Iterator[Registry]:
 
 @contextmanager
 def running(home: Home, *held: int, syncs: bool = True) -> Iterator[Registry]:
-    """The bus inherits the descriptors `held`."""
+    """Runs a bus for the block, and gives its logins. It inherits the descriptors `held`."""
     server = nats_server.find()
     logins = registry.prepare(home, syncs=syncs and server.syncs)
     with home.rotated_log("bus").open("ab") as log:

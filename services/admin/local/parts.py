@@ -54,7 +54,7 @@ def run_worker(home: Home, worker: Worker) -> None:
 
 
 def cancel_on_signal(work: Callable[[], Awaitable[None]]) -> None:
-    """Run `work` until it ends, or until TERM or INT."""
+    """Runs `work` until it ends, or until TERM or INT."""
 
     async def main(shutdown: anyio.Event) -> None:
         async with anyio.create_task_group() as tasks:
@@ -75,7 +75,7 @@ def describe_exit(code: int) -> str:
 
 
 def _run(main: Callable[[anyio.Event], Awaitable[None]]) -> None:
-    """Run `main` on uvloop, with an event that TERM and INT set."""
+    """Runs `main` on uvloop, with an event that TERM and INT set."""
 
     async def run() -> None:
         shutdown = anyio.Event()
@@ -124,7 +124,10 @@ async def _node_profile(home: Home, name: str) -> Profile:
 
 
 def _own_name(home: Home) -> str:
-    """Whoever owns a home is its founder, though the uid may since have gained, lost or changed its name."""
+    """The name under which the pool knows this account.
+
+    Whoever owns a home is its founder, though the uid may since have gained, lost or changed its name.
+    """
     return registry.as_name(own_account().name) if os.environ.get("JOBTRAIL_PROFILE") else registry.load(home).founder
 
 

@@ -11,12 +11,16 @@ from jobtrail.services.runtime.home import Home
 
 
 class Worker(msgspec.Struct, frozen=True):
+    """The worker that a local pool runs on its own machine."""
+
     name: str
     node: NodeSpec
     any_user: bool = False
 
 
 class Plan(msgspec.Struct, frozen=True):
+    """What the supervisor is to run."""
+
     nats_server: str
     bus_version: str
     syncs: bool
@@ -33,13 +37,15 @@ class Plan(msgspec.Struct, frozen=True):
 
 
 class Report(msgspec.Struct):
+    """The supervisor's file in the home: its plan, and what has gone wrong."""
+
     plan: Plan
     troubles: dict[str, str] = {}
     """For each part that has halted or keeps dying, a sentence with the cause."""
 
     @classmethod
     def read(cls, home: Home) -> Self | None:
-        """None until the supervisor has written the profiles."""
+        """The home's report. None until the supervisor has written the profiles."""
         try:
             return msgspec.json.decode(home.report.read_bytes(), type=cls)
         except (OSError, msgspec.DecodeError):

@@ -20,10 +20,10 @@ from jobtrail.services.runtime.home import Home
 from jobtrail.services.worker.shepherd.linux import usable_cpus
 
 PARTS = ("supervisor", "bus", "controller", "projector", "worker")
-"""In the order in which they start."""
+"""The parts of a local pool, in the order in which they start."""
 
 RECOVERY = "recovery"
-"""The mark of a run of the bus that only recovers its store. No client can reach it, so it is not one of the parts."""
+"""The mark of a bus that is started only to recover its store. No client can reach it, so it is not a part."""
 
 _MARK = "JOBTRAIL_PART"
 _WORKER_GRACE_S = 20  # by default, its jobs have 10 s between TERM and KILL
@@ -38,7 +38,10 @@ def environment(home: Home, part: str) -> dict[str, str]:
 
 
 def bus_tuning() -> dict[str, str]:
-    """With a thread for every core, the bus's idle threads spin on those that the controller and the clients need."""
+    """The environment that keeps the bus to half of the cores.
+
+    With a thread for every core, the bus's idle threads spin on those that the controller and the clients need.
+    """
     return {"GOMAXPROCS": str(max(1, usable_cpus() // 2))}
 
 
@@ -54,7 +57,7 @@ def marked(home: Home) -> defaultdict[str, list[psutil.Process]]:
 
 
 def shepherds(home: Home, node: str | None = None) -> list[psutil.Process]:
-    """Those of one node of this home, or of all. They bear no mark, but their last argument is its folder."""
+    """The shepherds of one node of this home, or of all. They bear no mark, but their last argument is its folder."""
     found = []
     for process in _owned(home):
         with suppress(psutil.Error, ValueError):
@@ -72,12 +75,12 @@ def running(home: Home) -> dict[str, psutil.Process]:
 
 
 def stop_supervisor(home: Home) -> None:
-    """It stops its parts as it goes."""
+    """Ends the supervisor, which stops its parts as it goes."""
     _end(marked(home)["supervisor"], 2 * (_WORKER_GRACE_S + _SERVICE_GRACE_S))
 
 
 def stop_parts(home: Home) -> None:
-    """The worker goes first, while there is still a controller to take its jobs back."""
+    """Ends every part. The worker goes first, while there is still a controller to take its jobs back."""
     _end(marked(home)["worker"], _WORKER_GRACE_S)
     for folder in {socket.parent for socket in home.nodes.glob("*/*.socket")}:
         _end_abandoned_jobs(home, folder)
@@ -87,14 +90,14 @@ def stop_parts(home: Home) -> None:
 
 
 def clear_leftovers(home: Home) -> None:
-    """End the parts that outlived their supervisor. Running jobs go on, for the next worker to adopt."""
+    """Ends the parts that outlived their supervisor. Running jobs go on, for the next worker to adopt."""
     found = marked(home)
     _kill(found["worker"] + found["controller"] + found["projector"])
     _end(found["bus"] + found[RECOVERY], _SERVICE_GRACE_S)
 
 
 def _end_abandoned_jobs(home: Home, folder: Path) -> None:
-    """End what a killed worker left running. The next worker reports those attempts as lost."""
+    """Ends what a killed worker left running. The next worker reports those attempts as lost."""
     from jobtrail.services.worker.folder import claimed
     from jobtrail.services.worker.shepherds import clear_away
 
@@ -104,7 +107,7 @@ def _end_abandoned_jobs(home: Home, folder: Path) -> None:
 
 
 def _owned(home: Home) -> Iterator[psutil.Process]:
-    """Anybody can put our mark on a process of their own."""
+    """The processes of this account and of the home's owner. Anybody else could put our mark on one of their own."""
     owners = {os.getuid()}
     with suppress(OSError):
         owners.add(home.path.stat().st_uid)

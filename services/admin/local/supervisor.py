@@ -36,6 +36,8 @@ _log = logging.getLogger("jobtrail.pool")
 
 
 class Supervisor:
+    """The parent process of a local pool's parts."""
+
     def __init__(self, home: Home, plan: Plan) -> None:
         self._home = home
         self._plan = plan
@@ -44,7 +46,7 @@ class Supervisor:
         self._has_streams = asyncio.Event()
 
     def run(self) -> None:
-        """Until TERM or INT."""
+        """Runs the pool until TERM or INT."""
         processes.clear_leftovers(self._home)
         with ExitStack() as stack:
             store_lock = self._lock_store(stack)
@@ -52,7 +54,7 @@ class Supervisor:
             parts.cancel_on_signal(lambda: self._start(store_lock))
 
     def _lock_store(self, stack: ExitStack) -> int:
-        """nats-server does not lock its store, and two would ruin it. The bus inherits this lock."""
+        """Takes the store's lock, which the bus inherits. nats-server has none, and two would ruin a store."""
         try:
             return stack.enter_context(locked(self._home.bus / "store.lock", patience_s=2))
         except BlockingIOError:
@@ -66,42 +68,44 @@ class Supervisor:
         logins = registry.prepare(self._home, syncs=plan.syncs, also=[node_actor(worker.name)] if worker else [])
         write_json(self._home.report, self._report)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._keep_others)
-            await self._keep("bus", partial(self._run_bus, store_lock, logins.profile(rights.SETUP_LOGIN)))
+            tasks.start_soon(self._keep_others_running)
+            await self._keep_running("bus", partial(self._run_bus, store_lock, logins.profile(rights.SETUP_LOGIN)))
             tasks.cancel_scope.cancel()
         # The bus has halted. This process stays, so that `up` and `status` can give the cause.
         self._stop()
         await anyio.sleep_forever()
 
-    async def _keep_others(self) -> None:
+    async def _keep_others_running(self) -> None:
         await self._has_streams.wait()
         async with anyio.create_task_group() as tasks:
             for service in rights.SERVICES:
-                tasks.start_soon(self._keep, service, partial(self._run_part, service))
+                tasks.start_soon(self._keep_running, service, partial(self._run_part, service))
             if worker := self._plan.worker:
-                await self._pass_gate()
+                await self._wait_for_worker_gate()
                 run = partial(self._run_part, "worker", msgspec.json.encode(worker).decode())
-                tasks.start_soon(self._keep, "worker", run)
+                tasks.start_soon(self._keep_running, "worker", run)
 
-    async def _pass_gate(self) -> None:
+    async def _wait_for_worker_gate(self) -> None:
         while True:
             with suppress(BlockingIOError), locked(self._home.worker_gate, patience_s=0):
                 return
             await anyio.sleep(0.02)
 
-    async def _keep(self, part: str, run: Callable[[], Awaitable[int]]) -> None:
+    async def _keep_running(self, part: str, run: Callable[[], Awaitable[int]]) -> None:
         """Runs the part again and again, until it halts."""
         quick_deaths = 0
         while True:
             began = time.monotonic()
             try:
                 code = await run()
-                cause = (code >= 0 and self._home.last_words(part)) or parts.describe_exit(code)
+                last_words = self._home.last_words(part) if code >= 0 else ""
+                cause = last_words or parts.describe_exit(code)
             except (Error, OSError) as error:
-                code, cause = parts.HALTED if isinstance(error, LogDamaged) else 1, str(error)
+                code = parts.HALTED if isinstance(error, LogDamaged) else 1
+                cause = str(error)
             _log.warning("the %s ended: %s", part, cause, extra={"part": part, "exit_code": code})
             if code == parts.HALTED:
-                self._note(part, f"has halted: {cause}")
+                self._set_trouble(part, f"has halted: {cause}")
                 return
             quick_deaths = quick_deaths + 1 if time.monotonic() - began < _STEADY_S else 0
             if quick_deaths <= _FREE_RESTARTS:
@@ -109,7 +113,7 @@ class Supervisor:
             if code == -signal.SIGKILL:  # somebody's doing, which says nothing of the next start
                 await anyio.sleep(_PAUSE_AFTER_KILL_S)
             else:
-                self._note(part, f"keeps failing: {cause}")
+                self._set_trouble(part, f"keeps failing: {cause}")
                 await anyio.sleep(min(0.05 * 2 ** min(quick_deaths, 10), _LONGEST_PAUSE_S))
 
     async def _run_bus(self, store_lock: int, setup: Profile) -> int:
@@ -125,7 +129,7 @@ class Supervisor:
         return code
 
     async def _create_streams(self, setup: Profile) -> None:
-        """After every start, as the bus passes over a stream whose configuration was damaged."""
+        """Creates the streams after every start, as the bus passes over one whose configuration was damaged."""
         async with connected(setup) as client:
             if self._has_streams.is_set():  # a running pool must outlive a failure here
                 await persistently("create the streams", partial(create_streams, client))
@@ -148,17 +152,17 @@ class Supervisor:
         self._children[part] = child
         _log.info("the %s runs as pid %d", part, child.pid, extra={"part": part})
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._forgive, part)
+            tasks.start_soon(self._clear_trouble_once_steady, part)
             code = await anyio.to_thread.run_sync(child.wait, abandon_on_cancel=True)
             tasks.cancel_scope.cancel()
         return code
 
-    async def _forgive(self, part: str) -> None:
+    async def _clear_trouble_once_steady(self, part: str) -> None:
         await anyio.sleep(_STEADY_S)
         if part in self._report.troubles:
-            self._note(part, None)
+            self._set_trouble(part, None)
 
-    def _note(self, part: str, trouble: str | None) -> None:
+    def _set_trouble(self, part: str, trouble: str | None) -> None:
         if trouble:
             self._report.troubles[part] = f"the {part} {trouble} (see {self._home.log(part)})"
         else:

@@ -21,16 +21,16 @@ _log = logging.getLogger("jobtrail.pool")
 
 
 def save(store: Path) -> None:
-    """Unless the server has deleted the record, or is changing it just now."""
+    """Copies the record, unless the server has deleted it or is changing it just now."""
     files = _read(store)
     if _PEERS in files and files == _read(store):
-        content = msgspec.msgpack.encode(files)
-        if content != layout.read(copy := layout.guard_folder(store) / _COPY):
+        content, copy = msgspec.msgpack.encode(files), layout.guard_folder(store) / _COPY
+        if content != layout.read(copy):
             write_private(copy, content)
 
 
 def put_back(store: Path) -> None:
-    """Before a start, if the server has streams and has deleted its record of them."""
+    """Restores the record before a start, if the server has streams and has deleted its record of them."""
     group, content = store / layout.STREAMS / _GROUP, layout.read(store / layout.GUARD / _COPY)
     if not content or (group / _PEERS).exists() or not layout.streams(store):
         return

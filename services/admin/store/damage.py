@@ -34,9 +34,11 @@ Kind = Literal[
 
 
 class Damage(msgspec.Struct, frozen=True):
+    """One damaged file of a store."""
+
     kind: Kind
     block: Block
-    """For `meta`, block 0 of the stream."""
+    """The block that is damaged. For `meta`, block 0 of the stream."""
     halts: bool
     """Whether it is in the only copy of the log."""
     copy: str | None = None
@@ -62,7 +64,8 @@ def record(store: Path, kind: Kind, block: Block, content: bytes | Path | None, 
     """Notes the damage for good, and keeps the content. A file is linked, so that takes no room."""
     found = content.read_bytes() if isinstance(content, Path) else content
     name = f"{block.name}.{zlib.crc32(found or b''):08x}"  # the same damage is kept once, however often it is found
-    damage = Damage(kind, block, block.is_of_log and kind != "meta" and not is_replicated, name if found else None)
+    halts = block.is_of_log and kind != "meta" and not is_replicated
+    damage = Damage(kind, block, halts, name if found else None)
     if found and (copy := damage.copy_path(store)) and not copy.exists():
         kept = layout.guard_folder(store, _KEPT)
         if not (isinstance(content, Path) and link(content, copy)):

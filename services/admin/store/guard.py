@@ -33,7 +33,7 @@ def pending(store: Path) -> list[tuple[Block, Path]]:
 
 
 class Guard:
-    """For one start. Its holder must have the store to itself."""
+    """The guard of a store for one start of its server. Its holder must have the store to itself."""
 
     def __init__(self, store: Path, *, is_replicated: bool) -> None:
         self.store, self.is_replicated = store, is_replicated
@@ -45,7 +45,10 @@ class Guard:
         """Sealed blocks to be noted if they come through the start, by when every record has been checked."""
 
     async def protect(self) -> None:
-        """Before the start. Raises LogDamaged if the server must not start, and Error if it cannot do so safely."""
+        """Copies or checks every block, before the start.
+
+        Raises LogDamaged if the server must not start, and Error if it cannot do so safely.
+        """
         try:
             await to_thread.run_sync(self.release)
             self.record_shortened()
@@ -67,7 +70,7 @@ class Guard:
         damage.check_not_halted(self.store)
 
     def compare(self) -> None:
-        """After the server's recovery: keeps the copy of each block that has lost records."""
+        """Keeps the copy of each block that has lost records in the server's recovery."""
         for block, copy in pending(self.store):
             if self._has_lost_records(block, copy):
                 self._awaiting_check.pop(block, None)
@@ -80,7 +83,7 @@ class Guard:
             shutil.rmtree(self._pending)
 
     def note_recovered(self) -> None:
-        """After `release`, if the server got through its recovery."""
+        """Notes the sealed blocks that the server has checked. Call it after `release`, if its recovery ended."""
         checked = self._awaiting_check.items()
         if whole := {block: note for block, note in checked if layout.size(block.path(self.store)) == note.size}:
             self.notes |= whole
@@ -91,9 +94,7 @@ class Guard:
         """Records the sealed blocks of the log that were cut while the guard had no copy. Other streams shrink."""
         shortened = [it for it, note in self.notes.items() if layout.size(it.path(self.store)) < note.size]
         for block in shortened:
-            if block.is_of_log and not any(
-                it.block == block and it.kind == "cut" for it in damage.recorded(self.store)
-            ):
+            if block.is_of_log and not self._is_recorded_as_cut(block):
                 self.record("cut", block, None)
             del self.notes[block]
         if shortened:
@@ -101,6 +102,9 @@ class Guard:
 
     def record(self, kind: damage.Kind, block: Block, content: bytes | Path | None) -> None:
         damage.record(self.store, kind, block, content, is_replicated=self.is_replicated)
+
+    def _is_recorded_as_cut(self, block: Block) -> bool:
+        return any(each.block == block and each.kind == "cut" for each in damage.recorded(self.store))
 
     async def _protect_stream(self, stream: Stream) -> None:
         if stream.name == subjects.SPOOL_STREAM:
@@ -116,14 +120,14 @@ class Guard:
             stream.index.unlink(missing_ok=True)
 
     def _set_meta_aside(self, stream: Stream) -> None:
-        """Creating the stream again writes these files only if they are gone."""
+        """Keeps a copy of a damaged configuration, and deletes it: creating the stream again writes it only then."""
         if content := b"\n".join(filter(None, map(layout.read, stream.meta_files))):
             self.record("meta", Block(stream.account, stream.name, 0), content)
         for file in stream.meta_files:
             file.unlink(missing_ok=True)
 
     def _protect_block(self, block: Block, is_sealed: bool, will_recover: bool) -> bool:
-        """Gives whether the server should check all of the block's stream as it starts."""
+        """Copies, links or checks a block. Gives whether the server should check its whole stream as it starts."""
         path, copy = block.path(self.store), layout.guard_folder(self.store, _PENDING) / block.name
         content = path.read_bytes()
         if block.is_of_blobs and not self.is_replicated:  # a replica must keep the sequences that the others have

@@ -42,7 +42,7 @@ class Block:
 
     @property
     def key(self) -> bytes:
-        """That of its records' checksums."""
+        """The key of its records' checksums."""
         return hashlib.sha256(f"{self.stream}-{self.number}".encode()).digest()
 
     def path(self, store: Path) -> Path:
@@ -51,6 +51,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Stream:
+    """One stream's folder in a store."""
+
     store: Path
     account: str
     name: str
@@ -61,7 +63,7 @@ class Stream:
 
     @property
     def index(self) -> Path:
-        """Without it, the server checks every record as it starts."""
+        """The index of its blocks. Without it, the server checks every record as it starts."""
         return self.folder / "msgs" / "index.db"
 
     @property
@@ -70,7 +72,10 @@ class Stream:
         return self.folder / "meta.inf", self.folder / "meta.sum"
 
     def has_sound_meta(self) -> bool:
-        """If not, the server passes over the stream, and takes up its blocks once it is created again."""
+        """Whether its configuration passes its checksum.
+
+        If not, the server passes over the stream, and takes up its blocks once it is created again.
+        """
         config, checksum = map(read, self.meta_files)
         return self.meta_checksum(config) == checksum
 

@@ -25,7 +25,10 @@ def drop_damaged_records(store: Path, block: Block, content: bytes) -> bytes:
 
 
 def unset_first_seq(stream: Stream) -> None:
-    """Earlier releases set it on the spool. nats-server 2.10 empties a stream that still begins there as it starts."""
+    """Takes `first_seq`, which earlier releases set on the spool, out of a stream's configuration.
+
+    nats-server 2.10 empties a stream that still begins there as it starts.
+    """
     config_file, checksum_file = stream.meta_files
     config = layout.read(config_file)
     try:

@@ -21,6 +21,8 @@ _log = logging.getLogger("jobtrail.pool")
 
 
 class Note(NamedTuple):
+    """The size and the CRC of a block, or of its beginning, when its records were checked."""
+
     size: int
     crc: int
 
@@ -35,7 +37,7 @@ def unchecked(content: bytes, note: Note | None) -> bytes:
 
 
 def load(store: Path) -> dict[Block, Note]:
-    """Empty if the file is missing or damaged."""
+    """The store's notes. There are none if their file is missing or damaged."""
     stored = layout.read(store / layout.GUARD / _FILE_NAME)
     body = stored[_CHECKSUM_BYTES:]
     return dict(msgspec.json.decode(body, type=list[tuple[Block, Note]])) if stored == _with_checksum(body) else {}

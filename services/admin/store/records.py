@@ -24,7 +24,7 @@ _SUBJECT = re.compile(rb"jobtrail\.(?:log|blob\.|spool\.)")
 
 @dataclass(slots=True)
 class Record:
-    """A stretch of a block that has the form of a record. Only `is_intact` says whether it is what was written."""
+    """A part of a block that has the form of a record. Only `is_intact` says whether it is what was written."""
 
     block: bytes
     start: int
@@ -61,7 +61,7 @@ class Record:
         return length.to_bytes(4, "little") + self.block[self.start + 4 : self.end]
 
     def has_right_headers_length(self) -> bool:
-        """The server takes it on trust, and crashes on one that is too large."""
+        """Whether the stated length of its headers fits. The server trusts it, and crashes on one that is too large."""
         stated = int.from_bytes(self.block[self.subject_end : self._headers_start], "little")
         if self.subject == subjects.LOG:
             return stated == self._data_start - self._headers_start
@@ -151,7 +151,9 @@ def is_sound(block: bytes, key: bytes) -> bool:
 def whole_bytes(block: bytes, key: bytes) -> int:
     """The size of a sound block, without a last record whose write never finished."""
     last = max(in_order(block), key=lambda record: record.start, default=None)
-    return 0 if last is None else last.end if last.is_intact(key) else last.start
+    if last is None:
+        return 0
+    return last.end if last.is_intact(key) else last.start
 
 
 def holds_message_from(block: bytes, offset: int, key: bytes) -> bool:

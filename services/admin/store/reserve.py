@@ -23,7 +23,7 @@ _libc = ctypes.CDLL(None)
 
 
 async def keep_reserved(store: Path) -> None:
-    """For ever."""
+    """Keeps room reserved behind the last block of each stream, for ever."""
     last_blocks: dict[layout.Stream, layout.Block] = {}
     while True:
         for stream in layout.streams(store):
@@ -35,7 +35,7 @@ async def keep_reserved(store: Path) -> None:
 
 
 def _last_block(stream: layout.Stream, known: layout.Block | None) -> layout.Block | None:
-    """A long log has thousands, so they are listed only if the last has changed."""
+    """The stream's last block. A long log has thousands, so they are listed only if `known` no longer is."""
     if known:
         following = layout.Block(known.account, known.stream, known.number + 1)
         if known.path(stream.store).exists() and not following.path(stream.store).exists():
@@ -44,7 +44,7 @@ def _last_block(stream: layout.Stream, known: layout.Block | None) -> layout.Blo
 
 
 def _reserve(path: Path) -> None:
-    """Past the file's end, which `os.posix_fallocate` would move. If there is no room, what it has must do."""
+    """Allocates room past the file's end, which `os.posix_fallocate` would move. With no room, what it has must do."""
     descriptor = os.open(path, os.O_WRONLY)
     try:
         start, length = map(ctypes.c_int64, (os.fstat(descriptor).st_size, _RESERVE_BYTES))

@@ -20,6 +20,8 @@ _log = logging.getLogger("jobtrail.pool")
 
 
 class Watch:
+    """The guard's periodic look at a store whose server runs."""
+
     def __init__(self, guard: Guard) -> None:
         self._guard, self._store = guard, guard.store
         self._changed_ns = {block: self._change_time_ns(block) for block in guard.unchanged}
@@ -27,7 +29,7 @@ class Watch:
         self._warned: set[str] = set()
 
     async def until_log_is_cut(self) -> None:
-        """Returns only if the only copy of the log has lost records. The bus must then be stopped."""
+        """Looks again and again, until the only copy of the log has lost records. The bus must then be stopped."""
         while True:
             try:
                 await self.look()
@@ -85,7 +87,10 @@ class Watch:
 
 
 def keep_malformed(store: Path, *, is_replicated: bool) -> None:
-    """Before a tool reads all of a running bus: the server cuts a block as soon as it finds a wrong length in it."""
+    """Keeps a copy of each block with a wrong length in it, before a tool reads all of a running bus.
+
+    The server cuts such a block as soon as it finds that.
+    """
     for stream in layout.streams(store):
         for block in stream.blocks():
             content = layout.read(block.path(store))

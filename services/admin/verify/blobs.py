@@ -20,10 +20,10 @@ _SUBJECT = re.compile(r"jobtrail\.blob\.[^.\s]+\.[0-9a-f]{32}(-[0-9]+)?")
 
 
 class Missing(Struct, frozen=True):
-    """What a queue lacks."""
+    """The blobs that a queue needs and that cannot be read."""
 
     jobs: list[Span] = []
-    """Those that have not ended, and need a blob that is not there."""
+    """The jobs that have not ended, and need a blob that is not there."""
     for_resubmit: int = 0
     """The number of other blobs that are not there, and that a `resubmit` could still ask for."""
 
@@ -44,12 +44,15 @@ class Missing(Struct, frozen=True):
 
 
 def is_blob(subject: str) -> bool:
-    """The bus's checksum leaves out the subject's length. If that is damaged, it gives a subject that nobody stored."""
+    """Whether the subject has the form of a blob's.
+
+    The bus's checksum leaves out the subject's length. If that is damaged, it gives a subject that nobody stored.
+    """
     return bool(_SUBJECT.fullmatch(subject))
 
 
 def missing(queue: Queue, readable: Collection[str]) -> Missing:
-    """`readable` holds subjects."""
+    """What the queue lacks, if the blobs with these subjects are all that can be read."""
     lacking = {subject: spans for subject, spans in _needs(queue).items() if subject not in readable}
     # Of ended jobs' blobs the queue knows the names, and not the owners.
     accounted_for = {subject.rpartition(".")[2] for subject in (*readable, *lacking)}
@@ -77,7 +80,8 @@ async def read_all(client: Client, queue: Queue) -> AsyncIterator[tuple[str, byt
     deleted, seen = set(state.deleted), set()
     for sequence in range(max(state.first_seq, 1), state.last_seq + 1):
         if sequence not in deleted and (blob := await persistently("read a blob", partial(_at, client, sequence))):
-            seen.add(blob[0])
+            subject, _ = blob
+            seen.add(subject)
             yield blob
     # One that was stored again meanwhile has moved to the end.
     sequence = state.last_seq

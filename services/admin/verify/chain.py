@@ -19,6 +19,8 @@ _HEAD = re.compile(r"(?:head: )?(?:([1-9][0-9]{0,11}):)?([0-9a-f]{64})")
 
 
 class Head(Struct, frozen=True):
+    """A commit as an admin noted it: its hash, and perhaps its sequence."""
+
     sequence: int | None
     hash: str
 
@@ -29,11 +31,12 @@ class Head(Struct, frozen=True):
                 f"{text[:100]!r} is not a head; write SEQUENCE:HASH as `jobtrail verify` prints it, "
                 "or the hash's 64 hexadecimal digits alone"
             )
-        return cls(int(match[1]) if match[1] else None, match[2])
+        sequence, commit_hash = match.groups()
+        return cls(int(sequence) if sequence else None, commit_hash)
 
 
 class WatchedChain(Chain):
-    """Looks out for a head that an admin noted, and for the one that the controller did."""
+    """A chain that looks out for a head that an admin noted, and for the one that the controller did."""
 
     def __init__(self, noted: Head | None, known: Tip) -> None:
         super().__init__()
@@ -50,7 +53,7 @@ class WatchedChain(Chain):
         return entries
 
     def missed_heads(self) -> list[Finding]:
-        """Once the whole log is read."""
+        """A finding for each head that the chain did not pass through. Call it once the whole log is read."""
         findings = self._missed_noted()
         if not self._passed_known:
             position = Position(min(self._known.sequence, self.tip.sequence + 1), 0)
@@ -70,12 +73,16 @@ class WatchedChain(Chain):
 
 
 class _Envelope(Struct):
+    """The fields that a commit of any format has."""
+
     format: int = FORMAT
     previous: str | None = None
 
 
 async def blame(client: Client, tip: Tip, error: LogDamaged) -> Finding:
-    """A broken link accuses the commits at both its ends. If the next link holds, that clears the later one.
+    """The finding that names the commit at fault, for an error in reading on from `tip`.
+
+    A broken link accuses the commits at both its ends. If the next link holds, that clears the later one.
 
     Raises the error for a commit of a newer format, which is no damage, and no reason to go back to a backup.
     """

@@ -33,14 +33,16 @@ Progress = Callable[[int, int, str], None]
 
 
 class Report(Struct):
+    """What an audit has looked at, and what it has found."""
+
     head: Tip | None = None
-    """None if the chain is broken."""
+    """The log's last commit. None if the chain is broken."""
     events: int = 0
     views_at: int | None = None
     """The commit at which the views were compared, if they were."""
     snapshot_at: int | None = None
     findings: list[Finding] = field(default_factory=list)
-    """In the order of the log."""
+    """What is wrong, in the order of the log."""
     notes: list[str] = field(default_factory=list)
     """Sentences on what is amiss, and leaves the pool sound."""
 
@@ -55,7 +57,10 @@ async def verify(
     known: Tip | None = None,
     blob_reader: Profile | None = None,
 ) -> Report:
-    """`known` is the head that the controller noted. The blobs are checked if there is a login that may read them."""
+    """Audits the log, the views and the snapshot.
+
+    `known` is the head that the controller noted. The blobs are checked if there is a login that may read them.
+    """
     _check_room(views_file)
     async with connected(profile, patience_s=_PATIENCE_S) as client:
         await check_has_log(client)
@@ -86,7 +91,7 @@ async def _missing_blobs(profile: Profile, queue: Queue) -> blobs.Missing:
 
 
 def _check_room(views_file: Path) -> None:
-    """The copies must not fill the disk under a running pool."""
+    """Raises Error unless there is room for two copies of the views: they must not fill a running pool's disk."""
     needed = 2 * (views_file.stat().st_size if views_file.exists() else 0) + 2 * limits.MIB
     if (free := shutil.disk_usage(views_file.parent).free) < needed:
         raise Error(
@@ -95,20 +100,22 @@ def _check_room(views_file: Path) -> None:
 
 
 class _Audit:
+    """One reading of the log, which is folded into `fresh` and compared with the pool's caches."""
+
     def __init__(self, client: Client, fresh: Database, progress: Progress) -> None:
         self._client, self._fresh, self._progress = client, fresh, progress
         self._log = Log(client)
         self._report = Report()
         self._checker: InvariantChecker | None = InvariantChecker()
-        """None after a breach, past which no fold can be trusted."""
+        """What checks and folds each event. None after a breach, past which no fold can be trusted."""
         self._snapshot: Replica | None = None
-        """Until the replay reaches it."""
+        """The controller's snapshot, until the replay reaches it."""
         self._views_tip: Tip | None = None
         self._unstored: list[Entry] = []
 
     @property
     def queue(self) -> Queue | None:
-        """As far as the log has been read. None after a breach."""
+        """The queue as far as the log has been read. None after a breach."""
         return self._checker.state.queue if self._checker else None
 
     async def run(self, views_file: Path, snapshot_file: Path, chain: WatchedChain) -> Report:

@@ -13,17 +13,19 @@ from jobtrail.services.runtime.home import Home
 
 
 class ExternalRecord(Struct, frozen=True):
+    """What one home's files say of the log."""
+
     head: Tip
     """The last commit that this home's controller saw stored. It is empty if there is no note."""
     stores: list[Path]
-    """Those of the bus's stores that are in this home."""
+    """The bus's stores that are in this home."""
     halts: list[str]
     """The guard's sentences on damage to the only copy of the log."""
     warnings: list[str]
 
     @classmethod
     def of(cls, home: Home) -> Self:
-        """Call it before the log is read, so that the head is not ahead of what is read."""
+        """Reads the record. Call it before the log is read, so that the head is not ahead of what is read."""
         stores = registry.stores(home)
         return cls(
             known_head.read(home.path / "controller"),
@@ -34,7 +36,7 @@ class ExternalRecord(Struct, frozen=True):
 
     @classmethod
     def after_checking_blocks(cls, home: Home) -> Self:
-        """The same, once the guard has a copy of any block that reading it would make a running bus cut."""
+        """As `of`, once the guard has a copy of any block that reading it would make a running bus cut."""
         if logins := registry.find(home):
             registry.check_owner(home)
             for store in registry.stores(home):

@@ -10,6 +10,8 @@ Check = Literal["chain", "head", "lifecycle", "views", "snapshot", "store", "blo
 
 
 class Finding(Struct, frozen=True):
+    """One thing that is wrong: the check that found it and, as far as known, the event and the job."""
+
     check: Check
     cause: str
     position: Position | None = None

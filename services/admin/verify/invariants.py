@@ -1,6 +1,6 @@
 """What must be true of every event, given the state before it.
 
-The deciders are meant to write nothing else. These rules share no code with them, so that one fault cannot blind both.
+The deciders are meant to write nothing else. These checks share no code with them, so that one fault cannot blind both.
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ from jobtrail.projections.memory.state import PoolState, apply
 from jobtrail.services.admin.verify.findings import Finding
 
 _Breaches = Iterator[tuple[JobId | None, str]]
-"""Only the first is ever taken, so each rule may rely on those before it."""
+"""What is wrong with an event, each with its job. Only the first is taken, so a check may rely on earlier ones."""
 
 _ANY_SYSTEM_ACTOR = system_actor("")
 
@@ -38,7 +38,7 @@ class InvariantChecker:
         """The latest `remove` and its sender. A command's events follow it at once, so no earlier one is needed."""
 
     def check(self, entry: Entry) -> Finding | None:
-        """After a finding the state means nothing."""
+        """Folds the event, or gives what is wrong with it. After a finding the state means nothing."""
         event, at = entry.event, entry.position
         for job, breach in self._breaches(entry):
             return Finding("lifecycle", f"`{event.type}` {breach}", at, job)
@@ -67,7 +67,8 @@ class InvariantChecker:
     def _runs(self, span: Span) -> Iterator[tuple[JobId, Job | None]]:
         """The first job of each run of the span, up to one that is not live."""
         submission, index = self.state.queue.submissions.get(span.submission), span.first
-        for first, last, job in submission.live.within(span.first, span.last) if submission else ():
+        runs = submission.live.within(span.first, span.last) if submission else []
+        for first, last, job in runs:
             if first > index:
                 break
             yield JobId(span.submission, first), job
@@ -84,14 +85,12 @@ class InvariantChecker:
         queue = self.state.queue
         for span in event.jobs:
             known = queue.submissions.get(span.submission)  # one command may fill a submission by several events
-            if queue.outcomes.get(span.submission) or (
-                known
-                and (
-                    known.cause != event.cause
-                    or known.live.overlaps(span.first, span.last)
-                    or known.ended.overlaps(span.first, span.last)
-                )
-            ):
+            is_taken = known is not None and (
+                known.cause != event.cause
+                or known.live.overlaps(span.first, span.last)
+                or known.ended.overlaps(span.first, span.last)
+            )
+            if is_taken or queue.outcomes.get(span.submission):
                 yield JobId(span.submission, span.first), "uses an id again"
 
     def _against_job(self, event: JobsEvent | AttemptEvent, job_id: JobId, job: Job) -> Iterator[str]:

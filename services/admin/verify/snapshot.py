@@ -1,6 +1,7 @@
 """Compares the controller's snapshot with the state that a replay gives."""
 
 from jobtrail.events.ids import JobId, Position
+from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Queue
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.admin.verify.findings import Finding
@@ -17,13 +18,20 @@ def compare(snapshot: Replica, fresh: PoolState) -> list[Finding]:
 
 
 def _first_job(saved: Queue, fresh: Queue) -> JobId | None:
+    """The first live job in which the two queues differ."""
     for number in sorted(saved.submissions.keys() | fresh.submissions.keys()):
-        ours, theirs = (known.live.runs if (known := queue.submissions.get(number)) else [] for queue in (saved, fresh))
+        ours, theirs = _live_runs(saved, number), _live_runs(fresh, number)
         for (first, last, job), (start, end, other) in zip(ours, theirs, strict=False):
             if (first, job) != (start, other):
                 return JobId(number, min(first, start))
             if last != end:
                 return JobId(number, min(last, end) + 1)
         if surplus := ours[len(theirs) :] or theirs[len(ours) :]:
-            return JobId(number, surplus[0][0])
+            first, _, _ = surplus[0]
+            return JobId(number, first)
     return None
+
+
+def _live_runs(queue: Queue, number: int) -> list[tuple[int, int, Job]]:
+    submission = queue.submissions.get(number)
+    return submission.live.runs if submission else []

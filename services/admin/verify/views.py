@@ -47,7 +47,10 @@ def _inode(live: Path) -> int | None:
 
 
 def _copy(live: Path, copy: Path) -> Tip | None:
-    """In one read-only transaction. Holding that for the whole audit would let the write-ahead file grow."""
+    """Copies the file in one read-only transaction, and gives its checkpoint.
+
+    Holding a transaction for the whole audit would let the write-ahead file grow.
+    """
     with (
         closing(sqlite3.connect(f"{live.as_uri()}?mode=ro", uri=True)) as source,
         closing(sqlite3.connect(copy)) as target,
@@ -87,20 +90,20 @@ def _first_difference(table: str, live: sqlite3.Connection, fresh: sqlite3.Conne
     def place(row: _Row) -> list[Any]:
         return [row[name] for name in (("submission", "first") if table == "jobs" else key)]
 
-    for found, due in zip_longest(rows(live), rows(fresh)):
-        if found == due:
+    for found, expected in zip_longest(rows(live), rows(fresh)):
+        if found == expected:
             continue
-        if found is None or (due is not None and place(due) < place(found)):
-            row, problem = due, "lacks a row"
-        elif due is None or place(found) < place(due):
+        if found is None or (expected is not None and place(expected) < place(found)):
+            row, problem = expected, "lacks a row"
+        elif expected is None or place(found) < place(expected):
             row, problem = found, "has a row that the log does not give"
-        elif not (wrong := [name for name in names if not _agree(found[name], due[name])]):
+        elif not (wrong := [name for name in names if not _agree(found[name], expected[name])]):
             continue
         elif table == "jobs" and wrong == ["last"]:
-            row, problem = due | {"first": min(found["last"], due["last"]) + 1}, "differs from the log"
+            row, problem = expected | {"first": min(found["last"], expected["last"]) + 1}, "differs from the log"
         else:
             name = next(name for name in wrong if name != "last" or len(wrong) == 1)
-            row, problem = due, f"has {_contrast(name, found[name], due[name])}"
+            row, problem = expected, f"has {_contrast(name, found[name], expected[name])}"
         position, job = _origin(table, row, fresh)
         where = "" if position else f" ({', '.join(f'{name} {row[name]!r}' for name in key)})"
         return Finding("views", f"the table `{table}` {problem}{where}", position, job)
@@ -108,7 +111,7 @@ def _first_difference(table: str, live: sqlite3.Connection, fresh: sqlite3.Conne
 
 
 def _joined(runs: Iterator[_Row]) -> Iterator[_Row]:
-    """Where a run of alike jobs is cut depends on how the log was batched, and means nothing."""
+    """The rows of `jobs`, with alike neighbours joined. Where a run is cut depends on how the log was batched."""
     whole = None
     for run in runs:
         if whole and run == whole | {"first": whole["last"] + 1, "last": run["last"]}:
@@ -121,15 +124,17 @@ def _joined(runs: Iterator[_Row]) -> Iterator[_Row]:
         yield whole
 
 
-def _agree(found: object, due: object) -> bool:
-    """Sums of floats depend on the batching too."""
-    return math.isclose(found, due) if isinstance(found, float) and isinstance(due, float) else found == due
+def _agree(found: object, expected: object) -> bool:
+    """Whether two values are the same. Floats need only be close, as their sums depend on the batching too."""
+    return (
+        math.isclose(found, expected) if isinstance(found, float) and isinstance(expected, float) else found == expected
+    )
 
 
-def _contrast(column: str, found: object, due: object) -> str:
-    if isinstance(due, bytes):
+def _contrast(column: str, found: object, expected: object) -> str:
+    if isinstance(expected, bytes):
         return f"another `{column}` than the log gives"
-    return f"{column} = {found!r:.80} where the log gives {due!r:.80}"
+    return f"{column} = {found!r:.80} where the log gives {expected!r:.80}"
 
 
 def _origin(table: str, row: _Row, fresh: sqlite3.Connection) -> tuple[Position | None, JobId | None]:
