@@ -88,7 +88,9 @@ def _default(first: Code, fallback: Code) -> Code:
 def _conditional(condition: Code, then: Code, otherwise: Code) -> Code:
     def choose(scope: Scope) -> Value:
         verdict = truth(condition(scope))
-        return then(scope) if verdict is True else otherwise(scope) if verdict is False else verdict
+        if verdict is True:
+            return then(scope)
+        return otherwise(scope) if verdict is False else verdict
 
     return choose
 
@@ -108,6 +110,7 @@ def _chain(node: Node, operands: list[Code]) -> Code:
 
 
 def _logical(operands: list[Code], decisive: bool) -> Code:
+    """A chain of `||` or of `&&`, which the first operand that is `decisive` (true for `||`) settles."""
     neutral = not decisive
 
     def combine(scope: Scope) -> Value:
@@ -116,7 +119,10 @@ def _logical(operands: list[Code], decisive: bool) -> Code:
             value = operand(scope)
             if value is neutral:
                 continue
-            if value is decisive or (value := truth(value)) is decisive or value is ERROR:
+            if value is decisive:
+                return value
+            value = truth(value)
+            if value is decisive or value is ERROR:
                 return value
             if value is UNDEFINED:
                 result = UNDEFINED

@@ -24,7 +24,7 @@ _LONG_SOURCE = 256
 
 
 class Expression(Formula):
-    """Made by `parse`.
+    """A compiled expression, with what is known of it before it is evaluated. Make one with `parse`.
 
     references: the lower-case names of the attributes that it reads, in any scope.
     opaque: it may read others too.
@@ -72,7 +72,7 @@ class Expression(Formula):
 
 
 def parse(source: str, meter: Meter | None = None) -> Expression:
-    """Compile an expression, or raise ParseError. The work is added to the meter, unless a recent call has done it."""
+    """Compiles an expression, or raises ParseError. The work is added to the meter, unless a recent call did it."""
     compile_once = _parse_short if len(source) < _LONG_SOURCE else _parse_long
     if meter is None:
         return compile_once(source)

@@ -23,6 +23,8 @@ def syntax_tree(source: str) -> Node:
 
 
 class _Parser:
+    """A method for each part of the grammar, over the tokens with one of look-ahead."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         self.tokens = tokens(source)

@@ -23,7 +23,7 @@ WHOLE_ADS: dict[str, Code] = {
 
 
 def unscoped(name: str) -> Code:
-    """A bare name is looked for in MY and then in TARGET. In a nested record it is looked for outwards instead."""
+    """Code that reads a bare name: from MY and then from TARGET or, in a nested record, from the records around it."""
 
     def read(scope: Scope) -> Value:
         found = scope.ad.get(name)

@@ -43,6 +43,8 @@ def _steps(node: Node) -> int:
 
 
 class Ad(Protocol):
+    """A set of attributes, such as a job's or a node's."""
+
     def get(self, name: str, /) -> Value | Formula | None:
         """The attribute with this lower-case name: a value, an `Expression`, or None if it is absent."""
 
@@ -80,7 +82,7 @@ class Scope:
             raise Exhausted
 
     def charge_for(self, value: Value) -> None:
-        """Pay for reading or building a value."""
+        """Pays for reading or building a value."""
         if isinstance(value, str):
             self.charge(len(value) // CHARACTERS_PER_STEP)
         elif isinstance(value, list):
@@ -101,7 +103,7 @@ class Scope:
         return record
 
     def run(self, formula: Formula, ad: Ad, target: Ad | None, outer: Record | None, name: str | None = None) -> Value:
-        """Evaluate a formula in an ad. One that is the attribute `name` is UNDEFINED while it is being evaluated."""
+        """Evaluates a formula in an ad. One that is the attribute `name` is UNDEFINED while it is being evaluated."""
         steps = formula.steps + _STEPS_PER_REFERENCE + self.depth // 8
         self.charge(steps)
         scope: Scope | None = self if name is not None else None

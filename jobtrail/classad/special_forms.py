@@ -31,7 +31,9 @@ def _of_attribute(reference: Node, describe: Callable[[Scope, Value | Formula | 
 
 def unparse(reference: Node) -> Code:
     def text(scope: Scope, found: Value | Formula | None) -> Value:
-        return "" if found is None else unparsed(found.tree) if isinstance(found, Formula) else printed(found)
+        if found is None:
+            return ""
+        return unparsed(found.tree) if isinstance(found, Formula) else printed(found)
 
     return _of_attribute(reference, text)
 
@@ -47,7 +49,9 @@ def unresolved(reference: Node) -> Code:
         pending = [found]
         while pending:
             formula = pending.pop()
-            for node in formula.tree.walk() if isinstance(formula, Formula) else ():
+            if not isinstance(formula, Formula):
+                continue
+            for node in formula.tree.walk():
                 scoped = node.kind == "select" and node.children[0].kind == "name" and node.children[0].name in SCOPED
                 if (node.kind == "name" or scoped) and node.name not in seen:
                     seen.add(node.name)
@@ -68,12 +72,13 @@ def _in_each(scope: Scope, body: Formula, argument: Code) -> Value:
     if not isinstance(records, list):
         return UNDEFINED if records is UNDEFINED else ERROR
     scope.charge(len(records))
-    return [
-        scope.run(body, item.ad, item.target, item.outer)
-        if isinstance(item, Record)
-        else (UNDEFINED if item is UNDEFINED else ERROR)
-        for item in records
-    ]
+    results: list[Value] = []
+    for item in records:
+        if isinstance(item, Record):
+            results.append(scope.run(body, item.ad, item.target, item.outer))
+        else:
+            results.append(UNDEFINED if item is UNDEFINED else ERROR)
+    return results
 
 
 def eval_in_each_context(body: Formula, argument: Code) -> Code:

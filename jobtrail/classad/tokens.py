@@ -38,6 +38,8 @@ class ParseError(ValueError):
 
 
 class Token(NamedTuple):
+    """One token, with its place in the source."""
+
     kind: str  # a symbol is its own kind
     text: str
     start: int

@@ -18,7 +18,7 @@ _PLAIN_NAME = re.compile(r"(?!(?:true|false|undefined|error|is|isnt)$)[a-z_]\w*"
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Node:
-    """Operators of one precedence form one flat `chain`, so a long `a || b || …` is not a deep tree."""
+    """A node of the tree. Operators of one precedence form one flat `chain`, so a long `a || b || …` is not deep."""
 
     kind: Kind
     start: int

@@ -76,7 +76,7 @@ def wrapped(number: int) -> int:
 
 
 def to_bytes(text: str) -> bytes:
-    """HTCondor measures, cuts, matches and changes the case of strings as bytes."""
+    """The text in UTF-8, as HTCondor measures, cuts, matches and changes the case of strings as bytes."""
     return text.encode(errors="surrogatepass")
 
 
@@ -102,7 +102,9 @@ def literal(value: Value) -> str:
         case bool():
             return "true" if value else "false"
         case float() if not math.isfinite(value):
-            return 'real("NaN")' if math.isnan(value) else 'real("INF")' if value > 0 else 'real("-INF")'
+            if math.isnan(value):
+                return 'real("NaN")'
+            return 'real("INF")' if value > 0 else 'real("-INF")'
         case int() | float():
             return repr(value)
         case str():

@@ -16,10 +16,12 @@ _HTCONDOR_SUFFIXES = (".sub", ".submit", ".condor", ".jdl")
 
 
 def read_job_file(path: Path, arguments: Sequence[str]) -> JobFile | None:
-    """None for a program, or a script with no directives in its header."""
-    if (text := _text(path)) is None or (read := _reader(text, path)) is None:
+    """The submission that the file describes. None for a program, or a script with no directives in its header."""
+    text = _text(path)
+    if text is None:
         return None
-    return read(text, str(path), arguments)
+    read = _reader(text, path)
+    return read(text, str(path), arguments) if read else None
 
 
 def unread_directives(path: Path) -> list[str]:
@@ -47,7 +49,8 @@ def _reader(text: str, path: Path) -> Callable[[str, str, Sequence[str]], JobFil
     from jobtrail.jobfiles import htcondor, pbs, slurm  # late, as a program needs none of them
 
     # A script may set a variable named `executable` or write a submit file, and a submit file may begin with #!.
-    has_statements = len(_HTCONDOR.findall(_before(_HERE_DOCUMENT, text))) > text.startswith("#!")
+    least = 2 if text.startswith("#!") else 1
+    has_statements = len(_HTCONDOR.findall(_before(_HERE_DOCUMENT, text))) >= least
     has_suffix = path.suffix.lower() in _HTCONDOR_SUFFIXES
     if has_suffix and has_statements:  # the name alone will not do, as Slurm's and PBS's users say job.sub too
         return htcondor.read
@@ -67,4 +70,5 @@ def _reader(text: str, path: Path) -> Callable[[str, str, Sequence[str]], JobFil
 
 
 def _before(pattern: re.Pattern[str], text: str) -> str:
-    return text[: found.start()] if (found := pattern.search(text)) else text
+    found = pattern.search(text)
+    return text[: found.start()] if found else text

@@ -13,23 +13,30 @@ from jobtrail.events.spec import PLACEHOLDER, is_built_in
 
 
 class BadJobFile(Invalid):
+    """A fault in a job file, with its place."""
+
     def __init__(self, source: str, line: int | None, cause: str) -> None:
         super().__init__(f"{source}, line {line}: {cause}" if line else f"{source}: {cause}")
 
 
 class JobFile(NamedTuple):
+    """The submission that a job file describes, and what to tell its user."""
+
     command: Submit
-    """Without its environment."""
+    """The command, without its environment."""
     env: dict[str, str]
     inherit_env: bool
     notes: list[str]
-    """One for each option that was accepted and has no effect, or was read with a doubt."""
+    """A note for each option that was accepted and has no effect, or that may have been misread."""
     shown: Mapping[str, Any] = MappingProxyType({})
     """Keys of a dry run's rows that are given as the file has them, such as an output name with its `%` patterns."""
 
 
 def read_text(path: str | PathLike[str]) -> str:
-    """Without a byte order mark, and with every line ending as LF. Bytes that are not UTF-8 survive `as_script`."""
+    """A file's text, without a byte order mark, and with every line ending as LF.
+
+    Bytes that are not UTF-8 survive `as_script`.
+    """
     try:
         with Path(path).open(encoding="utf-8-sig", errors="surrogateescape") as file:
             text = file.read(limits.SCRIPT_BYTES + 1)

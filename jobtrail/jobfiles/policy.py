@@ -30,7 +30,7 @@ class BadPolicy(Invalid):
 
 
 def read_policy(path: str | PathLike[str]) -> Policy:
-    """Raises Invalid, naming the file and the key."""
+    """The policy in a TOML file. Raises Invalid, naming the file and the key."""
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             text = file.read(limits.POLICY_BYTES + 1)
@@ -79,16 +79,20 @@ def as_toml(table: Table) -> str:
 
 
 def differences(old: Policy, new: Policy) -> list[str]:
+    """A line for each setting that is changed (`~`), added (`+`) or removed (`-`)."""
     before, after = dict(_settings(table_of(old))), dict(_settings(table_of(new)))
-    in_force = [dict(_settings(table_of(policy, defaults=True))) for policy in (old, new)]
+    old_in_force, new_in_force = (dict(_settings(table_of(policy, defaults=True))) for policy in (old, new))
     lines = []
     for key in sorted(before.keys() | after.keys()):
-        was, now = (values.get(key) for values in (before, after))
-        if was != now:
-            was, now = (was or in_force[0].get(key), now or in_force[1].get(key))
-            lines.append(
-                f"~ {key} = {was} -> {now}" if was and now else f"+ {key} = {now}" if now else f"- {key} = {was}"
-            )
+        if before.get(key) == after.get(key):
+            continue
+        was, now = before.get(key) or old_in_force.get(key), after.get(key) or new_in_force.get(key)
+        if was and now:
+            lines.append(f"~ {key} = {was} -> {now}")
+        elif now:
+            lines.append(f"+ {key} = {now}")
+        else:
+            lines.append(f"- {key} = {was}")
     return lines
 
 
@@ -101,7 +105,10 @@ def _settings(table: Table, path: tuple[str, ...] = ()) -> Iterator[tuple[str, s
 
 
 def _flattened(groups: Table, prefix: str = "") -> dict[str, Any]:
-    """Without quotes, TOML reads `[groups.a.b]` as a table inside a's. It means the child all the same."""
+    """The groups by their full names.
+
+    Without quotes, TOML reads `[groups.a.b]` as a table inside a's. It means the child all the same.
+    """
     flat: dict[str, Any] = {}
     for name, table in groups.items():
         children = {k: v for k, v in table.items() if isinstance(v, Mapping)} if isinstance(table, Mapping) else {}
@@ -132,7 +139,8 @@ def _value(name: str, kind: Any, value: object, path: tuple[str, ...]) -> Any:
     if isinstance(kind, type) and issubclass(kind, Struct):
         return _record(kind, value, path)
     if get_origin(kind) is dict:
-        return {key: _value("", get_args(kind)[1], item, (*path, key)) for key, item in _table(value, path).items()}
+        _, item_kind = get_args(kind)
+        return {key: _value("", item_kind, item, (*path, key)) for key, item in _table(value, path).items()}
     try:
         if name.endswith("_s"):
             return units.parse_duration_s(str(value))

@@ -52,7 +52,7 @@ def sweep_of(rows: Iterable[Mapping[str, object]], templates: Iterable[str] = ()
 
 
 def check_placeholders(templates: Iterable[str], columns: tuple[str, ...], where: str) -> None:
-    """Braces around what looks like a name must name a column. Others, as in `{print $1}`, are the job's own."""
+    """Refuses braces around what looks like a name and is no column. Others, as in `{print $1}`, are the job's own."""
     known = {name.casefold(): name for name in (*BUILT_IN_PLACEHOLDERS, *columns)}
     for name in (match["name"] for template in templates for match in PLACEHOLDER.finditer(template)):
         if not name or name in columns or is_built_in(name):
@@ -99,8 +99,9 @@ def _records(text: str, path: object) -> Iterator[tuple[int, list[str]]]:
     try:
         for cells in reader:
             source = "".join(lines[done : reader.line_num])
-            if any(cells := [_unpadded(cell, source) for cell in cells]):
-                yield done + 1, cells
+            values = [_unpadded(cell, source) for cell in cells]
+            if any(values):
+                yield done + 1, values
             done = reader.line_num
     except csv.Error as error:
         raise Invalid(
@@ -109,7 +110,7 @@ def _records(text: str, path: object) -> Iterator[tuple[int, list[str]]]:
 
 
 def _unpadded(cell: str, source: str) -> str:
-    """Spaces around a value count only inside quotes."""
+    """The cell without the spaces around it, unless the source has them inside quotes."""
     bare = cell.strip()
     return cell if bare != cell and '"' + cell.replace('"', '""') + '"' in source else bare
 

@@ -19,21 +19,30 @@ _NUMBERS = re.compile(rf"(?:{_NUMBER.pattern}(?:\s+|$))+")
 
 
 class TraceJob(NamedTuple):
+    """One job of a trace."""
+
     submit_s: int
     run_s: int
     estimate_s: int
     cpus: int
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether the trace gives all four. It has -1 for what was not recorded."""
+        return self.submit_s >= 0 and min(self.run_s, self.estimate_s, self.cpus) > 0
+
 
 class Trace(NamedTuple):
+    """The jobs that can be replayed, the machine's size, and how many jobs were dropped."""
+
     cpus: int
     jobs: list[TraceJob]
-    """In the order of their submission."""
+    """The jobs, in the order of their submission."""
     dropped: int
 
 
 def read_trace(path: Path, cpus: int | None = None) -> Trace:
-    """A name that ends in `.gz` is gzip. `cpus` replaces the size in the header. Raises Invalid."""
+    """Reads a trace, by gzip if its name ends in `.gz`. `cpus` replaces the size in the header. Raises Invalid."""
     records: list[tuple[TraceJob, int]] = []
     for number, line in _lines(path):
         if line.startswith(";"):
@@ -47,7 +56,7 @@ def read_trace(path: Path, cpus: int | None = None) -> Trace:
         raise Invalid(f"{path} has no jobs")
     if not cpus:
         raise Invalid(f"{path} has no `; MaxProcs: N` line; give the machine's size with --cpus")
-    jobs = [job for job, widest in records if job.submit_s >= 0 and min(job[1:]) > 0 and widest <= cpus]
+    jobs = [job for job, widest in records if job.is_complete and widest <= cpus]
     if not jobs:
         raise Invalid(f"{path} has no job with a run time, a requested time, and between 1 and {cpus:,} processors")
     return Trace(cpus, sorted(jobs, key=lambda job: job.submit_s), len(records) - len(jobs))
@@ -57,9 +66,8 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
     number = 0
     try:
         # Only comments have text, and old ones are in any encoding.
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig", errors="replace"
-        ) as file:
+        opener = gzip.open if path.suffix.lower() == ".gz" else open
+        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
             while line := file.readline(_LONGEST_LINE):
                 number += 1
                 if len(line) == _LONGEST_LINE:
@@ -71,6 +79,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _record(line: str, place: str) -> tuple[TraceJob, int]:
+    """The job on a line, and the larger of the CPUs that it asked for and used."""
     fields = line.split()
     if len(fields) != _FIELDS:
         raise Invalid(f"{place}: a job has {_FIELDS} fields, and this line has {len(fields)}: {line[:60]!r}")

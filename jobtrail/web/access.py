@@ -18,12 +18,14 @@ _HEADERS = {
 
 
 class TokenGate(BaseHTTPMiddleware):
+    """Lets a request through if it has the token in its URL, in its Authorization header or in a cookie."""
+
     def __init__(self, app: ASGIApp, token: str) -> None:
         super().__init__(app)
         self._token = token
 
     async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
-        port = (request.scope.get("server") or ("", ""))[1]
+        _, port = request.scope.get("server") or ("", "")
         cookie = f"jobtrail-{port}"  # browsers share a host's cookies between its ports
         in_url = self._is_token(request.query_params.get("token", ""))
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")

@@ -52,7 +52,7 @@ def _route(path: str, ask: Callable[[Visit], Awaitable[pages.Values]]) -> Route:
         values: pages.Values = {"visit": visit, "page": ask.__name__, "now_us": now_us(), "problem": None}
         status = 200
         try:
-            await visit.travel()
+            await visit.go_to_moment()
             values |= await ask(visit)
         except Error as error:
             values["problem"] = str(error)
@@ -67,7 +67,7 @@ async def _metrics(request: Request) -> Response:
 
 
 async def _health(request: Request) -> Response:
-    """It needs no token, so it tells nothing about the pool but whether it works."""
+    """Whether the pool works. This needs no token, so it tells nothing else."""
     try:
         if (await Visit(request).pool.status()).controller:
             return PlainTextResponse("ok\n")

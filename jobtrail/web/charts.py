@@ -12,12 +12,14 @@ from jobtrail.events.queries import HistoryEntry
 from jobtrail.events.spec import FINAL_STATES
 
 _WAITING = "waiting"
-_ENDINGS = ("completed", "failed", "requeued", "stopped")
+_ATTEMPT_ENDS = ("completed", "failed", "requeued", "stopped")
 _TICKS = 4
 _DAY_US = 86_400 * SECOND_US
 
 
 class Bar(NamedTuple):
+    """A period in a lane."""
+
     start_us: int
     end_us: int
     look: str
@@ -26,6 +28,8 @@ class Bar(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """Lanes of bars over one period, with the labels of its axis by their time."""
+
     start_us: int
     end_us: int
     lanes: dict[str, list[Bar]]
@@ -57,9 +61,10 @@ def timeline(entries: list[HistoryEntry], now_us: int) -> Chart:
                 end(f"{kind} hold", entry)
         elif entry.type == "matched":
             begin(attempt, entry, "running", "running")
-        elif entry.type in _ENDINGS:
+        elif entry.type in _ATTEMPT_ENDS:
             end(attempt, entry, entry.type, entry.reason or entry.type)
-        if final := final or entry.type in FINAL_STATES:
+        final = final or entry.type in FINAL_STATES
+        if final:
             for lane in [lane for lane, bar in unended.items() if bar.look == "held"]:
                 end(lane, entry)
         if final or unended.keys() - {_WAITING}:
@@ -77,13 +82,13 @@ def timeline(entries: list[HistoryEntry], now_us: int) -> Chart:
     return Chart(
         start_us,
         end_us,
-        dict(sorted(lanes.items(), key=lambda lane: lane[1][0].start_us)),
+        {name: lanes[name] for name in sorted(lanes, key=lambda name: lanes[name][0].start_us)},
         {tick: datetime.fromtimestamp(tick / SECOND_US).strftime(form) for tick in ticks},
     )
 
 
 def calendar(reservations: Iterable[ReservationRow], first: date, days: int) -> Chart:
-    """A lane for each rule, and for each one-off reservation."""
+    """A lane for each standing reservation, and for each one-off."""
     midnights = [datetime.combine(first + timedelta(days=day), time()) for day in range(days + 1)]
     start_us, end_us = coming_us(midnights[0]), coming_us(midnights[-1])
     lanes: defaultdict[str, list[Bar]] = defaultdict(list)

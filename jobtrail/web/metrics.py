@@ -16,7 +16,7 @@ _LIVE_STATES = [state for state in JOB_STATES if state not in FINAL_STATES]
 
 
 async def scrape(visit: Visit) -> bytes:
-    """If a service is down, the figures that were had before it was needed, and `jobtrail_up 0`."""
+    """The figures in Prometheus's format. If a service is down, those had before it was needed, and `jobtrail_up 0`."""
     registry = CollectorRegistry()
     up = Gauge("jobtrail_up", "1 if the projector answers and a controller leads.", registry=registry)
     try:

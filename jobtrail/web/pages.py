@@ -30,6 +30,8 @@ _looks = attrgetter("state", "name", "group", "resources", "time_limit_s", "node
 
 
 class _Line(NamedTuple):
+    """A line of the queue's table: jobs that look alike, and the row that stands for them."""
+
     jobs: Span
     row: JobRow
 
@@ -136,12 +138,18 @@ async def audit(visit: Visit) -> Values:
 
 
 def _fold_in(listed: list[_Line], line: _Line) -> None:
-    """The pool folds jobs that are wholly alike; here they need only look alike. The first to start stands for all."""
-    if listed and _looks(listed[-1].row) == _looks(line.row) and len(both := merged([listed[-1].jobs, line.jobs])) == 1:
-        earlier = line.row.started and listed[-1].row.started and line.row.started < listed[-1].row.started
-        listed[-1] = _Line(both[0], line.row if earlier else listed[-1].row)
-    else:
-        listed.append(line)
+    """Adds the line, or joins it to the last if they look alike. The first job to start stands for all.
+
+    The pool itself folds only jobs that are wholly alike.
+    """
+    if listed and _looks(listed[-1].row) == _looks(line.row):
+        last = listed[-1]
+        both, *apart = merged([last.jobs, line.jobs])
+        if not apart:
+            is_earlier = line.row.started and last.row.started and line.row.started < last.row.started
+            listed[-1] = _Line(both, line.row if is_earlier else last.row)
+            return
+    listed.append(line)
 
 
 def _ids(visit: Visit) -> tuple[str, ...] | None:
@@ -149,8 +157,10 @@ def _ids(visit: Visit) -> tuple[str, ...] | None:
 
 
 async def _quarantines(visit: Visit, node: NodeRow) -> list[trail.Event]:
-    """The events behind those that are in force: the node's own, and one for each user to whom it is closed."""
-    closed_to: list[str | None] = [*node.closed_to, *[None] * (node.state == "quarantined")]
+    """The events behind the quarantines in force: the node's own, and one for each user to whom it is closed."""
+    closed_to: list[str | None] = [*node.closed_to]
+    if node.state == "quarantined":
+        closed_to.append(None)
     if not closed_to:
         return []
     query = HistoryQuery(Selector(nodes=(node.name,)), types=("node_quarantined",))

@@ -19,14 +19,17 @@ from jobtrail.units import format_size
 
 
 def _visible(value: object) -> object:
-    """Escaping leaves control characters, with which a name could reorder the text around it."""
+    """A value as a template prints it.
+
+    Control characters are made visible: escaping leaves them, and with them a name could reorder the text around it.
+    """
     if isinstance(value, str) and not isinstance(value, Markup):
         return safe(value, multiline=True)
     return "" if value is None else value
 
 
 def _prose(text: str) -> Markup:
-    """With what is between backticks set as code."""
+    """The text as HTML, with what is between backticks set as code."""
     parts = re.split("`([^`]+)`", safe(text, multiline=True))
     return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
 

@@ -20,6 +20,8 @@ _CROWD = 2000
 
 
 class Event(NamedTuple):
+    """An event with all its jobs, of which the history gives one entry for each span."""
+
     entry: HistoryEntry
     jobs: list[Span]
 

@@ -16,6 +16,8 @@ from jobtrail.events.wording import format_time
 
 
 class Visit:
+    """A request with its parameters, and a link to the pool as it was at the moment that they name."""
+
     def __init__(self, request: Request) -> None:
         self.request = request
         self.asked = {name: text for name, value in request.query_params.items() if (text := value.strip())}
@@ -29,8 +31,8 @@ class Visit:
     def pool(self) -> Pool:
         return Pool(self.link)
 
-    async def travel(self) -> None:
-        """Go to the moment that the time control names, if it names one."""
+    async def go_to_moment(self) -> None:
+        """Goes to the moment that the time control names, if it names one."""
         moment = past_moment(self.asked.get("at"))
         if moment is not None:
             self.time_us = await time_at(self.link, moment) if isinstance(moment, Position) else moment
@@ -53,7 +55,7 @@ class Visit:
 
 
 async def time_at(link: Link, position: Position) -> int:
-    """All the events of a commit have one time."""
+    """The time of the event at this position, which is that of its whole commit."""
     before = Position(position.sequence, position.index - 1)
     with suppress(Invalid):  # the pool would name `before`, which nobody typed
         entries = (await link.ask(EventsQuery(before), EventsPage)).entries

@@ -88,7 +88,9 @@ def _extreme(name: str, choose: Callable[[list[int | float]], int | float]) -> N
         if not numbers:
             return UNDEFINED
         best = choose(numbers)
-        return best if len(numbers) == 1 else float(best) if float in map(type, numbers) else int(best)
+        if len(numbers) == 1:
+            return best
+        return float(best) if float in map(type, numbers) else int(best)
 
 
 _extreme("min", min)

@@ -43,7 +43,7 @@ def as_real(value: Value) -> float:
 
 
 def to_integer(number: float, rounding: Callable[[float], int] = math.trunc) -> int:
-    """A real that does not fit becomes the lowest integer, as in HTCondor on x86-64."""
+    """A real as an integer. One that does not fit becomes the lowest integer, as in HTCondor on x86-64."""
     return rounding(number) if MIN_INTEGER <= number <= MAX_INTEGER else MIN_INTEGER
 
 
@@ -111,7 +111,7 @@ def _quantize(scope: Scope, value: Value, steps: Value) -> Value:
 
 @builtin("random")
 def _random(scope: Scope, bound: Value = 1.0) -> Value:
-    """Drawn from the meter, so that the same evaluations in the same order give the same numbers."""
+    """A number drawn from the meter, so that the same evaluations in the same order give the same numbers."""
     seed = f"{scope.meter.now_s} {scope.meter.spent}".encode()
     bits = int.from_bytes(blake2b(seed, digest_size=8).digest())
     if type(bound) is int and bound > 0:

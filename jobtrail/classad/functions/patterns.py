@@ -38,7 +38,10 @@ def _compiled(pattern: bytes, flags: str) -> Any:
 
 
 class _Pattern:
-    """Charges for the worst case whether or not a cache helps, so that the cost depends only on the arguments."""
+    """A compiled pattern that charges its scope for its work.
+
+    It charges for the worst case whether or not a cache helps, so that the cost depends only on the arguments.
+    """
 
     def __init__(self, scope: Scope, pattern: Value, options: Value) -> None:
         source = to_bytes(string(pattern))
@@ -95,13 +98,13 @@ def _regexp_member(scope: Scope, pattern: Value, texts: Value, options: Value = 
 def _string_list_regexp_member(
     scope: Scope, pattern: Value, text: Value, delimiters: Value = DELIMITERS, options: Value = ""
 ) -> Value:
-    string(pattern), string(options)
+    pattern, options = string(pattern), string(options)  # checked even if the list is empty
     words = entries(scope, text, delimiters)
     return any(map(_Pattern(scope, pattern, options).matches, words)) if words else UNDEFINED
 
 
 def _substitution(name: str, implied: str) -> None:
-    """Option `f` keeps the text around a match, and `g` goes on after the first."""
+    """Registers a function that substitutes. Option `f` keeps the text around a match, and `g` goes on after one."""
 
     @builtin(name, strict=ERROR_FIRST)
     def substitute(scope: Scope, pattern: Value, value: Value, replacement: Value, options: Value = "") -> Value:

@@ -15,11 +15,13 @@ _STEPS_PER_CALL = 6
 
 
 class WrongArgument(Exception):
-    """Makes the call ERROR."""
+    """An argument has the wrong type or value, which makes the call ERROR."""
 
 
 @dataclass(frozen=True, slots=True)
 class Function:
+    """A built-in function, with the special values that it gives back unseen if an argument is one."""
+
     body: Body
     strict: tuple[Special, ...]
 
@@ -60,7 +62,7 @@ UNDEFINED_FIRST = (UNDEFINED, ERROR)
 
 
 def builtin(*names: str, strict: tuple[Special, ...] = ()) -> Callable[[B], B]:
-    """Register a function of a scope and values. If an argument is one of `strict`, the first such is the result."""
+    """Registers a function of a scope and values. If an argument is one of `strict`, the first such is the result."""
 
     def register(body: B) -> B:
         FUNCTIONS.update({name.lower(): Function(body, strict) for name in names})

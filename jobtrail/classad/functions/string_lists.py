@@ -28,7 +28,10 @@ def entries(scope: Scope, text: Value, delimiters: Value) -> list[str]:
 
 @builtin("split")
 def _split(scope: Scope, value: Value, delimiters: Value = ", \t") -> Value:
-    """A run of delimiters is one break, except that repeating one that is not a space makes an empty item."""
+    """The items of a text.
+
+    Delimiters in a row are one break, but repeating one that is no space gives an empty item.
+    """
     text = string(value)
     result: list[Value] = []
     previous, at = "", 0

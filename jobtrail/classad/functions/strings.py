@@ -91,10 +91,12 @@ def _versioncmp(scope: Scope, first: Value, second: Value) -> int:
         if ours != theirs:
             start = len(left[:at].rstrip(b"0123456789"))
             a, b = _NUMBER.match(left, start), _NUMBER.match(right, start)
-            if a and b and a[1] != b[1]:
-                return len(b[1]) - len(a[1])
-            if a and b and not a[1] and len(a[2]) != len(b[2]):
-                return len(a[2]) - len(b[2])
+            if a and b:
+                (our_zeros, our_digits), (their_zeros, their_digits) = a.groups(), b.groups()
+                if our_zeros != their_zeros:
+                    return len(their_zeros) - len(our_zeros)
+                if not our_zeros and len(our_digits) != len(their_digits):
+                    return len(our_digits) - len(their_digits)
             return ours - theirs
     return 0
 

@@ -21,7 +21,7 @@ def read(
     appended: Sequence[str] = (),
     queue: str | None = None,
 ) -> JobFile:
-    """Paths are relative to the current folder. Raises BadJobFile.
+    """The submission that a submit file describes. Paths are relative to the current folder. Raises BadJobFile.
 
     The lines in `arguments` and `before` are read ahead of the file's, and those in `appended` ahead of each queue
     statement. `queue` is what would follow that word, for a file that has no such statement.

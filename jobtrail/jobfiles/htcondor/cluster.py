@@ -17,7 +17,10 @@ _MOST_WORKED_OUT = 5 * limits.PARTS
 
 
 class Cluster:
-    """A job is worked out once for each row of items, and again for each step only if it read the step's number."""
+    """The jobs of a file's queue statements so far.
+
+    A job is worked out once for each row of items, and again for each step only if it read the step's number.
+    """
 
     def __init__(self, macros: Macros) -> None:
         self._macros = macros

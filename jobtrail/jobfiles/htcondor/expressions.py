@@ -25,7 +25,7 @@ _STAND_INS = {
     "exitstatus": "ExitCode",
     "servertime": "time()",
 }
-"""For attributes that HTCondor keeps and the pool does not."""
+"""Expressions that stand in for attributes which HTCondor keeps and the pool does not."""
 _NOT_KEPT = (
     "NumHolds", "NumHoldsByReason", "NumSystemHolds", "HoldReasonSubCode", "LastHoldReasonCode", "DiskUsage",
     "ImageSize", "RemoteSysCpu", "LastRemoteHost", "NumRestarts", "CommittedTime",
@@ -36,11 +36,13 @@ def attributes(job: Settings) -> dict[str, str]:
     found = {}
     for command in job.commands:
         if command.startswith("my."):
-            name = job.name(command)[1 if job.name(command).startswith("+") else 3 :]
+            written = job.name(command)
+            name = written[len("+") :] if written.startswith("+") else written[len("my.") :]
             if not _ATTRIBUTE_NAME.fullmatch(name):
                 raise job.error(command, "is not an attribute's name: use letters, digits and _")
             if command == "my.accountinggroup":
-                source = (group := named_group(job)) and literal(group)
+                group = named_group(job)
+                source = literal(group) if group else None
             elif command == "my.jobflavour":  # sites read it with or without quotes
                 source = job.read(command, lambda text: ids.as_string(values.unquoted(text)))
             else:
@@ -66,7 +68,8 @@ def named_group(job: Settings) -> str | None:
         if _BARE_NAME.fullmatch(text) and not isinstance(_value_of_name(job, text), str):
             job.note("my.accountinggroup", f"= {text[:200]} has no quotes; it is read as the name of a group")
             return text
-        if not isinstance(value := values.evaluated(text, job), str):
+        value = values.evaluated(text, job)
+        if not isinstance(value, str):
             raise Invalid(f"{text[:80]!r} is not the name of a group")
         return value
 
@@ -90,11 +93,12 @@ def policy(job: Settings) -> tuple[Rules | None, int]:
             sources["on_exit_remove"] = " || ".join(f"({end}) =?= true" for end in ends if end)
         else:
             sources["on_exit_remove"] = None
-    return Rules(**sources) if any(sources.values()) else None, retries or 0
+    rules = Rules(**sources) if any(sources.values()) else None
+    return rules, retries or 0
 
 
 def renamed(expression: Expression, sources: Mapping[str, str]) -> str:
-    """With other source in place of these attributes, bare or after `MY.`."""
+    """The expression's source, with other source in place of these attributes, bare or after `MY.`."""
     text = expression.source
     for node in reversed(list(expression.tree.walk())):
         is_own = node.kind == "name" or (node.kind == "select" and str(node.children[0]).lower() == "my")

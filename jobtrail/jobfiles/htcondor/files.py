@@ -50,7 +50,8 @@ def argv(job: Settings, cwd: str, transfer: Transfer | None) -> tuple[str, ...]:
 
     if not (executable := job.read("executable", program)):
         raise Invalid("no executable is given")
-    return executable, *(job.read("arguments", lambda text: list(map(job.template, values.arguments(text)))) or ())
+    arguments = job.read("arguments", lambda text: list(map(job.template, values.arguments(text))))
+    return executable, *(arguments or ())
 
 
 def stream(job: Settings, command: str) -> str | None:
@@ -62,7 +63,10 @@ def log(job: Settings, cwd: str) -> str | None:
 
 
 def transfer(job: Settings, cwd: str) -> Transfer | None:
-    """All nodes share a file system, so IF_NEEDED is taken to mean YES only by a job that names files to move."""
+    """The files that the job moves, or None if it runs in place.
+
+    All nodes share a file system, so IF_NEEDED is taken to mean YES only by a job that names files to move.
+    """
     wish = job.word("should_transfer_files", "yes", "no", "if_needed", "true", "false")
     when = job.word("when_to_transfer_output", "on_exit", "on_exit_or_evict", "on_success", "never")
     keeps_paths, moves_program = job.truth("preserve_relative_paths"), job.truth("transfer_executable") is not False
@@ -106,7 +110,8 @@ def _remaps(job: Settings, text: str) -> dict[str, str]:
         sides = [re.sub(r"\\([;=])", r"\1", side.strip()) for side in re.split(r"(?<!\\)=", entry, maxsplit=1)]
         if len(sides) != 2 or not all(sides):
             raise Invalid(f"{entry.strip()[:80]!r} is not `name = new name`")
-        remaps[job.template(sides[0])] = job.template(_local(sides[1]))
+        name, new_name = sides
+        remaps[job.template(name)] = job.template(_local(new_name))
     return remaps
 
 

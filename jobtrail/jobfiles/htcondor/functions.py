@@ -16,6 +16,8 @@ _FORMAT = re.compile(r"(?:[^%]|%%)*%[-+ #0]*[0-9]{0,3}(?:\.[0-9]{0,3})?l?[diuoxX
 
 
 class Job(Protocol):
+    """What a macro function needs of the job for which it is expanded."""
+
     varies: bool
     folder: str
 
@@ -46,7 +48,8 @@ def _integer(job: Job, text: str) -> int:
 
 
 def _formatted(form: str, value: object) -> str:
-    if not _FORMAT.fullmatch(form := form.strip()) or (isinstance(value, str) and not re.search("%[^a-z]*s", form)):
+    form = form.strip()
+    if not _FORMAT.fullmatch(form) or (isinstance(value, str) and not re.search("%[^a-z]*s", form)):
         raise Invalid(f"{form[:80]!r} is not a format for one such value")
     try:
         return form % value
@@ -86,7 +89,8 @@ def _substr(job: Job, body: str) -> str:
     if len(bounds) not in (1, 2):
         raise Invalid("give a macro's name, a start, and perhaps a length")
     start, *length = (_integer(job, bound) for bound in bounds)
-    return job.known(job.value(name.strip()) or "")[start:][: length[0] if length else None]
+    rest = job.known(job.value(name.strip()) or "")[start:]
+    return rest[: length[0]] if length else rest
 
 
 def _choices(job: Job, text: str) -> list[str]:
@@ -107,9 +111,13 @@ def _random_choice(job: Job, body: str) -> str:
 
 
 def _random_integer(job: Job, body: str) -> str:
-    least, most, step, *_ = *(_integer(job, bound) for bound in body.split(",")), 1, 1
-    if body.count(",") not in (1, 2) or most < least or step < 1:
-        raise Invalid("give the least number, the greatest, and perhaps a step")
+    match [_integer(job, bound) for bound in body.split(",")]:
+        case [least, most] if least <= most:
+            step = 1
+        case [least, most, step] if least <= most and step >= 1:
+            pass
+        case _:
+            raise Invalid("give the least number, the greatest, and perhaps a step")
     job.varies = True
     return str(random.randrange(least, most + 1, step))
 
@@ -127,6 +135,7 @@ def _basename(job: Job, body: str) -> str:
 
 
 def _path_part(letters: str, job: Job, name: str) -> str:
+    """`$F` with these letters: the parts of a path that they choose, in the form that they ask for."""
     path = values.unquoted(_operand(job, name))
     if "u" in letters:
         path = path.replace("\\", "/")
@@ -135,14 +144,20 @@ def _path_part(letters: str, job: Job, name: str) -> str:
     if set(letters) & set("pdnx"):
         *folders, file = path.split("/")
         stem, extension = posixpath.splitext(file)
-        kept = folders if "p" in letters else folders[-letters.count("d") :] if "d" in letters else []
-        path = "".join(f"{folder}/" for folder in kept)
-        path += stem * ("n" in letters or bool(kept and "x" in letters)) + extension * ("x" in letters)
+        if "p" not in letters:
+            folders = folders[-letters.count("d") :] if "d" in letters else []
+        path = "".join(f"{folder}/" for folder in folders)
+        if "n" in letters or (folders and "x" in letters):
+            path += stem
+        if "x" in letters:
+            path += extension
         if "b" in letters and "n" not in letters:
             path = path.removeprefix(".") if "x" in letters else path.removesuffix("/")
     if "w" in letters:
         path = path.replace("/", "\\")
-    quote = ("'" if "a" in letters else '"') * ("q" in letters)
+    if "q" not in letters:
+        return path
+    quote = "'" if "a" in letters else '"'
     return f"{quote}{path}{quote}"
 
 
@@ -160,4 +175,4 @@ _FUNCTIONS: dict[str, Callable[[Job, str], str]] = {
     "DIRNAME": lambda job, name: _path_part("p", job, name),
 }
 NAMES = "|".join((*_FUNCTIONS, "F(?i:[fpduwnxbqa]*)"))
-"""As a regular expression."""
+"""A regular expression for the name of any of the functions."""

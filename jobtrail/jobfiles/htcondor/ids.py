@@ -1,6 +1,6 @@
 """`$(Cluster)` and `$(Process)`, which are left for the pool to fill in.
 
-The first is not known until the jobs are submitted, and leaving the second open lets many jobs share a spec. While
+The first is not known until the jobs are submitted, and leaving the second open lets many jobs have one spec. While
 macros are expanded they are two lone surrogates, which no decoded file can hold.
 """
 
@@ -30,7 +30,10 @@ def as_typed(text: str) -> str:
 
 
 def as_template(text: str) -> str | None:
-    """With placeholders. None if what stands around one would hide it, as in `${index}` and `{{index}}`."""
+    """The text with placeholders for the ids.
+
+    None if what stands around one would hide it, as in `${index}` and `{{index}}`.
+    """
     template = _with(literally(text), "{submission}", "{index}")
     if "{" not in text and "$" not in text:
         return template
@@ -39,7 +42,7 @@ def as_template(text: str) -> str | None:
 
 
 def as_expression(text: str) -> str:
-    """With ClusterId and ProcId. One that is part of a name stays as it is."""
+    """The text with ClusterId and ProcId for the ids. One that is part of a name stays as it is."""
     return _STRING_OR_WORD.sub(_over_attributes, text) if has_id(text) else text
 
 

@@ -22,11 +22,13 @@ class Common(NamedTuple):
 
 
 class Job(NamedTuple):
+    """What the settings of one job come to."""
+
     spec: JobSpec
-    """Its variables are the whole of `environment`."""
+    """Its spec, whose variables are the whole of `environment`."""
     hold: bool
     fixed_variables: dict[str, str]
-    """Those with no placeholder, as plain text."""
+    """The variables that have no placeholder, as plain text."""
     common: Common
     group_as_typed: str | None
 
@@ -98,7 +100,8 @@ def _universe(job: Settings) -> str:
 
 
 def _judge_what_is_not_honoured(job: Settings) -> None:
-    if (universe := _universe(job)) == "local":
+    universe = _universe(job)
+    if universe == "local":
         job.note("universe", "= local runs on a node like any other job, in its folder and with no file transfer")
     elif universe != "vanilla":
         why = vocabulary.CONTAINERS if universe in _CONTAINER_UNIVERSES else "only the vanilla universe is"
@@ -106,7 +109,7 @@ def _judge_what_is_not_honoured(job: Settings) -> None:
     for command in job.commands:
         refusal = vocabulary.REFUSED.get(command)
         if command.startswith("my."):
-            refusal = vocabulary.REFUSED_ATTRIBUTES.get(command[3:])
+            refusal = vocabulary.REFUSED_ATTRIBUTES.get(command.removeprefix("my."))
         remark = vocabulary.NOTED.get(command)
         if (refusal or remark) and (job.text(command) or "no").lower() not in vocabulary.OFF:
             if refusal:

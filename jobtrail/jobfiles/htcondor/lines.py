@@ -13,7 +13,7 @@ from jobtrail.jobfiles.model import BadJobFile, read_text
 
 
 class Lines:
-    """Iterating joins continued lines, and leaves out comments and blank lines."""
+    """The statements of a text. Iterating joins continued lines, and leaves out comments and blank lines."""
 
     def __init__(self, text: str, source: str, *, numbered: bool = True) -> None:
         self._raw = enumerate(split(text), 1)
@@ -36,7 +36,8 @@ class Lines:
     def _continued(self, line: str) -> str:
         pieces = [line]
         while line.endswith("\\"):
-            line = next(self._raw, (0, ""))[1].strip()
+            _, following = next(self._raw, (0, ""))
+            line = following.strip()
             if not line.startswith("#"):
                 pieces.append(line)
         return "".join(piece.removesuffix("\\") for piece in pieces).strip()
@@ -47,7 +48,7 @@ def split(text: str) -> list[str]:
 
 
 def text_of(name: str) -> str:
-    """Of a file, of standard input for `-`, or of what a command prints if the name ends in `|`."""
+    """The text of a file, of standard input for `-`, or of what a command prints if the name ends in `|`."""
     if name.endswith("|"):
         return _output_of(name.removesuffix("|").strip())
     if name == "-":

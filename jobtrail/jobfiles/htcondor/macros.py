@@ -20,14 +20,19 @@ _LONGEST_VALUE = limits.ENVIRONMENT_BYTES
 
 
 class Definition(NamedTuple):
+    """One `name = text` of a file."""
+
     name: str
-    """As it was written."""
+    """The name as it was written."""
     text: str
     place: Place
 
 
 class Macros:
-    """Submit commands and attributes are macros too. Keys are in lower case, and that of `+Name` is `my.name`."""
+    """The macros that are defined so far, submit commands and attributes among them.
+
+    Keys are in lower case, and that of `+Name` is `my.name`.
+    """
 
     def __init__(self, source: str) -> None:
         self.table: dict[str, Definition] = {}
@@ -50,7 +55,7 @@ class Macros:
         }
 
     def define(self, name: str, text: str, place: Place) -> None:
-        """A value is expanded when it is used, except where it names its own earlier value."""
+        """Defines a macro. Its value is expanded when it is used, except where it names its own earlier value."""
         key = key_of(name)
         if "$(" in text:
             earlier = self.table[key].text if key in self.table else self.built_in.get(key, "")
@@ -66,7 +71,7 @@ class Expansion:
     def __init__(self, macros: Macros, place: Place, process: int = 0, row: int = 0, step: int = 0) -> None:
         self.macros, self.folder, self.place = macros, macros.folder, place
         self.varies = False
-        """Until it is set, whatever was expanded holds for the later steps of the row too."""
+        """Whether something was expanded that does not hold for the later steps of the row too."""
         self._process, self._row, self._step = process, row, step
         self._values: dict[str, str | None] = {}
 
@@ -100,25 +105,27 @@ class Expansion:
                 continue
             function, body = opening[1], text[opening.end() : end]
             value = functions.call(function, self.expand(body), self) if function else self._reference(body)
-            _check_length(length := length + len(value))
+            length += len(value)
+            _check_length(length)
             pieces += text[done : opening.start()], value
             done = end + 1
         return "".join(pieces) + text[done:]
 
     def numbered(self, text: str) -> str:
-        """With this job's own number for `$(Process)`."""
+        """The text with this job's own number for `$(Process)`."""
         self.varies |= PROCESS in text
         return text.replace(PROCESS, str(self._process))
 
     def known(self, text: str) -> str:
-        """For a value that is needed now."""
+        """The text with no id left open, for a value that is needed now. Raises Invalid for `$(Cluster)`."""
         if CLUSTER in text:
             raise Invalid("$(Cluster) cannot be used here, as it is not known until the jobs have been submitted")
         return self.numbered(text)
 
     def _reference(self, body: str) -> str:
         typed, colon, default = body.partition(":")
-        if not _NAME.fullmatch(name := self.numbered(self.expand(typed))):
+        name = self.numbered(self.expand(typed))
+        if not _NAME.fullmatch(name):
             return f"$({self.expand(body)})"  # the shell's, like $(date +%s)
         value = self.value(name)
         if value is None and not colon:

@@ -12,6 +12,8 @@ _MOST_NOTES = 100
 
 
 class Place(NamedTuple):
+    """A file and a line in it."""
+
     source: str
     line: int | None = None
 
@@ -38,7 +40,7 @@ COMMAND_LINE = Place("the command line")
 
 
 class Notes:
-    """Each is kept once, however many jobs it is true of."""
+    """The notes on a file. Each is kept once, however many jobs it is true of."""
 
     def __init__(self) -> None:
         self._places: dict[str, Place] = {}
@@ -47,6 +49,9 @@ class Notes:
         self._places.setdefault(text, place)
 
     def texts(self) -> list[str]:
-        notes = sorted(self._places.items(), key=lambda note: (note[1].source, note[1].line or 0))
-        texts = [str(place.error(text)) for text, place in notes[:_MOST_NOTES]]
-        return texts + [f"and {len(notes) - len(texts):,} more notes"] * (len(notes) > len(texts))
+        places = self._places
+        notes = sorted(places, key=lambda text: (places[text].source, places[text].line or 0))
+        texts = [str(places[text].error(text)) for text in notes[:_MOST_NOTES]]
+        if len(notes) > _MOST_NOTES:
+            texts.append(f"and {len(notes) - _MOST_NOTES:,} more notes")
+        return texts

@@ -20,15 +20,20 @@ _UNIT_SEPARATOR = "\x1f"
 
 
 class Loop(NamedTuple):
+    """The jobs of one queue statement: so many steps for each item."""
+
     steps: int
-    """Jobs for each row."""
+    """The number of jobs for each row."""
     variables: list[str]
     items: list[tuple[int, str]]
-    """Each with its index from before the slice."""
+    """The items, each with its index from before the slice."""
     separator: re.Pattern[str] = _SEPARATOR
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """The last variable takes the rest of the item, and those that it does not reach are empty."""
+        """Each item's index, and its value for each variable.
+
+        The last variable takes the rest of the item, and those that it does not reach are empty.
+        """
         splits = len(self.variables) - 1
         for index, item in self.items:
             if _UNIT_SEPARATOR in item:
@@ -48,10 +53,8 @@ def loop_of(statement: Queue, expansion: Expansion) -> Loop:
     kind, _, variety = " ".join(form[1].lower().split()).partition(" ")
     rest, chosen = text[form.end() :].strip(), slice(None)
     if bounds := _SLICE.match(rest):
-        rest, chosen = (
-            rest[bounds.end() :].strip(),
-            slice(*(int(bound) if bound else None for bound in bounds.groups())),
-        )
+        rest = rest[bounds.end() :].strip()
+        chosen = slice(*(int(bound) if bound else None for bound in bounds.groups()))
         if chosen.step is not None and chosen.step < 1:
             raise Invalid("the step of a slice must be 1 or more")
 
@@ -72,7 +75,8 @@ def loop_of(statement: Queue, expansion: Expansion) -> Loop:
 
 
 def _count(text: str) -> int:
-    if (count := int(values.number(text)) if text else 1) < 0:
+    count = int(values.number(text)) if text else 1
+    if count < 0:
         raise Invalid(f"the count is {count}, which is less than 0")
     return count
 
@@ -107,5 +111,6 @@ def _matches(patterns: list[str], variety: str, expansion: Expansion) -> list[st
         for path in sorted(glob.glob(expansion.known(pattern))):  # noqa: PTH207 (a Path would respell the name)
             is_folder = Path(path).is_dir()
             if variety != ("files" if is_folder else "dirs"):
-                found[path.removesuffix("/") + "/" * is_folder] = None
+                name = path.removesuffix("/")
+                found[f"{name}/" if is_folder else name] = None
     return list(found)

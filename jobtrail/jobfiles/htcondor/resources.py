@@ -34,7 +34,8 @@ _GPU_BOUNDS = {
 def needs(job: Settings) -> tuple[Resources, str | None]:
     """The resources and the requirements. A clause that names a GPU's model is a resource here."""
     resources = _requests(job) | (job.read("concurrency_limits", lambda text: _limits(job, text)) or {})
-    if (nodes := job.integer("machine_count", 0, limits.RESOURCE_AMOUNT) or 1) > 1:
+    nodes = job.integer("machine_count", 0, limits.RESOURCE_AMOUNT) or 1
+    if nodes > 1:
         raise job.error("machine_count", f"asks for {nodes:,} nodes, and a job runs on one")
 
     clauses = []
@@ -48,7 +49,9 @@ def needs(job: Settings) -> tuple[Resources, str | None]:
     for command, test in _GPU_BOUNDS.items():
         if bound := _gpu_bound(job, command):
             clauses += _of_the_gpus(job, command, [f"TARGET.GPUs_{test} {bound}"], resources)
-    return resources, clauses[0] if len(clauses) == 1 else " && ".join(f"({clause})" for clause in clauses) or None
+    if len(clauses) == 1:
+        return resources, clauses[0]
+    return resources, " && ".join(f"({clause})" for clause in clauses) or None
 
 
 def retry_memory_mib(job: Settings) -> int | None:
@@ -60,7 +63,7 @@ def retry_memory_mib(job: Settings) -> int | None:
 
 
 def time_limit_s(job: Settings) -> int | None:
-    """The least of those given. A time in seconds, under any site's name, replaces `+JobFlavour`."""
+    """The least of the time limits given. A time in seconds, under any site's name, replaces `+JobFlavour`."""
     at_site = min(filter(None, (job.integer(name, 1, limits.TIME_LIMIT_S) for name in _RUN_TIMES)), default=None)
     at_site = at_site or _FLAVOURS_S.get(job.word("my.jobflavour", *_FLAVOURS_S) or "")
     allowed = (job.integer(f"allowed_{what}_duration", 0, limits.TIME_LIMIT_S) for what in ("execute", "job"))
@@ -68,7 +71,7 @@ def time_limit_s(job: Settings) -> int | None:
 
 
 def gpu_model(product: str) -> str | None:
-    """As a worker names it: `NVIDIA A100-SXM4-80GB` is `a100`."""
+    """A product's model as a worker names it: `NVIDIA A100-SXM4-80GB` is `a100`."""
     model = _MODEL.match(product.lower())
     return re.sub("[ _-]", "", model[1]) if model else None
 
@@ -98,6 +101,7 @@ def _limits(job: Settings, text: str) -> Resources:
 
 
 def _takes_model(clause: Expression, resources: Resources) -> bool:
+    """Whether the clause names a GPU's model. If so, the GPUs in `resources` become GPUs of that model."""
     named = GPUS in resources and _NAMES_A_MODEL.fullmatch(str(clause.tree.ungrouped()).lower())
     if not (named and (model := gpu_model(named[1] or named[2]))):
         return False

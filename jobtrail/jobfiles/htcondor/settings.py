@@ -28,7 +28,8 @@ def commands_among(keys: Iterable[str]) -> dict[str, str]:
     forced: dict[str, str] = {}
     for key in keys:
         if key.startswith("my."):
-            forced[vocabulary.AS_EXPRESSIONS.get(key[3:]) or vocabulary.AS_STRINGS.get(key[3:]) or key] = key
+            attribute = key.removeprefix("my.")
+            forced[vocabulary.AS_EXPRESSIONS.get(attribute) or vocabulary.AS_STRINGS.get(attribute) or key] = key
         elif (command := vocabulary.SPELLINGS.get(key)) and (command == key or command not in found):
             found[command] = key
         elif key.startswith("request_") and key not in ("request_cpu", "request_gpu"):
@@ -37,21 +38,21 @@ def commands_among(keys: Iterable[str]) -> dict[str, str]:
 
 
 class Settings:
-    """It is also the job's ClassAd, as far as that is known before the job is submitted."""
+    """One job's commands, read on demand. It is also the job's ClassAd, as far as that is known before the submit."""
 
     def __init__(self, expansion: Expansion, commands: dict[str, str]) -> None:
         self.expansion, self.commands = expansion, commands
         self._being_read: set[str] = set()
 
     def read(self, command: str, convert: Callable[[str], T]) -> T | None:
-        """None if it is absent or empty. An error names the command and its line."""
+        """A command's value, converted. None if it is absent or empty. An error names the command and its line."""
         if not (key := self.commands.get(command)):
             return None
         definition = self.expansion.macros.table[key]
         if not (text := (self.expansion.value(key) or "").strip()):
             return None
         with definition.place.blamed(definition.name):
-            if key.startswith("my.") and key[3:] in vocabulary.AS_STRINGS and text != '""':
+            if key.startswith("my.") and key.removeprefix("my.") in vocabulary.AS_STRINGS and text != '""':
                 text = values.unquoted(text)
             if "$$(" in text and not key.startswith("my."):
                 text = _AT_MATCH.sub(self._at_match, text)
@@ -72,15 +73,16 @@ class Settings:
         return self.read(command, lambda text: values.truth(self.expansion.known(text)))
 
     def integer(self, command: str, least: int, most: int) -> int | None:
-        """Rounded up. A size is in the command's own unit, unless it names another."""
+        """A command's number, rounded up. A size is in the command's own unit, unless it names another."""
 
         def amount(text: str) -> int | None:
             if text.lower() == "undefined":
                 return None
-            if command in _KIB_PER_UNIT and _SIZE_WITH_UNIT.fullmatch(text := self.expansion.known(text)):
+            text = self.expansion.known(text)
+            if command in _KIB_PER_UNIT and _SIZE_WITH_UNIT.fullmatch(text):
                 number = parse_size_mib(text) * 1024 // _KIB_PER_UNIT[command]
             else:
-                number = math.ceil(values.number(self.expansion.known(text), self))
+                number = math.ceil(values.number(text, self))
             if not least <= number <= most:
                 raise Invalid(f"{number:,} is not between {least:,} and {most:,}")
             return number
@@ -93,7 +95,9 @@ class Settings:
 
     def template(self, text: str) -> str:
         template = ids.as_template(text)
-        if template is None and (template := ids.as_template(self.expansion.numbered(text))) is None:
+        if template is None:
+            template = ids.as_template(self.expansion.numbered(text))
+        if template is None:
             raise Invalid(
                 f"{text[:80]!r} has braces or a $ where they would be taken for one of jobtrail's placeholders"
             )
@@ -122,12 +126,12 @@ class Settings:
             return int(self.expansion.known(ids.CLUSTER if name == "clusterid" else ids.PROCESS))
         if name == "owner":
             return getpass.getuser()
-        if name.startswith("request") and (command := f"request_{name[7:]}") in self.commands:
+        if name.startswith("request") and (command := f"request_{name.removeprefix('request')}") in self.commands:
             return self.integer(command, 0, 2**62)
         return self.read(f"my.{name}", lambda text: values.parsed(self.expression(text)))
 
     def _at_match(self, match: re.Match[str]) -> str:
-        """HTCondor fills `$$(…)` in from the slot. Of that, we know what the job asks for."""
+        """The value of a `$$(…)`. HTCondor fills it in from the slot, of which we know what the job asks for."""
         source = self.expansion.numbered(match["expression"] or match["name"] or "")
         source = ids.as_expression(source)
         slot = {name: self.get(f"request{name}") or UNDEFINED for name in _OF_THE_SLOT if name in source.lower()}

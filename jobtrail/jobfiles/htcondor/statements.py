@@ -26,6 +26,8 @@ _COMPARISONS = {
 
 
 class Queue(NamedTuple):
+    """A queue statement, with what follows the word."""
+
     place: Place
     arguments: str
     items: tuple[str, ...] | None = None
@@ -34,20 +36,24 @@ class Queue(NamedTuple):
 
 @dataclass
 class _If:
+    """An `if` whose `endif` has not come yet."""
+
     place: Place
     is_on: bool = False
     is_settled: bool = False
-    """No later branch can be on."""
+    """Whether no later branch can be on."""
     has_else: bool = False
 
 
 class Interpreter:
+    """Carries out a file's statements on a table of macros."""
+
     def __init__(self, macros: Macros) -> None:
         self._macros = macros
         self._includes = 0
 
     def run(self, lines: Lines, depth: int = 0) -> Iterator[Queue]:
-        """At each queue statement, the macros are as that statement sees them."""
+        """Yields each queue statement, with the macros as that statement sees them."""
         open_ifs: list[_If] = []
         for place, line in lines:
             is_on = not open_ifs or open_ifs[-1].is_on
@@ -70,12 +76,12 @@ class Interpreter:
         if open_ifs:
             raise open_ifs[-1].place.error("this `if` has no `endif`")
 
-    def _now(self, text: str, place: Place) -> str:
+    def _expanded(self, text: str, place: Place) -> str:
         expansion = Expansion(self._macros, place)
         return expansion.known(expansion.expand(text)).strip()
 
     def _define(self, name: str, text: str, place: Place) -> None:
-        name = self._now(name, place) if "$" in name else name
+        name = self._expanded(name, place) if "$" in name else name
         if not re.fullmatch(r"\+?[\w./]+", name):
             raise Invalid(f"{name[:80]!r} is not a name")
         if name.lower() == "queue":
@@ -106,8 +112,8 @@ class Interpreter:
             return not self._holds(condition[1:].strip(), place)
         if defined := re.fullmatch(r"(?i)defined(?:\s+(.*))?", condition):
             name = defined[1] or ""
-            return bool(self._now(name if "$" in name else f"$({name}:)", place))
-        text = self._now(condition, place)
+            return bool(self._expanded(name if "$" in name else f"$({name}:)", place))
+        text = self._expanded(condition, place)
         if test := _VERSION_TEST.fullmatch(text):
             version = tuple(map(int, test[2].split(".")))
             return bool(_COMPARISONS[test[1]](_VERSION[: len(version)], version))
@@ -116,7 +122,8 @@ class Interpreter:
     def _directive(self, line: str, place: Place, depth: int) -> Iterator[Queue]:
         if not (directive := _DIRECTIVE.fullmatch(line)):
             raise Invalid(f"{line[:80]!r} is neither `name = value` nor a statement such as `queue`")
-        keyword, options, text = directive[1].lower(), set(directive[2].lower().split()), self._now(directive[3], place)
+        keyword, options = directive[1].lower(), set(directive[2].lower().split())
+        text = self._expanded(directive[3], place)
         if keyword == "error":
             raise Invalid(text[:1000])
         if keyword == "warning":
@@ -127,7 +134,8 @@ class Interpreter:
             self._includes += 1
             if depth == _DEEPEST_INCLUDE or self._includes > _MOST_INCLUDES:
                 raise Invalid(f"the limit is {_MOST_INCLUDES:,} included files, {_DEEPEST_INCLUDE} deep")
-            yield from self.run(Lines(text_of(text + "|" * ("command" in options)), text), depth + 1)
+            included = text_of(f"{text}|" if "command" in options else text)
+            yield from self.run(Lines(included, text), depth + 1)
 
 
 def queue_statement(place: Place, arguments: str, lines: Lines) -> Queue:

@@ -47,7 +47,7 @@ def unquoted(text: str) -> str:
 
 
 def listed(text: str) -> list[str]:
-    """Separated by commas or blanks."""
+    """The words of a list that commas or blanks separate."""
     return re.findall(r"[^,\s]+", text)
 
 
@@ -63,14 +63,18 @@ def environment(text: str) -> dict[str, str]:
     entries = _quoted_words(text) if text.startswith('"') else filter(None, map(str.lstrip, re.split("[;\n]", text)))
     variables = {}
     for entry in entries:
-        name, equals, variables[name] = entry.partition("=")
+        name, equals, value = entry.partition("=")
         if not (name and equals):
             raise Invalid(f"{entry[:80]!r} is not NAME=value")
+        variables[name] = value
     return variables
 
 
 def _quoted_words(text: str) -> list[str]:
-    """The newer syntax: all is in double quotes, single quotes group, and a quote of either kind is doubled."""
+    """The words of a value in the newer syntax.
+
+    All is in double quotes, single quotes group, and a quote of either kind is doubled.
+    """
     if not (whole := _IN_DOUBLE_QUOTES.fullmatch(text)):
         raise Invalid('a value that starts with a double quote must end with one; write "" for one inside it')
     words = []

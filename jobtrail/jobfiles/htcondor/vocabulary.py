@@ -42,7 +42,7 @@ AS_STRINGS = {
     "transferoutput": "transfer_output_files",
     "userlog": "log",
 }
-"""Likewise, with the command's value in quotes."""
+"""The attributes that stand for a command, with its value in quotes."""
 
 
 def _because(reason: str, *names: str) -> dict[str, str]:
@@ -77,7 +77,7 @@ NOTED = {
         "gpus_minimum_runtime", "cuda_version", "manifest", "manifest_dir", "batch_id", "allow_arguments_v1",
     ),
 }  # fmt: skip
-"""Accepted with a note, as they have no bearing on the result."""
+"""The commands that are accepted with a note, as they have no bearing on the result."""
 
 CONTAINERS = "jobs cannot run in containers"
 REFUSED = {
@@ -108,7 +108,7 @@ REFUSED_ATTRIBUTES = {
     **_because("jobs are not checkpointed", "wantftoncheckpoint", "successcheckpointexitcode"),
 }  # fmt: skip
 OFF = frozenset({"false", "no", "never", "undefined", '""'})
-"""With one of these values, what is noted or refused asks for nothing."""
+"""The values with which a noted or refused command asks for nothing."""
 
 _COMMANDS = (*_HONOURED, *NOTED, *REFUSED)
 SPELLINGS = {

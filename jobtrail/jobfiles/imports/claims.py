@@ -18,7 +18,10 @@ def host_patterns(text: str) -> list[str]:
 
 
 def hosts_named(pattern: str) -> list[str]:
-    """Of a name, a range like `r:n[01-16]`, or a regular expression as plain as `^n1[0-68]$`. They match exactly."""
+    """The hosts of a name, a range like `r:n[01-16]`, or a regular expression as plain as `^n1[0-68]$`.
+
+    They match exactly.
+    """
     text = pattern.removeprefix("^").removesuffix("$").replace("\\.", ".")
     try:
         return hostnames(text[2:] if text[:2].lower() == "r:" else _DIGIT_CLASS.sub(_as_ranges, text))
@@ -33,7 +36,10 @@ def folded(hosts: list[str]) -> str:
 
 
 def _as_ranges(match: re.Match[str]) -> str:
-    """As a class, `[10-20]` would be the digits 0 to 2. Nobody means that, so a rising range stays one."""
+    """A class of digits as a list of ranges.
+
+    As a class, `[10-20]` would be the digits 0 to 2. Nobody means that, so a rising range stays one.
+    """
     first, dash, last = match[1].partition("-")
     if dash and last.isdecimal() and len(first) <= len(last) and int(first) <= int(last):
         return match[0]

@@ -35,8 +35,8 @@ def read(text: str, source: str, report: Report, check: Check) -> Policy:
     for name, _, place in knobs.unread():
         is_per_group = name.upper().startswith(_PER_GROUP) and "_ROUND" not in name.upper()
         report.left_out(place.line, name, "its group is not in GROUP_NAMES" if is_per_group else "")
-    for doubt in knobs.doubts():
-        report.note(None, doubt)
+    for warning in knobs.warnings():
+        report.note(None, warning)
     return policy
 
 
@@ -47,6 +47,8 @@ def _names(text: str) -> list[str]:
 
 
 class _Groups:
+    """The groups in GROUP_NAMES, with their settings."""
+
     def __init__(self, knobs: Knobs, report: Report) -> None:
         self._knobs, self._report = knobs, report
         self._line = knobs.line("GROUP_NAMES")
@@ -54,7 +56,7 @@ class _Groups:
         self._regroups = knobs.get("GROUP_AUTOREGROUP", values.truth)
         listed = knobs.get("GROUP_NAMES", _names) or []
         self._names = {name.lower(): name for name in sorted(listed, key=lambda name: name.count("."))}
-        """Parents first."""
+        """Each group's spelling, by its name in lower case. Parents come first."""
         self._groups = {key: self._as_written(name) for key, name in self._names.items()}
         usual = knobs.get("DEFAULT_PRIO_FACTOR", values.number)
         if usual or any(group.priority_factor for group in self._groups.values()):
@@ -86,7 +88,8 @@ class _Groups:
         if quota and quota != round(quota):
             report.note(knobs.line(static), f"{static} = {quota:g} is rounded to whole CPUs")
         surplus = knobs.get(f"GROUP_ACCEPT_SURPLUS_{name}", values.truth)
-        regroups = knobs.get(setting := f"GROUP_AUTOREGROUP_{name}", values.truth)
+        setting = f"GROUP_AUTOREGROUP_{name}"
+        regroups = knobs.get(setting, values.truth)
         if regroups is None:
             regroups, setting = self._regroups, "GROUP_AUTOREGROUP"
         if regroups:
@@ -103,7 +106,7 @@ class _Groups:
         )
 
     def _give_parents_quotas(self) -> None:
-        """By default HTCondor lets children have their static quotas even if their parent has none."""
+        """Gives a parent with no quota the sum of its children's, as HTCondor by default lets them have theirs."""
         below: dict[str, int] = {}
         for key, group in reversed(self._groups.items()):
             if below.get(key) and not (group.quota or group.share):

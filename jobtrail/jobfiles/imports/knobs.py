@@ -17,7 +17,7 @@ _OVERRIDE = "negotiator."
 
 
 class _OwnLines(Lines):
-    """Without `include` and `use`: an import runs no commands, and has none of HTCondor's templates."""
+    """A file's lines without `include` and `use`: an import runs no commands, and has none of HTCondor's templates."""
 
     def __init__(self, text: str, source: str, report: Report) -> None:
         super().__init__(text, source)
@@ -34,7 +34,7 @@ class _OwnLines(Lines):
 
 
 class Knobs:
-    """As the negotiator sees them. Names ignore case."""
+    """A configuration's settings, as the negotiator sees them. Names ignore case."""
 
     def __init__(self, text: str, source: str, report: Report) -> None:
         self._macros, self._report = Macros(source), report
@@ -51,7 +51,7 @@ class Knobs:
         return definition.place.line if definition else None
 
     def get(self, name: str, read: Callable[[str], T]) -> T | None:
-        """None if it is not set. A value that cannot be read is an error, as it is to HTCondor."""
+        """A setting's value, or None if it is not set. One that cannot be read is an error, as it is to HTCondor."""
         with Place(self._source, self.line(name)).blamed(name):
             text = (self._expansion.value(name) or "").strip()
             return read(text) if text else None
@@ -59,5 +59,5 @@ class Knobs:
     def unread(self) -> list[Definition]:
         return [definition for key, definition in self._macros.table.items() if key not in self._macros.used]
 
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         return [text.removeprefix(f"{self._source}, ") for text in self._macros.notes.texts()]

@@ -1,4 +1,4 @@
-"""Moab's standing reservations. A rule that would reserve other hosts, or for other people, is left out whole."""
+"""Moab's standing reservations. One that would reserve other hosts, or for other people, is left out whole."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -25,29 +25,32 @@ _PERIODS: dict[str, Period] = {
 _LISTS = ("HOSTLIST", "USERLIST", "GROUPLIST", "ACCOUNTLIST", "FLAGS", "DAYS")
 _OTHER_ACCESS = ("CLASSLIST", "QOSLIST", "JOBATTRLIST", "TIMELIMIT", "MAXTIME", "PROCLIMIT", "PSLIMIT")
 _OTHER_PLACES = ("NODEFEATURES", "PARTITION", "CLUSTERLIST", "OS")
-_RULE = re.compile(r"SRCFG\s*\[\s*([^]]*?)\s*\](.*)", re.IGNORECASE)
+_SRCFG = re.compile(r"SRCFG\s*\[\s*([^]]*?)\s*\](.*)", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"(?<![^\s])(\w+)\s*=\s*")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 
 
 class _Attribute(NamedTuple):
+    """An attribute's value as written, and its line."""
+
     line: int
     text: str
 
 
 def read(text: str, report: Report, check: Check) -> Policy:
-    rules: dict[str, _Rule] = {}
+    srcfgs: dict[str, _Srcfg] = {}
     for number, line in _lines(text):
-        if match := _RULE.fullmatch(line):
-            rules.setdefault(match[1].lower(), _Rule(match[1], number, report)).add(number, match[2])
+        if match := _SRCFG.fullmatch(line):
+            srcfgs.setdefault(match[1].lower(), _Srcfg(match[1], number, report)).add(number, match[2])
         else:  # by its name alone, as a value may be a key
             report.left_out(number, line.split()[0])
     reservations = {}
-    for rule in rules.values():
-        with report.leaving_out(rule.line, rule.title):
-            check(Policy(reservations={rule.name: (ours := rule.converted())}))
-            reservations[rule.name] = ours
-    if any(rule.period != "infinity" for rule in reservations.values()):
+    for srcfg in srcfgs.values():
+        with report.leaving_out(srcfg.line, srcfg.title):
+            standing = srcfg.converted()
+            check(Policy(reservations={srcfg.name: standing}))
+            reservations[srcfg.name] = standing
+    if any(standing.period != "infinity" for standing in reservations.values()):
         report.note(
             None, 'Moab keeps its server\'s time and these rules UTC; give each a timezone like "America/Denver"'
         )
@@ -64,7 +67,9 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
             pieces = []
 
 
-class _Rule:
+class _Srcfg:
+    """The SRCFG lines of one standing reservation."""
+
     def __init__(self, name: str, line: int, report: Report) -> None:
         self.name, self.line, self.title = name, line, f"SRCFG[{name}]"
         self._report = report
@@ -72,7 +77,7 @@ class _Rule:
         self._stray = ""
 
     def add(self, line: int, text: str) -> None:
-        """Lists add up over the lines of a rule. Of other attributes, the last counts."""
+        """Takes a line's attributes. Lists add up over the lines; of other attributes, the last counts."""
         marks = list(_ATTRIBUTE.finditer(_QUOTED.sub(lambda quoted: "." * len(quoted[0]), text)))
         starts = [*(mark.start() for mark in marks), len(text)]
         self._stray = self._stray or text[: starts[0]].strip()
@@ -88,10 +93,10 @@ class _Rule:
             raise Invalid("it is disabled")
         period = _PERIODS[self._take("PERIOD", lambda text: choice(text, *_PERIODS)) or "day"]
         fields = self._times(period) | self._size() | self._access()
-        rule = StandingRule(period, hosts=self._hosts(), flags=self._flags(), **fields)
+        standing = StandingRule(period, hosts=self._hosts(), flags=self._flags(), **fields)
         for name, attribute in self._attributes.items():
             self._report.left_out(attribute.line, f"{self.title} {name}")
-        return rule
+        return standing
 
     def _take(self, name: str, read: Callable[[str], T]) -> T | None:
         try:
@@ -118,7 +123,9 @@ class _Rule:
             if offset_s != usual_s:
                 fields[key] = _moment(offset_s % length_s, period)
         days = self._take("DAYS", lambda text: re.findall(r"[^,:\s]+", text.title())) if period == "day" else None
-        return fields | ({"days": tuple(days)} if days and not {"All", "[All]"} & {*days} else {})
+        if days and {"All", "[All]"}.isdisjoint(days):
+            fields["days"] = tuple(days)
+        return fields
 
     def _size(self) -> dict[str, Any]:
         given = self._attributes.get("RESOURCES")
@@ -144,7 +151,8 @@ class _Rule:
         patterns = self._take("HOSTLIST", claims.host_patterns)
         if patterns and claims.ALL not in map(str.upper, patterns):
             hosts = (host for pattern in patterns for host in claims.hosts_named(pattern))
-            if len(first := list(islice(hosts, limits.RESERVED_HOSTS + 1))) > limits.RESERVED_HOSTS:
+            first = list(islice(hosts, limits.RESERVED_HOSTS + 1))
+            if len(first) > limits.RESERVED_HOSTS:
                 raise Invalid(f"HOSTLIST is over the limit of {limits.RESERVED_HOSTS:,} hosts")
             return claims.folded(first)
         for name in _OTHER_PLACES:
@@ -154,7 +162,7 @@ class _Rule:
 
     def _flags(self) -> tuple[Flag, ...]:
         is_shared = self._take("ACCESS", lambda text: choice(text, "dedicated", "shared")) == "shared"
-        flags: list[str] = ["ignore_reservations"] * is_shared
+        flags: list[str] = ["ignore_reservations"] if is_shared else []
         if given := self._attributes.pop("FLAGS", None):
             for word in re.findall(r"[^,:\s]+", given.text):
                 try:

@@ -7,10 +7,12 @@ from jobtrail.events.errors import Invalid
 from jobtrail.events.policy import Policy
 
 Check = Callable[[Policy], None]
-"""Raises Invalid for a policy that a pool would refuse."""
+"""A function that raises Invalid for a policy that a pool would refuse."""
 
 
 class Report:
+    """The remarks of an import, each with the line that it is about."""
+
     def __init__(self) -> None:
         self._remarks: dict[str, int] = {}
 
@@ -18,11 +20,11 @@ class Report:
         self._remarks[f"line {line}: {text}" if line else text] = line or 0
 
     def left_out(self, line: int | None, what: str, cause: str = "") -> None:
-        self.note(line, f"{what[:200]} is not carried over" + (cause and f": {cause}"))
+        self.note(line, f"{what[:200]} is not carried over" + (f": {cause}" if cause else ""))
 
     @contextmanager
     def leaving_out(self, line: int | None, what: str) -> Iterator[None]:
-        """If the block raises Invalid."""
+        """Reports `what` as left out, and goes on, if the block raises Invalid."""
         try:
             yield
         except Invalid as error:

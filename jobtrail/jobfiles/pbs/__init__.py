@@ -9,7 +9,7 @@ from jobtrail.jobfiles.pbs.options import OF_THE_COMMAND
 
 
 def read(text: str, source: str, arguments: Sequence[str] = ()) -> JobFile:
-    """Paths are relative to the current folder. Raises BadJobFile."""
+    """The submission that a script describes. Paths are relative to the current folder. Raises BadJobFile."""
     options = read_options(text, source)
     for name in OF_THE_COMMAND:
         options.note(name, "has no effect: it is for the qsub and msub commands")

@@ -22,7 +22,7 @@ def written_for(text: str) -> Dialect:
 
 
 def read_options(text: str, source: str, typed: Sequence[Setting] = ()) -> Options:
-    """Those that were typed on the command line override the script's."""
+    """The script's options, overridden by those that were typed on the command line."""
     prefix = {setting.name: setting.value for setting in typed}.get("-C")
     if prefix == "":
         return Options(source, typed)
@@ -38,7 +38,8 @@ def read_options(text: str, source: str, typed: Sequence[Setting] = ()) -> Optio
         if not is_header:
             notes.append(f"{where}: {mark} lines after the first command are comments, as in PBS")
             break
-        if (size := size + len(line)) > limits.SPEC_BYTES:
+        size += len(line)
+        if size > limits.SPEC_BYTES:
             raise BadJobFile(source, number, f"the directives are over the limit of {limits.SPEC_BYTES:,} characters")
         is_exact = bool(prefix) or mark.isupper()
         try:
@@ -48,19 +49,21 @@ def read_options(text: str, source: str, typed: Sequence[Setting] = ()) -> Optio
                 raise BadJobFile(source, number, str(error)) from None
             notes.append(f"{where}: this {mark} line is taken for a comment ({error})")
         else:
-            notes += [f"{where}: {mark} is read as {mark.upper()}"] * (not is_exact)
+            if not is_exact:
+                notes.append(f"{where}: {mark} is read as {mark.upper()}")
     return Options(source, (*settings, *typed), notes)
 
 
 def _lines(text: str, directive: re.Pattern[str]) -> Iterator[tuple[int, str]]:
-    """A directive that ends in a backslash goes on in the next line."""
+    """Each line with its number. A directive that ends in a backslash goes on in the next line."""
     lines = enumerate(map(str.strip, text.split("\n")), 1)
     for number, line in lines:
         pieces = [line]
         while pieces[-1].endswith("\\") and directive.match(line):
             pieces[-1] = pieces[-1][:-1]
-            following = next(lines, (0, ""))[1]
-            pieces.append(again[2] if (again := directive.match(following)) else following)
+            _, following = next(lines, (0, ""))
+            again = directive.match(following)
+            pieces.append(again[2] if again else following)
         yield number, "".join(pieces)
 
 
@@ -75,7 +78,7 @@ def _settings(text: str, line: int) -> list[Setting]:
 
 
 def _with_lists_joined(words: list[str]) -> list[str]:
-    """People type a blank after a comma."""
+    """The words, with a list made one again where somebody typed a blank after a comma."""
     joined: list[str] = []
     for word in words:
         goes_on = joined and joined[-1].endswith(",") and not word.startswith("-")

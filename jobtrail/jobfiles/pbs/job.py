@@ -31,7 +31,7 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
         raise BadJobFile(options.source, None, "the script is empty")
     if "\0" in text:
         raise BadJobFile(options.source, None, "it has NUL characters, so it is no script; save it as UTF-8")
-    _check_manner(options)
+    _check_rerun_project_and_user(options)
     here = Path.cwd()
     folder = posixpath.normpath(here / (options.parsed("-d", _expanded) or ""))
     array_name, array = _array(options)
@@ -57,7 +57,7 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
         time_limit_s=limit_s,
         priority=options.parsed("-p", integer) or 0,
         output=posixpath.join(literally(folder), output),
-        error=error and posixpath.join(literally(folder), error),
+        error=posixpath.join(literally(folder), error) if error else None,
         templated=bool(array),
         group=options.text("-A") or options.text("-P"),
         partition=queue,
@@ -81,7 +81,7 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
     return JobFile(command, env, "-V" in options, options.notes, shown)
 
 
-def _check_manner(options: Options) -> None:
+def _check_rerun_project_and_user(options: Options) -> None:
     if options.parsed("-r", lambda text: choice(text, "y", "n")) == "n":
         options.note("-r", "n has no effect: a job that is evicted, or whose node is lost, runs again")
     if "-A" in options:
@@ -91,12 +91,13 @@ def _check_manner(options: Options) -> None:
 
 
 def _array(options: Options) -> tuple[str, str | None]:
-    """Its name, if it is written in Moab's way as `name[1-4]%2`, and its indices."""
+    """The array's name, if it is written in Moab's way as `name[1-4]%2`, and its indices."""
 
     def read(text: str) -> tuple[str, str]:
-        name, indices = (
-            (named[1], named[2] + (named[3] or "")) if (named := _NAMED_ARRAY.fullmatch(text)) else ("", text)
-        )
+        name, indices = "", text
+        if named := _NAMED_ARRAY.fullmatch(text):
+            name, ranges, throttle = named.groups("")
+            indices = ranges + throttle
         jobs_of(Submit(JobSpec((), ""), array=indices), 0)
         return name, indices
 
@@ -129,7 +130,7 @@ def _chosen_variables(options: Options) -> dict[str, str]:
 
 
 def _with_interpreter(text: str, options: Options) -> str:
-    """PBS hands the script to a shell, which runs it itself unless it has a #! line."""
+    """The script with a #! line. PBS hands one that has none to a shell, which runs it itself."""
     shell = re.split("[@,]", options.text("-S") or "")[0]
     if shell and not re.fullmatch(r"/\S+", shell):
         raise options.fault("-S", f"needs the absolute path of a shell, not {shell[:80]!r}")

@@ -40,11 +40,13 @@ _NEXT_ENTRY = re.compile(r",\s*(?=[\w-]+=|wd(?:,|$))")  # other commas belong to
 
 
 class Setting(NamedTuple):
+    """One option, or one entry of `-l` or `-W`."""
+
     name: str
     """Like `-N` or `walltime`."""
     value: str
     line: int | None = None
-    """None on the command line."""
+    """Its line in the script. None on the command line."""
 
 
 def parse(words: Sequence[str], line: int | None = None) -> tuple[list[Setting], list[str]]:
@@ -77,7 +79,7 @@ def _entries(flag: str, text: str) -> Iterator[tuple[str, str]]:
 
 
 def _extensions(text: str) -> Iterator[tuple[str, str]]:
-    """Moab's own, as in `-W x=NACCESSPOLICY:SINGLEJOB;GRES:matlab`."""
+    """The names and values of Moab's own settings, as in `-W x=NACCESSPOLICY:SINGLEJOB;GRES:matlab`."""
     for extension in filter(None, text.split(";")):
         name, *value = re.split("[:=]", extension, maxsplit=1)
         yield name.strip().lower(), "".join(value)
@@ -90,6 +92,8 @@ def _with_flag_read(name: str, value: str) -> tuple[str, str]:
 
 
 class Options:
+    """A job's settings by name, and the notes on them."""
+
     def __init__(self, source: str, settings: Iterable[Setting], notes: Iterable[str] = ()) -> None:
         self.source = source
         self.notes = list(notes)
@@ -127,7 +131,7 @@ class Options:
         return self._at(self._settings[name][-1], f"{name} {cause}")
 
     def note(self, name: str, text: str) -> None:
-        """If the option is given."""
+        """Adds a note on the option, if that is given."""
         if name in self:
             self.notes.append(str(self.fault(name, text)))
 

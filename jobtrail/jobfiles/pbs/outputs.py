@@ -14,7 +14,7 @@ _MARK = re.compile(r"\$(\w+)|\$\{(\w+)\}|\$\((\w+)\)|(\^array_index\^|%[IJ]|^~(?
 
 
 class Outputs:
-    """Names with placeholders, relative to the folder that the job was submitted from."""
+    """The names of a job's two files, with placeholders, relative to the folder that it was submitted from."""
 
     def __init__(self, options: Options, folder: str, name: str, env: Mapping[str, str]) -> None:
         self._options, self._folder = options, folder
@@ -31,11 +31,11 @@ class Outputs:
         }
 
     def names(self) -> tuple[str, str | None]:
-        """Of the output, and of the errors unless they join it."""
+        """The name of the output, and that of the errors unless they join it."""
         joined = self._options.parsed("-j", lambda text: choice(text, "oe", "eo", "n")) or "n"
         if joined == "n":
             return self._file("o"), self._file("e")
-        kept, dropped = joined[0], joined[1]
+        kept, dropped = ("o", "e") if joined == "oe" else ("e", "o")
         self._options.note(f"-{dropped}", f"has no effect beside -j {joined}")
         return self._file(kept), None
 
@@ -44,10 +44,12 @@ class Outputs:
         typed = _HOST.sub("", self._options.text(option) or "")
         path = self._filled(option, typed)
         if not path or path.endswith("/") or os.path.isdir(posixpath.join(self._folder, path)):  # noqa: PTH112
-            path = posixpath.join(path, f"{self._name}.{stream}{{submission}}") + ".{index}" * ("-J" in self._options)
+            path = posixpath.join(path, f"{self._name}.{stream}{{submission}}")
+            if "-J" in self._options:
+                path += ".{index}"
         # Torque gives each job of an array its own file, whatever the name.
         needs_index = "-t" in self._options and "{index}" not in path and not path.startswith("/dev/")
-        return path + "-{index}" * needs_index
+        return path + "-{index}" if needs_index else path
 
     def _filled(self, option: str, typed: str) -> str:
         path, done = "", 0

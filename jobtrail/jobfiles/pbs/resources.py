@@ -22,6 +22,8 @@ _ACCESS = ("shared", "singlejob", "singletask", "singleuser", "uniqueuser")
 
 @dataclass
 class Request:
+    """What a job, or one chunk of it, asks of its node."""
+
     amounts: Counter[str] = field(default_factory=Counter)
     tasks: int = 0
     threads: int | None = None
@@ -69,7 +71,7 @@ def request(options: Options) -> Request:
 
 
 def _nodes(text: str) -> Request:
-    """Like `1:ppn=8:gpus=1:bigmem`. In place of the count there may be a host or a feature."""
+    """Reads `-l nodes`, like `1:ppn=8:gpus=1:bigmem`. In place of the count there may be a host or a feature."""
     first, *properties = text.split(":")
     if "+" in text or (first.isdecimal() and positive(first) > 1):
         raise Invalid(_SEVERAL_NODES)
@@ -92,12 +94,13 @@ def _nodes(text: str) -> Request:
 
 
 def _select(text: str, *, packed: bool) -> Request:
-    """Like `1:ncpus=4:mem=16gb`. Several chunks are one node only if they are packed."""
+    """Reads `-l select`, like `1:ncpus=4:mem=16gb`. Several chunks are one node only if they are packed."""
     total, chunks = Request(), 0
     for spec in text.split("+"):
         words = spec.split(":")
         count = positive(words.pop(0)) if "=" not in words[0] else 1
-        if (chunks := chunks + count) > 1 and not packed:
+        chunks += count
+        if chunks > 1 and not packed:
             raise Invalid(f"{_SEVERAL_NODES}. To have all the chunks on it, add -l place=pack")
         chunk = _chunk(words)
         total.amounts.update({name: amount * count for name, amount in chunk.amounts.items()})
@@ -126,7 +129,10 @@ def _chunk(words: list[str]) -> Request:
 
 
 def _add(wanted: Request, name: str, value: str) -> None:
-    """A name that PBS does not define is a site's own: a feature, a counted resource or an attribute."""
+    """Adds one resource to the request.
+
+    A name that PBS does not define is a site's own: a feature, a counted resource or an attribute.
+    """
     if not re.fullmatch("[a-z][a-z0-9_]{0,63}", name):
         raise not_a("a resource's name", name)
     if name in _OF_THE_WHOLE_JOB:
@@ -136,13 +142,14 @@ def _add(wanted: Request, name: str, value: str) -> None:
     elif name in ("mem", "vmem"):
         if name == "mem" or not wanted.amounts[MEMORY]:
             wanted.amounts[MEMORY] = size_mib(value)
-        wanted.notes += [f"has a {name} of {value} with no unit, so it is in bytes"] * value.isdecimal()
+        if value.isdecimal():
+            wanted.notes.append(f"has a {name} of {value} with no unit, so it is in bytes")
     elif name.startswith("scratch"):
         wanted.amounts[DISK] += size_mib(value)
     elif name in ("host", "vnode"):
         wanted.clauses.append(_is_among(value))
     elif value.lower() in ("true", "false"):
-        wanted.clauses.append("!" * (value.lower() == "false") + _has(name))
+        wanted.clauses.append(_has(name) if value.lower() == "true" else f"!{_has(name)}")
     elif value.isdecimal():
         wanted.amounts[name] = _count(value)
         wanted.notes.append(f"has {name}, which is read as a counted resource of the node")
@@ -170,7 +177,7 @@ def _count(text: str) -> int:
 
 
 def _generic(text: str) -> Resources:
-    """Like `matlab:2%ansys+3,fast`."""
+    """Reads a list of counted resources, like `matlab:2%ansys+3,fast`."""
     amounts = {}
     for entry in re.split(r"[%,]|\+(?![0-9])", text.lower()):
         name, *count = re.split("[:+]", entry, maxsplit=1)
@@ -180,12 +187,12 @@ def _generic(text: str) -> Resources:
 
 
 def _features(text: str) -> str:
-    """All of those joined by colons. Moab writes `!slow` for one that the node must lack."""
+    """A clause for all the features that colons join. Moab writes `!slow` for one that the node must lack."""
     return " && ".join(f"!{_has(word[1:])}" if word.startswith("!") else features(word) for word in text.split(":"))
 
 
 def _has(feature: str) -> str:
-    """False, and not undefined, of a node that has no features, so that it can be negated."""
+    """A clause for one feature. It is false, and not undefined, of a node that has none, so it can be negated."""
     return f"({features(feature) or 'false'} =?= true)"
 
 

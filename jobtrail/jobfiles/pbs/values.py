@@ -23,7 +23,7 @@ _WORD_BYTES = 8
 
 
 def duration_s(text: str) -> int:
-    """A bare number is in seconds, and a field may overflow, as in 00:90:00."""
+    """Reads `[[[DD:]HH:]MM:]SS`. A field may overflow, as in 00:90:00."""
     if not (match := _DURATION.fullmatch(text.strip())):
         raise not_a("a duration like [[[DD:]HH:]MM:]SS", text)
     fields = reversed(match[1].split(":"))
@@ -35,13 +35,14 @@ def limit_s(text: str) -> int | None:
 
 
 def size_mib(text: str) -> int:
-    """A bare number is in bytes. The result is rounded up."""
+    """Reads a size like `4gb`, and rounds it up. A bare number is in bytes."""
     if not (match := _SIZE.fullmatch(text.strip().lower())):
         raise not_a("a size like 900mb or 4gb", text)
     number, prefix, unit = match.groups()
     whole, _, fraction = number.partition(".")
-    scaled = (int(whole + fraction) * (_WORD_BYTES if unit == "w" else 1)) << 10 * " kmgtp".index(prefix or " ")
-    return int(-(-scaled // (10 ** len(fraction) * 2**20)))
+    unit_bytes = (_WORD_BYTES if unit == "w" else 1) * 1024 ** " kmgtp".index(prefix or " ")
+    mib, rest = divmod(int(whole + fraction) * unit_bytes, 10 ** len(fraction) * 2**20)
+    return int(mib + 1 if rest else mib)
 
 
 def begin_us(text: str, now: datetime) -> int:
@@ -66,11 +67,12 @@ def truth(text: str) -> bool:
 
 
 def job_id(text: str) -> str:
-    """Ours, for `12`, `12.server`, `Moab.12`, `12[]` or `12[3]`."""
+    """Our id for `12`, `12.server`, `Moab.12`, `12[]` or `12[3]`."""
     if not (match := _JOB.fullmatch(text.strip())):
         raise not_a("a job's id", text)
-    index = match[2] or match[3]
-    return f"{int(match[1])}.{int(index)}" if index else str(int(match[1]))
+    submission, in_brackets, after_dot = match.groups()
+    index = in_brackets or after_dot
+    return f"{int(submission)}.{int(index)}" if index else str(int(submission))
 
 
 def dependencies(text: str) -> Iterator[Dependency]:
@@ -91,14 +93,17 @@ def warning(text: str) -> TimeWarning:
 
 
 def variables(text: str) -> dict[str, str | None]:
-    """None is for a name alone, which takes the submitter's value."""
+    """The variables in a list for `-v`. None is for a name alone, which takes the submitter's value."""
     found: dict[str, str | None] = {}
     for entry in filter(None, map(str.strip, _VARIABLE.findall(text))):
         name, equals, value = entry.partition("=")
         if not re.fullmatch(r"[^\W\d]\w*", name):
             raise not_a("NAME or NAME=VALUE; quote a value with commas twice, as in \"A='1,2'\"", entry)
         is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
-        found[name] = value[1:-1] if is_quoted else value.replace("\\,", ",") if equals else None
+        if is_quoted:
+            found[name] = value[1:-1]
+        else:
+            found[name] = value.replace("\\,", ",") if equals else None
     return found
 
 

@@ -18,7 +18,8 @@ def read(text: str, source: str, arguments: Sequence[str]) -> JobFile:
 
 
 def has_options(text: str, source: str) -> bool:
-    return bool(directives(text, source)[0])
+    options, _ = directives(text, source)
+    return bool(options)
 
 
 def read_options(text: str, source: str, *overrides: Sequence[Option]) -> Options:

@@ -18,7 +18,8 @@ def directives(text: str, source: str) -> tuple[list[Option], list[str]]:
     """The options, and a note for what looks like a directive and is none."""
     options: list[Option] = []
     notes: list[str] = []
-    header_end = command.start() if (command := _COMMAND.search(text)) else len(text)
+    command = _COMMAND.search(text)
+    header_end = command.start() if command else len(text)
     for line, match in _numbered(text):
         indent, mark, rest = match.groups()
         where = f"{source}, line {line}"
@@ -37,7 +38,8 @@ def directives(text: str, source: str) -> tuple[list[Option], list[str]]:
                 raise BadJobFile(source, line, str(error)) from None
             notes.append(f"{where}: this #{mark} line is taken for a comment ({error})")
         else:
-            notes += [f"{where}: #{mark} is read as #SBATCH, though Slurm would skip it"] * (mark != "SBATCH")
+            if mark != "SBATCH":
+                notes.append(f"{where}: #{mark} is read as #SBATCH, though Slurm would skip it")
     return options, notes
 
 

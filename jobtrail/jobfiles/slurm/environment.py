@@ -29,7 +29,7 @@ CLUSTER = "jobtrail"
 
 
 def forget_outer_job() -> None:
-    """A job that submits another must not pass on what it was told about itself."""
+    """Drops the variables that describe the job we run in, so that a job it submits does not inherit them."""
     for variable in OF_ONE_JOB:
         os.environ.pop(variable, None)
 
@@ -59,6 +59,6 @@ def at_submit(options: Options, folder: str, array: list[Span]) -> dict[str, str
         **{variable: options.parsed(name, values.size_mib) for variable, name in _SIZES.items()},
     }
     if array:
-        step = array[1].first - array[0].first if array[0].size == 1 and array[1:] else 1
+        step = array[1].first - array[0].first if array[0].size == 1 and len(array) > 1 else 1
         found |= zip(_OF_ARRAYS, (array[0].first, array[-1].last, sum(span.size for span in array), step), strict=True)
     return {name: str(value) for name, value in found.items() if value is not None}

@@ -13,13 +13,17 @@ _WIDEST = 10
 
 
 def filled(pattern: str, values: Mapping[str, str], plain: Callable[[str], str] = str) -> str:
-    """`plain` is applied to the text between the patterns. A backslash anywhere turns them all off."""
+    """The name with the value of each % pattern in its place.
+
+    `plain` is applied to the text between the patterns. A backslash anywhere turns them all off.
+    """
     if "\\" in pattern:
         return plain(pattern.replace("\\", ""))
     pieces = _PATTERN.split(pattern)
     name = plain(pieces[0])
     for width, letter, text in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        if (value := "%" if letter == "%" else values.get(letter)) is None:
+        value = "%" if letter == "%" else values.get(letter)
+        if value is None:
             raise Invalid(f"%{letter} is not supported here")
         if value.startswith("{") and name.endswith(("$", "{")):
             raise Invalid(f"%{letter} is not supported right after {name[-1]}")
@@ -34,7 +38,7 @@ def _padded(value: str, width: int) -> str:
 
 
 def with_placeholders(pattern: str, *, name: str, user: str, is_array: bool) -> str:
-    """For the batch script, whose id and node are not known yet."""
+    """The name with jobtrail's placeholders, for a batch script, whose id and node are not known yet."""
     job = "{submission}{index:010}" if is_array else "{submission}"  # as in SLURM_JOB_ID
     values = {"j": job, "J": job, "A": "{submission}", "a": "{index}" if is_array else NO_INDEX, "N": "{node}"}
     return filled(pattern, values | {"x": literally(name), "u": user, "n": "0", "t": "0", "s": "batch"}, literally)

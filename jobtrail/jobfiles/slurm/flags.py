@@ -10,22 +10,28 @@ Given = list[tuple[str, str]]
 
 
 class Flags:
-    """The table has a word for each option, like `J|job-name=`: its spellings, then `=` if it needs a value or `?`
-    if it may have one. `refused` maps a cause to more such words."""
+    """A parser for the options in a table.
+
+    The table has a word for each option, like `J|job-name=`: its spellings, then `=` if it needs a value or `?` if it
+    may have one. `refused` maps a cause to more such words.
+    """
 
     def __init__(self, table: str, refused: Mapping[str, str] = MappingProxyType({})) -> None:
         self.words = table.split()
         self._spellings: dict[str, tuple[str, str]] = {}
         self._causes = {name: cause for cause, words in refused.items() for name in names(words)}
         for word in " ".join((table, *refused.values())).split():
+            [name] = names(word)
+            kind = word[-1] if word[-1] in "=?" else ""
             for spelling in word.rstrip("=?").split("|"):
-                self._spellings[spelling] = names(word)[0], word[-1] if word[-1] in "=?" else ""
+                self._spellings[spelling] = name, kind
 
     def parse(self, arguments: Iterable[str], *, anywhere: bool = True) -> tuple[Given, list[str]]:
         """The options and the other words. Unless options may come `anywhere`, the first other word ends them."""
         given: Given = []
         others: list[str] = []
-        for word in (words := iter(arguments)):
+        words = iter(arguments)
+        for word in words:
             if word == "--":
                 others += words
             elif word.startswith("--"):
@@ -40,9 +46,9 @@ class Flags:
         typed, equals, value = word.partition("=")
         start = typed if typed in self._spellings else typed.lower()  # --Format is not --format
         matches = {
-            option for spelling, option in self._spellings.items() if spelling[1:] and spelling.startswith(start)
+            option for spelling, option in self._spellings.items() if len(spelling) > 1 and spelling.startswith(start)
         }
-        if start[1:] and start in self._spellings:
+        if len(start) > 1 and start in self._spellings:
             matches = {self._spellings[start]}
         if len(matches) > 1:
             possible = " ".join(sorted(f"--{name}" for name, _ in matches))
@@ -63,13 +69,15 @@ class Flags:
     def _accepted(self, typed: str, option: tuple[str, str] | None) -> tuple[str, str]:
         if option is None:
             raise Invalid(f"option '{typed}' is unrecognized, or not supported")
-        if cause := self._causes.get(option[0]):
-            raise Invalid(f"--{option[0]} is not supported: {cause}")
+        name, _ = option
+        if cause := self._causes.get(name):
+            raise Invalid(f"--{name} is not supported: {cause}")
         return option
 
 
 def names(table: str) -> list[str]:
-    return [next(spelling for spelling in word.rstrip("=?").split("|") if spelling[1:]) for word in table.split()]
+    """The first long name of each option in a table."""
+    return [next(spelling for spelling in word.rstrip("=?").split("|") if len(spelling) > 1) for word in table.split()]
 
 
 def _next(name: str, rest: Iterator[str]) -> str:

@@ -1,4 +1,4 @@
-"""The options of sbatch, and a job's share of them once script, environment and command line have had their say."""
+"""The options of sbatch, and those that a job has once script, environment and command line have had their say."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
@@ -53,15 +53,19 @@ _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
 class Option(NamedTuple):
+    """One option as it was given, under its first long name."""
+
     name: str
     value: str
     line: int | None = None
-    """None unless it is from the script."""
+    """Its line in the script. None if it is from elsewhere."""
 
 
 class Options:
+    """A job's options by name, and the notes on them."""
+
     def __init__(self, source: str, *layers: Iterable[Option]) -> None:
-        """A later layer overrides an earlier one."""
+        """Takes the options in layers, of which a later one overrides an earlier one."""
         self._source = source
         self._given: dict[str, Option] = {}
         self.notes: list[str] = []
@@ -102,5 +106,5 @@ class Options:
         for name, value, _ in (*overridden, *options):
             if name in _LISTS and value != layer[name].value:
                 self.note(name, f"replaces the earlier {value[:80]!r}, as in Slurm; to have both, give them as one")
-        if memory[1:]:
+        if len(memory) > 1:
             raise self.fault(memory[1], "--mem, --mem-per-cpu and --mem-per-gpu are mutually exclusive")

@@ -38,8 +38,8 @@ def request(options: Options) -> tuple[Resources, int]:
         gpu_count * (options.parsed("cpus-per-gpu", values.positive) or 0),
         options.parsed("mincpus", values.positive) or 0,
     )
-    shares = {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": gpu_count}
-    memory = sum((options.parsed(name, values.size_mib) or 0) * count for name, count in shares.items())
+    multipliers = {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": gpu_count}
+    memory = sum((options.parsed(name, values.size_mib) or 0) * count for name, count in multipliers.items())
     resources |= {CPUS: cpus, MEMORY: memory, DISK: options.parsed("tmp", values.size_mib) or 0}
     return {name: amount for name, amount in resources.items() if amount}, tasks
 
@@ -65,13 +65,13 @@ def requirements(options: Options) -> str | None:
 
 
 def check_one_node(text: str) -> None:
-    """A range like 1-4 is content with one."""
+    """Refuses a count of nodes that is more than one. A range like 1-4 is content with one."""
     if values.positive(re.split("[-,]", text)[0]) > 1:
         raise Invalid(f"several nodes ({text[:80]}) are not supported; a job has one")
 
 
 def counted(text: str) -> Resources:
-    """From a list like `gpu:a100:2,fpga`."""
+    """The resources in a list like `gpu:a100:2,fpga`."""
     amounts: Counter[str] = Counter()
     for item in filter(None, text.lower().split(",")):
         if not (match := _COUNTED.fullmatch(item)):
@@ -81,7 +81,7 @@ def counted(text: str) -> Resources:
             name = GPU_MODEL_PREFIX + model if model else GPUS
         elif model:
             raise Invalid(f"only GPUs have types, and {name[:80]} is given one")
-        amounts[name] += int(count or 1) << 10 * " kmgt".index(unit or " ")
+        amounts[name] += int(count or 1) * 1024 ** " kmgt".index(unit or " ")
     resources = {name: count for name, count in amounts.items() if count and name != "none"}
     check_resources(resources)
     return resources
@@ -96,7 +96,7 @@ def gpus_in(resources: Resources) -> int:
 
 
 def features(text: str) -> str:
-    """As a ClassAd expression. Slurm reads & and | from left to right, with no precedence."""
+    """A constraint as a ClassAd expression. Slurm reads & and | from left to right, with no precedence."""
     outer: list[tuple[str, str]] = []
     left = joint = ""
     for token in _FEATURE_TOKEN.finditer(text):
@@ -109,12 +109,14 @@ def features(text: str) -> str:
             joint = _JOINTS[token[0]]
             continue
         if token[0] in ")]" and outer and not wants_feature:
-            right, (left, joint) = left, outer.pop()
+            right = left
+            left, joint = outer.pop()
         elif token[1] and wants_feature:
             right = f"stringListIMember({quoted(token[1])}, TARGET.Features)"
         else:
             break
-        left, joint = f"({left} {joint} {right})" if joint else right, ""
+        left = f"({left} {joint} {right})" if joint else right
+        joint = ""
     else:
         if not (outer or joint):
             return left

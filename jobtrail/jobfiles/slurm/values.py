@@ -49,17 +49,18 @@ def choice(text: str, *allowed: str) -> str:
 
 
 def time_limit_s(text: str) -> int | None:
-    """Rounded up to minutes. None is no limit."""
+    """Reads a time limit, and rounds it up to minutes. None is no limit."""
     if text.lower() in ("-1", "infinite", "unlimited"):
         return None
     if not (match := _DURATION.fullmatch(text)):
         raise not_a("minutes, M:S, H:M:S, D-H, D-H:M or D-H:M:S", text)
-    parts = [int(part) for part in match[2].split(":")]
-    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
-    seconds = int(match[1] or 0) * 86_400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+    days, clock = match.groups()
+    parts = [int(part) for part in clock.split(":")]
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    seconds = int(days or 0) * 86_400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
     if seconds > limits.TIME_LIMIT_S:
         raise not_a("within the limit of 10 years", text)
-    return -(-seconds // 60) * 60 or None
+    return math.ceil(seconds / 60) * 60 or None
 
 
 def size_mib(text: str) -> int:
@@ -69,7 +70,7 @@ def size_mib(text: str) -> int:
 
 
 def moment_us(text: str, *, coming: bool = True) -> int:
-    """A time of day that has passed means tomorrow's, if `coming`."""
+    """Reads a time as `--begin` takes it. A time of day that has passed means tomorrow's, if `coming`."""
     try:
         return round(_moment(text.strip().lower(), datetime.now(), coming).timestamp() * SECOND_US)
     except (ValueError, OverflowError, OSError):
@@ -81,14 +82,18 @@ def _moment(text: str, now: datetime, coming: bool) -> datetime:
         [unit_s] = [seconds for unit, seconds in _UNITS_S.items() if unit.startswith(match[2] or "s")]
         return now.astimezone() + timedelta(seconds=int(match[1] or 0) * unit_s)
     if text in ("today", "tomorrow"):
-        return datetime.combine(now, time()) + timedelta(days=text == "tomorrow")
+        return datetime.combine(now, time()) + timedelta(days=1 if text == "tomorrow" else 0)
     if match := _CLOCK.fullmatch(f"{_NAMED_HOURS[text]}:00" if text in _NAMED_HOURS else text):
-        hour = int(match[1]) % 12 + 12 * (match[4] == "pm") if match[4] else int(match[1])
-        today = datetime.combine(now, time(hour, int(match[2] or 0), int(match[3] or 0)))
-        return today + timedelta(days=coming and today < now)
+        hours, minutes, seconds, half = match.groups()
+        hour = int(hours)
+        if half:
+            hour = hour % 12 + (12 if half == "pm" else 0)
+        today = datetime.combine(now, time(hour, int(minutes or 0), int(seconds or 0)))
+        return today + timedelta(days=1) if coming and today < now else today
     if match := _US_DATE.fullmatch(text):
-        day = datetime(2000 + int(match[3]) if match[3] else now.year, int(match[1]), int(match[2]))
-        return datetime.combine(day, time.fromisoformat(match[4] or "00:00"))
+        month, day, year, clock = match.groups()
+        date = datetime(2000 + int(year) if year else now.year, int(month), int(day))
+        return datetime.combine(date, time.fromisoformat(clock or "00:00"))
     return datetime.fromisoformat(text.upper())
 
 
@@ -133,11 +138,12 @@ def signal_number(text: str) -> int:
 def warning(text: str) -> TimeWarning:
     if not (match := re.fullmatch(r"(?:([BR]{1,2}):)?(\w+)(?:@([0-9]{1,9}))?", text.upper())):
         raise not_a("like USR1@90 or B:USR1@90", text)
-    return TimeWarning(Signal(signal_number(match[2]), to_steps="B" not in (match[1] or "")), int(match[3] or 60))
+    flags, signal, before_s = match.groups("")
+    return TimeWarning(Signal(signal_number(signal), to_steps="B" not in flags), int(before_s or 60))
 
 
 def hostnames(text: str) -> list[str]:
-    """In the order written, repeats included."""
+    """The names in a host list, in the order written, repeats included."""
     if _HOST.sub("", text).strip(", \n"):
         raise not_a("a host list like n1,n5 or n[01-16]", text)
     names: list[str] = []
