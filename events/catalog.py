@@ -1,23 +1,31 @@
-"""Every kind of event. The log is for ever: a type or a field may be added here, but none may change its meaning."""
+"""Every kind of event.
 
-from typing import Literal, get_args
+The log is for ever. A type or a field may be added here, but none may change its meaning. A field that has its default
+is not stored, so no default may change either.
+"""
+
+from typing import get_args
 
 from jobtrail.events.commands import Outcome
 from jobtrail.events.errors import RefusalCode
 from jobtrail.events.ids import AttemptId, Position, Span
 from jobtrail.events.nodes import Allocation, NodeSpec
+from jobtrail.events.phases import Blame, Phase
 from jobtrail.events.policy import Policy
+from jobtrail.events.reasons import REQUESTED, SUCCESS, WhyEnded, WhyHeld
 from jobtrail.events.reservations import Reservation
 from jobtrail.events.spec import HoldKind, JobSpec, Record, Signal, StopReason, Sweep
+from jobtrail.events.versions import FIRST_SOFTWARE, Software
 from jobtrail.events.workers import Incarnation, Result
-
-Blame = Literal["job", "node"]
 
 
 class BaseEvent(Record, frozen=True, kw_only=True, tag_field="type"):
+    """What every event has: who did it, why, and what led to it."""
+
     actor: str = ""
     """A user's name, `node:<name>` or `rule:<name>`."""
     reason: str = ""
+    """For people. Where a program may need to know why, the event has a `why` too."""
     cause: Position | None = None
     """The command or event that led to this one. None where the chain begins."""
 
@@ -78,6 +86,8 @@ class CommandRefused(BaseEvent, frozen=True, tag="refused"):
     id: str | None = None
     digest: str = ""
     """With `id`, it lets any controller give a copy of the command the same answer."""
+    causes: tuple[str, ...] = ()
+    """Those of the refusal."""
 
 
 class PolicyApplied(BaseEvent, frozen=True, tag="policy_applied"):
@@ -102,6 +112,8 @@ class UserRevoked(BaseEvent, frozen=True, tag="user_revoked"):
 
 
 class NodeEvent(BaseEvent, frozen=True):
+    """Base of the events on a node."""
+
     node: str
 
 
@@ -110,6 +122,7 @@ class NodeJoined(NodeEvent, frozen=True, tag="node_joined"):
 
     spec: NodeSpec
     incarnation: Incarnation
+    software: Software = FIRST_SOFTWARE
 
 
 class NodeLost(NodeEvent, frozen=True, tag="node_lost"):
@@ -128,6 +141,8 @@ class NodeResumed(NodeEvent, frozen=True, tag="node_resumed"):
 
 
 class Evidence(Record, frozen=True):
+    """One failure that speaks against a node."""
+
     attempt: AttemptId
     error: str
     succeeded_elsewhere: bool = False
@@ -151,6 +166,8 @@ class NodeProbed(NodeEvent, frozen=True, tag="node_probed"):
 
 
 class ReservationEvent(BaseEvent, frozen=True):
+    """Base of the events on a reservation."""
+
     reservation: Reservation
     """As it is after the event."""
 
@@ -180,6 +197,8 @@ class ReservationEnded(ReservationEvent, frozen=True, tag="reservation_ended"):
 
 
 class JobsEvent(BaseEvent, frozen=True):
+    """Base of the events on any number of jobs."""
+
     jobs: tuple[Span, ...]
 
 
@@ -199,6 +218,7 @@ class Held(JobsEvent, frozen=True, tag="held"):
     """Jobs got a hold, which keeps them from being matched."""
 
     kind: HoldKind
+    why: WhyHeld = REQUESTED
 
 
 class Released(JobsEvent, frozen=True, tag="released"):
@@ -229,6 +249,8 @@ class Removed(JobsEvent, frozen=True, tag="removed"):
 
 
 class AttemptEvent(BaseEvent, frozen=True):
+    """Base of the events on one attempt. `node` is its head."""
+
     attempt: AttemptId
     node: str
 
@@ -237,6 +259,7 @@ class Matched(AttemptEvent, frozen=True, tag="matched"):
     """A job began an attempt, and its resources are taken."""
 
     allocations: tuple[Allocation, ...]
+    """Its shares, one for each node. The first is on `node`, the head."""
     tasks: int = 1
     limits: tuple[tuple[str, int], ...] = ()
     """What it takes of the pool's named limits."""
@@ -246,6 +269,12 @@ class Started(AttemptEvent, frozen=True, tag="started"):
     """The attempt's process runs."""
 
     pid: int
+
+
+class PhaseEntered(AttemptEvent, frozen=True, tag="phase_entered"):
+    """The attempt is in a phase that takes a while. A match begins `prolog`, and `started` begins `run`."""
+
+    phase: Phase
 
 
 class Stopping(AttemptEvent, frozen=True, tag="stopping"):
@@ -261,7 +290,15 @@ class Signalled(AttemptEvent, frozen=True, tag="signalled"):
     is_warning: bool = False
 
 
-class AttemptEnded(AttemptEvent, frozen=True):
+class _WithEnding(AttemptEvent, frozen=True, kw_only=True):
+    """Keeps `why` a keyword, so that the fields of subclasses keep their positions."""
+
+    why: WhyEnded = SUCCESS
+
+
+class AttemptEnded(_WithEnding, frozen=True):
+    """Base of the events that end an attempt, and release all its shares."""
+
     result: Result
 
 
@@ -279,6 +316,8 @@ class Requeued(AttemptEnded, frozen=True, tag="requeued"):
     blame: Blame | None = None
     """Set if it went wrong: the job's fault costs a retry, and the node's does not."""
     not_before_us: int = 0
+    wrote: tuple[str, ...] | None = None
+    """The output files that the attempt began, and that later ones add to. None stands for any."""
 
 
 class Stopped(AttemptEnded, frozen=True, tag="stopped"):
@@ -292,7 +331,7 @@ class LateReport(AttemptEvent, frozen=True, tag="late_report"):
 
 
 JobEvent = (
-    Submitted | Held | Released | Edited | Removed | Matched | Started | Stopping
+    Submitted | Held | Released | Edited | Removed | Matched | Started | PhaseEntered | Stopping
     | Completed | Failed | Requeued | Stopped | Unblocked | Refunded
 )  # fmt: skip
 CalendarEvent = (

@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Any
 
 from msgspec import field
 
@@ -193,14 +194,23 @@ ReservationCommand = CreateReservation | ModifyReservation | ResetReservation | 
 Command = Submit | JobsCommand | AddUser | RevokeUser | ApplyPolicy | Drain | Resume | ReservationCommand | SetClock
 
 
-class Skipped(Record, frozen=True):
+class Tolerant(Record, frozen=True, forbid_unknown_fields=False):
+    """Base of replies, and of all that workers and the controller say. They ignore a field that they do not know."""
+
+
+class Skipped(Tolerant, frozen=True):
+    """The jobs that a command left alone for one reason."""
+
     reason: str
     count: int
     jobs: str
     """The first few of them."""
+    code: str = "other"
+    """One of `reasons.SkipCode`."""
+    facts: dict[str, Any] = field(default_factory=dict)
 
 
-class Outcome(Record, frozen=True, tag_field="type", tag="outcome", omit_defaults=False):
+class Outcome(Tolerant, frozen=True, tag_field="type", tag="outcome", omit_defaults=False):
     """A command was accepted, and what it did is in the log."""
 
     changed: int = 0
@@ -212,17 +222,21 @@ class Outcome(Record, frozen=True, tag_field="type", tag="outcome", omit_default
     environment: str | None = None
     position: Position | None = None
     """The cause of every event that the command led to. None for a dry run."""
+    blockers: tuple[dict[str, Any], ...] = ()
+    """What would keep submitted or edited jobs from running, as the pool is now. The notes say it too."""
 
 
-class Refusal(Record, frozen=True, tag_field="type", tag="refusal"):
+class Refusal(Tolerant, frozen=True, tag_field="type", tag="refusal"):
     """A command or a query was declined, and nothing changed."""
 
     code: RefusalCode
     message: str
+    causes: tuple[str, ...] = ()
+    """See `Refused.causes`."""
 
     @classmethod
     def of(cls, error: Refused) -> "Refusal":
-        return cls(error.code, str(error)[: 4 * limits.REASON_CHARS])
+        return cls(error.code, str(error)[: 4 * limits.REASON_CHARS], error.causes)
 
     @property
     def is_passing(self) -> bool:
@@ -230,7 +244,7 @@ class Refusal(Record, frozen=True, tag_field="type", tag="refusal"):
         return self.code in ("busy", "unavailable")
 
     def error(self) -> Refused:
-        return Invalid(self.message) if self.code == "invalid" else Refused(self.code, self.message)
+        return Invalid(self.message) if self.code == "invalid" else Refused(self.code, self.message, self.causes)
 
 
 Reply = Outcome | Refusal

@@ -6,15 +6,17 @@ from itertools import count, repeat
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from jobtrail.events import limits
 from jobtrail.events.catalog import ClockSet, Event
 from jobtrail.events.errors import LogDamaged
+from jobtrail.events.formats import format_1
 from jobtrail.events.ids import Position
 from jobtrail.events.spec import Record
 
 FORMAT = 2
-"""What is written. Format 1 is read as it is, as format 2 only adds types and fields to it."""
+"""What is written. Format 1 is read through its upcaster."""
 PART_BYTES = 128 * limits.KIB
 
 
@@ -139,7 +141,7 @@ def _decoded(sequence: int, stored: bytes) -> Commit:
     except (msgspec.DecodeError, UnicodeError) as error:
         raise LogDamaged(f"commit {sequence} is damaged, or was written by a newer jobtrail: {error}") from None
     _check_format(sequence, commit.format)
-    return commit
+    return replace(commit, events=format_1.upcast(commit.events)) if commit.format == 1 else commit
 
 
 def _check_format(sequence: int, found: int) -> None:

@@ -22,9 +22,11 @@ class Error(Exception):
 class Refused(Error):
     """The pool declined a command or a query, and changed nothing."""
 
-    def __init__(self, code: RefusalCode, message: str) -> None:
+    def __init__(self, code: RefusalCode, message: str, causes: tuple[str, ...] = ()) -> None:
         super().__init__(message)
         self.code: RefusalCode = code
+        self.causes = causes
+        """Codes that say more than `code`: `unknown_job`, `unknown_partition` and the like, or those of skips."""
 
 
 class Invalid(Refused, ValueError):

@@ -1,20 +1,26 @@
 """What the controller and the projector ask each other. No user can send these."""
 
+from typing import Any
+
 from jobtrail.events.ids import JobId
 from jobtrail.events.queries import Answer, BaseQuery, ClocksQuery, JobsQuery, StateQuery
 from jobtrail.events.spec import Record
 
 
 class BlockersQuery(BaseQuery, frozen=True, tag="blockers"):
+    """What these jobs wait for, beside their holds."""
+
     jobs: list[JobId]
     main_only: bool = False
 
 
 class Blockers(Answer, frozen=True, tag="blockers"):
     lines: list[list[str]]
-    """For each job, what keeps it waiting, the main thing first."""
+    """For each job, what keeps it waiting and where it stands in line, the main thing first."""
     plan: tuple[JobId, int] | None = None
     """The job that is first in line, and its expected start."""
+    blockers: list[list[dict[str, Any]]] | None = None
+    """For each job, its blockers: with `main_only`, the first one's code alone. A controller of 0.1 gives none."""
 
 
 class Question(Record, frozen=True):

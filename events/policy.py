@@ -73,6 +73,10 @@ class Policy(Record, frozen=True):
     reservations: dict[str, StandingRule] = field(default_factory=dict)
     max_time_s: int | None = None
     """For every job, in a partition or not."""
+    launch_timeout_s: int = 600
+    """For an attempt's prolog, and for its epilog."""
+    transfer_timeout_s: int = 6 * 3600
+    """For an attempt's stage-in, and for its stage-out."""
 
     @property
     def term_s(self) -> int:

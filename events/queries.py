@@ -9,23 +9,24 @@ from typing import Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from jobtrail.events.commands import Refusal
+from jobtrail.events.commands import Refusal, Tolerant
 from jobtrail.events.commit import Entry
 from jobtrail.events.ids import JobId, Position, Span
 from jobtrail.events.policy import Policy
 from jobtrail.events.reservations import Reservation
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import HoldKind, JobSpec, JobState, Record, Resources, Sweep
+from jobtrail.events.versions import FIRST_SOFTWARE
 
 NodeState = Literal["up", "draining", "drained", "quarantined", "lost"]
 
 
 class BaseQuery(Record, frozen=True, tag_field="type"):
-    pass
+    """Base of every query. Like a command, it is refused if it has an unknown field."""
 
 
-class Answer(Record, frozen=True, tag_field="type", omit_defaults=False):
-    pass
+class Answer(Tolerant, frozen=True, tag_field="type", omit_defaults=False):
+    """Base of the answers to queries."""
 
 
 class JobsQuery(BaseQuery, frozen=True, tag="jobs"):
@@ -38,13 +39,19 @@ class JobsQuery(BaseQuery, frozen=True, tag="jobs"):
     after: JobId | None = None
 
 
-class HoldRecord(Record, frozen=True):
+class HoldRecord(Tolerant, frozen=True):
+    """One hold on a job."""
+
     kind: HoldKind
     actor: str
     reason: str
+    why: str = "requested"
+    """The code of one of `reasons.WhyHeld`."""
 
 
-class JobRun(Record, frozen=True):
+class JobRun(Tolerant, frozen=True):
+    """Consecutive jobs of one submission that are alike."""
+
     jobs: Span
     state: JobState
     owner: str
@@ -77,6 +84,14 @@ class JobRun(Record, frozen=True):
     """Both of the last attempt that has ended."""
     expected_us: int | None = None
     """When the job is planned to start, if it is first in line and that is known."""
+    ending: str | None = None
+    """The code of one of `reasons.WhyEnded`: how the last attempt ended, or `removed`. None while an attempt lives."""
+    phase: str | None = None
+    """Of the live attempt."""
+    stop: str | None = None
+    """What the live attempt is being stopped for, as in `spec.StopReason`."""
+    blocker: str | None = None
+    """The code of the main thing that pending jobs wait for."""
 
     def parameters(self, index: int) -> dict[str, str]:
         sweep = self.sweep
@@ -104,7 +119,7 @@ class SummaryQuery(BaseQuery, frozen=True, tag="summary"):
     after: int | None = None
 
 
-class SubmissionSummary(Record, frozen=True, omit_defaults=False):
+class SubmissionSummary(Tolerant, frozen=True, omit_defaults=False):
     submission: int
     owner: str
     name: str
@@ -142,7 +157,7 @@ class HistoryQuery(BaseQuery, frozen=True, tag="history"):
     cause: Position | None = None
 
 
-class CommandRecord(Record, frozen=True):
+class CommandRecord(Tolerant, frozen=True):
     text: str
     """The command and its selector, like `remove --state held`."""
     actor: str
@@ -150,7 +165,7 @@ class CommandRecord(Record, frozen=True):
     changed: int
 
 
-class HistoryEntry(Record, frozen=True):
+class HistoryEntry(Tolerant, frozen=True):
     position: Position
     time_us: int
     type: str
@@ -181,10 +196,14 @@ class WhyQuery(BaseQuery, frozen=True, tag="why"):
 
 
 class Explanation(Answer, frozen=True, tag="explanation"):
+    """Why a job is in its state."""
+
     id: str
     state: JobState
     summary: str
     details: list[str]
+    blockers: list[dict[str, Any]] = field(default_factory=list)
+    """All that keeps a waiting job from starting, the main thing first. Each has a `code`, its facts and a `text`."""
 
 
 class NodesQuery(BaseQuery, frozen=True, tag="nodes"):
@@ -194,7 +213,7 @@ class NodesQuery(BaseQuery, frozen=True, tag="nodes"):
     after: str | None = None
 
 
-class NodeRow(Record, frozen=True, omit_defaults=False):
+class NodeRow(Tolerant, frozen=True, omit_defaults=False):
     name: str
     state: NodeState
     reason: str
@@ -207,6 +226,9 @@ class NodeRow(Record, frozen=True, omit_defaults=False):
     memory_control: str
     closed_to: list[str]
     """The users for whom alone it is quarantined."""
+    version: str = FIRST_SOFTWARE.version
+    abilities: tuple[str, ...] = FIRST_SOFTWARE.abilities
+    """Both of its worker."""
 
 
 class NodesPage(Answer, frozen=True, tag="nodes_page"):
@@ -218,7 +240,7 @@ class UsersQuery(BaseQuery, frozen=True, tag="users"):
     """The pool's users, by name."""
 
 
-class UserRow(Record, frozen=True, omit_defaults=False):
+class UserRow(Tolerant, frozen=True, omit_defaults=False):
     name: str
     admin: bool
     unix_user: str
@@ -243,7 +265,7 @@ class PriorityQuery(BaseQuery, frozen=True, tag="priority"):
     """Each term of the order between groups and between users."""
 
 
-class SubmitterRow(Record, frozen=True, omit_defaults=False):
+class SubmitterRow(Tolerant, frozen=True, omit_defaults=False):
     user: str
     group: str | None
     usage: float
@@ -258,7 +280,7 @@ class SubmitterRow(Record, frozen=True, omit_defaults=False):
     """CPUs of running and pending jobs."""
 
 
-class GroupRow(Record, frozen=True, omit_defaults=False):
+class GroupRow(Tolerant, frozen=True, omit_defaults=False):
     name: str
     quota: int | None
     share: float | None
@@ -270,7 +292,7 @@ class GroupRow(Record, frozen=True, omit_defaults=False):
     priority_factor: float
 
 
-class LimitRow(Record, frozen=True, omit_defaults=False):
+class LimitRow(Tolerant, frozen=True, omit_defaults=False):
     name: str
     limit: int
     used: int
@@ -305,7 +327,7 @@ class UsageQuery(BaseQuery, frozen=True, tag="usage"):
     nodes: tuple[str, ...] = ()
 
 
-class UsageSum(Record, frozen=True, array_like=True):
+class UsageSum(Tolerant, frozen=True, array_like=True):
     key: tuple[int | str, ...]
     """One for each of `by`. An hour counts from the Unix epoch, and no group is empty text."""
     cpu_ms: float
@@ -327,11 +349,9 @@ class UsageAnswer(Answer, frozen=True, tag="usage_sums"):
 
 
 class EventsQuery(BaseQuery, frozen=True, tag="events"):
-    """The log's events as they were stored, oldest first."""
+    """The log's events, oldest first. Those of an older format come as today's."""
 
     after: Position | None = None
-    format: int = 1
-    """The newest format of the log that the asker reads. Types and fields that came later are left out."""
 
 
 class EventsPage(Answer, frozen=True, tag="events_page"):
@@ -347,7 +367,7 @@ class RebuildQuery(BaseQuery, frozen=True, tag="rebuild"):
     """For admins: begin to build the SQLite views anew, unless that is under way. Answered like `status`."""
 
 
-class RebuildProgress(Record, frozen=True, omit_defaults=False):
+class RebuildProgress(Tolerant, frozen=True, omit_defaults=False):
     done: int
     total: int
     """Both in commits."""
@@ -364,13 +384,17 @@ class PoolStatus(Answer, frozen=True, tag="pool_status"):
     """The writer id of the controller that leads, if one does."""
     rebuild: RebuildProgress | None
     """The latest rebuild since the projector started."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """Of the bus, and of each controller and projector that was heard lately, like `standby on head2`."""
+    worker_versions: dict[str, int] = field(default_factory=dict)
+    """How many of the nodes that are not lost have each version."""
 
 
 class ClocksQuery(BaseQuery, frozen=True, tag="clocks"):
     """The pool's time, and the parts whose machines' clocks disagree with it."""
 
 
-class ClockRow(Record, frozen=True):
+class ClockRow(Tolerant, frozen=True):
     part: str
     """Like `node n1` or `standby on head2`."""
     skew_us: int

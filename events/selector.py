@@ -69,11 +69,13 @@ class Selector(Record, frozen=True):
 def unknown_jobs(span: Span) -> Refused:
     is_whole = span.first == 0 and span.last == limits.HIGHEST_INDEX
     what = f"submission {span.submission}" if is_whole else f"job {span}"
-    return Refused("not_found", f"there is no {what}; `jobtrail queue` lists the jobs")
+    return Refused("not_found", f"there is no {what}; `jobtrail queue` lists the jobs", ("unknown_job",))
 
 
 def unknown_name(kind: str, name: str) -> Refused:
-    return Refused("not_found", f"there is no {kind} {name[:200]!r}; `jobtrail {kind} list` shows them")
+    return Refused(
+        "not_found", f"there is no {kind} {name[:200]!r}; `jobtrail {kind} list` shows them", (f"unknown_{kind}",)
+    )
 
 
 def span_of(text: str) -> Span:

@@ -1,4 +1,4 @@
-"""Times and durations in messages."""
+"""Times, durations and actors in messages."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -24,3 +24,12 @@ def format_skew(skew_us: int) -> str:
 def format_time(time_us: int) -> str:
     """In UTC, as the pool does not know its reader's zone."""
     return f"{_EPOCH + timedelta(microseconds=time_us):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def done_by(what: str, actor: str, reason: str) -> str:
+    """Like `held by ana: bad input`."""
+    return with_detail(f"{what} by {actor}", reason)
+
+
+def with_detail(what: str, detail: str) -> str:
+    return f"{what}: {detail}" if detail else what

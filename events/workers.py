@@ -8,10 +8,14 @@ publishes an empty *nudge*, and the worker sends its next heartbeat at once.
 
 from typing import Literal
 
-from jobtrail.events.commands import Refusal
+from msgspec import field
+
+from jobtrail.events.commands import Refusal, Tolerant
 from jobtrail.events.ids import AttemptId
 from jobtrail.events.nodes import Allocation, NodeSpec
+from jobtrail.events.phases import Phase
 from jobtrail.events.spec import JobSpec, Record, Signal
+from jobtrail.events.versions import FIRST_SOFTWARE, Software
 
 HEARTBEAT_S = 2.0
 ASSIGNMENTS_PER_REPLY = 32
@@ -44,27 +48,37 @@ class Result(Record, frozen=True):
     run_us: int = 0
     cpu_us: int = 0
     peak_memory_kib: int = 0
+    failed_in: Phase | None = None
+    """The phase other than `run` that went wrong, which `error` or `timed_out` explains."""
+    timed_out: bool = False
 
 
-class Report(Record, frozen=True):
+class Report(Tolerant, frozen=True):
+    """What a worker knows of one attempt."""
+
     attempt: AttemptId
     pid: int | None = None
     """Set once the job's process has started."""
     result: Result | None = None
     signals: int = 0
     """How many of the signals for this attempt have been delivered."""
+    phase: Phase | None = None
+    """The latest that has lasted a while, other than `run`."""
 
 
-class Join(Record, frozen=True, tag_field="type", tag="join"):
+class Join(Tolerant, frozen=True, tag_field="type", tag="join"):
     """Sent first, and again whenever the reply to a heartbeat is `Rejoin`."""
 
     incarnation: Incarnation
     node: NodeSpec
     attempts: tuple[AttemptId, ...] = ()
     """All that the worker still has, running or ended. The node's other attempts are taken to be gone."""
+    software: Software = FIRST_SOFTWARE
 
 
-class Heartbeat(Record, frozen=True, tag_field="type", tag="heartbeat"):
+class Heartbeat(Tolerant, frozen=True, tag_field="type", tag="heartbeat"):
+    """Says what the worker has, and renews its lease."""
+
     incarnation: Incarnation
     reports: tuple[Report, ...] = ()
     """One for every attempt that the worker has. `Orders` in reply means that the results among them are stored."""
@@ -74,12 +88,16 @@ class Heartbeat(Record, frozen=True, tag_field="type", tag="heartbeat"):
     """The lease plus the kill grace of the last `Orders` that it obeyed."""
 
 
-class FetchBlob(Record, frozen=True, tag_field="type", tag="fetch_blob"):
+class FetchBlob(Tolerant, frozen=True, tag_field="type", tag="fetch_blob"):
+    """Asks for the environment or the script of one of the node's attempts."""
+
     attempt: AttemptId
     name: str
 
 
-class Assignment(Record, frozen=True):
+class Assignment(Tolerant, frozen=True):
+    """The order to begin a node's share of an attempt."""
+
     attempt: AttemptId
     owner: str
     spec: JobSpec
@@ -88,16 +106,21 @@ class Assignment(Record, frozen=True):
     unix_user: str
     admin: bool
     """Only an admin's job may run as root."""
+    timeouts_s: dict[Phase, int] = field(default_factory=dict)
+    appends_to: tuple[str, ...] = ()
+    """The output files that keep what they hold. The others are begun anew."""
 
 
-class SignalOrder(Record, frozen=True):
+class SignalOrder(Tolerant, frozen=True):
     attempt: AttemptId
     ordinal: int
     """The attempt's first is 1. It comes again until a report counts it, and is delivered once."""
     signal: Signal
 
 
-class Orders(Record, frozen=True, tag_field="type", tag="orders"):
+class Orders(Tolerant, frozen=True, tag_field="type", tag="orders"):
+    """What differs between the log and what the worker said that it has."""
+
     lease_s: float
     """Counted from when the request was sent. Jobs get TERM when it runs out, and KILL after the grace."""
     kill_grace_s: float
@@ -109,11 +132,11 @@ class Orders(Record, frozen=True, tag_field="type", tag="orders"):
     signals: tuple[SignalOrder, ...] = ()
 
 
-class Rejoin(Record, frozen=True, tag_field="type", tag="rejoin"):
+class Rejoin(Tolerant, frozen=True, tag_field="type", tag="rejoin"):
     """The log does not have this incarnation as the node's worker."""
 
 
-class Blob(Record, frozen=True, tag_field="type", tag="blob"):
+class Blob(Tolerant, frozen=True, tag_field="type", tag="blob"):
     content: bytes
     """For an environment, a JSON object."""
 

@@ -8,7 +8,7 @@ from jobtrail.classad import ParseError
 from jobtrail.classad.expression import Expression, Value, parse
 from jobtrail.events import limits
 from jobtrail.events.errors import Invalid
-from jobtrail.events.ids import SECOND_US, JobId
+from jobtrail.events.ids import SECOND_US, JobId, system_actor
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.queries import HoldRecord
 from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, JobState
@@ -19,7 +19,8 @@ _STATUS: dict[JobState, int] = {
 _BY_INDEX = frozenset({"procid", "cmd", "args", "out", "err"})
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _LONGEST_ARGS = 16_384
-_HOLD_CODES = {"rule:periodic_hold": 3, "rule:on_exit_hold": 3, "rule:launch-failure": 6, "rule:memory-limit": 34}
+_HOLD_CODES = {"launch_failed": 6, "stage_out_failed": 12, "out_of_memory": 34}
+_OWN_RULES = system_actor("periodic_hold"), system_actor("on_exit_hold")
 
 
 def parsed(source: str, what: str) -> Expression:
@@ -140,7 +141,10 @@ class JobAd:
 
 
 def hold_code(hold: HoldRecord) -> int:
-    return _HOLD_CODES.get(hold.actor, 26) if hold.kind == "system" else 1
+    """HTCondor's HoldReasonCode."""
+    if hold.kind != "system":
+        return 1
+    return 3 if hold.actor in _OWN_RULES else _HOLD_CODES.get(hold.why, 26)
 
 
 def _seconds(time_us: int | None) -> int | None:
@@ -188,6 +192,7 @@ JOB_ATTRIBUTES: dict[str, Callable[[JobAd], Value | Expression | None]] = {
     "exitbysignal": lambda ad: ad.job.signal is not None,
     "holdreason": lambda ad: ad.job.holds[-1].reason if ad.job.holds else None,
     "holdreasoncode": lambda ad: hold_code(ad.job.holds[-1]) if ad.job.holds else None,
+    "holdreasonname": lambda ad: ad.job.holds[-1].why if ad.job.holds else None,
     "enteredcurrentstatus": lambda ad: _seconds(ad.job.entered_us),
     "jobmaxretries": lambda ad: ad.spec.retries,
     "numretries": lambda ad: ad.job.failures,

@@ -22,6 +22,7 @@ from jobtrail.events.catalog import (
     JobEvent,
     JobsEvent,
     Matched,
+    PhaseEntered,
     Refunded,
     Released,
     Removed,
@@ -33,11 +34,14 @@ from jobtrail.events.catalog import (
 )
 from jobtrail.events.errors import LogDamaged
 from jobtrail.events.ids import Position, Span
+from jobtrail.events.nodes import Allocation
+from jobtrail.events.phases import Phase
 from jobtrail.events.queries import HoldRecord
-from jobtrail.events.spec import FINAL_STATES, JobSpec, JobState, Resources, StopReason
+from jobtrail.events.spec import JobSpec, JobState, StopReason
 from jobtrail.events.workers import Result
 
 _NODES_REMEMBERED = 8
+_FILES_REMEMBERED = 16
 
 WAITING: Literal["waiting"] = "waiting"
 """`held` if the job has a hold after the event, else `pending`."""
@@ -54,6 +58,7 @@ TRANSITIONS: dict[JobState, dict[type[JobEvent], JobState | Literal["waiting"]]]
     "held": {Held: "held", Released: WAITING, Edited: "held", Removed: "removed", Unblocked: "held", Refunded: "held"},
     "running": {
         Started: "running",
+        PhaseEntered: "running",
         Held: "running",
         Released: "running",
         Edited: "running",
@@ -66,6 +71,7 @@ TRANSITIONS: dict[JobState, dict[type[JobEvent], JobState | Literal["waiting"]]]
     },
     "stopping": {
         Started: "stopping",
+        PhaseEntered: "stopping",
         Held: "stopping",
         Released: "stopping",
         Refunded: "stopping",
@@ -91,10 +97,10 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
 
     state: JobState
     spec_at: Position
-    """Of the event that gave the job its spec."""
+    """The position of the event that gave the job its spec."""
     pending_since_us: int | None
     waited_us: int = 0
-    """In earlier stretches of being pending."""
+    """How long it was pending before `pending_since_us`."""
     holds: tuple[HoldRecord, ...] = ()
     attempts: int = 0
     node: str | None = None
@@ -106,18 +112,23 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     ended_us: int | None = None
     not_before_us: int = 0
     is_blocked: bool = False
-    """It waits for its dependencies."""
+    """Whether it waits for its dependencies."""
     entered_us: int = 0
     ran_us: int = 0
-    """In attempts that were cut short. It counts as age, so that a retry keeps its place in the line."""
+    """The time of attempts that were cut short. It counts as age, so that a retry keeps its place in the line."""
     failures: int = 0
     node_faults: int = 0
     """Attempts that went wrong through no fault of the job's."""
     failed_on: tuple[str, ...] = ()
     cpu_us: int = 0
     peak_memory_kib: int = 0
-    taken: Resources | None = None
-    """By its live attempt."""
+    shares: tuple[Allocation, ...] = ()
+    """What its live attempt holds of each node."""
+    phase: Phase | None = None
+    ending: str | None = None
+    """The code of how its last attempt ended, or `removed`."""
+    wrote: tuple[str, ...] | None = ()
+    """The output files that its earlier attempts began. None stands for any."""
 
     @property
     def is_ready(self) -> bool:
@@ -128,7 +139,7 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
         return self.waited_us if since_us is None or now_us < since_us else self.waited_us + now_us - since_us
 
     def age_us(self, now_us: int) -> int:
-        """It pauses while the job is held, deferred or blocked, and is kept."""
+        """How long it has been in line. Time in which it was held, deferred or blocked does not count."""
         return self.wait_us(now_us) + self.ran_us
 
 
@@ -188,14 +199,16 @@ def advance(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
             state="running",
             attempts=event.attempt.number,
             node=event.node,
-            taken=event.allocations[0].resources,
+            shares=event.allocations,
+            phase="prolog",
+            ending=None,
             verdict=None,
             waited_us=job.wait_us(time_us),
             pending_since_us=None,
             entered_us=time_us,
         )
     if type(event) is Started:
-        return replace(job, started_us=time_us)
+        return replace(job, started_us=time_us, phase="run")
     if target != WAITING and isinstance(event, AttemptEnded):
         result = event.result
         verdict = job.verdict if job.stop == "removal" else Verdict(event.actor, event.reason, event.cause)
@@ -208,7 +221,10 @@ def advance(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
             peak_memory_kib=result.peak_memory_kib,
             verdict=verdict,
             stop=None,
-            taken=None,
+            shares=(),
+            phase=None,
+            ending=event.why.code,
+            wrote=(),
             holds=(),
             ended_us=time_us,
             entered_us=time_us,
@@ -220,8 +236,8 @@ def _moved(job: Job, new: Job, target: JobState | Literal["waiting"], time_us: i
     state = target if target != WAITING else "held" if new.holds else "pending"
     if (state, new.is_blocked, new.not_before_us) == (job.state, job.is_blocked, job.not_before_us):
         return new
-    if state in FINAL_STATES:
-        new = replace(new, holds=(), ended_us=time_us)
+    if state == "removed":
+        new = replace(new, holds=(), wrote=(), ending="removed", ended_us=time_us)
     since_us = None
     if state == "pending" and not new.is_blocked:
         since_us = time_us if job.node else max(time_us, new.not_before_us)
@@ -236,7 +252,7 @@ def _recorded(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
             return _requeued(job, event, time_us)
         case Held():
             others = (hold for hold in job.holds if hold.kind != event.kind)
-            return replace(job, holds=(*others, HoldRecord(event.kind, event.actor, event.reason)))
+            return replace(job, holds=(*others, HoldRecord(event.kind, event.actor, event.reason, event.why.code)))
         case Released():
             holds = tuple(hold for hold in job.holds if hold.kind not in event.kinds)
             if event.new_budget:
@@ -247,6 +263,8 @@ def _recorded(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
             return replace(job, stop=event.stop, verdict=_verdict(event))
         case Removed():
             return replace(job, stop="removal" if job.node else None, verdict=_verdict(event))
+        case PhaseEntered():
+            return replace(job, phase=event.phase)
         case Unblocked():
             return replace(job, is_blocked=False)
         case Refunded():
@@ -267,11 +285,17 @@ def _requeued(job: Job, event: Requeued, time_us: int) -> Job:
             job, failed_on=failed_on, failures=job.failures + is_own, node_faults=job.node_faults + (not is_own)
         )
     ran_us = job.ran_us + time_us - job.entered_us
+    wrote = None
+    if job.wrote is not None and event.wrote is not None:
+        wrote = tuple(dict.fromkeys(job.wrote + event.wrote))[-_FILES_REMEMBERED:]
     return replace(
         job,
         stop=None,
         node=None,
-        taken=None,
+        shares=(),
+        phase=None,
+        ending=event.why.code,
+        wrote=wrote,
         started_us=None,
         verdict=_verdict(event),
         ran_us=ran_us,

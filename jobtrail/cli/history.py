@@ -83,7 +83,7 @@ def _story(event: HistoryRow) -> str:
         parts.append(f"attempt {event.attempt} on {event.node}")
     elif event.node:
         parts.append(event.node)
-    parts += (f"{name} {event.details[name]}" for name in ("user", "pid", "spool") if name in event.details)
+    parts += (f"{name} {event.details[name]}" for name in ("user", "pid", "phase", "spool") if name in event.details)
     if step_us := event.details.get("step_us"):
         parts.append(f"{'forward' if step_us > 0 else 'back'} by {format_duration(abs(step_us) // SECOND_US)}")
     if kinds := event.details.get("kinds") or (event.type == "held" and [event.details["kind"]]):

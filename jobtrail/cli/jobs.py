@@ -165,7 +165,7 @@ def _describe(job: JobRow, events: list[HistoryRow], now: datetime) -> None:
 
 def _attempt(story: list[HistoryRow], now: datetime) -> tuple[str, ...]:
     first, last = story[0], story[-1]
-    end = now if last.type in ("matched", "started", "stopping") else last.time
+    end = now if last.type in ("matched", "started", "phase_entered", "stopping") else last.time
     exit_code, cpu_us, peak_kib = map(last.details.get, ("exit_code", "cpu_us", "peak_memory_kib"))
     error = last.details.get("error", "")
     outcome = filter(None, (last.type, last.reason, "" if error in last.reason else error))

@@ -17,6 +17,7 @@ from jobtrail.terminal import output
 from jobtrail.terminal.exit_codes import FAILED
 from jobtrail.terminal.session import with_pool
 
+_TAIL_BYTES = 256
 _CHUNK_BYTES = 256 * 1024
 
 
@@ -66,8 +67,12 @@ async def _print(pool: Pool, job: JobRow, follow: bool, stderr: bool) -> bool:
 
 
 class _Reader:
+    """Prints a file as it grows, and from its start again if a new attempt has begun it anew."""
+
     def __init__(self) -> None:
         self._offset = 0
+        self._tail = b""
+        """The last bytes before the offset."""
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace") if output.terminal_width() else None
 
     def print_new(self, path: Path, *, last: bool) -> str | None:
@@ -80,9 +85,13 @@ class _Reader:
         except OSError as error:
             return error.strerror
         with file:
-            file.seek(self._offset if self._offset <= status.st_size else 0)  # a new attempt may have emptied it
+            file.seek(self._offset - len(self._tail))
+            if file.read(len(self._tail)) != self._tail:
+                self._tail = b""
+                file.seek(0)
             while chunk := file.read(_CHUNK_BYTES):
                 self._print(chunk)
+                self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
             self._offset = file.tell()
         self._print(b"", final=last)
         return None

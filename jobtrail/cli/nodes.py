@@ -26,14 +26,14 @@ node.add_command(users.revoke_node)
 def list_nodes(name: str | None, at: str | None, as_json: bool) -> None:
     """List nodes, with what is used of what they offer.
 
-    CONTROL is how jobs are held to their memory: by `cgroup`, or by a `watch` on their processes. REASON says why a
-    node is lost, drained, quarantined or closed to a user.
+    CONTROL is how jobs are held to their memory: by `cgroup`, or by a `watch` on their processes. VERSION is the
+    worker's. REASON says why a node is lost, drained, quarantined or closed to a user.
     """
     nodes = with_pool(lambda link: Pool(link).nodes(name), at)
     if as_json:
         output.json_lines(nodes)
     elif nodes:
-        table = output.Table("NAME", "STATE", "JOBS", "CPUS", "MEMORY", "CONTROL", "DISK", "OTHER", "REASON")
+        table = output.Table("NAME", "STATE", "JOBS", "CPUS", "MEMORY", "CONTROL", "DISK", "OTHER", "VERSION", "REASON")
         table.add(map(_line, nodes))
     elif output.terminal_width():
         output.say("The pool has no nodes. `jobtrail worker --name NAME` adds one.")
@@ -66,4 +66,15 @@ def _line(row: NodeRow) -> tuple[str, ...]:
     others = {name: total for name, total in row.resources.items() if name not in (CPUS, MEMORY, DISK)}
     other = " ".join(f"{name}={row.used.get(name, 0)}/{total}" for name, total in others.items())
     cpus, reason = f"{row.cpus_used}/{row.cpus}", localised(row.reason)
-    return row.name, row.state, str(row.jobs), cpus, gib(MEMORY), row.memory_control, gib(DISK), other, reason
+    return (
+        row.name,
+        row.state,
+        str(row.jobs),
+        cpus,
+        gib(MEMORY),
+        row.memory_control,
+        gib(DISK),
+        other,
+        row.version,
+        reason,
+    )

@@ -15,6 +15,7 @@ from jobtrail.cli import deploy
 from jobtrail.events import limits
 from jobtrail.events.errors import Error, Invalid, LogDamaged
 from jobtrail.events.ids import check_name
+from jobtrail.rendering.text import plural
 from jobtrail.terminal.exit_codes import exit_code
 from jobtrail.terminal.last_words import log_last_words
 from jobtrail.terminal.output import json_lines, note, say
@@ -233,7 +234,7 @@ def _stop(home: "Home") -> None:
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def status(as_json: bool) -> None:
-    """Show the pool's processes, the log's position and each view's lag.
+    """Show the pool's processes, each part's version, the log's position and each view's lag.
 
     Exits 0 if all is well, 1 if a part is in trouble, and 3 if no pool answers.
     """
@@ -249,6 +250,7 @@ def status(as_json: bool) -> None:
             "address": ", ".join(found.servers),
             "nats-server": found.bus_version and f"{found.bus_version}, sync {'on' if found.sync else 'OFF'}",
             "processes": ", ".join(f"{part} {pid}" for part, pid in found.pids.items()),
+            "versions": _versions(found.versions, found.worker_versions),
             "position": found.position,
             "lag": ", ".join(f"{view} {commits}" for view, commits in found.lag.items()),
         }
@@ -256,6 +258,16 @@ def status(as_json: bool) -> None:
     _warn(found.warnings)
     if found.troubles:
         raise Error("; ".join(found.troubles))
+
+
+def _versions(parts: dict[str, str], workers: dict[str, int]) -> str:
+    """Like `0.2.0: projector on head1, 9 workers; 0.1.0: 1 worker`."""
+    by_version: dict[str, list[str]] = {}
+    for part, version in parts.items():
+        by_version.setdefault(version, []).append(part)
+    for version, count in workers.items():
+        by_version.setdefault(version, []).append(plural(count, "worker"))
+    return "; ".join(f"{version}: {', '.join(names)}" for version, names in by_version.items())
 
 
 @click.command()

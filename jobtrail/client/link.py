@@ -24,8 +24,9 @@ from nats.js.errors import APIError
 
 from jobtrail.events import subjects
 from jobtrail.events.commands import AGE_HEADER, Command, Outcome, Refusal, Reply, Submit, check_size, new_command_id
-from jobtrail.events.commit import FORMAT
 from jobtrail.events.errors import Error, Invalid, Refused, Unreachable
+from jobtrail.events.formats import protocol
+from jobtrail.events.formats.protocol import TolerantDecoder
 from jobtrail.events.ids import SECOND_US, Position, now_us
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import (
@@ -75,9 +76,9 @@ class _Spooled(msgspec.Struct):
     error: Problem | None = None
 
 
-_spooled = msgspec.json.Decoder(_Spooled)
-_replies: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(Reply)
-_answers: msgspec.json.Decoder[QueryReply] = msgspec.json.Decoder(QueryReply)
+_spooled: TolerantDecoder[_Spooled] = TolerantDecoder(_Spooled)
+_replies: TolerantDecoder[Reply] = TolerantDecoder(Reply)
+_answers: TolerantDecoder[QueryReply] = TolerantDecoder(QueryReply)
 
 
 class InvalidToPool(Invalid):
@@ -173,7 +174,7 @@ class Link:
         """The time as of which queries are answered."""
         if not isinstance(self.moment, Position):
             return now_us() if self.moment is None else self.moment
-        page = await self.ask(EventsQuery(Position(self.moment.sequence, -1), FORMAT), EventsPage)
+        page = await self.ask(EventsQuery(Position(self.moment.sequence, -1)), EventsPage)
         return page.entries[0].time_us if page.entries else now_us()
 
     async def send(self, command: Command) -> Outcome:
@@ -223,7 +224,7 @@ class Link:
 
     async def events(self, after: Position | None, *, follow: bool) -> AsyncIterator[EventsPage]:
         while True:
-            page = await self.ask(EventsQuery(after, FORMAT), EventsPage)
+            page = await self.ask(EventsQuery(after), EventsPage)
             yield page
             if page.entries:
                 after = page.entries[-1].position
@@ -232,7 +233,7 @@ class Link:
                     return
                 await asyncio.sleep(FOLLOW_S)
 
-    async def _request(self, subject: str, payload: bytes, decoder: msgspec.json.Decoder[Any], doubt: str = "") -> Any:
+    async def _request(self, subject: str, payload: bytes, decoder: TolerantDecoder[Any], doubt: str = "") -> Any:
         clock = asyncio.get_running_loop().time
         deadline, began_us = clock() + self._timeout_s, uptime_us()
         reply_to = f"{self._inbox}.{next(self._tokens)}"
@@ -250,8 +251,8 @@ class Link:
                 if self._bus.is_connected:
                     with suppress(*BUS_ERRORS):
                         sent += 1
-                        age = {AGE_HEADER: str((uptime_us() - began_us) // SECOND_US)} if decoder is _replies else None
-                        await self._bus.publish(subject, payload, reply=reply_to, headers=age)
+                        age = {AGE_HEADER: str((uptime_us() - began_us) // SECOND_US)} if decoder is _replies else {}
+                        await self._bus.publish(subject, payload, reply=reply_to, headers=protocol.HEADERS | age)
                 asked_s = time.monotonic()
                 await exchange.pause(min(_nth(silences_s, sent - declined - 1), deadline - clock()))
                 cause = "the request went unanswered"
@@ -321,7 +322,7 @@ def not_utf8(error: UnicodeEncodeError) -> Invalid:
     return Invalid(f"{error.object[:200]!r} is not valid UTF-8, as arguments, names and paths must be; convert it")
 
 
-def _read(news: Msg | Error, decoder: msgspec.json.Decoder[Any], subject: str) -> Any:
+def _read(news: Msg | Error, decoder: TolerantDecoder[Any], subject: str) -> Any:
     if isinstance(news, Error):
         raise news
     if not news.data:  # the bus's own reply when nobody subscribes
@@ -329,7 +330,7 @@ def _read(news: Msg | Error, decoder: msgspec.json.Decoder[Any], subject: str) -
     try:
         reply = decoder.decode(news.data)
     except msgspec.DecodeError as error:
-        raise Error(f"cannot read the pool's answer ({error}); use the same version of jobtrail as the pool") from None
+        raise Error(f"cannot read the pool's answer ({error}); upgrade jobtrail to the pool's version") from None
     return _not_spooled(reply.error) if isinstance(reply, _Spooled) and reply.error else reply
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self, cast, overload
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from jobtrail.client.job_options import shown_fields
@@ -106,6 +106,12 @@ class JobRow(Row, frozen=True):
     """Known only for the first job in line."""
     started: datetime | None
     ended: datetime | None
+    ending: str | None = None
+    """How its last attempt ended, like `exited` or `time_limit`; or `removed`. None while an attempt lives."""
+    phase: str | None = None
+    """Where its live attempt is: `prolog`, `stage_in`, `run`, `stage_out` or `epilog`."""
+    blocker: str | None = None
+    """The code of the main thing that it waits for, if it is pending. `why` has them all."""
 
 
 class HistoryRow(Row, frozen=True):
@@ -156,6 +162,9 @@ class NodeRow(Row, frozen=True):
     """`cgroup`, `watch` or `none`."""
     closed_to: list[str]
     """The users for whom alone it is quarantined."""
+    version: str = ""
+    abilities: list[str] = field(default_factory=list)
+    """Both of its worker."""
 
 
 class Explanation(Row, frozen=True):
@@ -163,6 +172,8 @@ class Explanation(Row, frozen=True):
     state: JobState
     summary: str
     details: list[str]
+    blockers: list[dict[str, Any]] = field(default_factory=list)
+    """All that keeps a waiting job from starting, the main thing first. Each has a `code`, its facts and a `text`."""
 
 
 class PolicyChange(Row, frozen=True):
@@ -275,6 +286,9 @@ def folded_job_row(run: queries.JobRun, spec: JobSpec, title: str = "") -> JobRo
         expected_start=time_of(run.expected_us),
         started=time_of(run.started_us),
         ended=time_of(run.ended_us),
+        ending=run.ending,
+        phase=run.phase,
+        blocker=run.blocker,
         **shown_options(spec),
     )
 

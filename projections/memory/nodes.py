@@ -1,12 +1,10 @@
-"""The nodes, and the live attempts that use them."""
+"""The nodes, and the shares that live attempts hold of them."""
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from jobtrail.events.catalog import (
-    AttemptEnded,
     LateReport,
-    Matched,
     NodeDrained,
     NodeEvent,
     NodeJoined,
@@ -16,18 +14,20 @@ from jobtrail.events.catalog import (
     NodeResumed,
     Signalled,
 )
-from jobtrail.events.ids import AttemptId, Position, node_actor, system_actor
+from jobtrail.events.ids import AttemptId, Position, system_actor
 from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.queries import NodeRow, NodeState
 from jobtrail.events.spec import CPUS, Resources, Signal
-from jobtrail.events.wording import format_time
+from jobtrail.events.versions import FIRST_SOFTWARE, Software
+from jobtrail.events.wording import done_by, format_time
 from jobtrail.events.workers import Incarnation
-from jobtrail.projections.reasons import done_by
 
 EVERYBODY = ""
 
 
-class Attempt(Struct, frozen=True, array_like=True, gc=False):
+class Share(Struct, frozen=True, array_like=True, gc=False):
+    """A live attempt's part of one node."""
+
     allocation: Allocation
     matched_at: Position
     matched_us: int
@@ -36,7 +36,16 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     warned: bool = False
 
 
+class Drain(Struct, frozen=True, array_like=True, gc=False):
+    """Who drained a node, and why."""
+
+    actor: str
+    reason: str
+
+
 class Quarantine(Struct, gc=False):
+    """A node's closure, to one user or to everybody, as it fails jobs that others complete."""
+
     reason: str
     until_us: int
     at: Position
@@ -46,17 +55,21 @@ class Quarantine(Struct, gc=False):
 
 
 class Node(Struct, gc=False):
+    """A node: what it offers, what is taken of that, and whether it takes more."""
+
     name: str
     spec: NodeSpec
     incarnation: Incarnation
     capacity: Resources
     free: Resources
     """Capacity less the live attempts. It is negative if a worker came back with less than is in use."""
+    software: Software = FIRST_SOFTWARE
     is_open: bool = True
-    """Whether it takes jobs: it is not quarantined, and neither of the two below, which each hold a reason."""
+    """Whether it takes jobs: it is not lost, drained or quarantined."""
     lost: str | None = None
-    drained: str | None = None
-    attempts: dict[AttemptId, Attempt] = field(default_factory=dict)
+    """Why it is lost, if it is."""
+    drained: Drain | None = None
+    attempts: dict[AttemptId, Share] = field(default_factory=dict)
     unreported: set[AttemptId] = field(default_factory=set)
     """Ended in the log while the node was lost, so a result may still come."""
 
@@ -82,12 +95,12 @@ class Node(Struct, gc=False):
 
     def row(self) -> NodeRow:
         used = {name: self.capacity.get(name, 0) - amount for name, amount in self.free.items()}
+        drained = done_by("drained", self.drained.actor, self.drained.reason) if self.drained else None
+        reasons = self.lost, drained, *(each.reason for each in self.quarantines.values())
         return NodeRow(
             name=self.name,
             state=self.state,
-            reason="; ".join(
-                filter(None, (self.lost, self.drained, *(each.reason for each in self.quarantines.values())))
-            ),
+            reason="; ".join(filter(None, reasons)),
             cpus=self.capacity[CPUS],
             cpus_used=used[CPUS],
             jobs=len(self.attempts),
@@ -96,6 +109,8 @@ class Node(Struct, gc=False):
             attributes=self.spec.attributes,
             memory_control=self.spec.memory_control,
             closed_to=sorted(self.quarantines.keys() - {EVERYBODY}),
+            version=self.software.version,
+            abilities=self.software.abilities,
         )
 
     def shift(self, step_us: int) -> None:
@@ -114,7 +129,7 @@ class Node(Struct, gc=False):
 def apply(nodes: dict[str, Node], event: NodeEvent | LateReport | Signalled, at: Position) -> None:
     if isinstance(event, NodeJoined):
         node = nodes.setdefault(event.node, Node(event.node, event.spec, event.incarnation, {}, {}))
-        node.spec, node.incarnation, node.lost = event.spec, event.incarnation, None
+        node.spec, node.incarnation, node.software, node.lost = event.spec, event.incarnation, event.software, None
         node.capacity, node.free = event.spec.capacity, event.spec.capacity
         for attempt in node.attempts.values():
             node.charge(attempt.allocation, +1)
@@ -123,7 +138,7 @@ def apply(nodes: dict[str, Node], event: NodeEvent | LateReport | Signalled, at:
         case NodeLost():
             node.lost, node.unreported = event.reason, set()
         case NodeDrained():
-            node.drained = done_by("drained", event.actor, event.reason)
+            node.drained = Drain(event.actor, event.reason)
         case NodeResumed() if event.actor.startswith(system_actor("")):
             del node.quarantines[event.user or EVERYBODY]
         case NodeResumed():
@@ -145,18 +160,3 @@ def apply(nodes: dict[str, Node], event: NodeEvent | LateReport | Signalled, at:
             node.attempts[event.attempt] = replace(old, signals=(*old.signals, event.signal), warned=warned)
     whole = node.quarantines.get(EVERYBODY)
     node.is_open = node.lost is None and node.drained is None and (whole is None or whole.is_probing)
-
-
-def occupy(nodes: dict[str, Node], event: Matched | AttemptEnded, at: Position, time_us: int) -> Attempt:
-    """Gives the attempt that began or ended."""
-    node = nodes[event.node]
-    if isinstance(event, Matched):
-        [allocation] = event.allocations
-        attempt = node.attempts[event.attempt] = Attempt(allocation, at, time_us, event.limits)
-        node.charge(allocation, +1)
-        return attempt
-    attempt = node.attempts.pop(event.attempt)
-    node.charge(attempt.allocation, -1)
-    if event.actor != node_actor(node.name):
-        node.unreported.add(event.attempt)
-    return attempt

@@ -72,7 +72,7 @@ class Receipts(Struct):
 
 def _refusal(event: Commanded | CommandRefused) -> Refusal:
     assert isinstance(event, CommandRefused)
-    return Refusal(event.code, event.reason)
+    return Refusal(event.code, event.reason, event.causes)
 
 
 def _hash(actor: str, command_id: str) -> int:

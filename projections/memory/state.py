@@ -24,7 +24,7 @@ from jobtrail.events.catalog import (
 )
 from jobtrail.events.ids import SECOND_US, Position
 from jobtrail.events.policy import Policy
-from jobtrail.projections.memory import health_evidence, nodes
+from jobtrail.projections.memory import attempts, health_evidence, nodes
 from jobtrail.projections.memory.jobs import Change, Queue
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.receipts import Receipts
@@ -66,14 +66,15 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
     """Records an event, and says which jobs it changed. It decides nothing, so an old log always replays alike."""
     match event:
         case Matched() | AttemptEnded():
-            attempt = nodes.occupy(state.nodes, event, at, time_us)
-            changes = state.queue.apply(event, at, time_us)
-            sign = +1 if isinstance(event, Matched) else -1
-            state.usage.charge(changes[0], attempt, sign, time_us, state.policy.half_life_s)
+            [change] = changes = state.queue.apply(event, at, time_us)
+            if isinstance(event, Matched):
+                shares, sign = attempts.begin(state.nodes, event, at, time_us), +1
+            else:
+                assert change.old
+                shares, sign = attempts.end(state.nodes, event, change.old.shares), -1
+            state.usage.charge(change, shares, sign, time_us, state.policy.half_life_s)
             state.usage.count(changes)
-            health_evidence.record(
-                state.queue, state.nodes, event, changes[0], time_us, state.policy.black_holes.failures
-            )
+            health_evidence.record(state.queue, state.nodes, event, change, time_us, state.policy.black_holes.failures)
             return changes
         case Commanded() | CommandRefused():
             state.receipts.apply(event, at, time_us)

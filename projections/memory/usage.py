@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.spec import CPUS, FINAL_STATES
 from jobtrail.projections.memory.jobs import Change
-from jobtrail.projections.memory.nodes import Attempt
+from jobtrail.projections.memory.nodes import Share
 
 LEAST_USAGE = 0.5
 
@@ -14,6 +14,8 @@ AccountKey = tuple[str, str]
 
 
 class Account(Struct, array_like=True, gc=False):
+    """What one user holds in one group now, and has held lately."""
+
     cpus: int = 0
     settled_usage: float = LEAST_USAGE
     settled_us: int = 0
@@ -28,7 +30,7 @@ class Account(Struct, array_like=True, gc=False):
 
 
 class Load(Struct, array_like=True, gc=False):
-    """One user's, over all groups."""
+    """What one user has queued and running, over all groups."""
 
     queued: int = 0
     running: int = 0
@@ -47,16 +49,16 @@ class Usage(Struct):
             elif change.new.state in FINAL_STATES:
                 self.loads[change.submission.owner].queued -= change.last - change.first + 1
 
-    def charge(self, change: Change, attempt: Attempt, sign: int, now_us: int, half_life_s: int) -> None:
-        """Only attempts that begin and end come here, so use always equals the sum over live attempts."""
-        key, cpus = account_of(change), sign * attempt.allocation.resources[CPUS]
+    def charge(self, change: Change, shares: list[Share], sign: int, now_us: int, half_life_s: int) -> None:
+        """Counts an attempt that begins (+1) or ends (-1). So use always equals the sum over live attempts."""
+        key, cpus = account_of(change), sign * sum([share.allocation.resources[CPUS] for share in shares])
         account = self.accounts.get(key) or self.accounts.setdefault(key, Account())
         account.settle(now_us, half_life_s)
         account.cpus += cpus
         load = self.loads[change.submission.owner]
         load.running += sign
         load.cpus += cpus
-        for name, amount in attempt.limits:
+        for name, amount in shares[0].limits:
             self.limits[name] = self.limits.get(name, 0) + sign * amount
 
 

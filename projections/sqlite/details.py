@@ -16,6 +16,7 @@ from jobtrail.events.catalog import (
     LateReport,
     Matched,
     NodeQuarantined,
+    PhaseEntered,
     PolicyApplied,
     Requeued,
     ReservationEvent,
@@ -33,7 +34,9 @@ _OF_ATTEMPTS: dict[type[Event], Callable[[Any], object]] = {
     Started: lambda event: {"pid": event.pid},
     Signalled: lambda event: {"signal": event.signal.number},
     Stopping: lambda event: {"stop": event.stop},
-    **dict.fromkeys((Completed, Failed, Requeued, Stopped, LateReport), attrgetter("result")),
+    PhaseEntered: lambda event: {"phase": event.phase},
+    **dict.fromkeys((Completed, LateReport), attrgetter("result")),
+    **dict.fromkeys((Failed, Requeued, Stopped), lambda event: msgspec.to_builtins(event.result) | {"why": event.why}),
 }
 ATTEMPT_DETAILS = {kind: (str(kind.__struct_config__.tag), details) for kind, details in _OF_ATTEMPTS.items()}
 

@@ -74,6 +74,9 @@ def run_of(jobs: Span, job: Job, spec: JobSpec, owner: str, submitted_us: int, n
         entered_us=job.entered_us,
         cpu_us=job.cpu_us,
         peak_memory_kib=job.peak_memory_kib,
+        ending=job.ending,
+        phase=job.phase,
+        stop=job.stop,
     )
 
 

@@ -5,46 +5,54 @@ from typing import Any
 
 from jobtrail.events.catalog import AttemptEnded, Completed, Failed
 from jobtrail.events.ids import SECOND_US
+from jobtrail.events.nodes import Allocation
 from jobtrail.events.queries import UsageSum
 from jobtrail.events.spec import CPUS, GPUS, MEMORY
 from jobtrail.projections.lifecycle import Job
 
 HOUR_US = 3600 * SECOND_US
 
-_HELD = {CPUS: 0, MEMORY: 1, GPUS: 2}
 FIGURES = UsageSum.__struct_fields__[1:]
+_CPU, _MEMORY, _GPU, _ENDED_CPU, _BUSY_CPU, _ATTEMPTS, _COMPLETED, _FAILED, _WAITS, _WAIT = range(len(FIGURES))
+_HELD = {CPUS: _CPU, MEMORY: _MEMORY, GPUS: _GPU}
 USAGE_STATEMENT = "INSERT INTO usage VALUES {} ON CONFLICT (hour, owner, grp, node) DO UPDATE SET " + ", ".join(
     f"{name} = {name} + excluded.{name}" for name in FIGURES
 )
 
 
 class Ledger:
-    """Times are whole milliseconds, so that sums do not depend on how the log was batched."""
+    """Sums to add to the table. Times are whole milliseconds, so that sums do not depend on how the log was batched."""
 
     def __init__(self) -> None:
         self.sums: dict[tuple[int, str, str, str], list[int]] = defaultdict(lambda: [0] * len(FIGURES))
 
     def end(self, owner: str, group: str, job: Job, event: AttemptEnded, time_us: int) -> None:
-        """Counts, the wait and the CPU time belong to the hour in which the attempt ended."""
-        sums = self.hold(owner, group, job, time_us)
-        sums[3] += (job.taken or {}).get(CPUS, 0) * (time_us - job.entered_us) // 1000
-        sums[4] += event.result.cpu_us // 1000 % 2**50
-        sums[5] += 1
+        """Adds an attempt that has ended. Its counts, wait and CPU time go to its head, in the hour of its end."""
+        for share in reversed(job.shares):
+            sums = self._hold(owner, group, share, job.entered_us, time_us)
+            sums[_ENDED_CPU] += share.resources.get(CPUS, 0) * (time_us - job.entered_us) // 1000
+        sums[_BUSY_CPU] += event.result.cpu_us // 1000 % 2**50
+        sums[_ATTEMPTS] += 1
         if type(event) is Completed:
-            sums[6] += 1
+            sums[_COMPLETED] += 1
         elif type(event) is Failed:
-            sums[7] += 1
+            sums[_FAILED] += 1
         if job.attempts == 1:
-            sums[8] += 1
-            sums[9] += job.waited_us // 1000
+            sums[_WAITS] += 1
+            sums[_WAIT] += job.waited_us // 1000
 
-    def hold(self, owner: str, group: str, job: Job, until_us: int) -> list[int]:
-        taken, from_us = job.taken or {}, job.entered_us
+    def hold(self, owner: str, group: str, job: Job, until_us: int) -> None:
+        """Adds what a live attempt has held so far."""
+        for share in job.shares:
+            self._hold(owner, group, share, job.entered_us, until_us)
+
+    def _hold(self, owner: str, group: str, share: Allocation, from_us: int, until_us: int) -> list[int]:
+        """Gives the sums of the last hour."""
         while True:
             hour = from_us // HOUR_US
-            sums, end_us = self.sums[hour, owner, group, job.node or ""], (hour + 1) * HOUR_US
+            sums, end_us = self.sums[hour, owner, group, share.node], (hour + 1) * HOUR_US
             span_ms = ((until_us if until_us < end_us else end_us) - from_us) // 1000
-            for name, amount in taken.items():
+            for name, amount in share.resources.items():
                 if name in _HELD:
                     sums[_HELD[name]] += amount * span_ms
             if (from_us := end_us) >= until_us:

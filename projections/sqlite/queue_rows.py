@@ -20,7 +20,7 @@ from jobtrail.projections import lifecycle
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.sqlite.database import Database, Rows, encode, json_list, packed
 from jobtrail.projections.sqlite.ledger import USAGE_STATEMENT, Ledger
-from jobtrail.projections.summaries import tally_key
+from jobtrail.projections.tallies import tally_key
 from jobtrail.projections.texts import ALWAYS_INLINE_CHARS, Keys
 from jobtrail.ranges import RangeMap
 

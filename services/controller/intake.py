@@ -16,6 +16,7 @@ from nats.aio.msg import Msg
 from jobtrail.events import subjects
 from jobtrail.events.commands import AGE_HEADER, Command, Refusal
 from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.formats.protocol import TolerantDecoder
 from jobtrail.events.internal_queries import Question
 from jobtrail.events.transport.blobs import Blobs
 from jobtrail.events.transport.clock import Reading
@@ -31,7 +32,7 @@ from jobtrail.services.core.state_machine import Core, Journal
 from jobtrail.services.runtime import internal_queries
 from jobtrail.services.runtime.disk_guard import DiskGuard
 from jobtrail.services.runtime.home import Home
-from jobtrail.services.runtime.requests import decoded, refusal_for, send
+from jobtrail.services.runtime.requests import Caller, decoded, refusal_for, send
 
 _MOST_URGENT = 10_000
 _MOST_REPLY_SUBJECTS = 100  # for the copies of one command
@@ -39,20 +40,22 @@ _RETRY_S = 0.2
 _SPOOLS_LINE = ""  # which is no user's name
 
 _commands: msgspec.json.Decoder[Command] = msgspec.json.Decoder(Command)
-_worker_requests: msgspec.json.Decoder[WorkerRequest] = msgspec.json.Decoder(WorkerRequest)
+_worker_requests: TolerantDecoder[WorkerRequest] = TolerantDecoder(WorkerRequest)
 
 
 class Unread(NamedTuple):
     """What came as a command, and is none."""
 
     actor: str
-    reply_to: str
+    reply_to: Caller
     refusal: Refusal
 
 
 class WorkerMessage(Struct, gc=False):
+    """A worker's request, waiting for a round."""
+
     node: str
-    reply_to: str
+    reply_to: Caller
     request: Join | Heartbeat
     wants_time: bool
     results_heard: int = 0
@@ -60,12 +63,14 @@ class WorkerMessage(Struct, gc=False):
 
 
 class Asked(NamedTuple):
-    reply_to: str
+    """The projector's question, waiting for a round."""
+
+    reply_to: Caller
     question: Question
 
 
 class Intake:
-    """What needs the bus first (a blob, a lookup) gets a task of its own, so it holds up nobody else."""
+    """All that waits for a round. What needs the bus first (a blob, a lookup) gets a task, and holds up nobody."""
 
     def __init__(
         self, front: Client, back: Client, log: Log, blobs: Blobs, core: Core, skews: ClockSkews, tasks: TaskGroup
@@ -73,8 +78,8 @@ class Intake:
         self.commands: CommandQueue[CommandRequest | Unread] = CommandQueue()
         self.workers: deque[WorkerMessage] = deque()
         self.questions: deque[Asked] = deque()
-        self.denials: list[tuple[str, Refusal]] = []
-        """Of blobs, each with its reply subject. They rest on the state, so they too wait for a round's fence."""
+        self.denials: list[tuple[Caller, Refusal]] = []
+        """Refusals to send a blob. They rest on the state, so they too wait for a round's fence."""
         self.errands: list[tuple[Callable[[Journal], None], asyncio.Event]] = []
         """What the controller itself wants done in a round, each with the event to set once that is stored."""
         self.arrived = asyncio.Event()
@@ -126,7 +131,7 @@ class Intake:
         self._tasks.start_soon(prepare)
 
     async def read_spooled(self, actor: str, payload: bytes, sequence: int) -> CommandRequest:
-        """Ready to be decided. What cannot be yet holds up the spool, to keep its order. Raises Invalid."""
+        """A spooled command, once it is ready to be decided. Until then it holds up the rest. Raises Invalid."""
         while True:
             request = self._read(actor, payload, spool=sequence)
             if not self._is_ready(request):
@@ -149,7 +154,7 @@ class Intake:
         await self._spooled_is_stored.wait()
 
     def finish(self, request: CommandRequest) -> None:
-        """Its outcome is stored."""
+        """Lets go of a command whose outcome is stored."""
         self._under_way.pop((request.sent.actor, request.payload), None)
         self._preparer.release(request)
         if request.sent.spool:
@@ -181,7 +186,7 @@ class Intake:
 
     async def on_question(self, message: Msg) -> None:
         if len(self.questions) < _MOST_URGENT:
-            self.questions.append(Asked(message.reply, internal_queries.decode_question(message.data)))
+            self.questions.append(Asked(Caller.of(message), internal_queries.decode_question(message.data)))
             self.arrived.set()
 
     def _read(
@@ -209,7 +214,7 @@ class Intake:
             request.refusal = refusal_for(error)
         request.contents = {}
 
-    async def _send_blob(self, node: str, reply_to: str, request: FetchBlob) -> None:
+    async def _send_blob(self, node: str, reply_to: Caller, request: FetchBlob) -> None:
         try:
             owner = workers.blob_owner(self._core.state, node, request.attempt, request.name)
             if (content := await self.keeper.read(owner, request.name)) is None:
@@ -238,7 +243,7 @@ def _age_s(message: Msg) -> int | None:
     return None if text is None else int(text)
 
 
-def _addressed(message: Msg) -> tuple[str, str]:
-    """Who sent it, and where the answer goes: nowhere, if the sender named an inbox that is not theirs."""
+def _addressed(message: Msg) -> tuple[str, Caller]:
+    """Who sent it, and where the answer goes."""
     sender, inboxes = subjects.origin(message.subject)
-    return sender, message.reply if message.reply.startswith(inboxes) else ""
+    return sender, Caller.of(message, inboxes)

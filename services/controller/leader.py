@@ -29,10 +29,12 @@ from jobtrail.services.controller.clock_skew import ClockSkews
 from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.intake import Intake, Unread
 from jobtrail.services.controller.leases import Leases
+from jobtrail.services.controller.part_versions import PartVersions
 from jobtrail.services.controller.rounds import CommandKey, Round
 from jobtrail.services.controller.spool import Spool
 from jobtrail.services.controller.timekeeping import ask_workers, start_clock
 from jobtrail.services.core.state_machine import Core
+from jobtrail.services.runtime import beacon
 from jobtrail.services.runtime.replica import Replica
 from jobtrail.services.runtime.requests import listening, send
 
@@ -57,7 +59,8 @@ class Leader:
         """`suspects` are commands to refuse, as they were in a round that failed."""
         self._profile, self._front, self._back, self._spooled = profile, front, back, spooled
         self._folder, self._clock, self._suspects = folder, folder.clock, suspects or set()
-        self._skews = ClockSkews(self._clock, f"leading controller on {socket.gethostname()}")
+        name = f"leading controller on {socket.gethostname()}"
+        self._skews, self._versions = ClockSkews(self._clock, name), PartVersions(name)
         self._log = Log(back)
         self._core = Core(replica.state)
         self._tip = replica.chain.tip
@@ -109,7 +112,8 @@ class Leader:
         decided.run(leases)
 
         for node in core.to_nudge:  # a nudge says nothing, so its worker can wake while the commit is being synced
-            await send(self._front, subjects.nudge(node), None)
+            with suppress(*BUS_ERRORS):
+                await self._front.publish(subjects.nudge(node), b"")
         core.to_nudge.clear()
         await self._store(draft)
         leases.note_contact(time.monotonic())
@@ -156,9 +160,12 @@ class Leader:
     async def _on_beacon(self, message: Msg) -> None:
         if reading := Reading.of(message):
             self._skews.note(reading.part, reading)
+            self._versions.note(reading.part, beacon.version_of(message))
+        headers = self._clock.reading().headers if reading else {}
+        if message.data == beacon.WANTS_VERSIONS:
+            headers |= self._versions.current(self._core.state).headers
         with suppress(*BUS_ERRORS):
-            headers = self._clock.reading().headers if reading else None
-            await self._back.publish(message.reply, self._writer.encode(), headers=headers)
+            await self._back.publish(message.reply, self._writer.encode(), headers=headers or None)
 
     async def _keep_snapshots(self, make_snapshot: Callable[[], Awaitable[None]]) -> None:
         while True:

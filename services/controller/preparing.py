@@ -20,6 +20,7 @@ from jobtrail.services.core.commands.decision import Decision
 from jobtrail.services.core.commands.selection import owners_reached
 from jobtrail.services.core.commands.submit import Originals
 from jobtrail.services.runtime import internal_queries
+from jobtrail.services.runtime.requests import Caller
 
 _LOOKUP_TIMEOUT_S = 10
 _ABANDONED_S = 10  # with no copy for this long, a command's sender has gone
@@ -31,7 +32,7 @@ class CommandRequest(Struct, gc=False):
     """A command on its way through the controller, one for all its copies."""
 
     sent: SentCommand
-    reply_to: set[str]
+    reply_to: set[Caller]
     contents: dict[str, bytes] = field(default_factory=dict)
     """The blobs that came with it, by name, until they are stored."""
     pinned: list[tuple[str, str]] = field(default_factory=list)

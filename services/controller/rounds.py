@@ -47,7 +47,7 @@ class RoundFailed(Exception):
 
 
 class Round:
-    """It does no I/O. None of its answers may be sent before its draft is stored."""
+    """One round's decisions and answers. It does no I/O, and no answer may be sent before its draft is stored."""
 
     def __init__(self, core: Core, draft: Draft, intake: Intake, skews: ClockSkews, suspects: set[CommandKey]) -> None:
         self.commands: list[tuple[CommandRequest | Unread, Reply]] = []

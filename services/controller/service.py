@@ -20,7 +20,7 @@ from jobtrail.services.controller import garbage_collection
 from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.leader import Leader
 from jobtrail.services.controller.rounds import CommandKey, RoundFailed
-from jobtrail.services.runtime import internal_queries, known_head, snapshots
+from jobtrail.services.runtime import beacon, known_head, snapshots
 from jobtrail.services.runtime.bus_failover import stay_with_the_majority
 from jobtrail.services.runtime.replica import Replica
 
@@ -84,7 +84,7 @@ async def stand_by(back: Client, replica: Replica, own: ControllerFolder) -> Non
     while misses < len(_BEACON_PATIENCE_S):
         if leading:
             await anyio.sleep(_BEACON_PERIOD_S)
-        writer = await internal_queries.leader(back, _BEACON_PATIENCE_S[misses], own.clock, name)
+        writer = await beacon.leader(back, _BEACON_PATIENCE_S[misses], own.clock, name)
         if writer and writer != leading:
             leading = writer
             _log.info("standing by while %s leads", writer, extra={"writer": writer})

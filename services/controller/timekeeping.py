@@ -21,7 +21,7 @@ from jobtrail.events import subjects
 from jobtrail.events.commands import Refusal
 from jobtrail.events.transport.clock import TOLERANCE_US, PoolClock, Reading
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.runtime.requests import listening, send
+from jobtrail.services.runtime.requests import Caller, listening, send
 
 FILE_NAME = "clock"
 
@@ -103,8 +103,7 @@ async def ask_workers(front: Client, state: PoolState) -> PoolClock | None:
             found.set_result(worker_clock)
         elif not (found.done() or unheard):
             found.set_result(None)
-        if message.reply.startswith(inboxes):
-            await send(front, message.reply, Refusal("unavailable", "the controller is starting"))
+        await send(front, Caller.of(message, inboxes), Refusal("unavailable", "the controller is starting"))
 
     if not unheard:
         return None

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from jobtrail.events import sentences
 from jobtrail.events.catalog import (
     ClockSet,
     Commanded,
@@ -22,8 +23,9 @@ from jobtrail.events.ids import SECOND_US, Position, system_actor
 from jobtrail.events.steps import Steps, finished
 from jobtrail.events.workers import Heartbeat, Join
 from jobtrail.projections.memory.state import PoolState, apply
-from jobtrail.services.core.attempts import endings, workers
+from jobtrail.services.core.attempts import matching, workers
 from jobtrail.services.core.attempts.deadlines import Deadlines
+from jobtrail.services.core.attempts.max_fails import MaxFailsWatcher
 from jobtrail.services.core.commands import clock, copies, dispatch
 from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.commands.decision import Decision
@@ -32,7 +34,7 @@ from jobtrail.services.core.commands.submit import Originals
 from jobtrail.services.core.dependencies.watcher import Dependencies
 from jobtrail.services.core.explain.explainer import Explainer
 from jobtrail.services.core.explain.warnings import warnings
-from jobtrail.services.core.node_health.watcher import FailureWatcher
+from jobtrail.services.core.node_health.watcher import NodeHealthWatcher
 from jobtrail.services.core.reservations import standing
 from jobtrail.services.core.reservations.watcher import CalendarWatcher
 from jobtrail.services.core.rules.periodic import PeriodicRules
@@ -72,7 +74,8 @@ class Core:
         self._watchers: list[Watcher] = [
             self._deadlines,
             CalendarWatcher(state),
-            FailureWatcher(state),
+            NodeHealthWatcher(state),
+            MaxFailsWatcher(),
             PeriodicRules(state),
             self.dependencies,
         ]
@@ -129,11 +132,13 @@ class Core:
         if not isinstance(decision, Decision):
             return decision
         actor, command, outcome = sent.actor, sent.command, decision.outcome
-        notes = warnings(self.negotiator, decision.events, journal.time_us)
+        blocked = warnings(self.negotiator, decision.events, journal.time_us)
+        notes = [warning.note for warning in blocked]
         if command.id is not None and sent.age_s is not None:
             notes += clock.skew_notes(command, issued_us(command.id) + sent.age_s * SECOND_US - journal.time_us)
         if notes:
-            outcome = replace(outcome, notes=(*outcome.notes, *notes))
+            blockers = tuple(sentences.as_mapping(warning.blocker) for warning in blocked)
+            outcome = replace(outcome, notes=(*outcome.notes, *notes), blockers=blockers)
         if command.dry_run:
             return outcome
 
@@ -204,7 +209,7 @@ class Core:
                 self._record_all(journal, watcher.act(journal.time_us))
         if (due_us := self.negotiator.due_us) is not None and due_us <= journal.time_us:
             for proposal in islice(self.negotiator.negotiate(journal.time_us), most_matches):
-                self._record(journal, endings.match(self.state, proposal.job, proposal.allocation, proposal.limits))
+                self._record(journal, matching.match(self.state, proposal.job, (proposal.allocation,), proposal.limits))
 
     def _earlier_reply(self, sent: SentCommand) -> Reply | None:
         if sent.command.id is None:

@@ -11,7 +11,7 @@ from nats.aio.client import Client
 
 from jobtrail.events import subjects
 from jobtrail.events.errors import Refused, revoked
-from jobtrail.events.internal_queries import BlockersQuery, Question
+from jobtrail.events.internal_queries import Blockers, BlockersQuery, Question
 from jobtrail.events.queries import (
     Answer,
     ClocksQuery,
@@ -33,6 +33,7 @@ from jobtrail.events.queries import (
     WhyQuery,
 )
 from jobtrail.events.transport.log import Log
+from jobtrail.events.versions import VERSION
 from jobtrail.projections.sqlite import damage, history, jobs, summary, usage
 from jobtrail.projections.sqlite.database import Database, is_out_of_room
 from jobtrail.projections.sqlite.readers import ReaderClosed
@@ -41,7 +42,8 @@ from jobtrail.services.projector import past, past_jobs, past_summary, raw_event
 from jobtrail.services.projector.follower import Follower
 from jobtrail.services.projector.open_requests import Request
 from jobtrail.services.projector.past import Past, PastState
-from jobtrail.services.runtime import internal_queries
+from jobtrail.services.projector.pool_time import own_name
+from jobtrail.services.runtime import beacon, internal_queries
 
 VIEWS = ("queue", "history")
 
@@ -51,7 +53,7 @@ _FromViews = JobsQuery | SummaryQuery | HistoryQuery | WhyQuery | UsageQuery | E
 
 
 class Answers:
-    """For one request."""
+    """Answers one request."""
 
     def __init__(self, back: Client, follower: Follower, past: Past, request: Request) -> None:
         self._back, self._follower, self._past, self._request = back, follower, past, request
@@ -106,10 +108,10 @@ class Answers:
                     return await usage.answer(database, query, self._now_us())
             case EventsQuery():
                 async with self._database() as database:
-                    newest = await raw_events.newest(database, query)
+                    newest = await raw_events.newest(database, self._request.protocol)
                 if query.after == newest:
                     return EventsPage([], more=False)
-                return await raw_events.page(self._back, query)
+                return await raw_events.page(self._back, query, self._request.protocol)
             case PastQuery():
                 async with self._database() as database:
                     moment = await past.moment_of(database, query.at, self._now_us())
@@ -133,10 +135,10 @@ class Answers:
         async with self._database() as database:
             read = partial(jobs.page, database, self._actor, now_us=self._now_us())
             job, run = await why.subject(read, query.job)
-            blockers: list[str] = []
-            if run.state == "pending":
-                [blockers] = (await waiting_reasons.blockers(self._back, self._actor, BlockersQuery([job]))).lines
-            return await why.explain(database, job, run, blockers)
+            waiting = Blockers([[]])
+            if run.state in ("pending", "held"):
+                waiting = await waiting_reasons.blockers(self._back, self._actor, BlockersQuery([job]))
+            return await why.explain(database, job, run, waiting)
 
     async def _as_it_was(self, then: PastState, query: JobsQuery | SummaryQuery | WhyQuery | StateQuery) -> Answer:
         async def read(query: JobsQuery) -> JobsPage:
@@ -157,8 +159,8 @@ class Answers:
             case WhyQuery():
                 job, run = await why.subject(read, query.job)
                 async with self._database() as database:
-                    blockers = then.core.explainer(then.time_us).blockers(job)
-                    return await why.explain(database, job, run, blockers, until=then.position)
+                    waiting = state_queries.blockers(then.core, BlockersQuery([job]), then.time_us)
+                    return await why.explain(database, job, run, waiting, until=then.position)
         return state_queries.answer(then.core, Question("", query), then.time_us)
 
     @asynccontextmanager
@@ -181,7 +183,10 @@ class Answers:
             raise
 
     async def _status(self) -> PoolStatus:
-        controller = await internal_queries.leader(self._back, waiting_reasons.CONTROLLER_PATIENCE_S)
+        controller, versions = await beacon.leader_and_versions(self._back, waiting_reasons.CONTROLLER_PATIENCE_S)
         applied = self._follower.database.tip.sequence
         tail = await Log(self._back).tail()
-        return PoolStatus(tail, dict.fromkeys(VIEWS, tail - applied), controller, self._follower.rebuild)
+        bus = self._back.connected_server_version
+        parts = {"bus": f"{bus.major}.{bus.minor}.{bus.patch}"} | versions.parts | {own_name(): VERSION}
+        lag = dict.fromkeys(VIEWS, tail - applied)
+        return PoolStatus(tail, lag, controller, self._follower.rebuild, parts, versions.workers)

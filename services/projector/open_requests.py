@@ -13,9 +13,10 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from jobtrail.events.commands import Refusal
+from jobtrail.events.formats.protocol import PROTOCOL
 from jobtrail.events.queries import Answer
 from jobtrail.projections import pacing
-from jobtrail.services.runtime.requests import refusal_for, send
+from jobtrail.services.runtime.requests import Caller, refusal_for, send
 
 MOST_OPEN = 1000
 MOST_OPEN_OF_ONE_USER = 100
@@ -26,8 +27,8 @@ PATIENCE_S = 10.0  # our clients send a copy at least every 4 s
 class Request:
     """One request, with all its copies."""
 
-    def __init__(self, actor: str, turns: asyncio.Semaphore, patience_s: float) -> None:
-        self.actor = actor
+    def __init__(self, actor: str, turns: asyncio.Semaphore, patience_s: float, protocol: int = PROTOCOL) -> None:
+        self.actor, self.protocol = actor, protocol
         self.turns = turns
         """The semaphore that bounds its user's running requests. It holds one place while it works."""
         self.scope = anyio.CancelScope(deadline=anyio.current_time() + patience_s)
@@ -56,7 +57,7 @@ class Request:
 
 
 Evaluation = Callable[[Request], Awaitable[Answer]]
-_Key = tuple[str, str, bytes]
+_Key = tuple[str, Caller, bytes]
 """What copies have in common: the actor, the reply subject and the payload."""
 
 
@@ -72,15 +73,16 @@ class OpenRequests:
 
     async def take(self, client: Client, actor: str, message: Msg, evaluate: Evaluation) -> None:
         """Begins to answer the message, unless it is a copy of one that is open."""
-        key = actor, message.reply, message.data
+        caller = Caller.of(message)
+        key = actor, caller, message.data
         if request := self._open.get(key):
             request.renew()
         elif self._counts[actor] >= MOST_OPEN_OF_ONE_USER or len(self._open) >= MOST_OPEN:
             busy = f"the projector is busy, with {self._counts[actor]} other queries of yours; try again in a moment"
-            await send(client, message.reply, Refusal("busy", busy))
+            await send(client, caller, Refusal("busy", busy))
         else:
             turns = self._turns.setdefault(actor, asyncio.Semaphore(RUNNING_OF_ONE_USER))
-            self._open[key] = Request(actor, turns, self._patience_s)
+            self._open[key] = Request(actor, turns, self._patience_s, caller.protocol)
             self._counts[actor] += 1
             self._tasks.start_soon(self._reply, client, key, evaluate)
 

@@ -82,8 +82,11 @@ async def _live(then: PastState, selector: Selector, named: list[Span], after: J
             spec, waiting = submission.specs[job.spec_at], explainer.headline(JobId(submission.id, first))
             for part, sweep in _parts(submission, max(first, lowest), min(last, span.last)):
                 run = jobs.run_of(part, job, spec, submission.owner, submission.submitted_us, then.time_us)
-                reason = "; ".join(filter(None, (waiting, run.reason)))
-                found.append((replace(run, reason=reason, sweep=sweep, throttle=submission.throttle), spec))
+                reason = "; ".join(filter(None, (*waiting.lines, run.reason)))
+                blocker = waiting.blockers[0].code if waiting.blockers else None
+                found.append(
+                    (replace(run, reason=reason, blocker=blocker, sweep=sweep, throttle=submission.throttle), spec)
+                )
                 if len(found) == _RUNS_PER_PAGE:
                     return found
     return found

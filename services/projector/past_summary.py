@@ -9,7 +9,8 @@ from jobtrail.events import limits
 from jobtrail.events.ids import JobId
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery, SummaryPage, SummaryQuery
 from jobtrail.projections.pacing import Pace
-from jobtrail.projections.summaries import SUBMISSIONS_PER_PAGE, SummaryDraft, SummaryPageDraft, tally_key
+from jobtrail.projections.summaries import SUBMISSIONS_PER_PAGE, SummaryDraft, SummaryPageDraft
+from jobtrail.projections.tallies import tally_key
 from jobtrail.projections.texts import Keys
 from jobtrail.services.projector.past import PastState
 

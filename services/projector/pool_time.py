@@ -7,7 +7,7 @@ from nats.aio.client import Client
 
 from jobtrail.events.commit import Tip
 from jobtrail.events.transport.clock import PoolClock
-from jobtrail.services.runtime import internal_queries
+from jobtrail.services.runtime import beacon
 
 _REFRESH_S = 2
 _PATIENCE_S = 0.8
@@ -34,7 +34,11 @@ class PoolTime:
                 self._clock.set(now_us + step_us)
 
     async def keep_asking(self, client: Client) -> None:
-        part = f"projector on {socket.gethostname()}"
         while True:
-            await internal_queries.leader(client, _PATIENCE_S, self._clock, part)
+            await beacon.leader(client, _PATIENCE_S, self._clock, own_name())
             await anyio.sleep(_REFRESH_S)
+
+
+def own_name() -> str:
+    """How `status` names this projector."""
+    return f"projector on {socket.gethostname()}"

@@ -56,14 +56,14 @@ async def serve(profile: ServiceProfile, folder: Path) -> None:
 async def _run(profile: ServiceProfile, front: Client, back: Client, folder: Path) -> None:
     async with anyio.create_task_group() as tasks:
         follower = Follower(profile.log, back, await Database.open(folder / FILE_NAME), tasks)
-        desk, answers = OpenRequests(tasks), partial(Answers, back, follower, past.Past(back, folder))
+        requests, answers = OpenRequests(tasks), partial(Answers, back, follower, past.Past(back, folder))
         tasks.start_soon(follower.time.keep_asking, back)
         tasks.start_soon(stay_with_the_majority, back, front)
         tasks.start_soon(_keep_checkpoints, profile.log, follower, folder)
         try:
             async with (
-                listening(front, subjects.QUERIES, partial(_on_query, desk, front, answers)),
-                listening(back, subjects.ASK_PROJECTOR, partial(_on_question, desk, back, answers)),
+                listening(front, subjects.QUERIES, partial(_on_query, requests, front, answers)),
+                listening(back, subjects.ASK_PROJECTOR, partial(_on_question, requests, back, answers)),
             ):
                 await follower.run()
         finally:
@@ -88,7 +88,7 @@ async def _keep_checkpoints(profile: Profile, follower: Follower, folder: Path) 
                 await snapshots.make("checkpoints", profile, folder)
 
 
-async def _on_query(desk: OpenRequests, front: Client, answers: Callable[[Request], Answers], message: Msg) -> None:
+async def _on_query(requests: OpenRequests, front: Client, answers: Callable[[Request], Answers], message: Msg) -> None:
     actor, inboxes = subjects.origin(message.subject)
 
     async def evaluate(request: Request) -> Answer:
@@ -98,11 +98,13 @@ async def _on_query(desk: OpenRequests, front: Client, answers: Callable[[Reques
         return await answers(request).to_user(decoded(_queries, message.data, "query"))
 
     if message.reply.startswith(inboxes):
-        await desk.take(front, actor, message, evaluate)
+        await requests.take(front, actor, message, evaluate)
 
 
-async def _on_question(desk: OpenRequests, back: Client, answers: Callable[[Request], Answers], message: Msg) -> None:
+async def _on_question(
+    requests: OpenRequests, back: Client, answers: Callable[[Request], Answers], message: Msg
+) -> None:
     question = internal_queries.decode_question(message.data)
     query = question.query
     assert isinstance(query, JobsQuery)
-    await desk.take(back, question.actor, message, lambda request: answers(request).to_controller(query))
+    await requests.take(back, question.actor, message, lambda request: answers(request).to_controller(query))

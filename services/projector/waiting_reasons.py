@@ -1,9 +1,12 @@
 """What pending jobs wait for, which only the controller knows."""
 
+from itertools import repeat
+
 from msgspec.structs import astuple, replace
 from nats.aio.client import Client
 
-from jobtrail.events import subjects
+from jobtrail.events import sentences, subjects
+from jobtrail.events.blockers import Unknown
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId, Span
 from jobtrail.events.internal_queries import Blockers, BlockersQuery, Question
@@ -14,6 +17,8 @@ from jobtrail.services.runtime import internal_queries
 
 CONTROLLER_PATIENCE_S = 0.8  # under the time after which a client asks again
 
+_UNKNOWN = sentences.as_mapping(Unknown("no_controller"))
+
 
 async def added_to(page: JobsPage, client: Client, actor: str) -> JobsPage:
     """The page with the reasons in it. It ends earlier if they need the room."""
@@ -22,14 +27,17 @@ async def added_to(page: JobsPage, client: Client, actor: str) -> JobsPage:
     if not pending:
         return page
     found = await blockers(client, actor, BlockersQuery(pending, main_only=True))
-    lines, draft, pace = iter(found.lines), JobsPageDraft(page.selector), Pace()
+    answers = zip(found.lines, found.blockers or repeat([]), strict=False)
+    draft, pace = JobsPageDraft(page.selector), Pace()
     for run in page.runs:
         await pace.step()
         parts = [run]
         if run.state == "pending":
-            if (waiting := next(lines, None)) is None:
+            if (answer := next(answers, None)) is None:
                 return draft.cut_short()
-            run = replace(run, reason="; ".join(filter(None, [*waiting, run.reason])))
+            lines, main = answer
+            reason = "; ".join(filter(None, [*lines, run.reason]))
+            run = replace(run, reason=reason, blocker=main[0]["code"] if main else None)
             parts = _with_expected_start(run, *found.plan) if found.plan else [run]
         for part in parts:
             if not draft.add(part, page.specs[run.spec]):
@@ -38,7 +46,7 @@ async def added_to(page: JobsPage, client: Client, actor: str) -> JobsPage:
 
 
 async def blockers(client: Client, actor: str, query: BlockersQuery) -> Blockers:
-    """Those of the first jobs only, if those of all are too much for one message."""
+    """What the jobs wait for. It covers only the first of them, if all are too much for one message."""
     while True:
         try:
             question = Question(actor, query)
@@ -47,7 +55,7 @@ async def blockers(client: Client, actor: str, query: BlockersQuery) -> Blockers
             )
         except Refused as refusal:
             if refusal.code != "invalid" or len(query.jobs) == 1:
-                return Blockers([["the controller does not answer"] for _ in query.jobs])
+                return Blockers([[_UNKNOWN["text"]]] * len(query.jobs), blockers=[[_UNKNOWN]] * len(query.jobs))
             query = replace(query, jobs=query.jobs[: max(1, len(query.jobs) // 8)])
 
 

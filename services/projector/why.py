@@ -8,14 +8,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from jobtrail.events import sentences
+from jobtrail.events.blockers import OnHold
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId, Position, Span, system_actor
+from jobtrail.events.internal_queries import Blockers
+from jobtrail.events.phases import PHASES
 from jobtrail.events.queries import CommandRecord, Explanation, HistoryEntry, HistoryQuery, JobRun, JobsPage, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES, JobSpec, Rules
-from jobtrail.events.wording import format_time
+from jobtrail.events.wording import done_by, format_time
 from jobtrail.projections.pages import Budget
-from jobtrail.projections.reasons import done_by
 from jobtrail.projections.sqlite import history
 from jobtrail.projections.sqlite.database import Database
 
@@ -23,9 +26,10 @@ _UNFINISHED = tuple(state for state in JOB_STATES if state != "completed")
 _ONE_JOB = re.compile(r"[0-9]+\.[0-9]+")
 _ENDINGS = ("completed", "failed", "requeued", "stopped")
 _ATTEMPTS_SHOWN = 10
-_ANY_SYSTEM_ACTOR, _POOLS_ACTOR, _DEPENDENCY_ACTOR = map(system_actor, ("", "pool.", "dependency"))
-_FIELD_OF_RULE = {"time-limit": "time_limit_s", "max-fails": "max_fails", "dependency": "after"}
-_RULE_FIELDS = frozenset({"rules", *_FIELD_OF_RULE.values()})
+_ANY_SYSTEM_ACTOR, _POOLS_ACTOR = system_actor(""), system_actor("pool.")
+_FIELD_OF_ACTOR = {"time-limit": "time_limit_s", "max-fails": "max_fails", "dependency": "after"}
+"""For a system actor that is no expression, the field of the spec that made it act."""
+_ACTING_FIELDS = frozenset({"rules", *_FIELD_OF_ACTOR.values()})
 _SET_BY = {
     "submitted": "that rule was set with the job",
     "edited": "that rule was set in an edit of the job",
@@ -34,7 +38,10 @@ _SET_BY = {
 
 
 class _Firing(NamedTuple):
+    """What lies behind an event that the pool caused by itself."""
+
     installation: HistoryEntry | None
+    """The event that set the rule or the limit."""
     jobs: Span | None
     """All for which an expression was true at once. The reason has the values of the first."""
 
@@ -61,8 +68,8 @@ class _Story:
             self.endings.append(entry)
             self.attempts_ended += 1
         elif entry.type == "submitted":
-            self.specs.append((entry.position, _RULE_FIELDS))
-        elif entry.type == "edited" and (fields := _RULE_FIELDS.intersection(entry.details)):
+            self.specs.append((entry.position, _ACTING_FIELDS))
+        elif entry.type == "edited" and (fields := _ACTING_FIELDS.intersection(entry.details)):
             self.specs.append((entry.position, fields))
 
 
@@ -71,11 +78,11 @@ async def subject(read: Callable[[JobsQuery], Awaitable[JobsPage]], named: str) 
     for states in [()] if _ONE_JOB.fullmatch(named) else [_UNFINISHED, ()]:
         if runs := (await read(JobsQuery(Selector((named,), states=states)))).runs:
             return JobId(runs[0].jobs.submission, runs[0].jobs.first), runs[0]
-    raise Refused("not_found", f"there is no job {named}")
+    raise Refused("not_found", f"there is no job {named}", ("unknown_job",))
 
 
 async def explain(
-    database: Database, job: JobId, run: JobRun, blockers: list[str], until: Position | None = None
+    database: Database, job: JobId, run: JobRun, waiting: Blockers, until: Position | None = None
 ) -> Explanation:
     story = await _story(database, job, until)
     by_rules = *story.holds.values(), story.latest.get("removed"), story.latest.get("stopping")
@@ -84,10 +91,15 @@ async def explain(
         for entry in by_rules
         if entry and entry.actor.startswith(_ANY_SYSTEM_ACTOR)
     }
-    sequel = await history.resubmission_of(database, job) if run.state in ("failed", "removed") else None
-    if sequel and until and sequel.position > until:
-        sequel = None
-    return _told(job, run, story, list(takewhile(Budget().take, blockers)), firings, sequel)
+    resubmission = await history.resubmission_of(database, job) if run.state in ("failed", "removed") else None
+    if resubmission and until and resubmission.position > until:
+        resubmission = None
+    [lines], [others] = waiting.lines, waiting.blockers or [[]]
+    holds = [OnHold(hold.kind, hold.actor, hold.reason, hold.why) for hold in run.holds if run.state == "held"]
+    budget = Budget()
+    blockers = list(takewhile(budget.take, [*map(sentences.as_mapping, holds), *others]))
+    summary, details = _told(job, run, story, list(takewhile(budget.take, lines)), firings, resubmission)
+    return Explanation(str(job), run.state, summary, details, blockers)
 
 
 async def _story(database: Database, job: JobId, until: Position | None) -> _Story:
@@ -107,15 +119,15 @@ async def _story(database: Database, job: JobId, until: Position | None) -> _Sto
 
 
 async def _firing(database: Database, fired: HistoryEntry, story: _Story) -> _Firing:
-    """Its cause is only the latest spec or policy, whose author may never have touched the rule."""
+    """Finds who set what fired. The event's cause is only the latest spec or policy, which may not have touched it."""
     name, installation = fired.actor.removeprefix(_POOLS_ACTOR).removeprefix(_ANY_SYSTEM_ACTOR), None
     is_expression = name in Rules.__struct_fields__
     if fired.actor.startswith(_POOLS_ACTOR) and fired.cause:
         installation = await history.event_at(database, fired.cause)
         while installation and "rules" not in installation.details["fields"]:
             installation = await history.policy_before(database, installation.position)
-    elif is_expression or name in _FIELD_OF_RULE:
-        field, before, set_at = _FIELD_OF_RULE.get(name, "rules"), None, None
+    elif is_expression or name in _FIELD_OF_ACTOR:
+        field, before, set_at = _FIELD_OF_ACTOR.get(name, "rules"), None, None
         for position, fields in story.specs:
             if position < fired.position and field in fields:
                 term = _term(await history.spec_at(database, position), name)
@@ -126,17 +138,18 @@ async def _firing(database: Database, fired: HistoryEntry, story: _Story) -> _Fi
 
 
 def _term(spec: JobSpec, rule: str) -> object:
-    return getattr(spec, _FIELD_OF_RULE[rule]) if rule in _FIELD_OF_RULE else getattr(spec.rules or Rules(), rule)
+    return getattr(spec, _FIELD_OF_ACTOR[rule]) if rule in _FIELD_OF_ACTOR else getattr(spec.rules or Rules(), rule)
 
 
 def _told(
     job: JobId,
     run: JobRun,
     story: _Story,
-    blockers: list[str],
+    waits_for: list[str],
     firings: dict[Position, _Firing],
     resubmission: HistoryEntry | None,
-) -> Explanation:
+) -> tuple[str, list[str]]:
+    """The summary, and the lines under it."""
     latest, holds = story.latest, story.holds
     details: list[str] = []
 
@@ -149,12 +162,16 @@ def _told(
         elif removal.command and not resubmission:
             details.append(f"`jobtrail resubmit --cause {removal.cause}` brings back all that the command removed")
     elif run.state == "pending":
-        summary = f"{job} is pending: {blockers[0]}" if blockers else f"{job} is pending"
-        details += blockers[1:]
+        summary = f"{job} is pending: {waits_for[0]}" if waits_for else f"{job} is pending"
+        details += waits_for[1:]
     elif run.state == "held":
         summary = f"{job} is {run.reason}"
+        said = {hold.reason for hold in run.holds}
+        details += (f"also, {line}" for line in waits_for if line not in said)
     elif run.state == "running":
         summary = f"{job} is running on {run.node}"
+        if run.phase in PHASES and run.phase != "run":
+            details.append(f"it is in the phase {run.phase}: {PHASES[run.phase].activity}")
     elif run.state == "stopping":
         summary = f"{job} is being stopped on {run.node}: {run.reason}"
         details += _provenance("stopped", latest["stopping"], firings)
@@ -167,7 +184,7 @@ def _told(
 
     for hold in run.holds:
         details += _provenance(f"{hold.kind} hold placed", holds[hold.kind], firings)
-        if hold.actor != _DEPENDENCY_ACTOR:  # which would hold it again at once, and whose reason has the way out
+        if hold.why != "dependency_failed":  # which would hold it again at once, and whose reason has the way out
             releaser = "only an admin" if hold.kind == "admin" else "its owner or an admin"
             details.append(f"{releaser} can lift it, with `jobtrail release {job}`")
 
@@ -180,7 +197,7 @@ def _told(
     if resubmission and resubmission.jobs:
         successor = JobId(resubmission.jobs.submission, job.index)
         details.append(f"resubmitted as {successor} by {resubmission.actor} at {_time(resubmission)}")
-    return Explanation(str(job), run.state, summary, details)
+    return summary, details
 
 
 def _provenance(what: str, entry: HistoryEntry, firings: dict[Position, _Firing]) -> list[str]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 from nats.aio.client import Client
@@ -12,13 +12,32 @@ from nats.aio.msg import Msg
 from jobtrail.events import limits
 from jobtrail.events.commands import Refusal, check_size
 from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.formats import protocol
 from jobtrail.events.transport.bus import BUS_ERRORS
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
-def decoded(decoder: msgspec.json.Decoder[T], payload: bytes, what: str) -> T:
+class Decoder(Protocol[T_co]):
+    def decode(self, payload: bytes, /) -> T_co: ...
+
+
+class Caller(NamedTuple):
+    """Where the answer to a request goes, and in which protocol."""
+
+    inbox: str
+    """Empty if it goes nowhere."""
+    protocol: int
+
+    @classmethod
+    def of(cls, message: Msg, inboxes: str = "") -> Self:
+        """`inboxes` is how the sender's own reply subjects begin. The bus would let it name anybody's."""
+        return cls(message.reply if message.reply.startswith(inboxes) else "", protocol.spoken(message.headers))
+
+
+def decoded(decoder: Decoder[T], payload: bytes, what: str) -> T:
     check_size(payload)
     try:
         return decoder.decode(payload)
@@ -33,16 +52,15 @@ def refusal_for(error: Exception) -> Refusal:
     return Refusal("internal", f"the request met a fault in jobtrail ({type(error).__name__}); the log file has more")
 
 
-async def send(client: Client, subject: str, body: object | None, headers: dict[str, str] | None = None) -> None:
-    """Best effort: whoever misses an answer asks again."""
-    payload = b"" if body is None else msgspec.json.encode(body)
+async def send(client: Client, caller: Caller, body: object, headers: dict[str, str] | None = None) -> None:
+    """Sends a reply, as best it can: whoever misses one asks again."""
+    if not caller.inbox:
+        return
+    payload = protocol.encoded(body, caller.protocol)
     if len(payload) > limits.COMMAND_BYTES:
         payload = msgspec.json.encode(Refusal("invalid", "the answer is too large for one message; ask for less"))
-    try:
-        if subject:
-            await client.publish(subject, payload, headers=headers)
-    except BUS_ERRORS:
-        pass
+    with suppress(*BUS_ERRORS):
+        await client.publish(caller.inbox, payload, headers=headers)
 
 
 @asynccontextmanager

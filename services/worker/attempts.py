@@ -9,9 +9,11 @@ from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
+from msgspec.structs import replace
 
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import AttemptId
+from jobtrail.events.phases import Phase
 from jobtrail.events.spec import MEMORY
 from jobtrail.events.workers import Assignment, Ending, Report, Result, SignalOrder
 from jobtrail.services.worker import dialects, scratch
@@ -31,14 +33,18 @@ _log = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class _Attempt:
+    """What the worker knows of one attempt."""
+
     report: Report
     shepherd: Shepherd | None = None
     lease: Lease = NO_LEASE
-    """As its shepherd knows it."""
+    """The lease as its shepherd knows it."""
     stop: Ending | None = None
     stopped_s: float = float("inf")
     waiting: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    """For its account and its environment."""
+    """Cancels the wait for its account and its environment."""
+    launch_due_s: float = float("inf")
+    """When its shepherd should have started the job, or given up."""
     on_disk: bool = False
 
 
@@ -123,17 +129,22 @@ class Attempts:
                 self._folder.discard(name)
             if attempt.shepherd:
                 attempt.shepherd.dismiss()
-                self._spares.put(attempt.shepherd)
+                if attempt.shepherd.usable:
+                    self._spares.put(attempt.shepherd)
+                else:
+                    self._tasks.start_soon(self._retire, attempt.shepherd, name)
 
-    async def tend(self) -> None:
+    async def check(self) -> None:
         """Gives up on shepherds that should have ended their jobs long ago, and keeps a spare one warm."""
         now_s = linux.boot_time_s()
         for attempt in self._all.values():
             due_s = min(attempt.stopped_s, attempt.lease.until_s) + attempt.lease.kill_grace_s
+            if attempt.report.pid is None:
+                due_s = min(due_s, attempt.launch_due_s)
             if attempt.shepherd and not attempt.report.result and now_s > due_s + SHEPHERD_PATIENCE_S:
                 # Not at once: if it is this worker that was frozen, the result is waiting to be read.
                 asyncio.get_running_loop().call_later(0.1, _give_up, attempt)
-        await self._spares.tend()
+        await self._spares.check()
 
     async def close(self) -> None:
         """Leaves results on disk and running jobs with their shepherds, for the next worker to adopt."""
@@ -144,6 +155,11 @@ class Attempts:
             elif attempt.shepherd:
                 attempt.shepherd.disconnect()
         await self._spares.retire()
+
+    async def _retire(self, shepherd: Shepherd, last: AttemptId) -> None:
+        """Ends a shepherd that cannot go on, and removes what it may have left of its last attempt."""
+        await shepherd.retire()
+        await scratch.remove(self._scratch.of(last))
 
     async def _adopt(self, mark: int) -> bool:
         try:
@@ -163,9 +179,11 @@ class Attempts:
         return True
 
     async def _run(self, attempt: _Attempt, assignment: Assignment) -> None:
+        timeouts_s = assignment.timeouts_s
         try:
             with attempt.waiting:
-                account = await self._accounts.of(assignment)
+                with anyio.fail_after(timeouts_s.get("prolog")):
+                    account = await self._accounts.of(assignment)
                 script = await self._environments.script(assignment)
                 staging = dialects.staging_for(assignment, script, partial(self._scratch.new, assignment.attempt))
                 environment = await self._environments.of(assignment, account, staging)
@@ -173,16 +191,21 @@ class Attempts:
                 return
             shepherd = await self._spares.take()
         except Refused as error:
-            self._conclude(attempt, Result("launch_failed", error=str(error)))
+            self._conclude(attempt, _not_launched(str(error)))
+            return
+        except TimeoutError:
+            self._conclude(attempt, _not_launched(f"the node's lookup of the account {assignment.unix_user} hangs"))
             return
         except OSError as error:
-            self._conclude(attempt, Result("launch_failed", error=f"the node cannot start a process: {error}"))
+            self._conclude(attempt, _not_launched(f"the node cannot start a process: {error}"))
             return
         if attempt.stop:
             self._spares.put(shepherd)
             return
         name, spec = assignment.attempt, assignment.spec
         attempt.shepherd, attempt.lease = shepherd, self._lease
+        phases: tuple[Phase, ...] = ("prolog", "stage_in") if spec.transfer else ("prolog",)
+        attempt.launch_due_s = linux.boot_time_s() + sum(timeouts_s.get(phase, float("inf")) for phase in phases)
         order = Start(
             as_tuple(name),
             (f"{staging.folder}/{dialects.SCRIPT}", *spec.argv[1:]) if staging and spec.script else spec.argv,
@@ -190,12 +213,13 @@ class Attempts:
             environment,
             spec.output,
             spec.error,
-            truncate=name.number == 1 and not spec.appends,
+            assignment.appends_to,
             identity=account.identity,
             memory_mib=spec.resources.get(MEMORY),
             cgroup=self._cgroup,
             input=spec.input,
             staging=staging,
+            timeouts_s=dict(timeouts_s.items()),
         )
         shepherd.send(attempt.lease, order)
         await self._follow(attempt, shepherd)
@@ -216,12 +240,14 @@ class Attempts:
         attempt.shepherd = None
         if kept := self._folder.kept(name):
             attempt.report, attempt.on_disk = kept, True
+        elif attempt.report.pid is None and not attempt.stop and linux.boot_time_s() > attempt.launch_due_s:
+            self._conclude(attempt, Result("launch_failed", failed_in="prolog", timed_out=True))
         else:
             self._conclude(attempt, Result(attempt.stop or "lost", error="the job's shepherd died"))
 
     def _conclude(self, attempt: _Attempt, result: Result) -> None:
         if not attempt.report.result:
-            attempt.report = Report(attempt.report.attempt, attempt.report.pid, result, attempt.report.signals)
+            attempt.report = replace(attempt.report, result=result)
             self._wake()
 
     def _keep(self, report: Report) -> bool:
@@ -231,6 +257,10 @@ class Attempts:
             _log.warning("cannot keep the result of %s on disk: %s", report.attempt, error)
             return False
         return True
+
+
+def _not_launched(error: str) -> Result:
+    return Result("launch_failed", error=error, failed_in="prolog")
 
 
 def _give_up(attempt: _Attempt) -> None:

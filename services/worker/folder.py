@@ -7,11 +7,13 @@ import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import AttemptId
+from jobtrail.events.phases import Phase
 from jobtrail.events.workers import Incarnation, Report, Result
 from jobtrail.services.worker.shepherd import linux, messages
 
@@ -96,7 +98,7 @@ def as_tuple(attempt: AttemptId) -> tuple[int, int, int]:
 
 def as_report(status: messages.Status) -> Report:
     result = None if status.result is None else msgspec.convert(status.result, Result)
-    return Report(AttemptId(*status.attempt), status.pid, result, status.signals)
+    return Report(AttemptId(*status.attempt), status.pid, result, status.signals, cast(Phase | None, status.phase))
 
 
 def _read_report(file: Path) -> Report | None:

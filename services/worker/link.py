@@ -11,6 +11,8 @@ from nats.aio.msg import Msg
 
 from jobtrail.events import subjects
 from jobtrail.events.commands import Refusal
+from jobtrail.events.formats import protocol
+from jobtrail.events.formats.protocol import TolerantDecoder
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.profile import Profile
 from jobtrail.events.transport import bus
@@ -20,7 +22,7 @@ from jobtrail.events.workers import WorkerReply, WorkerRequest
 _SERVER_PATIENCE_S = 10.0  # longer than a client's, as all workers move at once when no controller runs
 _CLOCK_PERIOD_US = 10 * SECOND_US
 
-_replies: msgspec.json.Decoder[WorkerReply] = msgspec.json.Decoder(WorkerReply)
+_replies: TolerantDecoder[WorkerReply] = TolerantDecoder(WorkerReply)
 
 
 class Link:
@@ -67,7 +69,7 @@ class Link:
                 except bus.BUS_ERRORS as error:
                     cause = f"the controller does not answer ({error})"
                 except msgspec.DecodeError as error:
-                    return Refusal("invalid", f"cannot read the controller's reply ({error}); run the same version")
+                    return Refusal("invalid", f"cannot read the controller's reply ({error}); upgrade this worker")
                 finally:
                     self._in_flight.remove(scope)
         self._told = None  # a controller that is starting may need the time from us
@@ -82,7 +84,7 @@ class Link:
         is_due = (
             not self._told or asked_us - told_us > _CLOCK_PERIOD_US or abs(clock.skew_us() - skew_us) > TOLERANCE_US
         )
-        headers = clock.reading().headers if is_due else None
+        headers = protocol.HEADERS | clock.reading().headers if is_due else protocol.HEADERS
         reply = await client.request(
             subjects.worker(self._node), msgspec.json.encode(request), timeout_s, headers=headers
         )

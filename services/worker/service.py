@@ -13,6 +13,7 @@ from jobtrail.events.commands import Refusal
 from jobtrail.events.errors import Error, Refused, Unreachable
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.profile import Profile
+from jobtrail.events.versions import ABILITIES, VERSION, Software
 from jobtrail.events.workers import HEARTBEAT_S, Heartbeat, Join, Orders, Rejoin
 from jobtrail.services.worker import cgroups
 from jobtrail.services.worker.accounts import Accounts
@@ -26,6 +27,7 @@ from jobtrail.services.worker.shepherd.messages import Lease
 FAREWELL_S = 3.0
 """How long a worker that is shutting down tries to deliver its results, once its jobs have ended."""
 
+_SOFTWARE = Software(VERSION, ABILITIES)
 _FIRST_RETRY_S = 0.02
 _LAST_RETRY_S = 0.5
 _log = logging.getLogger(__name__)
@@ -90,7 +92,7 @@ class _Worker:
         async with self._link.connected():
             retry_s = _FIRST_RETRY_S
             while True:
-                await self.attempts.tend()
+                await self.attempts.check()
                 self._news.clear()
                 if self._link.is_cut:
                     raise Unreachable(f"the bus has shut out the node {self._name}; an admin can enrol it again")
@@ -125,7 +127,7 @@ class _Worker:
         if self._joined:
             request = Heartbeat(self._incarnation, reports, self._leaving, self._term_s)
         else:
-            request = Join(self._incarnation, self._node, tuple(report.attempt for report in reports))
+            request = Join(self._incarnation, self._node, tuple(report.attempt for report in reports), _SOFTWARE)
         sent_s = linux.boot_time_s()
         match await self._link.ask(request, timeout_s=2 * self._interval_s):
             case Orders() as orders:

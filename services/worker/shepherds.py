@@ -64,7 +64,9 @@ class Shepherd:
 
     @property
     def usable(self) -> bool:
-        return self._reusable and not self._reader.at_eof() and not self._writer.is_closing()
+        """Whether it can take another attempt. One that was adopted cannot, as it may be of another version."""
+        is_connected = not self._reader.at_eof() and not self._writer.is_closing()
+        return self._reusable and self._child is not None and is_connected
 
     def send(self, *orders: messages.Message) -> None:
         orders, self._unsent = (*self._unsent, *orders), ()
@@ -134,7 +136,7 @@ class Spares:
     def put(self, shepherd: Shepherd) -> None:
         self._idle_since_s[shepherd] = linux.boot_time_s()
 
-    async def tend(self) -> None:
+    async def check(self) -> None:
         stale_s = linux.boot_time_s() - SURPLUS_IDLE_S
         for shepherd, since_s in list(self._idle_since_s.items()):
             if not shepherd.usable or (since_s < stale_s and len(self._idle_since_s) > 1):

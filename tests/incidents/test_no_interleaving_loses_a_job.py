@@ -19,6 +19,7 @@ EVERYTHING = FAULTS | {
     World.release: 6,
     World.remove: 1,
     World.requeue: 2,
+    World.phase_lingers_or_fails: 4,
     World.edit: 2,
     World.process_exits: 10,
 }
@@ -58,6 +59,7 @@ def test_the_seeds_reach_every_kind_of_fault():
     world.run(2500, EVERYTHING)
     assert len(world.faults) == 6
     assert all(world.rig.events(kind) for kind in ("late_report", "stopped", "node_lost", "edited", "failed"))
+    assert {event.phase for event in world.rig.events("phase_entered")} == {"stage_in", "stage_out", "epilog"}
 
 
 @pytest.mark.parametrize("seed", range(6))

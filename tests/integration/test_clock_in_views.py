@@ -1,12 +1,12 @@
 """The views across steps of the pool's clock."""
 
-import msgspec
 import pytest
 
 from jobtrail.events.catalog import ClockSet, CommandRefused, PolicyApplied, SpoolOpened
 from jobtrail.events.commands import Hold
 from jobtrail.events.commit import Draft, Tip
 from jobtrail.events.errors import Invalid
+from jobtrail.events.formats import protocol
 from jobtrail.events.ids import SECOND_US, Span
 from jobtrail.events.policy import Policy, UserPolicy
 from jobtrail.events.queries import EventsQuery, HistoryQuery, JobsQuery
@@ -113,7 +113,7 @@ async def test_at_means_the_latest_occurrence_of_a_time(stepped, bus, tmp_path):
                 await past.moment_of(database, hour(hours), stepped.now_us)
 
 
-async def test_a_reader_of_format_1_gets_nothing_that_came_later(rig, bus, tmp_path):
+async def test_a_reader_of_protocol_1_gets_nothing_that_came_later(rig, bus, tmp_path):
     user = UserPolicy(max_stored_mib=1)
     policy = Policy(max_time_s=60, users={"root": user}, user_defaults=user)
     commit(rig, CommandRefused("hold", "invalid", id="1-a", digest="d"), PolicyApplied(policy, ("max_time_s",)))
@@ -121,13 +121,13 @@ async def test_a_reader_of_format_1_gets_nothing_that_came_later(rig, bus, tmp_p
     del rig.commits[-1], rig.entries[-1]  # so that the log ends with what is left out
     async with views(rig, tmp_path) as database, connected(bus.controller.log) as client:
         await store(rig, client)
-        old, new = [await raw_events.page(client, EventsQuery(format=format)) for format in (1, 2)]
-        rest = await raw_events.page(client, EventsQuery(old.entries[-1].position))
-        assert await raw_events.newest(database, EventsQuery()) == old.entries[-1].position
+        old, new = [await raw_events.page(client, EventsQuery(), spoken) for spoken in (1, 2)]
+        rest = await raw_events.page(client, EventsQuery(old.entries[-1].position), 1)
+        assert await raw_events.newest(database, 1) == old.entries[-1].position
     assert (new.entries, old.entries[-1], rest.entries, rest.more) == (rig.entries, rig.entries[-3], [], False)
-    for name in (b"clock_set", b"spool_opened", b'"id"', b"digest", b"max_time_s", b"max_stored_mib"):
-        assert name in msgspec.json.encode(new)
-        assert name not in msgspec.json.encode(old)
+    for name in (b"clock_set", b"spool_opened", b'"id"', b"digest", b'"max_time_s":', b"max_stored_mib"):
+        assert name in protocol.encoded(new, 2)
+        assert name not in protocol.encoded(old, 1)
 
 
 @pytest.mark.parametrize("told_us", [START_US, START_US - HOUR_US], ids=["from the log", "from the leader first"])

@@ -76,6 +76,7 @@ async def opened(bus, patience_s=PATIENCE_S):
         office, taking = Office(client, subjects.query(bus.admin.user)), open_requests.OpenRequests(tasks, patience_s)
         await front.subscribe(subjects.QUERIES, cb=take)
         await front.flush()
+        await front.flush()  # nats-py's first ping can overtake the subscription
         await client.subscribe(f"{office.inbox}.*", cb=office.hear)
         yield office
         tasks.cancel_scope.cancel()

@@ -38,7 +38,7 @@ class Bench:
 
     def order(self, argv, **changes):
         argv = ("sh", "-c", argv) if isinstance(argv, str) else argv
-        order = Start((1, 0, 1), argv, str(self.work), {"PATH": "/usr/bin:/bin"}, "out", None, True, self.identity)
+        order = Start((1, 0, 1), argv, str(self.work), {"PATH": "/usr/bin:/bin"}, "out", None, (), self.identity)
         return order._replace(**changes)
 
     def start(self, argv, grace_s=600, **changes):
@@ -148,7 +148,7 @@ async def test_output_files_are_made_joined_truncated_and_appended_to(bench):
     both = "echo out; echo err >&2"
     await bench.run("echo stale")
     await bench.run(both)
-    await bench.run(both, truncate=False, error="/dev/stdout")
+    await bench.run(both, appends_to=("out",), error="/dev/stdout")
     await bench.run(both, output="a/b/out", error="c/err")
     assert bench.output == "out\nerr\n" * 2
     assert [(bench.work / name).read_text() for name in ("a/b/out", "c/err")] == ["out\n", "err\n"]

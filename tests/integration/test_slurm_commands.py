@@ -189,7 +189,9 @@ def test_a_signal_reaches_the_task_which_requeues_its_own_job(slurm):
         echo requeued $?
         exit 1
     """)
-    job = slurm.submit(script="trap 'echo shell' USR2; trap : TERM; srun -Q sh task.sh 2> /dev/null")
+    job = slurm.submit(
+        "--open-mode=append", script="trap 'echo shell' USR2; trap : TERM; srun -Q sh task.sh 2> /dev/null"
+    )
     wait_until(lambda: output(slurm, job))
     slurm(f"scancel {job} --signal USR2")
     assert ended(slurm, job) == "COMPLETED|0:0"

@@ -233,7 +233,8 @@ async def test_each_signal_is_delivered_once_though_it_is_ordered_again_and_the_
 async def test_attempts_that_cannot_start_are_reported(scene):
     await scene.worker()
     missing = await scene.result(await scene.assign("true", environment="gone"))
-    assert missing == Result("launch_failed", error="cannot get the job's environment or script: it has expired")
+    error = "cannot get the job's environment or script: it has expired"
+    assert missing == Result("launch_failed", error=error, failed_in="prolog")
 
     scene.instead = lambda request: isinstance(request, FetchBlob) and Refusal("busy", "later")
     waiting = await scene.assign("touch ran", environment="slow")

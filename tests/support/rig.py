@@ -150,7 +150,10 @@ class Rig:
         return sorted(str(attempt.job) for node in self.state.nodes.values() for attempt in node.attempts)
 
     def why(self, job):
-        return self.core.explainer(self.now_us).blockers(job_id(job))
+        return self.core.explainer(self.now_us).everything(job_id(job)).lines
+
+    def blockers(self, job):
+        return self.core.explainer(self.now_us).everything(job_id(job)).blockers
 
     def events(self, kind):
         return [entry.event for entry in self.entries if entry.event.type == kind]

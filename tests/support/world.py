@@ -24,6 +24,7 @@ class Machine:
         self.joined = False
         self.processes = {}
         """For each attempt that really runs, its assignment."""
+        self.phases = {}
         self.results = {}
         self.told_to_stop = set()
 
@@ -31,8 +32,12 @@ class Machine:
         incarnation = Incarnation(self.name, self.start)
         if not self.joined:
             return Join(incarnation, self.node, (*self.processes, *self.results))
-        running = [Report(attempt, 1) for attempt in self.processes]
+        running = [self._report(attempt) for attempt in self.processes]
         return Heartbeat(incarnation, (*running, *(Report(attempt, 1, end) for attempt, end in self.results.items())))
+
+    def _report(self, attempt):
+        phase = self.phases.get(attempt)
+        return Report(attempt, None if phase == "stage_in" else 1, phase=phase)
 
     def obey(self, request, reply):
         self.joined = isinstance(reply, Orders)
@@ -50,6 +55,7 @@ class Machine:
 
     def end(self, attempt, result):
         del self.processes[attempt]
+        self.phases.pop(attempt, None)
         self.told_to_stop.discard(attempt)
         self.results[attempt] = result
 
@@ -175,6 +181,21 @@ class World:
             exit_code = self.random.choice([0, 0, 0, 1]) if exit_code is None else exit_code
             self.exits.setdefault(attempt.job, set()).add(exit_code)
             machine.end(attempt, Result("exited", exit_code))
+
+    def phase_lingers_or_fails(self):
+        """Reports of phases come in any order, as a late heartbeat's would."""
+        machine = self.random.choice(self.machines)
+        if not machine.processes:
+            return
+        attempt = self.random.choice(list(machine.processes))
+        phase = machine.phases[attempt] = self.random.choice(["stage_in", "stage_out", "epilog"])
+        if self.random.random() < 0.7:
+            return
+        if phase == "stage_in":
+            machine.end(attempt, Result("launch_failed", failed_in=phase, timed_out=True))
+        else:
+            self.exits.setdefault(attempt.job, set()).add(0)
+            machine.end(attempt, Result("exited", 0, failed_in=phase, timed_out=True))
 
     def restart_controller(self):
         snapshot = msgspec.msgpack.decode(msgspec.msgpack.encode(self.rig.state), type=PoolState)

@@ -1,9 +1,13 @@
 """The tables of the manual that are kept by hand agree with the code."""
 
 from pathlib import Path
+from typing import get_args
 
 from jobtrail.compat import COMMANDS
+from jobtrail.events.blockers import Blocker, Ceiling, Objection
 from jobtrail.events.catalog import EVENT_TYPES
+from jobtrail.events.phases import PHASES
+from jobtrail.events.reasons import WhyEnded, WhyHeld
 from jobtrail.jobfiles.htcondor import vocabulary
 from jobtrail.jobfiles.pbs import options as pbs
 from jobtrail.jobfiles.slurm import options as slurm
@@ -15,6 +19,15 @@ EVENTS = (Path(__file__).parents[2] / "docs" / "events.md").read_text()
 
 def test_every_event_type_is_described():
     assert [kind for kind in EVENT_TYPES if f"\n| `{kind}` |" not in EVENTS] == []
+
+
+def test_every_code_and_phase_is_described():
+    docs = Path(__file__).parents[2] / "docs"
+    failures, scheduling = ((docs / name).read_text() for name in ("failures.md", "scheduling.md"))
+    stored = {kind.__struct_config__.tag for kind in get_args(WhyEnded | WhyHeld)}
+    assert [code for code in (*stored, *PHASES) if f"`{code}`" not in failures] == []
+    kinds = {*get_args(Blocker | Objection), *Ceiling.__subclasses__()} - {Ceiling}
+    assert [kind for kind in kinds if f"`{kind.__struct_config__.tag}`" not in scheduling] == []
 
 
 def test_the_lifecycle_is_the_table_in_the_code():

@@ -1,14 +1,13 @@
 """A job's scratch folder, for an owner whom permissions bind."""
 
 import os
-import select
 import stat
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from jobtrail.services.worker.shepherd import staging, switch
+from jobtrail.services.worker.shepherd import execution, staging, switch
 from jobtrail.services.worker.shepherd.messages import Identity, Staging
 
 NOBODY = 65534
@@ -28,14 +27,15 @@ def run(home, script, *outputs):
     def work():
         order = Staging(str(home / "private"), {}, (), False, outputs)
         os.chdir(home)
-        staging.set_up(order, "sh")
+        staging.set_up(order, "sh", switch.report_phase)
         assert os.system(script) == 0
-        staging.take_down(order, str(home), has_ended=True, has_succeeded=True)
+        execution._finish_up(order, str(home), True)
 
-    child = switch.Child(work, Identity(NOBODY, NOBODY, []) if os.geteuid() == 0 else None)
-    select.select([child.fd], [], [])
+    child = switch.Child(work, Identity(NOBODY, NOBODY, []) if os.geteuid() == 0 else None, "prolog")
     os.waitpid(child.pid, 0)
-    return child.failure()
+    child.listen()
+    assert child.phase == "epilog"
+    return child.failure[1] if child.failure else ""
 
 
 def test_a_missing_output_costs_none_of_the_others(home):

@@ -112,7 +112,8 @@ async def _send(link: Link, action: Action, selector: Selector, reason: str) -> 
         wording.warn(note)
     if outcome.changed:
         return None
-    return _NOT_FOUND if all(skip.reason == "already removed" for skip in outcome.skipped) else action.needless
+    were_removed = all(skip.code == "already_ended" and skip.facts["state"] == "removed" for skip in outcome.skipped)
+    return _NOT_FOUND if were_removed else action.needless
 
 
 def _denied(action: Action) -> str:

@@ -55,9 +55,9 @@ class Run(NamedTuple):
     def status(self) -> int:
         """To HTCondor, a job is held or removed at once, while its processes are still being stopped."""
         job = self.jobs
-        if job.state == "stopping" and job.reason.startswith("removed"):
+        if job.stop == "removal":
             return REMOVED
-        if job.state == "stopping" and job.reason.startswith("held"):
+        if job.stop == "hold":
             return HELD if job.holds else IDLE
         return {"pending": IDLE, "held": HELD, "removed": REMOVED, "completed": COMPLETED, "failed": COMPLETED}.get(
             job.state, RUNNING

@@ -26,6 +26,10 @@ class Event(NamedTuple):
         return f"{self.code:03} ({submission:03}.{index:03}.000) {when} {self.body}\n{END}"
 
 
+class _Indented(str):
+    """A line of ours that HTCondor indents once more."""
+
+
 def event_of(entry: HistoryEntry) -> Event | None:
     match entry.type:
         case "submitted":
@@ -33,7 +37,8 @@ def event_of(entry: HistoryEntry) -> Event | None:
         case "started":
             return _event(EXECUTE, f"Job executing on host: <{entry.node}>")
         case "held" if not (entry.command and entry.command.text in ("submit", "resubmit")):
-            code = hold_code(HoldRecord(entry.details["kind"], entry.actor, entry.reason))
+            why = entry.details.get("why", {}).get("code", "")
+            code = hold_code(HoldRecord(entry.details["kind"], entry.actor, entry.reason, why))
             return _event(HELD, "Job was held.", _reason(entry), f"Code {code} Subcode 0")
         case "released":
             return _event(RELEASED, "Job was released.", _reason(entry))
@@ -51,7 +56,7 @@ def event_of(entry: HistoryEntry) -> Event | None:
 
 def _event(code: int, title: str, *lines: str) -> Event:
     # No reason can end the event or forge another, as it is indented and has no line break.
-    indented = ("\t" * line.startswith("Usr ") + safe(line) for line in lines)
+    indented = (f"\t{line}" if isinstance(line, _Indented) else safe(line) for line in lines)
     return Event(code, "\n\t".join([safe(title), *indented]))
 
 
@@ -69,6 +74,7 @@ def _termination(entry: HistoryEntry) -> list[str]:
 def _usage(entry: HistoryEntry, *periods: str) -> Iterator[str]:
     for period in periods:
         for side, cpu_us in (("Remote", entry.details.get("cpu_us", 0)), ("Local", 0)):
-            yield f"Usr {wording.duration(cpu_us // SECOND_US, ' ')}, Sys 0 00:00:00  -  {period} {side} Usage"
+            used = wording.duration(cpu_us // SECOND_US, " ")
+            yield _Indented(f"Usr {used}, Sys 0 00:00:00  -  {period} {side} Usage")
     for period in periods:
         yield from (f"0  -  {period} Bytes {way} By Job" for way in ("Sent", "Received"))

@@ -1,6 +1,5 @@
 """Jobs under the ids and states of PBS and Moab."""
 
-import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -25,7 +24,6 @@ _STATES = {
     "failed": ("C", "Completed"),
     "removed": ("C", "Removed"),
 }
-_WAITS_FOR_JOBS = re.compile(r"waiting for .* to (complete|end)$")
 
 
 class Jobs:
@@ -61,7 +59,7 @@ class Jobs:
         row = self.row
         if row.state == "held":
             return "H", next(name for kind, name in _HOLDS.items() if kind in row.holds)
-        if row.state == "pending" and row.after and _WAITS_FOR_JOBS.match(row.reason):
+        if self.run.blocker == "dependency":
             return "H", "Hold"
         if row.state == "pending" and row.begin and row.begin > times.now():
             return "W", "Deferred"

@@ -22,8 +22,8 @@ async def _submit(order: submitting.Order, link: Link) -> int:
     try:
         number = await submitting.submit(link, order, _NOTE)
     except Refused as refusal:
-        is_queue = str(refusal).startswith("there is no partition")
-        complain(f"qsub: submit error ({'Unknown queue MSG=' * is_queue}{refusal})")
+        is_queue = "unknown_partition" in refusal.causes
+        complain(f"qsub: submit error ({'Unknown queue MSG=' if is_queue else ''}{refusal})")
         return UNKNOWN_QUEUE if is_queue else UNAUTHORIZED if refusal.code == "forbidden" else 1
     if not order.is_quiet:
         say(f"{number}[]" if order.draft.command.array else str(number))

@@ -28,25 +28,33 @@ _STATES = {
     "pending": "PENDING", "held": "PENDING", "running": "RUNNING", "stopping": "COMPLETING", "completed": "COMPLETED",
     "removed": "CANCELLED",
 }  # fmt: skip
+_FAILED_STATES = {"time_limit": "TIMEOUT", "out_of_memory": "OUT_OF_MEMORY"}
 _SYSTEM_HOLDS = {
-    "rule:dependency": "DependencyNeverSatisfied",
-    "rule:launch-failure": "JobLaunchFailure",
-    "rule:lost-attempts": "JobHoldMaxRequeue",
-    "rule:memory-limit": "OutOfMemory",
+    "dependency_failed": "DependencyNeverSatisfied",
+    "launch_failed": "JobLaunchFailure",
+    "too_many_losses": "JobHoldMaxRequeue",
+    "out_of_memory": "OutOfMemory",
 }
-_WAITING_REASONS = {
-    "(deferred|backing off) until": "BeginTime",
-    r"waiting for (\d[\d.-]*( to |, which| \(resubmitted )|the job of its index)": "Dependency",
-    "throttled": "JobArrayTaskLimit",
-    "its reservation|waiting for room in its reservation": "Reservation",
-    "it would run into the reservation|no node that could run it is up": "ReqNodeNotAvail",
-    "no node could ever": "BadConstraints",
-    "the quota": "AssocGrpCpuLimit",
+_BLOCKERS = {
+    None: "None",
+    "unknown": "None",
+    "begin_time": "BeginTime",
+    "retry_delay": "BeginTime",
+    "dependency": "Dependency",
+    "dependency_failed": "DependencyNeverSatisfied",
+    "throttle": "JobArrayTaskLimit",
+    "reservation_not_begun": "Reservation",
+    "reservation_denied": "Reservation",
+    "reservation_ended": "Reservation",
+    "reservation_full": "Reservation",
+    "reserved": "ReqNodeNotAvail",
+    "no_node_up": "ReqNodeNotAvail",
+    "no_suitable_node": "BadConstraints",
+    "group_quota": "AssocGrpCpuLimit",
     "max_running": "AssocMaxJobsLimit",
     "max_cpus": "MaxCpuPerUserLimit",
-    "the pool's limit": "Licenses",
-    r"it would delay|the room under|\S+ goes first": "Priority",
-    "about to start|the controller|$": "None",
+    "pool_limit": "Licenses",
+    "priority": "Priority",
 }
 _ID = re.compile(r"([0-9]{1,15})(?:_(?:\*|([0-9]{1,10})|\[([0-9,-]+)(?:%[0-9]+)?\]))?")
 
@@ -88,11 +96,7 @@ class Job(Struct, frozen=True):
 
     @property
     def state(self) -> str:
-        if state := _STATES.get(self.run.state):
-            return state
-        if self.run.reason.startswith("time limit of"):
-            return "TIMEOUT"
-        return "OUT_OF_MEMORY" if "MiB of memory" in self.run.reason else "FAILED"
+        return _STATES.get(self.run.state) or _FAILED_STATES.get(self.run.ending or "", "FAILED")
 
     @property
     def reason(self) -> str:
@@ -101,14 +105,14 @@ class Job(Struct, frozen=True):
         if "admin" in holds:
             return "JobHeldAdmin"
         if "system" in holds:
-            return _SYSTEM_HOLDS.get(holds["system"].actor, "JobHeldSystem")
+            return _SYSTEM_HOLDS.get(holds["system"].why, "JobHeldSystem")
         if holds:
             return "JobHeldUser"
         if self.run.state == "failed":
             return "TimeLimit" if self.state == "TIMEOUT" else "NonZeroExitCode"
         if self.run.state != "pending":
             return "None"
-        return next((word for ours, word in _WAITING_REASONS.items() if re.match(ours, self.run.reason)), "Resources")
+        return _BLOCKERS.get(self.run.blocker, "Resources")
 
     @property
     def priority(self) -> int:
@@ -187,7 +191,7 @@ async def find_known(link: Link, selector: Selector, *, live_only: bool = False)
 
 
 def is_unknown_job(refusal: Refused) -> bool:
-    return refusal.code == "not_found" and str(refusal).startswith(("there is no job", "there is no submission"))
+    return "unknown_job" in refusal.causes
 
 
 def folded(found: Iterable[Job]) -> list[Job]:

@@ -41,7 +41,7 @@ _UNMEASURED = ("AveCPU", "AveRSS", "AveVMSize", "MaxDiskRead", "MaxDiskWrite", "
 def _state(job: Job) -> str:
     """Never `CANCELLED by 1000`, as workflow tools compare the whole field."""
     if job.run.state == "stopping":
-        return "CANCELLED" if job.run.reason.startswith("removed") else "RUNNING"
+        return "CANCELLED" if job.run.stop == "removal" else "RUNNING"
     return job.state
 
 

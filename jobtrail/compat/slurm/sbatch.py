@@ -25,14 +25,12 @@ from jobtrail.terminal.output import say
 from jobtrail.terminal.session import with_pool
 
 _FAILED = "Batch job submission failed"
-_HOPELESS = "no node could ever run it"
 _SLURMS_WORDS = {
-    "there is no partition": "Invalid partition name specified",
-    "there is no group": "Invalid account or account/partition combination specified",
-    "there is no reservation": "Requested reservation is invalid",
-    "there is no submission": "Job dependency problem",
-    "there is no job": "Job dependency problem",
-    _HOPELESS: "Requested node configuration is not available",
+    "unknown_partition": "Invalid partition name specified",
+    "unknown_group": "Invalid account or account/partition combination specified",
+    "unknown_reservation": "Requested reservation is invalid",
+    "unknown_job": "Job dependency problem",
+    "no_suitable_node": "Requested node configuration is not available",
 }
 _FROM_ENVIRONMENT = {
     **{name.upper().replace("-", "_"): name for name in (
@@ -88,11 +86,12 @@ def _with_way_back(file: JobFile) -> JobFile:
 async def _submit(draft: Draft, options: Options, link: Link) -> int:
     try:
         trial = await link.send(replace(draft.command, dry_run=True))
-        if hopeless := next((note for note in trial.notes if _HOPELESS in note), None):
-            raise Refused("conflict", hopeless.partition("; `jobtrail why")[0])  # there will be no job to ask about
+        for blocker in trial.blockers:
+            if blocker["code"] == "no_suitable_node":
+                raise Refused("conflict", blocker["text"], (blocker["code"],))
         submission = None if "test-only" in options else await Submitter(link).submit(draft)
     except Refused as refusal:
-        words = next((words for ours, words in _SLURMS_WORDS.items() if ours in str(refusal)), None)
+        words = next(filter(None, map(_SLURMS_WORDS.get, refusal.causes)), None)
         complain(*(f"sbatch: error: {line}" for line in (refusal, f"{_FAILED}: {words}" if words else _FAILED)))
         return 1
     # Notes come first: some tools join the two streams, and take the last word for the id.

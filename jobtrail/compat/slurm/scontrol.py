@@ -22,6 +22,7 @@ from jobtrail.terminal.output import say
 from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("a|all M|clusters|cluster= d|details o|oneliner Q|quiet h|help|usage V|version")
+_NEEDLESS = ("already_so", "already_ended", "already_being_removed")  # skips that Slurm passes over in silence
 _CHANGES: dict[str, Callable[..., Command]] = {
     "hold": partial(Hold, stop=False),
     "uhold": partial(Hold, stop=False, as_user=True, hands_over=True),
@@ -87,17 +88,18 @@ async def _change(verb: str, ids: list[str], link: Link) -> int:
 def _cause(refusal: Refused) -> str:
     if jobs.is_unknown_job(refusal):
         return UNKNOWN_ID
-    if refusal.code == "forbidden" and "owned by another user" in str(refusal):
+    if "not_owner" in refusal.causes:
         return "Invalid user id"
-    if refusal.code == "forbidden" and "only an admin" in str(refusal):
+    if {"admin_hold", "admin_only"}.intersection(refusal.causes):
         return DENIED
-    has_ended = any(f"already {state}" in str(refusal) for state in ("completed", "failed", "removed"))
-    return "Job has already finished" if has_ended else str(refusal)
+    return "Job has already finished" if "already_ended" in refusal.causes else str(refusal)
 
 
 def _report(causes: dict[str, str], call: str) -> int:
     for job, cause in causes.items():
-        complain(f"{cause} for job {job}", *[f"{call} error: {cause}"] * bool(call))
+        complain(f"{cause} for job {job}")
+        if call:
+            complain(f"{call} error: {cause}")
     return int(bool(causes))
 
 
@@ -115,7 +117,7 @@ async def _update(settings: dict[str, str], link: Link) -> int:
         settings["timelimit"] = updates.moved_limit(limits.pop(), by)
     wanted = updates.job_change(settings)
     outcome, refusals = await change(link, ids, lambda ours: Edit(Selector(ours), wanted, reason="scontrol update"))
-    left_out = [f"{each.jobs}: {each.reason}" for each in outcome.skipped if not each.reason.startswith("already")]
+    left_out = [f"{each.jobs}: {each.reason}" for each in outcome.skipped if each.code not in _NEEDLESS]
     complain(*(f"scontrol: note: {note}" for note in (*outcome.notes, *left_out)))
     return _report({job: _cause(refusal) for job, refusal in refusals.items()}, "")
 

@@ -146,4 +146,4 @@ def _appends(options: Options, *paths: str | None) -> bool:
     if mode := options.text("open-mode") or os.environ.get("SLURM_OPEN_MODE"):
         return mode.lower().startswith("a")
     is_the_jobs = (os.path.samestat(Path(path).stat(), os.fstat(1)) for path in paths if path and Path(path).exists())
-    return "SLURM_RESTART_COUNT" in os.environ or any(is_the_jobs)
+    return any(is_the_jobs)

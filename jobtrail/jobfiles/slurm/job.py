@@ -21,7 +21,7 @@ ATTRIBUTES = {"comment": "Comment", "constraint": "ReqFeatures", "nodelist": "Re
 """The options that a job keeps as typed, for listings."""
 
 _BARE_NICE = 100
-_DEPENDENCY_IS_BROKEN = 'HoldReasonCode =?= 26 && regexp("^it (waits for|was to run only if) ", HoldReason)'
+_DEPENDENCY_IS_BROKEN = 'HoldReasonName =?= "dependency_failed"'
 
 
 def job_file(text: str, source: str, arguments: Sequence[str], options: Options, usual_name: str = "") -> JobFile:

@@ -25,7 +25,7 @@ from jobtrail.services.admin.local.plan import Report
 from jobtrail.services.admin.store import damage, layout
 from jobtrail.services.admin.verify import blobs
 from jobtrail.services.core.state_machine import Core
-from jobtrail.services.runtime import internal_queries
+from jobtrail.services.runtime import beacon
 from jobtrail.services.runtime.home import Home, write_json
 from jobtrail.services.runtime.replica import Replica
 
@@ -117,7 +117,7 @@ class Restoration:
             log = Log(client)
             tail = await log.tail_within(PATIENCE_S)
             await self._check_prefix(log, tail)
-            if await internal_queries.leader(client, TIMEOUT_S):
+            if await beacon.leader(client, TIMEOUT_S):
                 raise Refused("conflict", "a controller is running; stop every controller and projector first")
             for done, (subject, content) in enumerate(self._reader.blobs(), 1):
                 if blobs.is_blob(subject):  # an older jobtrail saved whatever the bus gave

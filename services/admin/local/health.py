@@ -11,6 +11,8 @@ from nats.aio.client import Client
 
 from jobtrail.events import subjects
 from jobtrail.events.errors import Refused, Unreachable
+from jobtrail.events.formats import protocol
+from jobtrail.events.formats.protocol import TolerantDecoder
 from jobtrail.events.ids import SECOND_US, abbreviated, now_us
 from jobtrail.events.profile import Profile, find_profile
 from jobtrail.events.queries import (
@@ -25,6 +27,7 @@ from jobtrail.events.queries import (
     StatusQuery,
 )
 from jobtrail.events.transport.bus import BUS_ERRORS, connected
+from jobtrail.events.versions import VERSION
 from jobtrail.events.wording import format_skew
 from jobtrail.services.admin.bus import registry
 from jobtrail.services.admin.local import processes
@@ -40,6 +43,7 @@ _RESTART_S = 4.0  # long enough for a part that has just died to be back
 _OWN_SKEW_US = 5 * SECOND_US
 
 _A = TypeVar("_A", bound=Answer)
+_replies: TolerantDecoder[QueryReply] = TolerantDecoder(QueryReply)
 
 
 class Health(msgspec.Struct, kw_only=True):
@@ -53,6 +57,9 @@ class Health(msgspec.Struct, kw_only=True):
     position: int | None = None
     lag: dict[str, int] = {}
     controller: str | None = None
+    versions: dict[str, str] = {}
+    worker_versions: dict[str, int] = {}
+    """How many nodes have each."""
     clocks: dict[str, float] = {}
     """For each part whose clock is skewed, how many seconds it is ahead of the pool's time."""
     warnings: list[str] = []
@@ -85,6 +92,7 @@ def examine(home: Home) -> Health:
         raise Unreachable("; ".join(health.troubles) or str(error)) from None
     if status:
         health.position, health.lag, health.controller = status.position, status.lag, status.controller
+        health.versions, health.worker_versions = status.versions | {"this command": VERSION}, status.worker_versions
     if not health.troubles and not health.controller:
         health.troubles.append("no controller leads" if status else "the projector does not answer")
 
@@ -161,8 +169,10 @@ async def _absent_servers(profile: Profile) -> list[str]:
 
 async def _ask(client: Client, profile: Profile, query: Query, expected: type[_A]) -> _A | None:
     try:
-        message = await client.request(subjects.query(profile.user), msgspec.json.encode(query), _ANSWER_S)
+        message = await client.request(
+            subjects.query(profile.user), msgspec.json.encode(query), _ANSWER_S, headers=protocol.HEADERS
+        )
     except BUS_ERRORS:
         return None
-    reply = msgspec.json.Decoder(QueryReply).decode(message.data)
+    reply = _replies.decode(message.data)
     return reply if isinstance(reply, expected) else None

@@ -11,6 +11,7 @@ from jobtrail.events.catalog import (
     JobsEvent,
     LateReport,
     Matched,
+    PhaseEntered,
     Removed,
     Signalled,
     Submitted,
@@ -18,6 +19,8 @@ from jobtrail.events.catalog import (
 from jobtrail.events.commit import Entry
 from jobtrail.events.errors import LogDamaged
 from jobtrail.events.ids import JobId, Position, Span, system_actor
+from jobtrail.events.nodes import Allocation
+from jobtrail.events.phases import is_later
 from jobtrail.projections.lifecycle import TRANSITIONS, Job, spans_of
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState, apply
@@ -100,6 +103,8 @@ class InvariantChecker:
             yield f"names attempt {event.attempt.number} on {event.node}, which is not live"
         if not isinstance(event, Signalled) and type(event) not in TRANSITIONS[job.state]:
             yield f"cannot happen to a job that is {job.state}"
+        if isinstance(event, PhaseEntered) and job.phase and not is_later(event.phase, job.phase):
+            yield f"enters the phase {event.phase}, which does not follow {job.phase}"
         if isinstance(event, Removed):
             by_system = event.actor.startswith(_ANY_SYSTEM_ACTOR) and event.actor != _ANY_SYSTEM_ACTOR
             by_user = event.actor in self.state.users and (event.cause, event.actor) == self._removal
@@ -115,26 +120,30 @@ class InvariantChecker:
             yield "starts a job that waits for its dependencies"
         if event.attempt.number != job.attempts + 1:
             yield f"begins attempt {event.attempt.number}, and the next is {job.attempts + 1}"
-        node = self.state.nodes.get(event.node)
-        if node is None:
-            yield f"uses {event.node}, which never joined"
-        elif not node.is_open:
-            yield f"uses {node.name}, which is {node.state}"
-        elif node.bars(owner := self.state.queue.submissions[job_id.submission].owner):
-            yield f"uses {node.name}, which is closed to {owner}"
-        else:
-            yield from _overcommitments(event, node)
+        names = [allocation.node for allocation in event.allocations]
+        if names[:1] != [event.node] or len(set(names)) < len(names):
+            yield f"does not have one share on each of its nodes, with the first on {event.node}"
+        owner = self.state.queue.submissions[job_id.submission].owner
+        for allocation in event.allocations:
+            node = self.state.nodes.get(allocation.node)
+            if node is None:
+                yield f"uses {allocation.node}, which never joined"
+            elif not node.is_open:
+                yield f"uses {node.name}, which is {node.state}"
+            elif node.bars(owner):
+                yield f"uses {node.name}, which is closed to {owner}"
+            else:
+                yield from _overcommitments(allocation, node)
 
 
-def _overcommitments(event: Matched, node: Node) -> Iterator[str]:
-    for allocation in event.allocations:
-        for name, amount in allocation.resources.items():
-            if amount > (free := node.free.get(name, 0)):
-                yield f"overcommits {node.name}: it takes {amount} {name}, with {free} free"
-        if allocation.gpus:
-            idle = {gpu.id for gpu in node.spec.gpus}
-            idle.difference_update(*(attempt.allocation.gpus for attempt in node.attempts.values()))
-            for gpu in allocation.gpus:
-                if gpu not in idle:
-                    yield f"overcommits {node.name}: its GPU {gpu} is not free"
-                idle.discard(gpu)
+def _overcommitments(allocation: Allocation, node: Node) -> Iterator[str]:
+    for name, amount in allocation.resources.items():
+        if amount > (free := node.free.get(name, 0)):
+            yield f"overcommits {node.name}: it takes {amount} {name}, with {free} free"
+    if allocation.gpus:
+        idle = {gpu.id for gpu in node.spec.gpus}
+        idle.difference_update(*(attempt.allocation.gpus for attempt in node.attempts.values()))
+        for gpu in allocation.gpus:
+            if gpu not in idle:
+                yield f"overcommits {node.name}: its GPU {gpu} is not free"
+            idle.discard(gpu)

@@ -16,6 +16,8 @@ _Deadline = tuple[int, bool, AttemptId]
 
 
 class Deadlines:
+    """The watcher that stops jobs on their time limits, and warns them before."""
+
     def __init__(self, state: PoolState) -> None:
         self._state = state
         self.unheard: set[str] = set()
@@ -40,7 +42,8 @@ class Deadlines:
         self.unheard.remove(node)
         for attempt in self._state.nodes[node].attempts:
             if found := self._state.queue.job(attempt):
-                deadlines = _deadlines(found[0], attempt.index, attempt.index, found[1])
+                submission, job = found
+                deadlines = _deadlines(submission, attempt.index, attempt.index, job)
                 self._due.update(deadline for deadline in deadlines if deadline not in self._due)
         self.due_us = self._due[0][0] if self._due else None
 
@@ -49,9 +52,10 @@ class Deadlines:
         while self._due and self._due[0][0] <= now_us:
             _, is_limit, attempt = self._due.pop(0)
             found = self._state.queue.job(attempt)
-            assert found and found[1].node
-            spec, cause, node = found[0].specs[found[1].spec_at], found[1].spec_at, found[1].node
-            if node in self.unheard:
+            assert found
+            submission, job = found
+            spec, cause, node = submission.specs[job.spec_at], job.spec_at, job.node
+            if not node or node in self.unheard:
                 continue
             limit = f"time limit of {format_duration(spec.time_limit_s or 0)}"
             if is_limit:
@@ -72,7 +76,7 @@ class Deadlines:
 
 
 def _deadlines(submission: Submission, first: int, last: int, job: Job | None) -> list[_Deadline]:
-    if job is None or job.started_us is None or job.state != "running":
+    if job is None or job.started_us is None or job.state != "running" or job.phase != "run":
         return []
     if (limit_s := (spec := submission.specs[job.spec_at]).time_limit_s) is None:
         return []

@@ -1,136 +1,153 @@
-"""How attempts begin, and what the end of one means for its job."""
-
-import signal
+"""How an attempt ended, and what that means for its job."""
 
 from msgspec.structs import replace
 
-from jobtrail.events.catalog import Blame, Completed, Edited, Event, Failed, Held, Matched, Requeued, Stopped
-from jobtrail.events.errors import Refused
-from jobtrail.events.ids import SECOND_US, AttemptId, JobId, Position, Span, system_actor
-from jobtrail.events.limits import REASON_CHARS
-from jobtrail.events.nodes import Allocation
-from jobtrail.events.spec import MEMORY, StopReason
-from jobtrail.events.workers import Ending, Result
+from jobtrail.events import reasons, sentences
+from jobtrail.events.catalog import Completed, Edited, Event, Failed, Held, Requeued, Stopped
+from jobtrail.events.ids import SECOND_US, AttemptId, Position, Span, system_actor
+from jobtrail.events.phases import PHASES, Blame, Phase, timeouts_s
+from jobtrail.events.policy import Policy
+from jobtrail.events.reasons import WhyEnded, WhyHeld
+from jobtrail.events.spec import MEMORY, JobSpec, StopReason
+from jobtrail.events.wording import format_duration
+from jobtrail.events.workers import Result
+from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.attempts import output_files
+from jobtrail.services.core.holds import system_hold
 from jobtrail.services.core.node_health import quarantine
 from jobtrail.services.core.node_health.node_avoidance import trial_since_us
 from jobtrail.services.core.rules import evaluation
 
-SCHEDULER = system_actor("scheduler")
 LAUNCH_ACTOR = system_actor("launch-failure")
+STAGE_OUT_ACTOR = system_actor("stage-out")
 LOSS_ACTOR = system_actor("lost-attempts")
 MEMORY_ACTOR = system_actor("memory-limit")
 
 _MOST_LAUNCH_FAILURES = 3
 _MOST_EXCUSES = 5  # for failures on suspect nodes, after which the job is the suspect
 _MOST_LOSSES = 10  # a job that brings its nodes down must not go round them all
-_SIGNAL_NAMES = {known.value: f" ({known.name})" for known in signal.Signals}
-_WHY_REQUEUED: dict[StopReason | Ending, str] = {
-    "hold": "stopped for a hold",
-    "requeue": "requeued",
-    "eviction": "evicted",
-    "evicted": "evicted by the shutdown of the worker",
-    "stopped": "taken back before it started",
-    "lost": "lost",
+_INTERRUPTIONS: dict[StopReason, type[reasons.StoppedForHold | reasons.StoppedForRequeue | reasons.Evicted]] = {
+    "hold": reasons.StoppedForHold,
+    "requeue": reasons.StoppedForRequeue,
+    "eviction": reasons.Evicted,
 }
 
 
-def match(state: PoolState, job_id: JobId, allocation: Allocation, limits: tuple[tuple[str, int], ...]) -> Matched:
-    """Validates the scheduler's proposal against the state, so that a fault in its indexes cannot reach the log."""
-    found, node = state.queue.job(job_id), state.nodes[allocation.node]
-    if not found or not found[1].is_ready or found[0].throttled:
-        raise Refused("conflict", f"job {job_id} may not start")
-    if not node.is_open or any(amount > node.free.get(name, 0) for name, amount in allocation.resources.items()):
-        raise Refused("conflict", f"node {node.name} has no room for job {job_id}")
-    submission, job = found
-    attempt = AttemptId(job_id.submission, job_id.index, job.attempts + 1)
-    return Matched(
-        attempt,
-        node.name,
-        (allocation,),
-        submission.specs[job.spec_at].tasks,
-        limits,
-        actor=SCHEDULER,
-        cause=submission.cause,
-    )
-
-
 def end(state: PoolState, node: Node, attempt: AttemptId, result: Result, actor: str, now_us: int) -> list[Event]:
-    ending = _Ending(state, node, attempt, result, actor, now_us)
-    return ending.events() + quarantine.after_probe(state, node, attempt, result, ending.error, now_us)
+    """The events for the end of a live attempt, which `actor` has reported or declared."""
+    decider = _Decider(state, node, attempt, result, actor, now_us)
+    events = decider.events()
+    if node.quarantines:
+        error = decider.why.error if isinstance(decider.why, reasons.LaunchFailed) else decider.sentence
+        events += quarantine.after_probe(state, node, attempt, result, error, now_us)
+    return events
 
 
-class _Ending:
+def why_ended(policy: Policy, spec: JobSpec, job: Job, result: Result, actor: str) -> WhyEnded:
+    """After a stop, its reason decides and the exit code does not. Only a removal beats a job that had exited."""
+    stopped_by = job.verdict.actor if job.verdict else ""
+    if job.stop == "removal":
+        return reasons.StoppedForRemoval(stopped_by)
+    if result.failed_in == "stage_out":
+        return reasons.StageOutFailed(_error(policy, spec, result, "stage_out"), result.exit_code)
+    if result.ending == "exited":
+        if result.signal is not None:
+            return reasons.KilledBySignal(result.signal)
+        # A worker that gives no exit code has not shown that the job succeeded.
+        exit_code = -1 if result.exit_code is None else result.exit_code
+        return reasons.Exited(exit_code) if exit_code else reasons.SUCCESS
+    if job.stop == "time_limit":
+        return reasons.TimeLimit(spec.time_limit_s or 0)
+    if result.ending == "launch_failed":
+        phase = result.failed_in or "prolog"
+        return reasons.LaunchFailed(_error(policy, spec, result, phase), phase)
+    if result.ending == "over_memory":
+        return reasons.OutOfMemory(-(-result.peak_memory_kib // 1024), spec.resources.get(MEMORY, 0))
+    if job.stop:
+        return _INTERRUPTIONS[job.stop](stopped_by)
+    if result.ending == "evicted":
+        return reasons.Evicted(actor)
+    return reasons.NotStarted() if result.ending == "stopped" else reasons.LostWithNode(result.error)
+
+
+def _error(policy: Policy, spec: JobSpec, result: Result, phase: Phase) -> str:
+    if not (result.timed_out and (timeout_s := timeouts_s(policy, spec).get(phase))):
+        return result.error
+    return f"{PHASES[phase].activity} took more than {format_duration(timeout_s)}, as on a hung mount or a FIFO"
+
+
+class _Decider:
+    """Decides what follows from the end of one attempt: the job is done, fails, goes again or is held."""
+
     def __init__(
         self, state: PoolState, node: Node, attempt: AttemptId, result: Result, actor: str, now_us: int
     ) -> None:
         found = state.queue.job(attempt)
         assert found
-        self._submission, self._job = found
-        self._spec = self._submission.specs[self._job.spec_at]
+        self._submission, self._job = submission, job = found
+        self._spec = submission.specs[job.spec_at]
         self._state, self._node, self._attempt, self._result = state, node, attempt, result
         self._actor, self._now_us = actor, now_us
         self._matched_at = node.attempts[attempt].matched_at
-        self._is_nodes_fault = self._job.node_faults < _MOST_EXCUSES and bool(
-            node.quarantine_for(self._submission.owner)
-        )
-        self.error = _describe_exit(result) if result.ending == "exited" else result.error[:REASON_CHARS]
+        self._stop = job.verdict if job.stop else None
+        self._is_on_bad_node = job.node_faults < _MOST_EXCUSES and bool(node.quarantine_for(submission.owner))
+        self.why = why_ended(state.policy, self._spec, job, result, actor)
+
+    @property
+    def sentence(self) -> str:
+        return sentences.ending(self.why, self._node.name, self._stop.reason if self._stop else self._result.error)
 
     def events(self) -> list[Event]:
-        """After a stop, its reason decides and the exit code does not."""
-        job, ending, node = self._job, self._result.ending, self._node.name
-        stop = job.verdict if job.stop else None
-        if stop and job.stop == "removal":
-            return [self._event(Stopped, "", stop.cause)]
-        if ending == "exited":
-            return self._exited()
-        if stop and job.stop == "time_limit":
-            return [self._event(Failed, stop.reason, stop.cause)]
-        if ending == "launch_failed":
-            return self._not_launched()
-        if ending == "over_memory":
-            return self._over_memory()
-        if stop and job.stop:
-            return [
-                self._event(Requeued, _joined(f"{_WHY_REQUEUED[job.stop]} by {stop.actor}", stop.reason), stop.cause)
-            ]
-        reason = _joined(f"{_WHY_REQUEUED[ending]} on {node}", self.error)
-        if ending != "lost":
-            return [self._event(Requeued, reason)]
-        hold = [self._hold(LOSS_ACTOR, f"{_MOST_LOSSES} attempts went wrong; the last was {reason}")]
-        return [*hold[: job.node_faults + 1 >= _MOST_LOSSES], self._again(reason, "node")]
+        stop_cause = self._stop.cause if self._stop else None
+        match self.why:
+            case reasons.Exited() | reasons.KilledBySignal():
+                return self._exited()
+            case reasons.StoppedForRemoval():
+                return [self._final(Stopped, "", stop_cause)]
+            case reasons.TimeLimit():
+                return [self._final(Failed, self.sentence, stop_cause)]
+            case reasons.LaunchFailed() as why:
+                return self._failed_in(why.phase, why, LAUNCH_ACTOR)
+            case reasons.StageOutFailed() as why:
+                return self._failed_in("stage_out", why, STAGE_OUT_ACTOR)
+            case reasons.OutOfMemory() as why:
+                return self._over_memory(why)
+            case reasons.LostWithNode() as why:
+                return self._lost(why)
+        return [self._again(self.sentence, cause=stop_cause)]
 
     def _exited(self) -> list[Event]:
-        job, spec, failed = self._job, self._spec, self._result.exit_code != 0
-        if failed and self._is_nodes_fault:
-            return [self._again(f"{self.error} on {self._node.name}, which is quarantined; it costs no retry", "node")]
-        if failed and self._is_trial():
-            reason = (
-                f"{self.error} on {self._node.name}, which is on trial; it goes again elsewhere, and costs no retry"
-            )
+        job, spec, node, has_failed = self._job, self._spec, self._node.name, self.why != reasons.SUCCESS
+        if has_failed and self._is_on_bad_node:
+            return [self._again(f"{self.sentence} on {node}, which is quarantined; it costs no retry", "node")]
+        if has_failed and self._is_trial():
+            reason = f"{self.sentence} on {node}, which is on trial; it goes again elsewhere, and costs no retry"
             return [self._again(reason, "node")]
+
         hold, leave = evaluation.at_exit(self._state, self._submission, self._attempt, job, self._result, self._now_us)
         if hold:
-            held = Held((Span.of(self._attempt),), "system", actor=hold.actor, reason=hold.reason, cause=hold.cause)
-            return [held, self._event(Requeued, self.error)]
+            jobs, why = (Span.of(self._attempt),), reasons.RuleFired("on_exit_hold")
+            held = Held(jobs, "system", why, actor=hold.actor, reason=hold.reason, cause=hold.cause)
+            return [held, self._again(self.sentence)]
         if leave and not leave.value and not spec.retries:
-            again = self._again(
-                f"{self.error}; {leave.actor}: {leave.reason}", None, self._back_off_us(job.attempts - 1)
-            )
-            return [replace(again, cause=leave.cause)]
-        if (not leave.value if leave else failed) and job.failures < spec.retries:
-            reason = f"{self.error} on {self._node.name}; retry {job.failures + 1} of {spec.retries}"
+            reason = f"{self.sentence}; {leave.actor}: {leave.reason}"
+            return [self._again(reason, None, self._back_off_us(job.attempts - 1), leave.cause)]
+        wants_retry = not leave.value if leave else has_failed
+        if wants_retry and job.failures < spec.retries:
+            reason = f"{self.sentence} on {node}; retry {job.failures + 1} of {spec.retries}"
             return [self._again(reason, "job", self._back_off_us(job.failures))]
-        if not failed:
-            return [self._event(Completed, "")]
-        if job.failures and not leave and (suspect := self._suspect()):
+        if not has_failed:
+            is_untidy = self._result.failed_in == "epilog"
             return [
-                self._again(
-                    f"{self.error} on {self._node.name}; it goes again, as other jobs fail on {suspect}", "node"
-                )
+                self._final(Completed, _error(self._state.policy, spec, self._result, "epilog") if is_untidy else "")
             ]
-        return [self._event(Failed, f"{self.error}, after {job.attempts} attempts" if job.failures else self.error)]
+        if job.failures and not leave and (suspect := self._suspect()):
+            return [self._again(f"{self.sentence} on {node}; it goes again, as other jobs fail on {suspect}", "node")]
+        return [
+            self._final(Failed, f"{self.sentence}, after {job.attempts} attempts" if job.failures else self.sentence)
+        ]
 
     def _is_trial(self) -> bool:
         """Whether the attempt was its node's trial, and another node could show whose fault its failure is."""
@@ -141,62 +158,80 @@ class _Ending:
 
     def _suspect(self) -> str | None:
         """A node that took one of the job's retries, and may yet turn out to be a black hole."""
-        failure_stats = self._state.queue.failure_stats(self._submission)
-        if not (failure_stats and failure_stats.successes and self._state.policy.black_holes.enabled):
+        stats = self._state.queue.failure_stats(self._submission)
+        if not (stats and stats.successes and self._state.policy.black_holes.enabled):
             return None
         nodes = self._job.failed_on if self._job.node_faults < _MOST_EXCUSES else ()
-        return next((node for node in nodes if node != self._node.name and failure_stats.is_suspect(node, 2)), None)
+        return next((node for node in nodes if node != self._node.name and stats.is_suspect(node, 2)), None)
 
-    def _not_launched(self) -> list[Event]:
-        """Another node may have what this one lacks."""
-        tried = {*self._job.failed_on[::-1][: self._job.node_faults], self._node.name}
-        can_go_on = self._job.node_faults + 1 < _MOST_LAUNCH_FAILURES and any(
-            node.is_open and name not in tried for name, node in self._state.nodes.items()
-        )
-        again = self._again(f"not launched on {self._node.name}: {self.error}", "node")
-        return [again] if can_go_on or self._is_nodes_fault else [self._hold(LAUNCH_ACTOR, self.error), again]
+    def _failed_in(self, phase: Phase, why: WhyHeld, actor: str) -> list[Event]:
+        """A phase other than `run` went wrong. If the node is blamed, another may have what this one lacks."""
+        if PHASES[phase].blame == "job":
+            return [self._hold(why, actor), self._again(self.sentence)]
+        if self._is_on_bad_node or self._has_untried_node():
+            return [self._again(self.sentence, "node")]
+        limit_s = self._spec.time_limit_s
+        if self._result.timed_out and limit_s and limit_s <= timeouts_s(self._state.policy, self._spec)[phase]:
+            self.why = reasons.TimeLimit(limit_s, phase)
+            return [self._final(Failed, self.sentence)]
+        return [self._hold(why, actor), self._again(self.sentence, "node")]
 
-    def _over_memory(self) -> list[Event]:
-        spec = self._spec
-        asked_mib, used_mib = spec.resources.get(MEMORY, 0), -(-self._result.peak_memory_kib // 1024)
-        reason = f"it used {used_mib:,} MiB of memory, with a request of {asked_mib:,} MiB"
+    def _has_untried_node(self) -> bool:
+        job = self._job
+        if job.node_faults + 1 >= _MOST_LAUNCH_FAILURES:
+            return False
+        latest_first = job.failed_on[::-1]
+        tried = {self._node.name, *latest_first[: job.node_faults]}
+        return any(node.is_open and name not in tried for name, node in self._state.nodes.items())
+
+    def _lost(self, why: reasons.LostWithNode) -> list[Event]:
+        again = self._again(self.sentence, "node")
+        if self._job.node_faults + 1 < _MOST_LOSSES:
+            return [again]
+        return [self._hold(reasons.TooManyLosses(_MOST_LOSSES, self._node.name, why.error), LOSS_ACTOR), again]
+
+    def _over_memory(self, why: reasons.OutOfMemory) -> list[Event]:
+        spec, reason = self._spec, self.sentence
         largest_mib = max(node.capacity.get(MEMORY, 0) for node in self._state.nodes.values())
-        if (more_mib := min(max(2 * asked_mib, used_mib), spec.retry_memory_mib or 0, largest_mib)) <= asked_mib:
-            if spec.dialect == "slurm":  # its dependents and workflow tools wait for it to end, as it would in Slurm
-                return [self._event(Failed, reason)]
-            advice = f"{reason}; `jobtrail edit --memory` gives it more"
-            return [self._hold(MEMORY_ACTOR, advice), self._event(Requeued, reason)]
-        larger = replace(spec, resources=spec.resources | {MEMORY: more_mib})
-        edit = Edited(
-            (Span.of(self._attempt),), larger, ("resources",), actor=MEMORY_ACTOR, reason=reason, cause=self._matched_at
-        )
-        return [self._event(Requeued, f"{reason}; it goes again with {more_mib:,} MiB"), edit]
+        more_mib = min(max(2 * why.requested_mib, why.used_mib), spec.retry_memory_mib or 0, largest_mib)
+        if more_mib > why.requested_mib:
+            jobs, larger = (Span.of(self._attempt),), replace(spec, resources=spec.resources | {MEMORY: more_mib})
+            edit = Edited(jobs, larger, ("resources",), actor=MEMORY_ACTOR, reason=reason, cause=self._matched_at)
+            return [self._again(f"{reason}; it goes again with {more_mib:,} MiB"), edit]
+        if spec.dialect == "slurm":  # its dependents and workflow tools wait for it to end, as it would in Slurm
+            return [self._final(Failed, reason)]
+        return [self._hold(why, MEMORY_ACTOR), self._again(reason)]
 
     def _back_off_us(self, failures: int) -> int:
         policy = self._state.policy
         return self._now_us + min(policy.retry_delay_s << min(failures, 30), policy.max_retry_delay_s) * SECOND_US
 
-    def _event(
-        self, kind: type[Completed | Failed | Requeued | Stopped], reason: str, cause: Position | None = None
-    ) -> Event:
-        cause = cause or self._matched_at
-        return kind(self._attempt, self._node.name, self._result, actor=self._actor, reason=reason, cause=cause)
+    def _final(self, kind: type[Completed | Failed | Stopped], reason: str, cause: Position | None = None) -> Event:
+        node, cause = self._node.name, cause or self._matched_at
+        return kind(self._attempt, node, self._result, why=self.why, actor=self._actor, reason=reason, cause=cause)
 
-    def _again(self, reason: str, blame: Blame | None, not_before_us: int = 0) -> Requeued:
-        node, cause = self._node.name, self._matched_at
+    def _again(
+        self, reason: str, blame: Blame | None = None, not_before_us: int = 0, cause: Position | None = None
+    ) -> Requeued:
         return Requeued(
-            self._attempt, node, self._result, blame, not_before_us, actor=self._actor, reason=reason, cause=cause
+            self._attempt,
+            self._node.name,
+            self._result,
+            blame,
+            not_before_us,
+            self._files_written(),
+            why=self.why,
+            actor=self._actor,
+            reason=reason,
+            cause=cause or self._matched_at,
         )
 
-    def _hold(self, actor: str, reason: str) -> Held:
-        return Held((Span.of(self._attempt),), "system", actor=actor, reason=reason, cause=self._matched_at)
+    def _files_written(self) -> tuple[str, ...]:
+        result, attempt = self._result, self._attempt
+        if self._job.started_us is None and result.exit_code is None and not result.run_us:
+            return ()
+        parameters = self._submission.parameters(attempt.index)
+        return output_files.to_remember(self._spec.filled(attempt.job, parameters, self._node.name))
 
-
-def _describe_exit(result: Result) -> str:
-    if result.signal is None:
-        return f"exit code {result.exit_code}"
-    return f"killed by signal {result.signal}{_SIGNAL_NAMES.get(result.signal, '')}"
-
-
-def _joined(what: str, detail: str) -> str:
-    return f"{what}: {detail}" if detail else what
+    def _hold(self, why: WhyHeld, actor: str) -> Held:
+        return system_hold((Span.of(self._attempt),), why, actor, self._matched_at)

@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from jobtrail.ads import check_attributes
 from jobtrail.events import limits
-from jobtrail.events.catalog import Event, LateReport, NodeJoined, NodeLost, Started
+from jobtrail.events.catalog import Event, LateReport, NodeJoined, NodeLost, PhaseEntered, Started
 from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.formats.format_1 import upcast_result
 from jobtrail.events.ids import AttemptId, check_name, node_actor, system_actor
+from jobtrail.events.phases import Phase, is_later, timeouts_s
 from jobtrail.events.spec import CPUS, check_resources, is_gpu
 from jobtrail.events.workers import (
     ASSIGNMENTS_PER_REPLY,
@@ -22,19 +24,22 @@ from jobtrail.events.workers import (
     Result,
     SignalOrder,
 )
+from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.memory.jobs import Submission
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.attempts import endings
+from jobtrail.services.core.attempts import endings, output_files
 
 LEASE_ACTOR = system_actor("lease")
 
+_LONGEST_VERSION = 64
 _REPLY_BYTES = limits.BUS_MESSAGE_BYTES // 2
 
 
 def join(state: PoolState, name: str, request: Join, now_us: int) -> list[Event]:
     _check_node(name, request)
     actor = node_actor(name)
-    joined = NodeJoined(name, request.node, request.incarnation, actor=actor)
+    joined = NodeJoined(name, request.node, request.incarnation, request.software, actor=actor)
     node = state.nodes.get(name)
     if node is None:
         return [joined]
@@ -67,11 +72,13 @@ def heartbeat(state: PoolState, name: str, request: Heartbeat, now_us: int) -> l
     if request.leaving and node.lost is None:
         events.append(NodeLost(name, actor=actor, reason="its worker shut down"))
     for report in {report.attempt: report for report in request.reports}.values():
-        result = report.result and _checked(report.result)
+        result = report.result and _checked(upcast_result(report.result))
         if live := node.attempts.get(report.attempt):
-            found = state.queue.job(report.attempt)
-            if report.pid is not None and found and found[1].started_us is None:
+            _, job = _live(state, report.attempt)
+            if report.pid is not None and job.started_us is None:
                 events.append(Started(report.attempt, name, report.pid, actor=actor, cause=live.matched_at))
+            if report.phase and not result and _is_news(report.phase, report, job):
+                events.append(PhaseEntered(report.attempt, name, report.phase, actor=actor, cause=live.matched_at))
             if result:
                 events += endings.end(state, node, report.attempt, result, actor, now_us)
         elif result and report.attempt in node.unreported:
@@ -95,16 +102,20 @@ def orders(state: PoolState, name: str, request: Join | Heartbeat) -> Orders | R
     if node is None:
         return Rejoin()
     reports = request.reports if isinstance(request, Heartbeat) else [Report(attempt) for attempt in request.attempts]
-    has = {report.attempt for report in reports}
+    has = {report.attempt: report for report in reports}
     stop = [report.attempt for report in reports if not report.result and report.attempt not in node.attempts]
     start: list[Assignment] = []
     room, more = _REPLY_BYTES, False
     for attempt in node.attempts:
-        found = state.queue.job(attempt)
-        assert found
-        if found[1].stop or (node.lost is not None and attempt not in has):
+        _, job = _live(state, attempt)
+        if attempt in has:
+            if job.stop and (job.stop == "removal" or not _is_past_run(has[attempt])):
+                stop.append(attempt)
+        elif job.stop or node.lost is not None:
             stop.append(attempt)
-        elif attempt not in has and not (more := len(start) == ASSIGNMENTS_PER_REPLY or room <= 0):
+        elif len(start) == ASSIGNMENTS_PER_REPLY or room <= 0:
+            more = True
+        else:
             start.append(_assignment(state, node, attempt))
             room -= len(msgspec.json.encode(start[-1]))
     return Orders(
@@ -133,22 +144,41 @@ def _signals(node: Node, reports: Iterable[Report]) -> tuple[SignalOrder, ...]:
 
 
 def _assignment(state: PoolState, node: Node, attempt: AttemptId) -> Assignment:
+    submission, job = _live(state, attempt)
+    spec = submission.specs[job.spec_at].filled(attempt.job, submission.parameters(attempt.index), node.name)
+    owner, share = state.users[submission.owner], node.attempts[attempt]
+    timeouts, appends_to = timeouts_s(state.policy, spec), output_files.appended_to(spec, job)
+    return Assignment(
+        attempt, submission.owner, spec, share.allocation, owner.unix_user, owner.admin, timeouts, appends_to
+    )
+
+
+def _live(state: PoolState, attempt: AttemptId) -> tuple[Submission, Job]:
     found = state.queue.job(attempt)
     assert found
-    submission, job = found
-    spec = submission.specs[job.spec_at].filled(attempt.job, submission.parameters(attempt.index), node.name)
-    owner = state.users[submission.owner]
-    return Assignment(attempt, submission.owner, spec, node.attempts[attempt].allocation, owner.unix_user, owner.admin)
+    return found
+
+
+def _is_news(phase: Phase, report: Report, job: Job) -> bool:
+    """Whether the phase comes after all that the log has, or will have from this report."""
+    has_started = report.pid is not None
+    return is_later(phase, job.phase or "prolog") and (is_later(phase, "run") or not has_started)
+
+
+def _is_past_run(report: Report) -> bool:
+    """Whether its program has ended, so that a stop could only cost the job its outputs."""
+    return report.phase is not None and is_later(report.phase, "run")
 
 
 def _current(state: PoolState, name: str, request: Join | Heartbeat) -> Node | None:
+    """The node, if the log has the sender as its worker."""
     node = state.nodes.get(name)
     leaving = isinstance(request, Heartbeat) and request.leaving
     return node if node and node.incarnation == request.incarnation and (node.lost is None or leaving) else None
 
 
 def _checked(result: Result) -> Result:
-    """A result goes into the log, where every view must be able to hold it."""
+    """The result as it goes into the log, where every view must be able to hold it. Raises Invalid."""
     figures = (result.exit_code or 0, result.signal or 0, result.run_us, result.cpu_us, result.peak_memory_kib)
     if not all(0 <= figure < 2**63 for figure in figures):
         raise Invalid("a figure in a result is out of range")
@@ -157,11 +187,16 @@ def _checked(result: Result) -> Result:
 
 def _check_node(name: str, request: Join) -> None:
     check_name("node", name)
+    for text in (request.software.version, *request.software.abilities):
+        if not (text.isprintable() and 0 < len(text) <= _LONGEST_VERSION):
+            raise Invalid(
+                f"a worker's version and each of its abilities take 1 to {_LONGEST_VERSION} printable characters"
+            )
     check_resources(request.node.capacity)
     check_attributes(request.node.attributes, reserved=("name", "machine"))
     if CPUS not in request.node.resources or any(map(is_gpu, request.node.resources)):
         raise Invalid("a node must offer CPUs, and list its GPUs one by one")
     if len({gpu.id for gpu in request.node.gpus}) < len(request.node.gpus):
         raise Invalid("two of the node's GPUs have the same id")
-    if len(msgspec.json.encode([request.node, request.incarnation])) > limits.SPEC_BYTES:
+    if len(msgspec.json.encode([request.node, request.incarnation, request.software])) > limits.SPEC_BYTES:
         raise Invalid(f"the node's description is larger than the limit of {limits.SPEC_BYTES:,} bytes")

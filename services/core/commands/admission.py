@@ -117,7 +117,7 @@ def unknown(kind: str, name: str, known: Collection[str]) -> Refused:
     """The refusal of a name that the pool does not have, with the nearest that it has."""
     nearest = get_close_matches(name[: limits.NAME_CHARS], known, 1, cutoff=0)
     hint = f"the nearest is {nearest[0]}" if nearest else "the pool has none"
-    return Refused("not_found", f"there is no {kind} {name[:200]!r}; {hint}")
+    return Refused("not_found", f"there is no {kind} {name[:200]!r}; {hint}", (f"unknown_{kind}",))
 
 
 def _with_group_attribute_read(spec: JobSpec, tally: Tally) -> JobSpec:

@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from jobtrail.events import limits
+from jobtrail.events import limits, sentences
 from jobtrail.events.catalog import Event
 from jobtrail.events.commands import Outcome, Skipped
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import Span, abbreviated, merged
+from jobtrail.events.reasons import SkipCode
 from jobtrail.events.spec import JobSpec
 
 SPANS_PER_EVENT = 2000  # keeps every event far below the size of a message
@@ -23,10 +24,17 @@ class Skip(NamedTuple):
     """Why a command left jobs alone."""
 
     obstacle: Literal["already", "conflict", "forbidden"]
-    reason: str
+    code: SkipCode
+    facts: tuple[tuple[str, str | int], ...] = ()
+
+    def of(self, jobs: "JobCount") -> Skipped:
+        facts = dict(self.facts)
+        return Skipped(sentences.skip(self.code, facts), jobs.count, str(jobs), self.code, facts)
 
 
 class Decision(Struct):
+    """The events that a command leads to, and its reply."""
+
     events: list[Event]
     """Their actor, their cause and, where they have none, their reason are those of the command."""
     outcome: Outcome
@@ -54,6 +62,8 @@ class JobCount:
 
 
 class Tally:
+    """The jobs that one command changes and skips, from which its outcome is made."""
+
     def __init__(self, verb: str) -> None:
         self.changed = JobCount()
         self.notes: list[str] = []
@@ -63,7 +73,7 @@ class Tally:
 
     def skip(self, span: Span, skip: Skip) -> None:
         if skip not in self._skipped and len(self._skipped) >= _MOST_REASONS:
-            skip = Skip(skip.obstacle, "for other reasons")
+            skip = Skip(skip.obstacle, "other")
         (self._skipped.get(skip) or self._skipped.setdefault(skip, JobCount())).add(span)
 
     def note(self, text: str) -> None:
@@ -71,7 +81,7 @@ class Tally:
             self.notes.append(text)
 
     def weigh(self, spec: JobSpec) -> None:
-        """A small command can make a new spec for each of many submissions, and the log keeps them for ever."""
+        """Counts a new spec against the limit, as a small command can make many, which the log keeps."""
         self._spec_bytes += len(msgspec.json.encode(spec))
         if self._spec_bytes > limits.SPECS_PER_COMMAND_BYTES:
             raise Invalid(
@@ -80,12 +90,15 @@ class Tally:
             )
 
     def outcome(self, submissions: Iterable[int] = ()) -> Outcome:
-        """Refuses a command that could do nothing of what it asked. What is already so counts as done."""
-        skipped = tuple(Skipped(skip.reason, jobs.count, str(jobs)) for skip, jobs in self._skipped.items())
+        """The reply. Raises Refused if it could do nothing that it asked; what is already so counts as done."""
+        skipped = tuple(skip.of(jobs) for skip, jobs in self._skipped.items())
         obstacles = {skip.obstacle for skip in self._skipped}
         if not self.changed.count and ("forbidden" in obstacles or obstacles == {"conflict"}):
             causes = "; ".join(f"{skip.jobs}: {skip.reason}" for skip in skipped)
-            raise Refused("forbidden" if "forbidden" in obstacles else "conflict", f"cannot {self.verb} {causes}")
+            codes = tuple(dict.fromkeys(skip.code for skip in skipped))
+            raise Refused(
+                "forbidden" if "forbidden" in obstacles else "conflict", f"cannot {self.verb} {causes}", codes
+            )
         return Outcome(self.changed.count, str(self.changed), skipped, tuple(submissions), tuple(self.notes))
 
 

@@ -40,13 +40,13 @@ def edit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Edit, no
         if _variant(job) not in specs:  # its spec is gone, so it has changed and will be looked at again
             return None
         if specs[_variant(job)] is None:
-            return Skip("already", "already so")
+            return Skip("already", "already_so")
         if job.state == "stopping":
-            return Skip("conflict", "still stopping; edit once that is over")
+            return Skip("conflict", "stopping")
         if job.state == "running" and fields != ("time_limit_s",):
-            return Skip("conflict", "running; hold, edit and release to start anew with the change")
+            return Skip("conflict", "running")
         if job.state == "running" and not state.is_admin(actor):
-            return Skip("forbidden", "running, and only an admin can change a running job's time limit")
+            return Skip("forbidden", "admin_only")
         if not job.node:
             told_apart.check_early(submission, job.spec_at)
         return None

@@ -31,7 +31,7 @@ def hold(state: PoolState, actor: str, command: Hold, now_us: int) -> Steps[Deci
 
     def objection(submission: Submission, job: Job) -> Skip | None:
         changes = new_kind(submission, job) or must_stop(job) or hands_over(job)
-        return None if changes else Skip("already", "already held")
+        return None if changes else Skip("already", "already_held")
 
     tally = Tally("hold")
     runs = yield from Selection(state, actor, command, tally, objection).runs(now_us)
@@ -53,9 +53,9 @@ def release(state: PoolState, actor: str, command: Release, now_us: int) -> Step
 
     def objection(_: Submission, job: Job) -> Skip | None:
         if not job.holds:
-            return Skip("already", "not held")
+            return Skip("already", "not_held")
         if not (kinds := liftable(job)):
-            return Skip("forbidden", "held by an admin, and only an admin can lift that")
+            return Skip("forbidden", "admin_hold")
         if len(kinds) < len(job.holds):
             tally.note("an admin's hold stays on some of these jobs; only an admin can lift it")
         return None
@@ -80,8 +80,8 @@ def requeue(state: PoolState, actor: str, command: Requeue, now_us: int) -> Step
         if job.state == "running":
             return None
         if job.stop == "time_limit":
-            return Skip("conflict", "being stopped at the time limit; resubmit once it has failed")
-        return Skip("already", "already stopping" if job.stop else "already waiting")
+            return Skip("conflict", "at_time_limit")
+        return Skip("already", "already_stopping" if job.stop else "already_waiting")
 
     tally = Tally("requeue")
     runs = yield from Selection(state, actor, command, tally, objection).runs(now_us)
@@ -93,7 +93,7 @@ def signal(state: PoolState, actor: str, command: SendSignal, now_us: int) -> St
         raise Invalid(f"there is no signal {command.signal.number}")
 
     def objection(_: Submission, job: Job) -> Skip | None:
-        return None if job.node else Skip("conflict", "not running")
+        return None if job.node else Skip("conflict", "not_running")
 
     tally = Tally("signal")
     runs = yield from Selection(state, actor, command, tally, objection).runs(now_us)

@@ -17,7 +17,7 @@ def drain(state: PoolState, actor: str, command: Drain) -> Decision:
     changed = running = 0
     for node in _named(state, command.hosts):
         before = len(events)
-        if node.drained is None or (command.reason and not node.drained.endswith(f": {command.reason}")):
+        if node.drained is None or (command.reason and command.reason != node.drained.reason):
             events.append(NodeDrained(node.name))
         occupants = [occupant for occupant in occupants_of(state, node) if not occupant.is_stopping]
         if command.force:
@@ -25,7 +25,7 @@ def drain(state: PoolState, actor: str, command: Drain) -> Decision:
             events += (Stopping(occupant.attempt, node.name, "eviction", reason=reason) for occupant in occupants)
         changed += len(events) > before
         running += len(occupants)
-    note = f"{running:,} running job{'s' * (running != 1)} " + (
+    note = f"{running:,} running {'job' if running == 1 else 'jobs'} " + (
         "will go back to the queue" if command.force else "may finish; --force evicts them"
     )
     return Decision(events, Outcome(changed, notes=(note,) if running else ()))

@@ -70,6 +70,8 @@ def check(policy: Policy) -> None:
     _between("kill_grace", policy.kill_grace_s, 0, 86_400, " s")
     _between("max_retry_delay", policy.max_retry_delay_s, 0, 86_400, " s")
     _between("retry_delay", policy.retry_delay_s, 0, policy.max_retry_delay_s, " s")
+    _between("launch_timeout", policy.launch_timeout_s, 1, limits.TIME_LIMIT_S, " s")
+    _between("transfer_timeout", policy.transfer_timeout_s, 1, limits.TIME_LIMIT_S, " s")
     _between("rule_period", policy.rule_period_s, 1, 86_400, " s")
     _between("black_holes.failures", policy.black_holes.failures, 2, 100)
     _between("black_holes.max_share", policy.black_holes.max_share, 0, 1)

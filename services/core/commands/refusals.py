@@ -64,6 +64,7 @@ class Refusals:
         return CommandRefused(
             command=name_of(command) if command else "",
             code=refusal.code,
+            causes=refusal.causes,
             selector=selector_text(command)[: limits.REASON_CHARS] if command else "",
             host=command.host[: limits.NAME_CHARS] if command else "",
             unrecorded=unrecorded,

@@ -20,7 +20,7 @@ from jobtrail.services.core.commands.decision import Skip, Tally
 from jobtrail.services.core.job_ads import job_ad
 from jobtrail.services.core.where import TooCostly, Where
 
-NOT_YOURS = Skip("forbidden", "owned by another user, and you are not an admin")
+NOT_YOURS = Skip("forbidden", "not_owner")
 
 _WORK_OF_A_LAST_LOOK = 100_000  # done with no pause, or on a busy pool some job would always have changed again
 _DRY_RUN_SAMPLE = 20
@@ -99,7 +99,7 @@ class Selection:
         if not may_change(self._state, self._actor, submission.owner):
             skip = NOT_YOURS
         elif job.stop == "removal":
-            skip = Skip("already" if self._tally.verb == "remove" else "conflict", "already being removed")
+            skip = Skip("already" if self._tally.verb == "remove" else "conflict", "already_being_removed")
         else:
             if self._prepare:
                 yield from self._prepare(submission, job)
@@ -115,7 +115,9 @@ class Selection:
         for ended, owner, outcome in self._state.queue.ended(span):
             if (not self._owners or owner in self._owners) and (not self._states or outcome in self._states):
                 already = (self._tally.verb, outcome) == ("remove", "removed")
-                self._tally.skip(ended, Skip("already" if already else "conflict", f"already {outcome}"))
+                self._tally.skip(
+                    ended, Skip("already" if already else "conflict", "already_ended", (("state", outcome),))
+                )
             yield WORK_PER_RUN
 
 

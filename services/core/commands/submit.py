@@ -151,7 +151,7 @@ def _resubmittable(state: PoolState, actor: str, run: JobRun, tally: Tally) -> l
     """The parts of the run that the actor may resubmit. The rest are tallied as skipped."""
     number, first, last = run.jobs.submission, run.jobs.first, run.jobs.last
     if run.state not in ("failed", "removed"):
-        tally.skip(run.jobs, Skip("conflict", f"{run.state}, not failed or removed"))
+        tally.skip(run.jobs, Skip("conflict", "not_failed", (("state", run.state),)))
         return []
     if not may_change(state, actor, run.owner):
         tally.skip(run.jobs, NOT_YOURS)
@@ -160,7 +160,7 @@ def _resubmittable(state: PoolState, actor: str, run: JobRun, tally: Tally) -> l
         return [run]
     remaining = RangeMap([(first, last, True)])
     for start, end, successor in state.queue.successors[number].within(first, last):
-        tally.skip(Span(number, start, end), Skip("already", f"already resubmitted as {successor}"))
+        tally.skip(Span(number, start, end), Skip("already", "already_resubmitted", (("submission", successor),)))
         remaining.put(start, end, None)
     return [run.part(Span(number, start, end)) for start, end, _ in remaining.runs]
 

@@ -5,13 +5,15 @@ one that was true while it was worked out, as a job that has ended never changes
 """
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec.structs import replace
 
 from jobtrail.events import limits
+from jobtrail.events.blockers import AwaitsJobs
 from jobtrail.events.errors import Invalid, Refused
-from jobtrail.events.ids import JobId, Span
+from jobtrail.events.ids import Span
+from jobtrail.events.reasons import DependencyFailed
 from jobtrail.events.selector import Selector, span_of, unknown_jobs
 from jobtrail.events.spec import Dependency, JobSpec, JobState
 from jobtrail.events.steps import WORK_PER_RUN, Steps
@@ -21,15 +23,12 @@ from jobtrail.ranges import RangeMap
 _SINGLETON = Dependency("singleton")
 
 
-class Status(NamedTuple):
-    """Of a dependency that is not met."""
-
-    is_broken: bool
-    reason: str
+Unmet = AwaitsJobs | DependencyFailed
+"""Why a dependency is not met: not yet, or never."""
 
 
 def pinned(queue: Queue, owner: str, spec: JobSpec, own: int) -> Steps[JobSpec]:
-    """With `last` replaced by its number. `own` is the spec's submission or, for a resubmit, the one it replaces."""
+    """The spec with `last` replaced by its number. `own` is its submission or, for a resubmit, the one replaced."""
     if len(spec.after) > limits.DEPENDENCIES:
         raise Invalid(f"a job has at most {limits.DEPENDENCIES:,} dependencies; a range like 12.0-49 counts as one")
     after, latest = [], queue.latest.get(owner)
@@ -43,14 +42,16 @@ def pinned(queue: Queue, owner: str, spec: JobSpec, own: int) -> Steps[JobSpec]:
         if dependency.kind == "each" and not jobs.isdecimal():
             raise Invalid(f"a dependency index by index names a whole submission, like {span.submission}, not {jobs}")
         if span.submission >= own:  # which rules out cycles
-            raise Refused("conflict", f"a job can wait only for earlier submissions, and {jobs} is none")
+            raise Refused(
+                "conflict", f"a job can wait only for submissions before its own, and {jobs} is not before it"
+            )
         after.append(Dependency(dependency.kind, jobs))
         yield 2 * WORK_PER_RUN
     return replace(spec, after=tuple(dict.fromkeys(after)))
 
 
 def for_resubmit(queue: Queue, owner: str, spec: JobSpec, old: int, added: bool) -> Steps[JobSpec]:
-    """Jobs that waited for the old will wait for the new, which must therefore wait for none of them."""
+    """The spec of resubmitted jobs. Whatever waited for the old will wait for them, so they must not wait for it."""
     if added:
         while old in queue.predecessors:
             old = queue.predecessors[old]
@@ -80,8 +81,8 @@ def check_counterparts(queue: Queue, spec: JobSpec, spans: list[Span]) -> Steps[
             yield WORK_PER_RUN
 
 
-def whole(queue: Queue, dependency: Dependency) -> Steps[Status | None]:
-    """For `ok`, `notok` and `any`. None if it is met."""
+def whole(queue: Queue, dependency: Dependency) -> Steps[Unmet | None]:
+    """Judges a dependency of the kind `ok`, `notok` or `any`. None if it is met."""
     waiting = unlucky = None
     for span, state in _outcomes(queue, span_of(dependency.jobs), every_live_run=False):
         if state is None:
@@ -94,21 +95,19 @@ def whole(queue: Queue, dependency: Dependency) -> Steps[Status | None]:
                 return _broken(*unlucky)
         yield WORK_PER_RUN
     if waiting:
-        ending = "complete" if dependency.kind == "ok" else "end"
-        return Status(False, f"waiting for {_named(dependency, waiting)} to {ending}")
+        return _awaiting(dependency, waiting)
     if dependency.kind == "notok" and not unlucky:
-        return Status(True, f"it was to run only if {dependency.jobs} failed, which completed")
+        return DependencyFailed("completed", dependency.jobs)
     return None
 
 
-def by_index(queue: Queue, dependency: Dependency, first: int, last: int) -> Steps[list[tuple[int, int, Status]]]:
+def by_index(queue: Queue, dependency: Dependency, first: int, last: int) -> Steps[list[tuple[int, int, Unmet]]]:
     """For `each`: the runs of indices whose counterparts have not completed."""
     parent = span_of(dependency.jobs)
-    unmet = RangeMap([(first, last, _NO_COUNTERPART)])
+    unmet: RangeMap[Unmet] = RangeMap([(first, last, _NO_COUNTERPART)])
     for span, state in _outcomes(queue, Span(parent.submission, first, last), every_live_run=True):
         if state is None:
-            waiting = Status(False, f"waiting for the job of its index in {_named(dependency, span)} to complete")
-            unmet.put(span.first, span.last, waiting)
+            unmet.put(span.first, span.last, _awaiting(dependency, span))
         elif state != "resubmitted":
             unmet.put(span.first, span.last, None if state == "completed" else _broken(span, state))
         yield 2 * WORK_PER_RUN
@@ -140,16 +139,14 @@ def _outcomes(
                 yield Span(number, index, ended.last), state
 
 
-def _named(dependency: Dependency, awaited: Span) -> str:
+def _awaiting(dependency: Dependency, awaited: Span) -> AwaitsJobs:
     is_replaced = awaited.submission != span_of(dependency.jobs).submission
-    return f"{dependency.jobs} (resubmitted as {awaited.submission})" if is_replaced else dependency.jobs
+    return AwaitsJobs(dependency.kind, dependency.jobs, awaited.submission if is_replaced else None)
 
 
-def _broken(span: Span, state: JobState) -> Status:
-    job, ended = JobId(span.submission, span.first), "failed" if state == "failed" else "was removed"
-    more = f" to {span.submission}.{span.last}" if span.size > 1 else ""
-    return Status(True, f"it waits for {job}{more}, which {ended}; resubmit that, or `jobtrail edit --after ''`")
+def _broken(span: Span, state: JobState) -> DependencyFailed:
+    return DependencyFailed("failed" if state == "failed" else "removed", str(span))
 
 
-_NO_COUNTERPART = Status(True, "the submission that it waits for has no job of its index")
+_NO_COUNTERPART = DependencyFailed("missing")
 _NO_SUCCESSORS: RangeMap[int] = RangeMap()

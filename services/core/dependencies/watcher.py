@@ -9,8 +9,10 @@ from collections.abc import Generator, Iterator
 from itertools import groupby
 
 from jobtrail.events import limits
-from jobtrail.events.catalog import Edited, Event, Held, Released, Submitted, Unblocked
+from jobtrail.events.blockers import AwaitsJobs
+from jobtrail.events.catalog import Edited, Event, Released, Submitted, Unblocked
 from jobtrail.events.ids import JobId, Position, Span, system_actor
+from jobtrail.events.reasons import DependencyFailed
 from jobtrail.events.selector import span_of
 from jobtrail.events.spec import FINAL_STATES, Dependency
 from jobtrail.events.steps import WORK_PER_RUN, Steps
@@ -19,13 +21,14 @@ from jobtrail.projections.memory.state import PoolState
 from jobtrail.ranges import RangeMap
 from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_chunks
 from jobtrail.services.core.dependencies import conditions
-from jobtrail.services.core.dependencies.conditions import Status
+from jobtrail.services.core.dependencies.conditions import Unmet
+from jobtrail.services.core.holds import system_hold
 
 DEPENDENCY_ACTOR = system_actor("dependency")
 
 _WORK_PER_ROUND = 50_000
 _WORK_PER_TURN = 5000
-_MET = Status(False, "")
+_MET = AwaitsJobs()  # told from any other by its identity
 
 _Watch = tuple[str, int, int]
 """The kind of a dependency, and its first and last index."""
@@ -44,7 +47,7 @@ class Dependencies:
         self._news: dict[int, RangeMap[bool]] = {}
         """For each parent whose waiters are being told, the jobs that have ended and whether they completed."""
         self._tasks: deque[_Task] = deque()
-        self._verdicts: dict[Dependency, Status | None] = {}
+        self._verdicts: dict[Dependency, Unmet | None] = {}
         self.due_us: int | None = None
         for submission in state.queue.submissions.values():
             self._namesakes[submission.owner, submission.name][submission.id] = None
@@ -76,17 +79,18 @@ class Dependencies:
                     break
         self.due_us = 0 if self._tasks else None
 
-    def blockers(self, job_id: JobId, most: int) -> Steps[list[str]]:
-        """What the job waits for, up to `most` things."""
-        found, reasons = self._queue.job(job_id), []
-        if not found or not found[1].is_blocked:
+    def blockers(self, job_id: JobId, most: int) -> Steps[list[Unmet]]:
+        """The job's dependencies that are not met, up to `most` of them."""
+        submission, job = self._queue.job(job_id) or (None, None)
+        if not (submission and job and job.is_blocked):
             return []
-        for dependency in found[0].specs[found[1].spec_at].after:
-            unmet = yield from self._unmet(found[0], dependency, job_id.index, job_id.index)
-            reasons += [status.reason for *_, status in unmet]
-            if len(reasons) >= most:
+        found: list[Unmet] = []
+        for dependency in submission.specs[job.spec_at].after:
+            runs = yield from self._unmet(submission, dependency, job_id.index, job_id.index)
+            found += [unmet for *_, unmet in runs]
+            if len(found) >= most:
                 break
-        return reasons
+        return found
 
     def _start(self, task: _Task) -> None:
         self._tasks.append(task)
@@ -161,17 +165,17 @@ class Dependencies:
         if not (spec := submission.specs.get(spec_at)):  # they were edited, which has them reviewed again
             return
         low, high = runs[0][0], runs[-1][1]
-        waiting, broken = RangeMap([(low, high, _MET)]), RangeMap[Status]()
+        waiting, broken = RangeMap[Unmet]([(low, high, _MET)]), RangeMap[Unmet]()
         for dependency in spec.after:
             yield from self._watch(submission, dependency)
             for first, last, status in (yield from self._unmet(submission, dependency, low, high)):
-                (broken if status.is_broken else waiting).put(first, last, status)
+                (broken if isinstance(status, DependencyFailed) else waiting).put(first, last, status)
                 yield WORK_PER_RUN
         for first, last, status in broken.runs:
             waiting.put(first, last, status)
             yield WORK_PER_RUN
 
-        judged: list[tuple[int, int, Status]] = []
+        judged: list[tuple[int, int, Unmet]] = []
         for first, last in runs:
             for run in waiting.scan(first, last):
                 judged.append(run)
@@ -183,14 +187,14 @@ class Dependencies:
 
     def _unmet(
         self, submission: Submission, dependency: Dependency, first: int, last: int
-    ) -> Steps[list[tuple[int, int, Status]]]:
+    ) -> Steps[list[tuple[int, int, Unmet]]]:
         """The runs among these jobs for which the dependency is not met."""
         yield 2
         if dependency.kind == "each":
             return (yield from conditions.by_index(self._queue, dependency, first, last))
         if dependency.kind == "singleton":
             head = next(iter(self._namesakes.get((submission.owner, submission.name), ())), submission.id)
-            waiting = Status(False, f"waiting for {head}, which has the same name, to end")
+            waiting = AwaitsJobs("singleton", str(head))
             return [] if head == submission.id else [(first, last, waiting)]
         if dependency not in (verdicts := self._verdicts):
             verdicts[dependency] = yield from conditions.whole(self._queue, dependency)
@@ -210,20 +214,21 @@ class Dependencies:
                 yield WORK_PER_RUN
 
 
-def _events(submission: Submission, spec_at: Position, judged: list[tuple[int, int, Status]]) -> Iterator[Event]:
+def _events(submission: Submission, spec_at: Position, judged: list[tuple[int, int, Unmet]]) -> Iterator[Event]:
     """For those of the judged jobs that still wait, with the spec by which they were judged."""
     met: list[Span] = []
     mended: list[Span] = []
-    broken: dict[str, list[Span]] = defaultdict(list)
+    broken: dict[DependencyFailed, list[Span]] = defaultdict(list)
     for start, end, status in judged:
         for first, last, job in submission.live.within(start, end):
             if not job.is_blocked or job.spec_at != spec_at:
                 continue
             span = Span(submission.id, first, last)
             system = next((hold for hold in job.holds if hold.kind == "system"), None)
-            if status.is_broken and not system:
-                broken[status.reason].append(span)
-            elif not status.is_broken and system and system.actor == DEPENDENCY_ACTOR:
+            if isinstance(status, DependencyFailed):
+                if not system:
+                    broken[status].append(span)
+            elif system and system.actor == DEPENDENCY_ACTOR:
                 mended.append(span)
             if status is _MET:
                 met.append(span)
@@ -233,8 +238,8 @@ def _events(submission: Submission, spec_at: Position, judged: list[tuple[int, i
         yield Unblocked(jobs, actor=actor, reason="its dependencies are met", cause=cause)
     for jobs in in_chunks(mended):
         yield Released(jobs, ("system",), actor=actor, reason="its dependencies can be met again", cause=cause)
-    for reason, held in broken.items():
-        yield from (Held(jobs, "system", actor=actor, reason=reason, cause=cause) for jobs in in_chunks(held))
+    for why, held in broken.items():
+        yield from (system_hold(jobs, why, actor, cause) for jobs in in_chunks(held))
 
 
 def _has_dependencies(submission: Submission) -> bool:

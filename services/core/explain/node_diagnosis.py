@@ -4,63 +4,69 @@ from collections import Counter
 from collections.abc import Iterator
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
+from jobtrail.events import blockers, sentences
+from jobtrail.events.blockers import Blocker, NodesBusy, Objection, Reserved
 from jobtrail.events.ids import SECOND_US
-from jobtrail.events.wording import format_duration, format_time
 from jobtrail.projections.memory.nodes import Node
-from jobtrail.services.core.scheduler.needs import Needs, amount_of
+from jobtrail.services.core.scheduler.needs import Needs
 from jobtrail.services.core.scheduler.negotiator import Negotiator
-from jobtrail.services.core.scheduler.occupancy import NEVER_US, ReservationView
+from jobtrail.services.core.scheduler.occupancy import NEVER_US
 from jobtrail.services.core.scheduler.placement import WORK_PER_NODE, Shape
 from jobtrail.services.core.scheduler.timeline import Timeline
 
-RESERVED = "it would run into the reservation"
-
-_OBJECTIONS_SHOWN = 20
+_MOST_SHOWN = 20
+_OBJECTIONS_IN_A_BLOCKER = 3
 
 
 class NodeDiagnosis(Struct):
-    """Nodes that could never run the job are *filtered*; those that are too busy now are *exhausted*."""
+    """How many nodes each thing keeps a job from.
 
-    filtered: Counter[str] = field(default_factory=Counter)
-    exhausted: Counter[str] = field(default_factory=Counter)
-    reserved: Counter[str] = field(default_factory=Counter)
+    Nodes that could never run the job are *filtered*; those that are too busy now are *exhausted*.
+    """
+
+    filtered: Counter[Objection] = field(default_factory=Counter)
+    exhausted: Counter[NodesBusy] = field(default_factory=Counter)
+    reserved: Counter[Reserved] = field(default_factory=Counter)
     longest_s: int = 0
     """The longest time limit that would keep the job clear of the reservations on some node."""
     outside: int = 0
+    """Nodes that are free, but not in the job's reservation."""
     incapable: int = 0
+    """Nodes that have an objection."""
     absent: int = 0
+    """Suitable nodes that are not up."""
     ready: int = 0
     unexamined: int = 0
 
-    @property
-    def headline(self) -> str | None:
+    def blockers(self) -> list[Blocker]:
+        """What keeps the job from every node, the main thing first. Empty if one is free for it."""
         if self.ready:
-            return None
-        if self.reserved:
-            shorter = (
-                f"; a limit of {format_duration(self.longest_s)} or less would start now" if self.longest_s else ""
-            )
-            return f"{RESERVED} {self.reserved.most_common(1)[0][0]}{shorter}"
-        if self.outside and not self.exhausted:
-            return "waiting for room in its reservation"
-        if self.exhausted:
-            return f"waiting for {self.exhausted.most_common(1)[0][0]}"
+            return []
+        found: list[Blocker] = [
+            replace(each, fitting_limit_s=self.longest_s or None) for each, _ in self.reserved.most_common(_MOST_SHOWN)
+        ]
+        found += (each for each, _ in self.exhausted.most_common())
+        if self.outside:
+            found.append(blockers.ReservationFull())
+        return found or [self._for_want_of_nodes()]
+
+    def _for_want_of_nodes(self) -> Blocker:
         if self.unexamined:
-            return "no node has been found for it yet"
+            return blockers.Unknown("too_much_work")
         if self.absent or not self.filtered:
-            return "no node that could run it is up"
-        if universal := [what for what, count in self.filtered.items() if count == self.incapable]:
-            return f"no node could ever run it: each {' and '.join(universal[:3])}"
-        return "no node could ever run it: none meets all its needs"
+            return blockers.NoNodeUp()
+        of_every_node = [objection for objection, count in self.filtered.items() if count == self.incapable]
+        return blockers.NoSuitableNode(tuple(of_every_node[:_OBJECTIONS_IN_A_BLOCKER]))
 
     def lines(self) -> Iterator[str]:
-        for what, count in self.exhausted.most_common():
-            yield f"{_nodes(count)} too busy now to give it {what}"
-        for what, count in self.filtered.most_common(_OBJECTIONS_SHOWN):
-            yield f"{_nodes(count)} ruled out: {'it' if count == 1 else 'each'} {what}"
-        for what, count in self.reserved.most_common(_OBJECTIONS_SHOWN):
-            yield f"{_nodes(count)} kept for the reservation {what}"
+        for busy, count in self.exhausted.most_common():
+            yield f"{_nodes(count)} too busy now to give it {sentences.wanted(busy)}"
+        for objection, count in self.filtered.most_common(_MOST_SHOWN):
+            yield f"{_nodes(count)} ruled out: {'it' if count == 1 else 'each'} {sentences.objection(objection)}"
+        for reserved, count in self.reserved.most_common(_MOST_SHOWN):
+            yield f"{_nodes(count)} kept for the reservation {sentences.reservation(reserved)}"
         if self.outside:
             yield f"{_nodes(self.outside)} free, but outside its reservation or what is left of it"
         if self.absent:
@@ -71,8 +77,8 @@ class NodeDiagnosis(Struct):
             yield f"{_nodes(self.unexamined)} not counted, as the expressions take too much work"
 
 
-def take(negotiator: Negotiator, shape: Shape, allowed: int, enough: int | None = None) -> NodeDiagnosis:
-    """`enough` suitable nodes that are up end it early."""
+def diagnose(negotiator: Negotiator, shape: Shape, allowed: int, enough: int | None = None) -> NodeDiagnosis:
+    """Looks at the nodes until the matchmaker's meter passes `allowed`, or it has seen `enough` that suit."""
     diagnosis, needs, matchmaker = NodeDiagnosis(), shape.needs, negotiator.matchmaker
     suitable = 0
     if enough and shape.best_node():
@@ -89,23 +95,27 @@ def take(negotiator: Negotiator, shape: Shape, allowed: int, enough: int | None 
             diagnosis.absent += 1
         else:
             _judge_room(negotiator.timeline, diagnosis, needs, node)
-            if (suitable := suitable + 1) == enough:
+            suitable += 1
+            if suitable == enough:
                 break
     return diagnosis
 
 
+def round_down(seconds: int) -> int:
+    """A time limit to advise: in whole minutes if it is long, so that it still holds when somebody tries it."""
+    return seconds - seconds % 60 if seconds > 600 else seconds
+
+
 def _judge_room(timeline: Timeline, diagnosis: NodeDiagnosis, needs: Needs, node: Node) -> None:
     if not needs.fit(node):
-        diagnosis.exhausted.update([amount_of(*pair) for pair in needs.lacking(node.free)] or ["a whole node"])
+        diagnosis.exhausted.update([NodesBusy(*pair) for pair in needs.lacking(node.free)] or [NodesBusy()])
     elif not timeline.is_inside(needs, node, timeline.now_us):
         diagnosis.outside += 1
     elif reservation := timeline.obstacle(needs, node):
-        span = (
-            f"from {format_time(reservation.start_us)}"
-            if reservation.start_us > timeline.now_us
-            else _until(reservation)
-        )
-        diagnosis.reserved[f"{reservation.id} ({span})"] += 1
+        start_us = reservation.start_us if reservation.start_us > timeline.now_us else None
+        diagnosis.reserved[
+            Reserved(reservation.id, start_us, reservation.end_us if reservation.end_us < NEVER_US else None)
+        ] += 1
         diagnosis.longest_s = max(
             diagnosis.longest_s, round_down((reservation.start_us - timeline.now_us) // SECOND_US)
         )
@@ -115,12 +125,3 @@ def _judge_room(timeline: Timeline, diagnosis: NodeDiagnosis, needs: Needs, node
 
 def _nodes(count: int) -> str:
     return "1 node is" if count == 1 else f"{count:,} nodes are"
-
-
-def _until(reservation: ReservationView) -> str:
-    return f"until {format_time(reservation.end_us)}" if reservation.end_us < NEVER_US else "with no end"
-
-
-def round_down(seconds: int) -> int:
-    """So that the advice still holds by the time that somebody follows it."""
-    return seconds - seconds % 60 if seconds > 600 else seconds

@@ -2,6 +2,7 @@
 
 from heapq import nsmallest
 
+from jobtrail.events import sentences
 from jobtrail.events.errors import Invalid, revoked
 from jobtrail.events.internal_queries import Blockers, BlockersQuery, Question
 from jobtrail.events.queries import (
@@ -33,13 +34,8 @@ def answer(core: Core, question: Question, now_us: int) -> Answer:
     if question.actor in state.users and state.users[question.actor].revoked:
         raise revoked(question.actor)
     match question.query:
-        case BlockersQuery(jobs, main_only):
-            explainer = core.explainer(now_us)
-            if main_only:
-                lines = [[line[:_HEADLINE_CHARS]] if (line := explainer.headline(job)) else [] for job in jobs]
-                plan = explainer.plan
-                return Blockers(lines, (plan.job, plan.start_us) if plan and plan.is_known else None)
-            return Blockers([explainer.blockers(job) for job in jobs])
+        case BlockersQuery() as query:
+            return blockers(core, query, now_us)
         case NodesQuery() as query:
             return _nodes(state, query)
         case UsersQuery():
@@ -53,6 +49,20 @@ def answer(core: Core, question: Question, now_us: int) -> Answer:
         case PriorityQuery():
             return standings(core.negotiator, now_us)
     raise Invalid("the controller does not answer this query")
+
+
+def blockers(core: Core, query: BlockersQuery, now_us: int) -> Blockers:
+    explainer = core.explainer(now_us)
+    if not query.main_only:
+        found = list(map(explainer.everything, query.jobs))
+        mappings = [list(map(sentences.as_mapping, each.blockers)) for each in found]
+        return Blockers([each.lines for each in found], blockers=mappings)
+    found, plan = list(map(explainer.headline, query.jobs)), explainer.plan
+    return Blockers(
+        [[line[:_HEADLINE_CHARS] for line in each.lines] for each in found],
+        (plan.job, plan.start_us) if plan and plan.is_known else None,
+        [[{"code": blocker.code} for blocker in each.blockers] for each in found],
+    )
 
 
 def _nodes(state: PoolState, query: NodesQuery) -> NodesPage:

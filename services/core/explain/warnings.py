@@ -1,8 +1,11 @@
 """What the scheduler has to say about jobs before they are submitted or edited."""
 
 from itertools import islice
+from typing import NamedTuple
 
 from jobtrail.ads import JobAd
+from jobtrail.events import sentences
+from jobtrail.events.blockers import Blocker, Ceiling
 from jobtrail.events.catalog import Edited, Event, Submitted
 from jobtrail.events.ids import JobId, Position
 from jobtrail.projections import lifecycle
@@ -13,25 +16,38 @@ _SPECS_JUDGED = 20
 _MOST_WARNINGS = 3
 
 
-def warnings(negotiator: Negotiator, events: list[Event], now_us: int) -> list[str]:
-    """Only advice, so it looks at the first few specs alone. Such jobs are accepted, as a node may yet join."""
+class JobWarning(NamedTuple):
+    """A blocker that a new job would never get past, as the pool is now."""
+
+    job: JobId
+    blocker: Blocker
+
+    @property
+    def note(self) -> str:
+        lead = "it cannot start: " if isinstance(self.blocker, Ceiling) else ""
+        return f"{lead}{sentences.blocker(self.blocker)}; `jobtrail why {self.job}` has more"
+
+
+def warnings(negotiator: Negotiator, events: list[Event], now_us: int) -> list[JobWarning]:
+    """Advice on the first few specs of a decision. Such jobs are accepted all the same, as a node may yet join."""
     specs = list(islice((event for event in events if isinstance(event, Submitted | Edited)), _SPECS_JUDGED))
     if not specs:
         return []
     explainer, found = Explainer(negotiator, now_us), []
     for event in specs:
         first = JobId(event.jobs[0].submission, event.jobs[0].first)
-        if (found_job := negotiator.state.queue.job(first)) and found_job[1].node:
+        submission, job = negotiator.state.queue.job(first) or (None, None)
+        if job and job.node:
             continue
         if isinstance(event, Submitted):
             owner = event.owner
-        elif found_job:
-            owner = found_job[0].owner
+        elif submission:
+            owner = submission.owner
         else:  # it has ended while a dry run was paused
             continue
         ad = JobAd(first, owner, now_us, event.spec, lifecycle.submitted(event.spec, Position(0, 0), now_us))
-        if warning := explainer.warning(ad):
-            found.append(f"{warning}; `jobtrail why {first}` has more")
+        if blocker := explainer.warning(ad):
+            found.append(JobWarning(first, blocker))
         if explainer.is_spent or len(found) == _MOST_WARNINGS:
             break
     return found

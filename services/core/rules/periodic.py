@@ -13,10 +13,12 @@ from jobtrail.classad.expression import Meter, parse
 from jobtrail.events import limits
 from jobtrail.events.catalog import Edited, Event, Held, PolicyApplied, Released, Removed, Stopping, Submitted
 from jobtrail.events.ids import SECOND_US, AttemptId, Span, system_actor
+from jobtrail.events.reasons import RuleFired, TooManyRanges
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Change, Submission
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.dependencies.watcher import DEPENDENCY_ACTOR
+from jobtrail.services.core.holds import system_hold
 from jobtrail.services.core.job_ads import job_ad
 from jobtrail.services.core.rules import evaluation
 from jobtrail.services.core.rules.evaluation import Rule
@@ -149,8 +151,7 @@ class PeriodicRules:
         if rule.cause == job.spec_at and span != run and not job.node:
             self._splits[submission.id] += 1
             if self._splits[submission.id] > _MOST_SPLITS:
-                reason = f"its rules split the submission into over {limits.RANGES_PER_SUBMISSION:,} ranges; edit them"
-                yield Held((run,), "system", actor=_RANGE_LIMIT_ACTOR, reason=reason, cause=rule.cause)
+                yield system_hold((run,), TooManyRanges(limits.RANGES_PER_SUBMISSION), _RANGE_LIMIT_ACTOR, rule.cause)
                 return
         yield from _events(rule, rule.reason(ad, meter, True), span, job)
 
@@ -172,7 +173,7 @@ def _events(rule: Rule, reason: str, span: Span, job: Job) -> Iterator[Event]:
     elif rule.name == "periodic_release":
         yield Released((span,), ("system",), actor=rule.actor, reason=reason, cause=rule.cause)
     else:
-        yield Held((span,), "system", actor=rule.actor, reason=reason, cause=rule.cause)
+        yield Held((span,), "system", RuleFired(rule.name), actor=rule.actor, reason=reason, cause=rule.cause)
         if not job.node:
             return
         for index in range(span.first, span.last + 1):

@@ -14,7 +14,7 @@ from jobtrail.services.core.scheduler.quotas import Branch
 _BACKFILL_DEPTH = 1000  # submissions of one line that are looked through for one short enough
 
 
-def standing(submitter: Submitter, weight: float) -> float:
+def fair_share_rank(submitter: Submitter, weight: float) -> float:
     """The submitter's place among the others of its group. The lowest goes first.
 
     Serving the lowest each time deals CPUs in inverse proportion to the weights (Sainte-Laguë).
@@ -105,7 +105,7 @@ def in_fair_share_order(state: PoolState, submitters: Iterable[Submitter], now_u
     users: defaultdict[Branch, list[tuple[float, tuple[str, str], Cursor]]] = defaultdict(list)
     for submitter in submitters:
         cursor = Cursor(submitter, submitter.weight(now_us, state.policy.half_life_s))
-        users[submitter.branch].append((standing(submitter, cursor.weight), submitter.key, cursor))
+        users[submitter.branch].append((fair_share_rank(submitter, cursor.weight), submitter.key, cursor))
     groups = [(branch.quota_rank(), branch.name, branch) for branch in users]
     heapify(groups)
     for members in users.values():
@@ -121,7 +121,7 @@ def in_fair_share_order(state: PoolState, submitters: Iterable[Submitter], now_u
         _, key, cursor = members[0]
         yield cursor
         if not cursor.is_done:
-            heapreplace(members, (standing(cursor.submitter, cursor.weight), key, cursor))
+            heapreplace(members, (fair_share_rank(cursor.submitter, cursor.weight), key, cursor))
             continue
         heappop(members)
         if not members:

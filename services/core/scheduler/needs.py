@@ -10,9 +10,12 @@ from msgspec import Struct
 from jobtrail import hosts
 from jobtrail.ads import JOB_ATTRIBUTES, JobAd, node_ad
 from jobtrail.classad.expression import Expression, Meter, Value, is_true, parse
+from jobtrail.events import blockers
+from jobtrail.events.blockers import Objection
 from jobtrail.events.nodes import Allocation, Gpu, gpu_resources
 from jobtrail.events.reservations import Reservation
-from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, Resources, is_gpu
+from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, JobSpec, Resources, is_gpu
+from jobtrail.events.versions import ABILITIES, needed_abilities
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.scheduler.occupancy import Identity
@@ -21,25 +24,29 @@ Amounts = tuple[tuple[str, int], ...]
 Ad = dict[str, Value | Expression]
 
 _NODE_CONDITIONS = ("requirements", "start")
-_UNITS = {CPUS: "CPU{s}", MEMORY: "MiB of memory", DISK: "MiB of disk", GPUS: "GPU{s}"}
 
 
 class Needs(Struct, frozen=True, gc=False, cache_hash=True):
+    """What a job needs of a node. What no node or reservation tells apart is left out, so more jobs are alike."""
+
     cpus: int
     demand: Amounts
-    """Of one node."""
+    """The resources that it takes of one node."""
     limits: Amounts
-    """Of the whole pool."""
+    """The resources that it takes of the whole pool."""
     exclusive: bool
     partition: str | None
     unix_user: str | None
-    """Set only if some node cares."""
+    """The account that it runs as, if some node takes only one account's jobs."""
     ad: tuple[tuple[str, type, object], ...]
     """Each attribute that an expression on either side can reach: its name, its type, and its value or source."""
     reservation: str | None = None
     identity: Identity = ("", "")
+    """Its owner and its group, each only if some reservation admits by it."""
     time_limit_s: int | None = None
-    """This and `identity` are set only as far as reservations make them matter."""
+    """Its time limit, if the pool has a reservation to run into."""
+    abilities: frozenset[str] = frozenset()
+    """What its node's worker must be able to do, of the things that some worker cannot."""
 
     def as_ad(self) -> Ad:
         return {name: parse(str(value)) if kind is Expression else cast(Value, value) for name, kind, value in self.ad}
@@ -84,6 +91,7 @@ class Matchmaker:
         self._nodes_read_all = self.accounts_matter = False
         self._time_matters = self._groups_matter = False
         self._admitted: set[str] = set()
+        self._lacked_abilities: frozenset[str] = frozenset()
         for node in state.nodes.values():
             self.note_node(node)
         for reservation in state.calendar.reservations.values():
@@ -98,7 +106,8 @@ class Matchmaker:
 
     def note_node(self, node: Node) -> bool:
         """Returns whether the node tells jobs apart by something that no node did before."""
-        before = len(self._read_by_nodes), self._nodes_read_all, self.accounts_matter
+        before = len(self._read_by_nodes), self._nodes_read_all, self.accounts_matter, self._lacked_abilities
+        self._lacked_abilities |= set(ABILITIES).difference(node.software.abilities)
         self._ads.pop(node.name, None)
         self.nodes_version += 1
         self.accounts_matter |= node.spec.only_for is not None
@@ -106,7 +115,7 @@ class Matchmaker:
             self._read_by_nodes |= expression.references
             self._nodes_read_all |= expression.opaque
             self.uses_clock |= expression.uses_clock
-        return before != (len(self._read_by_nodes), self._nodes_read_all, self.accounts_matter)
+        return before != (len(self._read_by_nodes), self._nodes_read_all, self.accounts_matter, self._lacked_abilities)
 
     def ad_of(self, node: Node) -> Ad:
         return self._ads.get(node.name) or self._ads.setdefault(node.name, node_ad(node.name, node.spec))
@@ -133,43 +142,47 @@ class Matchmaker:
             reservation=spec.reservation,
             identity=(
                 job.owner if job.owner in self._admitted else "",
-                spec.group or "" if self._groups_matter else "",
+                (spec.group or "") if self._groups_matter else "",
             ),
             time_limit_s=spec.time_limit_s if self._time_matters else None,
+            abilities=self._lacked_abilities and self._lacked_abilities & needed_abilities(spec),
         )
 
-    def objections(self, needs: Needs, job: Ad, node: Node) -> Iterator[str]:
+    def objections(self, needs: Needs, job: Ad, node: Node) -> Iterator[Objection]:
         """Why the node could never run such a job. Placing stops at the first; `why` counts them all."""
         for name, amount in needs.lacking(node.capacity):
-            yield f"has less than {amount_of(name, amount)}"
+            yield blockers.TooSmall(name, amount)
         if needs.partition:
             partition = self._state.policy.partitions.get(needs.partition)
             if not partition or node.name not in hosts.expanded(partition.hosts):
-                yield f"is not in the partition {needs.partition}"
-        if node.spec.only_for not in (None, needs.unix_user):
-            yield f"runs only the jobs of the Unix account {node.spec.only_for}"
+                yield blockers.OutsidePartition(needs.partition)
+        if (account := node.spec.only_for) is not None and account != needs.unix_user:
+            yield blockers.OtherAccount(account)
+        if needs.abilities:
+            yield from map(blockers.LacksAbility, sorted(needs.abilities.difference(node.software.abilities)))
         if job or node.spec.attributes:
             offer = self.ad_of(node)
-            yield from (f"fails the job's {clause}" for clause in self._failed(job, "requirements", offer))
+            yield from map(blockers.FailsRequirement, self._failed(job, "requirements", offer))
             for name in _NODE_CONDITIONS:
-                yield from (f"refuses the job by its {clause}" for clause in self._failed(offer, name, job))
+                yield from map(blockers.RefusesJob, self._failed(offer, name, job))
 
     def rank(self, job: Ad, node: Node) -> float:
-        """What is not a number ranks as 0."""
+        """How much the job likes the node. What is not a number ranks as 0."""
         wish = job.get("rank")
         value = wish.evaluate(job, self.ad_of(node), self.meter) if isinstance(wish, Expression) else 0
         return max(-1e300, min(float(value), 1e300)) if isinstance(value, int | float) and value == value else 0.0
 
     def _failed(self, my: Ad, name: str, target: Ad) -> Iterator[str]:
+        """The source of each clause of one of `my` conditions that is not true of the target."""
         whole = my.get(name)
         if isinstance(whole, Expression) and not is_true(whole.evaluate(my, target, self.meter)):
             clauses = whole.clauses(self.meter)
             failed = (clause for clause in clauses if not is_true(clause.evaluate(my, target, self.meter)))
             for clause in chain([next(failed, whole)], failed):
-                yield f"requirement `{clause.source[:200]}`"
+                yield clause.source[:200]
 
     def _reachable(self, job: JobAd) -> tuple[tuple[str, type, object], ...]:
-        """Jobs that differ only in what no expression reads get equal needs, and are placed together."""
+        """The job's attributes that an expression can read. Jobs that differ only in others are placed together."""
         job.parse = partial(parse, meter=self.meter)
         everything = [*JOB_ATTRIBUTES, *map(str.lower, job.spec.attributes)]
         wanted = ["requirements", "rank", *(everything if self._nodes_read_all else self._read_by_nodes)]
@@ -185,12 +198,6 @@ class Matchmaker:
             for name, value in sorted(found.items())
             if value is not None
         )
-
-
-def amount_of(resource: str, amount: int) -> str:
-    model = resource.removeprefix(GPU_MODEL_PREFIX)
-    unit = _UNITS.get(resource, resource) if model == resource else f"{model} GPU{{s}}"
-    return f"{amount:,} {unit.format(s='s' * (amount != 1))}"
 
 
 def _free_gpus(node: Node, demand: Resources) -> tuple[Gpu, ...]:

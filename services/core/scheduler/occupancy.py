@@ -13,7 +13,7 @@ from jobtrail.events.policy import lineage
 from jobtrail.events.reservations import Flag, Reservation
 from jobtrail.events.spec import JobSpec, Resources
 from jobtrail.projections.lifecycle import Job
-from jobtrail.projections.memory.nodes import Attempt, Node
+from jobtrail.projections.memory.nodes import Node, Share
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.reservations import recurrence
 
@@ -36,7 +36,7 @@ class Occupant(NamedTuple):
     is_stopping: bool
 
     @classmethod
-    def of(cls, name: AttemptId, attempt: Attempt, owner: str, spec: JobSpec, job: Job) -> Self:
+    def of(cls, name: AttemptId, attempt: Share, owner: str, spec: JobSpec, job: Job) -> Self:
         end_us = attempt.matched_us + (0 if job.stop else duration_us(spec.time_limit_s))
         return cls(end_us, name, attempt.allocation.resources, (owner, spec.group or ""), job.stop is not None)
 

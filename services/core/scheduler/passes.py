@@ -88,7 +88,7 @@ class Pass:
                     )
                 if self.plan:
                     bounds = ceilings(self._state, cohort.submitter, shape.needs.cpus, shape.needs.limits)
-                    self._kept_for_plan = {ceiling.name: ceiling.wanted for ceiling in bounds}
+                    self._kept_for_plan = {ceiling.key: ceiling.wanted for ceiling in bounds}
                     break
                 unplannable.add(shape)
         self.is_planned = True
@@ -154,9 +154,9 @@ class Pass:
         needs = cohort.shape.needs
         bounds = ceilings(self._state, cohort.submitter, needs.cpus, needs.limits)
         return any(
-            each.used + each.wanted + self._kept_for_plan[each.name] > each.most
+            each.used + each.wanted + self._kept_for_plan[each.key] > each.most
             for each in bounds
-            if each.name in self._kept_for_plan
+            if each.key in self._kept_for_plan
         )
 
     def _eligible(self, cursor: Cursor, cohort: Cohort | None) -> Cohort | None:
@@ -200,9 +200,9 @@ class Pass:
         if not (bounds := ceilings(self._state, cohort.submitter, cpus, needs.limits)):
             return True
         job = cohort.first_job
-        if any(self.claims.get(ceiling.name, job) != job or ceiling.wanted > ceiling.most for ceiling in bounds):
+        if any(self.claims.get(ceiling.key, job) != job or ceiling.wanted > ceiling.most for ceiling in bounds):
             return False
-        hit = [ceiling.name for ceiling in bounds if ceiling.is_hit]
+        hit = [ceiling.key for ceiling in bounds if ceiling.is_hit]
         if len(hit) == 1 and (node or cohort.shape.is_satisfiable()):
             self.claims |= dict.fromkeys(hit, job)
         return not hit

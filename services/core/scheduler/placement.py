@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from sortedcontainers import SortedSet
 
+from jobtrail.events.blockers import Blocker
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.spec import CPUS
 from jobtrail.projections.memory.nodes import Node
@@ -96,7 +97,7 @@ class Shape:
             self._latest: _Verdict = (None, None, None)
             self._satisfiability = (-1, 0, False)
             """The search of `is_satisfiable`: the nodes' version, how many it has tried, and whether one will do."""
-            self.unsatisfiable: tuple[int, str] | None = None
+            self.unsatisfiable: tuple[int, Blocker] | None = None
             """The nodes' version at which none of them could ever run such a job, and why."""
 
     def is_satisfiable(self) -> bool:

@@ -15,10 +15,12 @@ _PRIVATE = 0o600
 
 
 class LaunchError(Exception):
-    """Its text is for the job's owner."""
+    """The job's program could not be started. The text is for the job's owner."""
 
 
 class Prepared(NamedTuple):
+    """The path of the job's program, and its open stdin, stdout and stderr."""
+
     executable: str
     streams: tuple[int, int, int]
 
@@ -27,7 +29,7 @@ class Prepared(NamedTuple):
             os.close(fd)
 
 
-def prepare(order: Start) -> Prepared:
+def prepare(order: Start, enter_phase: Callable[[str], None]) -> Prepared:
     """Enters the job's folder and opens its files. A FIFO or a hung mount can keep this from ever returning."""
     try:
         os.chdir(order.cwd)
@@ -39,13 +41,13 @@ def prepare(order: Start) -> Prepared:
     streams: list[int] = []
     try:
         streams.append(_open_input(order.input or os.devnull))
-        streams.append(_open(order.output, order.truncate))
+        streams.append(_open_output(order, order.output))
         is_joined = order.error is None or order.error in (order.output, "/dev/stdout")
-        streams.append(streams[1] if is_joined else _open(order.error or "", order.truncate))
+        streams.append(streams[1] if is_joined else _open_output(order, order.error or ""))
         if order.staging:
             from .staging import set_up  # late, as shutil would cost every shepherd memory
 
-            program = _find(set_up(Staging(*order.staging), program), search_path)
+            program = _find(set_up(Staging(*order.staging), program, enter_phase), search_path)
     except Exception:
         for fd in set(streams):
             os.close(fd)
@@ -105,8 +107,8 @@ def _open_input(path: str) -> int:
         raise LaunchError(f"cannot read {_quoted(path)}: {cause_of(error)}") from None
 
 
-def _open(path: str, truncate: bool) -> int:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (os.O_TRUNC if truncate else 0)
+def _open_output(order: Start, path: str) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if path in order.appends_to else os.O_TRUNC)
     try:
         try:
             return os.open(path, flags, _PRIVATE)

@@ -12,24 +12,27 @@ import sys
 from contextlib import suppress
 
 from . import linux, messages
+from .execution import Execution
 from .messages import Adopt, Deliver, Forget, Lease, Message, Start, Status, Stop
-from .run import Run
 
 _DISMISSALS = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
 _KEEP_RETRY_S = 5.0
 _SHORT_JOB_S = 0.01
-_NOTHING = None, False, 0
+_NOTHING = None, False, 0, None
 
 
 class Shepherd:
+    """Watches over one attempt at a time, for whichever worker is connected."""
+
     def __init__(self, listener: socket.socket, folder: str) -> None:
         self._listener = listener
         self._folder = folder
         self._worker: socket.socket | None = listener.accept()[0]
         self._unread = b""
         self._lease = messages.NO_LEASE
-        self._run: Run | None = None
-        self._told: tuple[int | None, bool, int] | None = None
+        self._execution: Execution | None = None
+        self._told: tuple[int | None, bool, int, str | None] | None = None
+        """What the worker knows: the pid, whether there is a result, the count of signals, and the phase."""
         self._dismissed = False
         self._death_signal = linux.DeathSignal()
         self._wakeups, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -41,14 +44,14 @@ class Shepherd:
         """Returns when there is neither a job to watch nor a worker to serve."""
         while True:
             wait_s = None
-            if run := self._run:
-                wait_s = run.advance(self._lease)
-                if (quiet_s := self._quiet_s(run)) > 0:
+            if execution := self._execution:
+                wait_s = execution.advance(self._lease)
+                if (quiet_s := self._quiet_s(execution)) > 0:
                     wait_s = min(wait_s or 0, quiet_s)
                 else:
-                    self._tell(run)
-                if run.result is not None and not self._worker:
-                    if self._leave_result(run):
+                    self._tell(execution)
+                if execution.result is not None and not self._worker:
+                    if self._leave_result(execution):
                         return
                     wait_s = _KEEP_RETRY_S
             elif self._dismissed or not self._worker:
@@ -57,12 +60,12 @@ class Shepherd:
 
     def _wait(self, wait_s: float | None) -> None:
         peer = (self._worker or self._listener).fileno()
-        launching = [self._run.launching.fd] if self._run and self._run.launching else []
-        ready = select.select([peer, self._wakeups, *launching], [], [], wait_s and max(wait_s, 0))[0]
+        children = self._execution.child_fds if self._execution else []
+        ready = select.select([peer, self._wakeups, *children], [], [], wait_s and max(wait_s, 0))[0]
         if self._wakeups in ready and _DISMISSALS.intersection(os.read(self._wakeups, 4096)):
             self._dismissed = True
-            if self._run:
-                self._run.stop("lost", "the job's shepherd was told to exit")
+            if self._execution:
+                self._execution.stop("lost", "the job's shepherd was told to exit")
         if peer not in ready:
             return
         if self._worker:
@@ -88,43 +91,51 @@ class Shepherd:
             case Lease():
                 self._lease = order
             case Start():
-                self._run, self._told = Run(order, self._wake, self._death_signal), _NOTHING
-            case Stop(ending) if self._run:
-                self._run.stop(ending)
-            case Deliver() if self._run:
-                self._run.deliver(order)
+                self._execution, self._told = Execution(order, self._wake, self._death_signal), _NOTHING
+            case Stop(ending) if self._execution:
+                self._execution.stop(ending, grace_s=self._lease.kill_grace_s)
+            case Deliver() if self._execution:
+                self._execution.deliver(order)
             case Adopt():
                 self._told = None
             case Forget():
-                self._run = None
+                self._execution = None
 
     def _wake(self) -> None:
         with suppress(BlockingIOError):
             os.write(self._waker, b"\0")
 
-    def _quiet_s(self, run: Run) -> float:
-        """A very short job's start and result share a message, a heartbeat and a commit."""
-        if self._told != _NOTHING or run.pid is None or run.result is not None:
+    def _quiet_s(self, execution: Execution) -> float:
+        """How long to keep quiet about a start, so that a very short job's start and result share one message."""
+        if self._told != _NOTHING or execution.pid is None or execution.result is not None:
             return 0
-        return run.began_s + _SHORT_JOB_S - linux.boot_time_s()
+        return execution.began_s + _SHORT_JOB_S - linux.boot_time_s()
 
-    def _tell(self, run: Run) -> None:
-        news = (run.pid, run.result is not None, run.signals)
+    def _tell(self, execution: Execution) -> None:
+        news = (execution.pid, execution.result is not None, execution.signals, execution.notable_phase)
         if self._worker and news != self._told:
             self._told = news
             with suppress(ConnectionError):  # the worker is dead, but its last orders are still to be read
-                self._worker.sendall(messages.encode(self._status(run)))
+                self._worker.sendall(messages.encode(self._status(execution)))
 
-    def _leave_result(self, run: Run) -> bool:
+    def _leave_result(self, execution: Execution) -> bool:
         try:
-            messages.keep(self._folder, self._status(run))
+            messages.keep(self._folder, self._status(execution))
         except OSError as error:
             return isinstance(error, FileNotFoundError)  # with the folder gone, no worker will ever ask
         return True
 
-    def _status(self, run: Run) -> Status:
-        reusable = not (run.left_preparing or self._dismissed)
-        return Status(run.order.attempt, run.pid, run.result, reusable, self._lease, run.signals)
+    def _status(self, execution: Execution) -> Status:
+        reusable = not (execution.left_work_undone or self._dismissed)
+        return Status(
+            execution.order.attempt,
+            execution.pid,
+            execution.result,
+            reusable,
+            self._lease,
+            execution.signals,
+            execution.notable_phase,
+        )
 
 
 def main(folder: str) -> None:

@@ -1,6 +1,7 @@
 """What a worker and a shepherd say to each other, as lines of JSON.
 
-A shepherd can be older than the worker that adopts it, so a new field goes last and has a default.
+A shepherd can be older than the worker that adopts it, so a new field goes last and has a default. `Start` may change
+freely, as a worker sends it only to shepherds of its own.
 """
 
 # pathlib would cost every shepherd memory.
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 
 
 class Identity(NamedTuple):
+    """A Unix account, as the kernel knows it."""
+
     uid: int
     gid: int
     groups: list[int]
@@ -21,24 +24,29 @@ SCRATCH = "scratch"
 
 
 class Staging(NamedTuple):
+    """A job's private folder on its node, and the files that move through it."""
+
     folder: str
     files: dict[str, str]
-    """To write there."""
+    """The name and the content of each file to write there."""
     inputs: tuple[str, ...] | None = None
-    """None unless the job runs in a scratch folder."""
+    """The paths to copy in. None unless the job runs in a scratch folder."""
     copies_program: bool = False
     outputs: tuple[str, ...] | None = None
     remaps: dict[str, str] = {}  # noqa: RUF012
 
 
 class Start(NamedTuple):
+    """The order to begin an attempt."""
+
     attempt: tuple[int, int, int]
     argv: tuple[str, ...]
     cwd: str
     environment: dict[str, str]
     output: str
     error: str | None
-    truncate: bool
+    appends_to: tuple[str, ...]
+    """The output files that keep what they hold."""
     identity: Identity | None = None
     """Whom to run it as, if not as the shepherd itself."""
     memory_mib: int | None = None
@@ -46,10 +54,12 @@ class Start(NamedTuple):
     """The folder in which to make the job's cgroup. With none, its memory is watched."""
     input: str | None = None
     staging: Staging | None = None
+    timeouts_s: dict[str, float] | None = None
+    """By phase. One that has none may take for ever."""
 
 
 class Lease(NamedTuple):
-    """Sent before a `Start`, and again to renew it."""
+    """For how long the job may run. It is sent before a `Start`, and again to renew it."""
 
     until_s: float
     """On `linux.boot_time_s`."""
@@ -60,6 +70,8 @@ NO_LEASE = Lease(0.0, 0.0)
 
 
 class Stop(NamedTuple):
+    """The order to end the attempt."""
+
     ending: str
     """What to report, unless the job turns out to have ended by itself."""
 
@@ -82,7 +94,7 @@ class Forget(NamedTuple):
 
 
 class Status(NamedTuple):
-    """All that a shepherd ever says: when the job has started, had a signal or ended, and on `Adopt`."""
+    """All that a shepherd ever says: when the job has started, had a signal, lingered or ended, and on `Adopt`."""
 
     attempt: tuple[int, int, int]
     pid: int | None
@@ -91,6 +103,8 @@ class Status(NamedTuple):
     reusable: bool = True
     lease: tuple[float, float] = NO_LEASE
     signals: int = 0
+    phase: str | None = None
+    """The latest that has lasted a while, other than `run`."""
 
 
 Message = Start | Lease | Stop | Deliver | Adopt | Forget | Status

@@ -8,6 +8,7 @@ All of this runs with the rights of the job's owner.
 
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 
 from .messages import SCRATCH, Staging
@@ -16,11 +17,14 @@ _SEEN = "before"
 
 
 class StagingError(Exception):
-    """Its text is for the job's owner."""
+    """A file could not be written or copied. The text is for the job's owner."""
 
 
-def set_up(staging: Staging, program: str) -> str:
-    """Call it in the job's own folder. It leaves for the scratch folder, if files move, and gives the program."""
+def set_up(staging: Staging, program: str, enter_phase: Callable[[str], None]) -> str:
+    """Makes the private folder, and gives the path of the program.
+
+    Call it in the job's own folder. If files move, it copies them in and leaves for the scratch folder.
+    """
     try:
         os.mkdir(staging.folder, 0o700)
         os.mkdir(scratch := os.path.join(staging.folder, SCRATCH))
@@ -32,6 +36,7 @@ def set_up(staging: Staging, program: str) -> str:
     if staging.inputs is None:
         return program
 
+    enter_phase("stage_in")
     for path in staging.inputs:
         _report(_copy(path, os.path.join(scratch, os.path.basename(path))), "input")
     if staging.copies_program:
@@ -43,25 +48,20 @@ def set_up(staging: Staging, program: str) -> str:
     return program
 
 
-def take_down(staging: Staging, home: str, *, has_ended: bool, has_succeeded: bool) -> None:
-    """A job that has ended by itself gets its outputs copied home. If it failed, it need not have made them all."""
-    try:
-        if has_ended and staging.inputs is not None:
-            os.chdir(os.path.join(staging.folder, SCRATCH))
-            faults: list[str] = []
-            for path in _new_files() if staging.outputs is None else staging.outputs:
-                if has_succeeded or os.path.lexists(path):
-                    name = os.path.basename(path)
-                    target = os.path.join(home, staging.remaps.get(path) or staging.remaps.get(name, name))
-                    faults += _copy(path, target)
-            _report(faults, "output")
-    finally:
-        os.chdir("/")
-        _remove(staging.folder)
+def bring_back(staging: Staging, home: str, *, has_succeeded: bool) -> None:
+    """Copies the job's outputs to its own folder. If it failed, it need not have made them all."""
+    os.chdir(os.path.join(staging.folder, SCRATCH))
+    faults: list[str] = []
+    for path in _new_files() if staging.outputs is None else staging.outputs:
+        if has_succeeded or os.path.lexists(path):
+            name = os.path.basename(path)
+            faults += _copy(path, os.path.join(home, staging.remaps.get(path) or staging.remaps.get(name, name)))
+    _report(faults, "output")
 
 
-def _remove(folder: str) -> None:
-    """Nothing can be deleted from a folder that the job has made read-only."""
+def remove(folder: str) -> None:
+    """Deletes the private folder. Nothing can be deleted from a folder that the job has made read-only."""
+    os.chdir("/")
     for parent, names, _ in os.walk(folder):
         for path in (os.path.join(parent, name) for name in names):
             if not os.path.islink(path):

@@ -4,6 +4,7 @@ A forked child gives up root for good before it touches any path of the job's, s
 output files and the program against the owner's rights, and the shepherd never holds a uid that the owner can signal.
 """
 
+import json
 import os
 import signal
 from collections.abc import Callable
@@ -14,12 +15,19 @@ from . import launch
 from .messages import Identity
 
 _REPORT_FD = 3
+_LONGEST_ERROR = 4096  # characters, so that the pipe holds all that a child says
 
 
 class Child:
-    """`fd` becomes readable when the child has turned into the job, has done its work, or has failed."""
+    """A forked process that works for a job. `fd` becomes readable whenever it has something to say."""
 
-    def __init__(self, work: Callable[[], None], identity: Identity | None) -> None:
+    def __init__(self, work: Callable[[], None], identity: Identity | None, phase: str) -> None:
+        self.phase = phase
+        self.failure: tuple[str, str] | None = None
+        """The phase in which it first failed, and why."""
+        self.is_done = False
+        """Whether it has turned into the job, or has exited."""
+        self._unread = b""
         altered = _altered_signals()
         self.fd, report = os.pipe()
         try:
@@ -34,14 +42,36 @@ class Child:
         os.read(self.fd, 1)  # until then it is in our process group, and a stop would hit us
         os.set_blocking(self.fd, False)
 
-    def failure(self) -> str | None:
-        """None while it is still preparing. Then, once: why it failed, or nothing."""
-        try:
-            text = os.read(self.fd, 1 << 16)
-        except BlockingIOError:
-            return None
-        os.close(self.fd)
-        return text.decode(errors="replace")
+    def listen(self) -> None:
+        """Takes in what it has said so far."""
+        while not self.is_done:
+            try:
+                received = os.read(self.fd, 1 << 16)
+            except BlockingIOError:
+                return
+            *lines, self._unread = (self._unread + received).split(b"\n")
+            for kind, text in map(json.loads, lines):
+                if kind == "phase":
+                    self.phase = text
+                else:
+                    self.failure = self.failure or (self.phase, text)
+            if not received:
+                os.close(self.fd)
+                self.is_done = True
+
+
+def report_phase(phase: str) -> None:
+    """In a child: tells the shepherd that it has entered the phase."""
+    _report("phase", phase)
+
+
+def report_failure(error: Exception) -> None:
+    """In a child: tells the shepherd that the phase has gone wrong."""
+    _report("failure", (str(error) or type(error).__name__)[:_LONGEST_ERROR])
+
+
+def _report(kind: str, text: str) -> None:
+    os.write(_REPORT_FD, json.dumps([kind, text.encode(errors="replace").decode()]).encode() + b"\n")
 
 
 @cache
@@ -57,15 +87,15 @@ def _run(work: Callable[[], None], identity: Identity | None, report: int, alter
             signal.signal(number, signal.SIG_DFL)
         # The shepherd's sockets must not stay open in a child that may hang.
         if report != _REPORT_FD:
-            report = os.dup2(report, _REPORT_FD, inheritable=False)
+            os.dup2(report, _REPORT_FD, inheritable=False)
         os.closerange(_REPORT_FD + 1, os.sysconf("SC_OPEN_MAX"))
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.write(report, b"\0")
+        os.write(_REPORT_FD, b"\0")
         if identity:
             _assume(identity)
         work()
     except Exception as error:
-        os.write(report, (str(error) or type(error).__name__).encode(errors="replace"))
+        report_failure(error)
     finally:
         os._exit(127)
 

@@ -1,10 +1,10 @@
-"""One attempt, from its start order until the last of its processes is gone.
+"""One attempt on its node, from its start order until the last of its processes is gone.
 
-    preparing ──▶ running ──▶ ending (TERM, then KILL after the grace) ──▶ result
-        └─────────────── stopped, or cannot be launched ──────────────────▶ result
+    prolog ──▶ stage_in ──▶ run ──▶ (TERM, then KILL after the grace) ──▶ stage_out ──▶ epilog ──▶ result
+       └──────────┴── stopped, timed out, or cannot be launched ──────────────────────────▲
 
 The job's end is decided by whichever comes first: its main process exits, a stop arrives, the lease runs out, or it
-outgrows its memory.
+outgrows its memory. What goes wrong after that is reported beside the ending, and does not replace it.
 """
 
 import _thread
@@ -20,22 +20,31 @@ from . import launch, linux, memory, switch
 from .messages import Deliver, Identity, Lease, Staging, Start
 
 _LONGEST_WAIT_S = 1.0  # timeouts pause while the machine sleeps, and a lease does not
+_NOTABLE_S = 0.5  # a shorter phase is not worth a message, and an event in the log
+_LEAST_GRACE_TO_FINISH_S = 5.0  # so that a stop which just misses the job's end does not cost it its outputs
+_LEASE_RAN_OUT = "the node's lease ran out"
 
 
-class Run:
+class Execution:
+    """The processes of one attempt. Its owner calls `advance` whenever anything may have happened."""
+
     def __init__(self, order: Start, wake: Callable[[], None], death_signal: linux.DeathSignal) -> None:
         self.order = order
         self._death_signal = death_signal  # with its worker dead too, nothing else would hold the job to the lease
         self.pid: int | None = None
         """Set once the job's own program runs."""
         self.signals = 0
-        self.launching: switch.Child | None = None
+        self.notable_phase: str | None = None
+        """The latest phase that has lasted a while, other than `run`."""
+        self._phase = "prolog", linux.boot_time_s()
+        """The present phase, and when it began. They are one value, as the preparing thread sets them too."""
+        self._launching: switch.Child | None = None
         self._process: int | None = None
         self.result: dict[str, Any] | None = None
         self._facts: dict[str, Any] = {"cpu_us": 0, "peak_memory_kib": 0}
         self._prepared: launch.Prepared | Exception | None = None
-        self.left_preparing = False
-        """The thread may yet change folder or open files, so the shepherd must not take another attempt."""
+        self.left_work_undone = False
+        """Whether a thread may yet open files, or the private folder is left. Then the shepherd must not go on."""
         self.began_s = 0.0
         self._terminated_s: float | None = None
         self._cgroup: memory.Cgroup | None = None
@@ -44,7 +53,9 @@ class Run:
             self._cgroup = memory.Cgroup(order.cgroup, order.memory_mib * 1024)
         elif order.memory_mib:
             self._watch = memory.Watch(order.memory_mib * 1024)
-        self._tidying: switch.Child | None = None
+        self._finishing: switch.Child | None = None
+        """The child that does the stage-out and the epilog."""
+        self._finish_by_s = float("inf")
         if order.staging:
             import_module(".staging", __package__)  # now, as the job's owner may not be able to read our code
         if order.identity:
@@ -52,20 +63,31 @@ class Run:
         else:
             _thread.start_new_thread(self._prepare, (wake,))  # so that stops and the lease work even if it hangs
 
-    def stop(self, ending: str, error: str = "") -> None:
-        if self.result is not None or self._tidying:
-            return
+    @property
+    def child_fds(self) -> list[int]:
+        """What to wait on for news from a child that works for the job."""
+        return [child.fd for child in (self._launching, self._finishing) if child and not child.is_done]
+
+    def stop(self, ending: str, error: str = "", *, grace_s: float = 0) -> None:
+        """Ends the job. If it has ended, its stage-out and epilog get the grace to finish."""
+        if self._finishing:
+            due_s = linux.boot_time_s() + max(grace_s, _LEAST_GRACE_TO_FINISH_S)
+            self._finish_by_s = min(self._finish_by_s, due_s)
+        elif self.result is None:
+            self._end(ending=ending, error=error)
+
+    def _end(self, **facts: Any) -> None:
         if self._process is not None:
             self._reap()  # a signal succeeds on a process that has exited, which would then pass for stopped
         if "ending" not in self._facts:
-            self._facts.update(ending=ending, error=error)
+            self._facts.update(facts)
             if self._process is None:
                 self._finish()
             else:
                 self._terminate()
 
     def deliver(self, order: Deliver) -> None:
-        if self.pid is None or self.result is not None or self._tidying or order.ordinal != self.signals + 1:
+        if self.pid is None or self.result is not None or self._finishing or order.ordinal != self.signals + 1:
             return
         self.signals = order.ordinal
         if order.to_steps:
@@ -81,17 +103,21 @@ class Run:
     def advance(self, lease: Lease) -> float | None:
         """Does what is due, and returns how long the next call can wait if no child exits."""
         if linux.boot_time_s() >= lease.until_s:
-            self.stop("lost", "the node's lease ran out")
-        if self._tidying:
-            return self._await_tidying(self._tidying, lease)
+            self.stop("lost", _LEASE_RAN_OUT, grace_s=lease.kill_grace_s)
+        if self._finishing:
+            return self._await_finish(self._finishing, lease)
         if self._process is None and self.result is None and self._prepared is not None:
             self._spawn(self._prepared)
+        if self.pid is None and "ending" not in self._facts:
+            self._hear_launch()
+            if self._is_overdue():
+                self._end(ending="launch_failed", failed_in=self._phase[0], timed_out=True)
         if self._watch and "ending" not in self._facts and self._watch.is_exceeded():
             self.stop("over_memory")
         if self._process is not None and self.result is None and not self._reap():
             self._finish()
-        if self.result is not None or self._tidying:
-            return _LONGEST_WAIT_S if self._tidying else None
+        if self.result is not None or self._finishing:
+            return _LONGEST_WAIT_S if self._finishing else None
         if "ending" not in self._facts:
             due_s = min(lease.until_s, self._watch.due_s) if self._watch else lease.until_s
             return min(due_s - linux.boot_time_s(), _LONGEST_WAIT_S)
@@ -104,50 +130,72 @@ class Run:
         self._signal_all(signal.SIGKILL)
         return min(overdue_s + 0.005, _LONGEST_WAIT_S)  # ever more slowly, if something is stuck in the kernel
 
+    def _enter(self, phase: str) -> None:
+        if phase != self._phase[0]:
+            self._phase = phase, linux.boot_time_s()
+
+    def _is_overdue(self) -> bool:
+        """Whether the phase has passed its deadline. It also notes a phase that has lasted a while."""
+        phase, began_s = self._phase
+        lasted_s = linux.boot_time_s() - began_s
+        if lasted_s >= _NOTABLE_S and phase != "run":
+            self.notable_phase = phase
+        return lasted_s >= (self.order.timeouts_s or {}).get(phase, float("inf"))
+
+    def _fail_launch(self, error: Exception) -> None:
+        self._end(ending="launch_failed", failed_in=self._phase[0], error=str(error))
+
     def _prepare(self, wake: Callable[[], None]) -> None:
         try:
-            self._prepared = launch.prepare(self.order)
+            self._prepared = launch.prepare(self.order, self._enter)
         except Exception as error:
             self._prepared = error
         wake()
 
     def _spawn(self, prepared: launch.Prepared | Exception) -> None:
         if isinstance(prepared, Exception):
-            self.stop("launch_failed", str(prepared))
+            self._fail_launch(prepared)
             return
         self.began_s = linux.boot_time_s()
         try:
             with self._confined():
                 self.pid = self._process = launch.spawn(self.order, prepared)
         except launch.LaunchError as error:
-            self.stop("launch_failed", str(error))
+            self._fail_launch(error)
         else:
+            self._enter("run")
             self._death_signal.send_to(self._process)
             prepared.close()
 
     def _fork(self, identity: Identity) -> None:
         try:
             with self._confined():
-                self.launching = switch.Child(partial(_become_job, self.order), identity)
+                self._launching = switch.Child(partial(_become_job, self.order), identity, "prolog")
         except launch.LaunchError as error:
-            self.stop("launch_failed", str(error))
+            self._fail_launch(error)
         else:
-            self._process = self.launching.pid
+            self._process = self._launching.pid
             self._death_signal.send_to(self._process)
 
     def _confined(self) -> AbstractContextManager[None]:
         return self._cgroup.entered() if self._cgroup else nullcontext()
 
     def _hear_launch(self) -> None:
-        if not self.launching or (failure := self.launching.failure()) is None:
+        if not (child := self._launching):
             return
-        self.launching = None
+        child.listen()
+        self._enter(child.phase)
+        if not child.is_done:
+            return
+        self._launching = None
         if "ending" in self._facts:
             return
-        if failure:
-            self._facts.update(ending="launch_failed", error=failure)
+        if child.failure:
+            phase, error = child.failure
+            self._facts.update(ending="launch_failed", failed_in=phase, error=error)
         else:
             self.pid, self.began_s = self._process, linux.boot_time_s()
+            self._enter("run")
 
     def _reap(self) -> bool:
         """Collects the processes that have exited, and says whether any are left."""
@@ -201,38 +249,68 @@ class Run:
         prepared = self._prepared
         if self.pid is None and isinstance(prepared, launch.Prepared):
             prepared.close()
-        self.left_preparing = prepared is None and not self.order.identity
-        if not self.left_preparing:
+        self.left_work_undone = prepared is None and not self.order.identity
+        if not self.left_work_undone:
             os.chdir("/")  # an idle shepherd must not keep a mount busy
             if self.order.staging:
-                with suppress(launch.LaunchError):
-                    identity = self.order.identity and Identity(*self.order.identity)
-                    self._tidying = switch.Child(partial(_take_down, self.order, self._facts), identity)
-                    return
-        self.result = self._facts
+                self._begin_finishing(Staging(*self.order.staging))
+        if not self._finishing:
+            self.result = self._facts
 
-    def _await_tidying(self, child: switch.Child, lease: Lease) -> float | None:
-        is_late = linux.boot_time_s() >= lease.until_s + lease.kill_grace_s
-        if is_late:
-            os.kill(child.pid, signal.SIGKILL)
-        if not os.waitpid(child.pid, os.WNOHANG)[0]:
+    def _begin_finishing(self, staging: Staging) -> None:
+        has_outputs = self._facts["ending"] == "exited" and staging.inputs is not None
+        self._enter(phase := "stage_out" if has_outputs else "epilog")
+        work = partial(_finish_up, staging, self.order.cwd if has_outputs else None, not self._facts.get("exit_code"))
+        try:
+            self._finishing = switch.Child(work, self.order.identity and Identity(*self.order.identity), phase)
+        except launch.LaunchError as error:
+            self.left_work_undone = True
+            self._note_fault(phase, error=str(error))
+
+    def _await_finish(self, child: switch.Child, lease: Lease) -> float | None:
+        exited, status = os.waitpid(child.pid, os.WNOHANG)
+        child.listen()  # after the wait, so that a child that has exited has said all
+        self._enter(child.phase)
+        if child.failure:
+            self._note_fault(child.failure[0], error=child.failure[1])
+        if exited:
+            if os.WIFSIGNALED(status):
+                self.left_work_undone = True
+                self._note_fault(child.phase, error=f"it was killed by signal {os.WTERMSIG(status)}")
+            self._finishing, self.result = None, self._facts
+            return None
+
+        now_s = linux.boot_time_s()
+        if now_s >= lease.until_s + lease.kill_grace_s:
+            if child.phase == "stage_out":  # the job may already run elsewhere
+                self._facts.update(ending="lost", error=_LEASE_RAN_OUT, exit_code=None)
+        elif self._is_overdue():
+            self._note_fault(child.phase, timed_out=True)
+        elif now_s >= self._finish_by_s:
+            self._note_fault(child.phase, error="it was stopped first")
+        else:
             return _LONGEST_WAIT_S
-        if (failure := child.failure()) or is_late:
-            ending = ("launch_failed", failure) if failure else ("lost", "the node's lease ran out")
-            if self._facts["ending"] == "exited":
-                self._facts["ending"], self._facts["error"] = ending
-                self._facts["exit_code"] = None
-        self._tidying, self.result = None, self._facts
-        return None
+        os.kill(child.pid, signal.SIGKILL)
+        return _LONGEST_WAIT_S
+
+    def _note_fault(self, phase: str, **facts: Any) -> None:
+        """Notes the first thing that goes wrong after a job has ended by itself."""
+        if self._facts["ending"] == "exited" and "failed_in" not in self._facts:
+            self._facts.update(facts, failed_in=phase)
 
 
 def _become_job(order: Start) -> None:
-    launch.become(order, launch.prepare(order))
+    launch.become(order, launch.prepare(order, switch.report_phase))
 
 
-def _take_down(order: Start, facts: dict[str, Any]) -> None:
-    from .staging import take_down
+def _finish_up(staging: Staging, home: str | None, has_succeeded: bool) -> None:
+    """In a child: brings the outputs back, if there is a home for them, and removes the private folder."""
+    from .staging import StagingError, bring_back, remove
 
-    assert order.staging
-    has_ended = facts["ending"] == "exited"
-    take_down(Staging(*order.staging), order.cwd, has_ended=has_ended, has_succeeded=not facts.get("exit_code"))
+    if home is not None:
+        try:
+            bring_back(staging, home, has_succeeded=has_succeeded)
+        except (StagingError, OSError) as error:
+            switch.report_failure(error)
+        switch.report_phase("epilog")
+    remove(staging.folder)

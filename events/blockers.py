@@ -1,0 +1,216 @@
+"""What keeps a job from starting: each a code and its facts. They are worked out when asked for, and never stored."""
+
+from typing import ClassVar, Literal
+
+from jobtrail.events.reasons import DependencyFailed, Reason, ReservationOver
+from jobtrail.events.spec import HoldKind
+
+
+class Finding(Reason, frozen=True, omit_defaults=False):
+    """Base of what is found out about a waiting job. Every fact is sent, so a program can rely on its key."""
+
+
+class OnHold(Finding, frozen=True, tag="held"):
+    """The job has a hold."""
+
+    kind: HoldKind
+    actor: str
+    reason: str
+    why: str
+    """The code of the hold's own reason."""
+
+
+class AwaitsJobs(Finding, frozen=True, tag="dependency"):
+    """A dependency is not met yet. With no `jobs`, finding out which took too much work."""
+
+    kind: Literal["ok", "notok", "any", "each", "singleton"] | None = None
+    jobs: str = ""
+    resubmitted_as: int | None = None
+
+
+class BeginTime(Finding, frozen=True, tag="begin_time"):
+    """The time at which the job may begin has not come."""
+
+    until_us: int
+
+
+class RetryDelay(Finding, frozen=True, tag="retry_delay"):
+    """The job pauses before its next attempt: after a failure, or as a rule has it run again."""
+
+    until_us: int
+    after_failure: bool
+
+
+class ReservationAhead(Finding, frozen=True, tag="reservation_not_begun"):
+    """The job's reservation has yet to begin."""
+
+    reservation: str
+    start_us: int
+
+
+class ReservationDenied(Finding, frozen=True, tag="reservation_denied"):
+    """The job's reservation does not admit its owner or its group."""
+
+    reservation: str
+
+
+class ReservationFull(Finding, frozen=True, tag="reservation_full"):
+    """Nodes are free, but none in the job's reservation."""
+
+
+class Throttled(Finding, frozen=True, tag="throttle"):
+    """As many jobs of the submission run as it allows."""
+
+    most: int
+
+
+class Ceiling(Finding, frozen=True):
+    """Base of the pool-wide bounds. The job passes one unless `used` and `wanted` together exceed `most`."""
+
+    unit: ClassVar[str] = ""
+
+    name: str
+    """Of the group, the user or the limit."""
+    most: int
+    used: int
+    wanted: int
+    saved_for: str | None = None
+    """The job for which the room that is left is kept."""
+
+    @property
+    def key(self) -> str:
+        """Names the bound, whatever the job."""
+        return f"{self.code} {self.name}"
+
+    @property
+    def is_hit(self) -> bool:
+        return self.used + self.wanted > self.most
+
+
+class GroupQuota(Ceiling, frozen=True, tag="group_quota"):
+    """The quota of a group that takes no surplus."""
+
+    unit = "CPUs"
+
+
+class MaxRunning(Ceiling, frozen=True, tag="max_running"):
+    """How many jobs of one user may run."""
+
+    unit = "jobs"
+
+
+class MaxCpus(Ceiling, frozen=True, tag="max_cpus"):
+    """How many CPUs one user may hold."""
+
+    unit = "CPUs"
+
+
+class PoolLimit(Ceiling, frozen=True, tag="pool_limit"):
+    """A resource of the whole pool, such as a licence."""
+
+
+class NodesBusy(Finding, frozen=True, tag="resources"):
+    """The nodes that could run the job are too busy. With no `resource`, it needs a whole node."""
+
+    resource: str | None = None
+    amount: int = 1
+
+
+class Reserved(Finding, frozen=True, tag="reserved"):
+    """Nodes have room, but the job would run into a reservation that does not admit it."""
+
+    reservation: str
+    start_us: int | None
+    """None if it has begun."""
+    end_us: int | None
+    fitting_limit_s: int | None = None
+    """The longest time limit with which the job would start now."""
+
+
+class NoNodeUp(Finding, frozen=True, tag="no_node_up"):
+    """Every node that could run the job is lost, drained or quarantined, or the pool has none."""
+
+
+class TooSmall(Finding, frozen=True, tag="too_small"):
+    """A node has less of a resource than the job needs, even when it is idle."""
+
+    resource: str
+    amount: int
+
+
+class OutsidePartition(Finding, frozen=True, tag="outside_partition"):
+    """A node is not in the job's partition."""
+
+    partition: str
+
+
+class OtherAccount(Finding, frozen=True, tag="other_account"):
+    """A node runs only the jobs of another Unix account."""
+
+    account: str
+
+
+class LacksAbility(Finding, frozen=True, tag="lacks_ability"):
+    """A node's worker cannot do something that the job needs."""
+
+    ability: str
+
+
+class FailsRequirement(Finding, frozen=True, tag="job_requirement"):
+    """A clause of the job's requirements is not true of a node."""
+
+    clause: str
+
+
+class RefusesJob(Finding, frozen=True, tag="node_requirement"):
+    """A clause of a node's requirements is not true of the job."""
+
+    clause: str
+
+
+Objection = TooSmall | OutsidePartition | OtherAccount | LacksAbility | FailsRequirement | RefusesJob
+"""Why one node could never run a job."""
+
+
+class NoSuitableNode(Finding, frozen=True, tag="no_suitable_node"):
+    """No node of the pool could ever run the job."""
+
+    objections: tuple[Objection, ...]
+    """Some of those that hold of every node."""
+
+
+class Quarantined(Finding, frozen=True, tag="node_quarantined"):
+    """The node that has room is quarantined."""
+
+    node: str
+
+
+class Avoided(Finding, frozen=True, tag="node_avoided"):
+    """The node that has room has failed this job, or one like it."""
+
+    node: str
+    failed_this_job: bool
+
+
+class Priority(Finding, frozen=True, tag="priority"):
+    """A node has room, but another job goes first."""
+
+    first: str
+    backfill: bool
+    needs_time_limit: bool = False
+    """Whether any time limit would let the job start now."""
+    fitting_limit_s: int | None = None
+    """The longest time limit with which the job would start now."""
+
+
+class Unknown(Finding, frozen=True, tag="unknown"):
+    """What else the job waits for could not be found out."""
+
+    cause: Literal["no_controller", "not_indexed", "too_much_work"]
+
+
+Blocker = (
+    OnHold | AwaitsJobs | DependencyFailed | BeginTime | RetryDelay
+    | ReservationAhead | ReservationDenied | ReservationOver | ReservationFull | Throttled | Ceiling
+    | NodesBusy | Reserved | NoNodeUp | NoSuitableNode | Quarantined | Avoided | Priority | Unknown
+)  # fmt: skip

@@ -1,0 +1,78 @@
+"""How programs of different versions understand each other on the bus.
+
+A request names its protocol in a header. One that names none is of protocol 1, whose readers refuse what they do not
+know, so its replies are cut down to the JSON Schema of 0.1. From protocol 2 on, a reader ignores unknown fields and
+skips records of unknown types, so an addition needs no new number. A new value of an enumeration does.
+"""
+
+from collections.abc import Mapping
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from jobtrail.events.formats.pruning import Pruner, Schema, UnknownType
+
+PROTOCOL = 2
+HEADER = "Jobtrail-Protocol"
+HEADERS = {HEADER: str(PROTOCOL)}
+"""What every request of ours carries."""
+
+T = TypeVar("T")
+
+_encode = msgspec.json.Encoder().encode
+
+
+def spoken(headers: Mapping[str, str] | None) -> int:
+    """The protocol in which to answer a request with these headers."""
+    return 1 if not headers or headers.get(HEADER, "1") == "1" else PROTOCOL
+
+
+def encoded(reply: object, protocol: int) -> bytes:
+    if protocol == 1:
+        built = msgspec.to_builtins(reply)
+        if built["type"] in _schema_1()["discriminator"]["mapping"]:  # else it answers a query that came later
+            reply = _pruner_1().pruned(built)
+    return _encode(reply)
+
+
+def knows_event(protocol: int, event_type: str) -> bool:
+    return (
+        protocol > 1 or event_type in _schema_1()["$defs"]["Entry"]["properties"]["event"]["discriminator"]["mapping"]
+    )
+
+
+class TolerantDecoder(Generic[T]):
+    """Decodes what a newer version may have added to, also within the strict records that a message quotes."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+        self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(kind)
+
+    def decode(self, payload: bytes) -> T:
+        """Raises msgspec.DecodeError."""
+        try:
+            return self._decoder.decode(payload)
+        except msgspec.ValidationError as error:
+            try:
+                known = self._pruner.pruned(msgspec.json.decode(payload))
+            except UnknownType:
+                raise error from None
+        return self._decoder.decode(_encode(known))
+
+    @cached_property
+    def _pruner(self) -> Pruner:
+        return Pruner(msgspec.json.schema(self._kind))
+
+
+@cache
+def _schema_1() -> Schema:
+    """Every reply of 0.1, to a command, a query or a worker."""
+    schema: Schema = msgspec.json.decode(Path(__file__).with_name("protocol_1.json").read_bytes())
+    return schema
+
+
+@cache
+def _pruner_1() -> Pruner:
+    return Pruner(_schema_1())

@@ -1,0 +1,251 @@
+"""The sentence for each ending, hold, blocker and skip. It is for people: no program reads one."""
+
+import signal
+from typing import Any, assert_never
+
+import msgspec
+
+from jobtrail.events import blockers, reasons
+from jobtrail.events.blockers import Blocker, Ceiling, Objection
+from jobtrail.events.ids import node_actor
+from jobtrail.events.phases import PHASES
+from jobtrail.events.reasons import SkipCode, WhyEnded, WhyHeld
+from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY
+from jobtrail.events.wording import done_by, format_duration, format_time, with_detail
+
+_SIGNAL_NAMES = {known.value: f" ({known.name})" for known in signal.Signals}
+_UNITS = {CPUS: "CPU{s}", MEMORY: "MiB of memory", DISK: "MiB of disk", GPUS: "GPU{s}"}
+_SKIPS: dict[SkipCode, str] = {
+    "already_held": "already held",
+    "not_held": "not held",
+    "admin_hold": "held by an admin, and only an admin can lift that",
+    "not_owner": "owned by another user, and you are not an admin",
+    "already_ended": "already {state}",
+    "already_being_removed": "already being removed",
+    "already_stopping": "already stopping",
+    "already_waiting": "already waiting",
+    "already_so": "already so",
+    "already_resubmitted": "already resubmitted as {submission}",
+    "at_time_limit": "being stopped at the time limit; resubmit once it has failed",
+    "not_running": "not running",
+    "stopping": "still stopping; edit once that is over",
+    "running": "running; hold, edit and release to start anew with the change",
+    "admin_only": "running, and only an admin can change a running job's time limit",
+    "not_failed": "{state}, not failed or removed",
+    "other": "for other reasons",
+}
+_CEILINGS = {
+    "group_quota": "the quota of {}, which takes no surplus,",
+    "max_running": "max_running for {}",
+    "max_cpus": "max_cpus for {}",
+    "pool_limit": "the pool's limit on {}",
+}
+_UNKNOWN = {
+    "no_controller": "the controller does not answer",
+    "not_indexed": "the scheduler has yet to read its requirements",
+    "too_much_work": "no node has been found for it yet",
+}
+
+
+def ending(why: WhyEnded, node: str, note: str = "") -> str:
+    """`note` is the reason that was given for a stop."""
+    match why:
+        case reasons.Exited():
+            return f"exit code {why.exit_code}"
+        case reasons.KilledBySignal():
+            return f"killed by signal {why.signal}{_SIGNAL_NAMES.get(why.signal, '')}"
+        case reasons.TimeLimit():
+            reached = f"time limit of {format_duration(why.limit_s)} reached"
+            return reached if why.phase == "run" else f"{reached} while {PHASES[why.phase].activity}"
+        case reasons.OutOfMemory():
+            return _memory(why)
+        case reasons.LaunchFailed():
+            return f"not launched on {node}: {why.error}"
+        case reasons.StageOutFailed():
+            return _stage_out(why)
+        case reasons.LostWithNode():
+            return with_detail(f"lost on {node}", why.error)
+        case reasons.NotStarted():
+            return f"taken back before it started on {node}"
+        case reasons.StoppedForHold():
+            return done_by("stopped for a hold", why.by, note)
+        case reasons.StoppedForRequeue():
+            return done_by("requeued", why.by, note)
+        case reasons.Evicted() if why.by == node_actor(node):
+            return with_detail(f"evicted by the shutdown of the worker on {node}", note)
+        case reasons.Evicted():
+            return done_by("evicted", why.by, note)
+        case reasons.StoppedForRemoval():
+            return done_by("removed", why.by, note)
+    assert_never(why)
+
+
+def hold(why: WhyHeld) -> str:
+    """Empty where the hold's own reason says it: a person's words, or a rule's expression with its values."""
+    match why:
+        case reasons.Requested() | reasons.RuleFired():
+            return ""
+        case reasons.DependencyFailed():
+            return _failed_dependency(why)
+        case reasons.MaxFails():
+            return (
+                f"{why.failed:,} of its submission's jobs failed, with --max-fails {why.most:,}; "
+                f"the last was {why.last_job}: {why.last_reason}"
+            )
+        case reasons.TooManyLosses():
+            last = ending(reasons.LostWithNode(why.last_error), why.last_node)
+            return f"{why.attempts} attempts went wrong; the last was {last}"
+        case reasons.ReservationOver():
+            return f"the reservation {why.reservation} has ended; `jobtrail edit --reservation ''` frees the job"
+        case reasons.TooManyRanges():
+            return f"its rules split the submission into over {why.most:,} ranges; edit them"
+        case reasons.LaunchFailed():
+            return why.error
+        case reasons.OutOfMemory():
+            return f"{_memory(why)}; `jobtrail edit --memory` gives it more"
+        case reasons.StageOutFailed():
+            return f"{_stage_out(why)}; a release runs it again"
+    assert_never(why)
+
+
+def skip(code: SkipCode, facts: dict[str, Any]) -> str:
+    return _SKIPS[code].format_map(facts)
+
+
+def blocker(why: Blocker) -> str:
+    match why:
+        case blockers.OnHold():
+            return done_by("held", why.actor, why.reason)
+        case blockers.AwaitsJobs():
+            return _awaited(why)
+        case reasons.DependencyFailed():
+            return _failed_dependency(why)
+        case blockers.BeginTime():
+            return f"deferred until {format_time(why.until_us)}"
+        case blockers.RetryDelay():
+            return f"{'backing off' if why.after_failure else 'deferred'} until {format_time(why.until_us)}"
+        case blockers.ReservationAhead():
+            return f"its reservation {why.reservation} begins at {format_time(why.start_us)}"
+        case blockers.ReservationDenied():
+            return f"its reservation {why.reservation} does not admit it"
+        case reasons.ReservationOver():
+            return f"its reservation {why.reservation} has ended"
+        case blockers.ReservationFull():
+            return "waiting for room in its reservation"
+        case blockers.Throttled():
+            return f"throttled to {why.most:,} at once"
+        case blockers.Ceiling():
+            return _ceiling(why)
+        case blockers.NodesBusy():
+            return f"waiting for {wanted(why)}"
+        case blockers.Reserved():
+            return f"it would run into the reservation {reservation(why)}{_shorter_limit(why.fitting_limit_s)}"
+        case blockers.NoNodeUp():
+            return "no node that could run it is up"
+        case blockers.NoSuitableNode():
+            each = " and ".join(map(objection, why.objections))
+            return f"no node could ever run it: {f'each {each}' if each else 'none meets all its needs'}"
+        case blockers.Quarantined():
+            return f"{why.node} has room, but is quarantined; `jobtrail node list` says why"
+        case blockers.Avoided():
+            who = "it" if why.failed_this_job else "a job like it"
+            return f"waiting for another node than {why.node}, where {who} has failed"
+        case blockers.Priority():
+            return _priority(why)
+        case blockers.Unknown():
+            return _UNKNOWN[why.cause]
+    assert_never(why)
+
+
+def as_mapping(why: Blocker) -> dict[str, Any]:
+    """A blocker as replies have it: its `code`, its facts, and its sentence as `text`."""
+    facts: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(why))  # with lists, as a reader will have it
+    return facts | {"text": blocker(why)}
+
+
+def objection(why: Objection) -> str:
+    """With the node left out as its subject."""
+    match why:
+        case blockers.TooSmall():
+            return f"has less than {amount_of(why.resource, why.amount)}"
+        case blockers.OutsidePartition():
+            return f"is not in the partition {why.partition}"
+        case blockers.OtherAccount():
+            return f"runs only the jobs of the Unix account {why.account}"
+        case blockers.LacksAbility():
+            return f"has a worker that lacks the ability `{why.ability}`"
+        case blockers.FailsRequirement():
+            return f"fails the job's requirement `{why.clause}`"
+        case blockers.RefusesJob():
+            return f"refuses the job by its requirement `{why.clause}`"
+    assert_never(why)
+
+
+def wanted(why: blockers.NodesBusy) -> str:
+    """Like `2 CPUs`."""
+    return amount_of(why.resource, why.amount) if why.resource else "a whole node"
+
+
+def reservation(why: blockers.Reserved) -> str:
+    """Its name, and when it is in the way."""
+    if why.start_us is not None:
+        return f"{why.reservation} (from {format_time(why.start_us)})"
+    return f"{why.reservation} ({'with no end' if why.end_us is None else f'until {format_time(why.end_us)}'})"
+
+
+def amount_of(resource: str, amount: int) -> str:
+    model = resource.removeprefix(GPU_MODEL_PREFIX)
+    unit = _UNITS.get(resource, resource) if model == resource else f"{model} GPU{{s}}"
+    return f"{amount:,} {unit.format(s='' if amount == 1 else 's')}"
+
+
+def _memory(why: reasons.OutOfMemory) -> str:
+    return f"it used {why.used_mib:,} MiB of memory, with a request of {why.requested_mib:,} MiB"
+
+
+def _stage_out(why: reasons.StageOutFailed) -> str:
+    exited = "it exited" if why.exit_code is None else f"it exited with {why.exit_code}"
+    return f"{exited}, but its outputs are not all back: {why.error}"
+
+
+def _failed_dependency(why: reasons.DependencyFailed) -> str:
+    if why.outcome == "missing":
+        return "the submission that it waits for has no job of its index"
+    if why.outcome == "completed":
+        return f"it was to run only if {why.jobs} failed, which completed"
+    first, _, last = why.jobs.partition("-")
+    jobs = f"{first} to {first.partition('.')[0]}.{last}" if last else first
+    ended = "failed" if why.outcome == "failed" else "was removed"
+    return f"it waits for {jobs}, which {ended}; resubmit that, or `jobtrail edit --after ''`"
+
+
+def _awaited(why: blockers.AwaitsJobs) -> str:
+    jobs = f"{why.jobs} (resubmitted as {why.resubmitted_as})" if why.resubmitted_as else why.jobs
+    match why.kind:
+        case None:
+            return "waiting for its dependencies"
+        case "singleton":
+            return f"waiting for {jobs}, which has the same name, to end"
+        case "each":
+            return f"waiting for the job of its index in {jobs} to complete"
+    return f"waiting for {jobs} to {'complete' if why.kind == 'ok' else 'end'}"
+
+
+def _ceiling(why: Ceiling) -> str:
+    name, most = _CEILINGS[why.code].format(why.name), f"{why.most:,} {why.unit}".rstrip()
+    if why.saved_for:
+        return f"the room under {name.rstrip(',')} is being saved for {why.saved_for}"
+    if why.wanted > why.most:
+        return f"{name} is {most}, and the job needs {why.wanted:,}"
+    return f"{name} is reached: {why.used:,} of {most} in use"
+
+
+def _priority(why: blockers.Priority) -> str:
+    if not why.backfill:
+        return f"{why.first} goes first, and the pool does not backfill"
+    advice = "; with a time limit it would start now" if why.needs_time_limit else _shorter_limit(why.fitting_limit_s)
+    return f"it would delay {why.first}, which goes first{advice}"
+
+
+def _shorter_limit(limit_s: int | None) -> str:
+    return f"; a limit of {format_duration(limit_s)} or less would start now" if limit_s else ""

@@ -1,0 +1,30 @@
+"""The version of jobtrail, and what a worker of any version says that it can do."""
+
+from jobtrail.events.spec import JobSpec, Record
+
+VERSION = "0.2.0"
+FIRST_VERSION = "0.1.0"
+"""That of a part which does not say its version."""
+
+ABILITY_FOR_FIELD = {"script": "scripts", "transfer": "transfer"}
+"""For each field of a spec that not every worker can honour, the ability that it takes.
+
+A worker ignores a field that it does not know, so a job that sets one must not reach it.
+"""
+ABILITIES = tuple(sorted(set(ABILITY_FOR_FIELD.values())))
+
+_PLAIN = JobSpec((), "")
+
+
+class Software(Record, frozen=True):
+    """The program that serves a node."""
+
+    version: str
+    abilities: tuple[str, ...]
+
+
+FIRST_SOFTWARE = Software(FIRST_VERSION, ("scripts", "transfer"))
+
+
+def needed_abilities(spec: JobSpec) -> set[str]:
+    return {ability for name, ability in ABILITY_FOR_FIELD.items() if getattr(spec, name) != getattr(_PLAIN, name)}

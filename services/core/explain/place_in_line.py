@@ -1,0 +1,53 @@
+"""Where a ready job stands among the others: when it is expected to start, and who is served before it."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from jobtrail.events.ids import JobId, abbreviated
+from jobtrail.events.wording import format_time
+from jobtrail.services.core.scheduler.backlog import Cohort, Submitter
+from jobtrail.services.core.scheduler.ceilings import ceilings
+from jobtrail.services.core.scheduler.fair_share import fair_share_rank
+from jobtrail.services.core.scheduler.negotiator import Negotiator
+from jobtrail.services.core.scheduler.timeline import Plan
+
+_COHORTS_COUNTED = 100_000
+
+
+def expectation(plan: Plan) -> str:
+    """What is planned for the job that is first in line."""
+    if plan.is_known:
+        return f"it is first in line, and expected to start on {plan.node} by {format_time(plan.start_us)}"
+    return f"it is first in line, and {plan.node} is kept for it; jobs there have no time limit, so no start is known"
+
+
+def ahead(negotiator: Negotiator, cohort: Cohort, job_id: JobId, now_us: int, allowed: int) -> Iterator[str]:
+    """The groups, users and own jobs that come before the job. `allowed` bounds the matchmaker's meter."""
+    state, submitter, branch = negotiator.state, cohort.submitter, cohort.submitter.branch
+    _, _, spec_at, *_ = cohort.key
+    group, (_, user) = cohort.submission.specs[spec_at].group, submitter.key
+    if branch.parent:
+        yield f"its group {branch.name} uses {branch.used:,} CPUs, with a quota of {branch.quota:,.6g}"
+    if group and state.policy.groups and branch.name.lower() != group.lower():
+        yield f"the policy has no group {group}, so it counts as {branch.name or 'in no group'}"
+
+    def could_start_a_job(other: Submitter) -> bool:
+        if any(ceiling.is_hit for ceiling in ceilings(state, other, 1)):
+            return False
+        return any(negotiator.matchmaker.meter.spent > allowed or shape.is_satisfiable() for shape in other.lines)
+
+    def rank(other: Submitter) -> float:
+        return fair_share_rank(other, other.weight(now_us, state.policy.half_life_s))
+
+    rivals = list(filter(could_start_a_job, negotiator.backlog.waiting.values()))
+    branches = sorted((other.quota_rank(), other.name) for other in {rival.branch for rival in rivals})
+    if groups := [name or "(no group)" for quota_rank, name in branches if quota_rank < branch.quota_rank()]:
+        yield f"groups that are served first: {abbreviated(groups)}"
+    own_rank, in_group = rank(submitter), sorted((rank(each), each.key[1]) for each in rivals if each.branch is branch)
+    if users := [name for their_rank, name in in_group if their_rank < own_rank]:
+        yield f"users that are served first, by fair share: {abbreviated(users)} ({len(users):,} in all)"
+
+    earlier = (other for line in submitter.lines.values() for other in line.irange(None, cohort, (True, False)))
+    runs = [run for other in islice(earlier, _COHORTS_COUNTED) for run in other.indices.runs]
+    if count := sum(last - first + 1 for first, last, _ in runs + cohort.indices.within(0, job_id.index - 1)):
+        yield f"{count:,} of the jobs of {user} {'comes' if count == 1 else 'come'} before it"
