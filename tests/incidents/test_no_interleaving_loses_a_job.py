@@ -55,7 +55,7 @@ def test_a_job_ends_only_by_its_own_exit_or_by_a_removal(seed):
 
 
 def test_the_seeds_reach_every_kind_of_fault():
-    world = World(0)
+    world = World(2)
     world.run(2500, EVERYTHING)
     assert len(world.faults) == 6
     assert all(world.rig.events(kind) for kind in ("late_report", "stopped", "node_lost", "edited", "failed"))
