@@ -6,6 +6,8 @@ is not stored, so no default may change either.
 
 from typing import get_args
 
+from msgspec import field
+
 from jobtrail.events.commands import Outcome
 from jobtrail.events.errors import RefusalCode
 from jobtrail.events.ids import AttemptId, Position, Span
@@ -14,9 +16,9 @@ from jobtrail.events.phases import Blame, Phase
 from jobtrail.events.policy import Policy
 from jobtrail.events.reasons import REQUESTED, SUCCESS, WhyEnded, WhyHeld
 from jobtrail.events.reservations import Reservation
-from jobtrail.events.spec import HoldKind, JobSpec, Record, Signal, StopReason, Sweep
+from jobtrail.events.spec import HoldKind, JobSpec, ProcessLimit, Record, Signal, StopReason, Sweep
 from jobtrail.events.versions import FIRST_SOFTWARE, Software
-from jobtrail.events.workers import Incarnation, Result
+from jobtrail.events.workers import HookFailure, Incarnation, Result
 
 
 class BaseEvent(Record, frozen=True, kw_only=True, tag_field="type"):
@@ -132,9 +134,12 @@ class NodeLost(NodeEvent, frozen=True, tag="node_lost"):
 class NodeDrained(NodeEvent, frozen=True, tag="node_drained"):
     """A node takes no more jobs, also after its worker has restarted."""
 
+    hook_failure: HookFailure | None = None
+    """None if an admin drained it."""
+
 
 class NodeResumed(NodeEvent, frozen=True, tag="node_resumed"):
-    """A node takes jobs again. An admin's resume ends its drain and every quarantine."""
+    """A node takes jobs again. An admin's resume ends its drain and every quarantine; the node's own, its drain."""
 
     user: str | None = None
     """Of the one quarantine that a probe has ended."""
@@ -269,6 +274,10 @@ class Started(AttemptEvent, frozen=True, tag="started"):
     """The attempt's process runs."""
 
     pid: int
+    cores: str = ""
+    """Those to which it is bound, like `0-3,8`."""
+    lowered_limits: dict[ProcessLimit, int] = field(default_factory=dict)
+    """The soft limits that were above the node's hard ones, as the job has them."""
 
 
 class PhaseEntered(AttemptEvent, frozen=True, tag="phase_entered"):

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from jobtrail.events.ids import JobId
+from jobtrail.events.ids import AttemptId, JobId, Span
 from jobtrail.events.queries import Answer, BaseQuery, ClocksQuery, JobsQuery, StateQuery
 from jobtrail.events.spec import Record
+from jobtrail.events.workers import Use
 
 
 class BlockersQuery(BaseQuery, frozen=True, tag="blockers"):
@@ -23,6 +24,17 @@ class Blockers(Answer, frozen=True, tag="blockers"):
     """For each job, its blockers: with `main_only`, the first one's code alone. A controller of 0.1 gives none."""
 
 
+class UseQuery(BaseQuery, frozen=True, tag="use"):
+    """What these running jobs use now."""
+
+    jobs: list[Span]
+
+
+class Uses(Answer, frozen=True, tag="uses"):
+    attempts: list[tuple[AttemptId, Use]]
+    """Those that their nodes have measured lately."""
+
+
 class Question(Record, frozen=True):
     actor: str
-    query: BlockersQuery | StateQuery | ClocksQuery | JobsQuery
+    query: BlockersQuery | UseQuery | StateQuery | ClocksQuery | JobsQuery

@@ -1,16 +1,19 @@
 """What a node offers, and what an attempt is given of it."""
 
 from collections import Counter
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import field
 
 from jobtrail.events.spec import GPU_MODEL_PREFIX, GPUS, Record, Resources
 
+Controlled = Literal["cpus", "memory", "processes", "devices", "disk"]
+CONTROLLED: tuple[Controlled, ...] = get_args(Controlled)
+
 
 class Gpu(Record, frozen=True):
     id: str
-    """As it goes into CUDA_VISIBLE_DEVICES."""
+    """As it goes into CUDA_VISIBLE_DEVICES, or AMD's equivalent: its UUID, where that is known."""
     model: str | None = None
     """Short and in lower case, like `a100`."""
 
@@ -25,10 +28,17 @@ class NodeSpec(Record, frozen=True):
     """How a job's memory is held to its request: by cgroup v2, or by watching its processes."""
     only_for: str | None = None
     """The Unix account of a worker that cannot run jobs as another, and so takes only that account's."""
+    controls: dict[Controlled, Literal["cgroup", "affinity", "watch"]] = field(default_factory=dict)
+    """How a job is held to its share of each, beside memory. What is left out is not enforced."""
 
     @property
     def capacity(self) -> Resources:
         return self.resources | gpu_resources(self.gpus)
+
+    @property
+    def all_controls(self) -> dict[str, str]:
+        """With memory, and with `none` for what is not enforced."""
+        return {name: self.controls.get(name, "none") for name in CONTROLLED} | {"memory": self.memory_control}
 
 
 class Allocation(Record, frozen=True):

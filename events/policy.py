@@ -5,7 +5,7 @@ import re
 from msgspec import field
 
 from jobtrail.events.reservations import StandingRule
-from jobtrail.events.spec import Record, Rules
+from jobtrail.events.spec import ProcessLimit, Record, Rules
 
 
 class Group(Record, frozen=True):
@@ -77,6 +77,8 @@ class Policy(Record, frozen=True):
     """For an attempt's prolog, and for its epilog."""
     transfer_timeout_s: int = 6 * 3600
     """For an attempt's stage-in, and for its stage-out."""
+    propagate_except: tuple[ProcessLimit, ...] = ()
+    """The soft limits that jobs take from their node, whatever their submitter's were."""
 
     @property
     def term_s(self) -> int:

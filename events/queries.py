@@ -17,6 +17,7 @@ from jobtrail.events.reservations import Reservation
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import HoldKind, JobSpec, JobState, Record, Resources, Sweep
 from jobtrail.events.versions import FIRST_SOFTWARE
+from jobtrail.events.workers import Use
 
 NodeState = Literal["up", "draining", "drained", "quarantined", "lost"]
 
@@ -81,7 +82,7 @@ class JobRun(Tolerant, frozen=True):
     """When they came into their state."""
     cpu_us: int = 0
     peak_memory_kib: int = 0
-    """Both of the last attempt that has ended."""
+    """Both of the live attempt if it has `use`, else of the last that has ended."""
     expected_us: int | None = None
     """When the job is planned to start, if it is first in line and that is known."""
     ending: str | None = None
@@ -92,6 +93,10 @@ class JobRun(Tolerant, frozen=True):
     """What the live attempt is being stopped for, as in `spec.StopReason`."""
     blocker: str | None = None
     """The code of the main thing that pending jobs wait for."""
+    run_us: int = 0
+    """For how long the last attempt that has ended ran, by its node's clock."""
+    use: Use | None = None
+    """What the job uses now. A run that has it is one job. None unless it runs and its node has said so lately."""
 
     def parameters(self, index: int) -> dict[str, str]:
         sweep = self.sweep
@@ -229,6 +234,8 @@ class NodeRow(Tolerant, frozen=True, omit_defaults=False):
     version: str = FIRST_SOFTWARE.version
     abilities: tuple[str, ...] = FIRST_SOFTWARE.abilities
     """Both of its worker."""
+    controls: dict[str, str] = field(default_factory=dict)
+    """How jobs are held to their CPUs, memory, processes, devices and disk."""
 
 
 class NodesPage(Answer, frozen=True, tag="nodes_page"):

@@ -43,6 +43,13 @@ class OutOfMemory(Reason, frozen=True, tag="out_of_memory"):
     requested_mib: int
 
 
+class OutOfDisk(Reason, frozen=True, tag="out_of_disk"):
+    """The job's scratch folder held more than the disk that it had asked for."""
+
+    used_mib: int
+    requested_mib: int
+
+
 class LaunchFailed(Reason, frozen=True, tag="launch_failed"):
     """The job's program never started."""
 
@@ -92,7 +99,7 @@ class StoppedForRemoval(Interruption, frozen=True, tag="removed"):
 
 WhyEnded = (
     Exited | KilledBySignal | TimeLimit | OutOfMemory | LaunchFailed | StageOutFailed | LostWithNode | NotStarted
-    | StoppedForHold | StoppedForRequeue | Evicted | StoppedForRemoval
+    | StoppedForHold | StoppedForRequeue | Evicted | StoppedForRemoval | OutOfDisk
 )  # fmt: skip
 SUCCESS = Exited()
 
@@ -147,13 +154,13 @@ class TooManyRanges(Reason, frozen=True, tag="too_many_ranges"):
 
 WhyHeld = (
     Requested | RuleFired | DependencyFailed | MaxFails | TooManyLosses | ReservationOver | TooManyRanges
-    | LaunchFailed | OutOfMemory | StageOutFailed
+    | LaunchFailed | OutOfMemory | OutOfDisk | StageOutFailed
 )  # fmt: skip
 REQUESTED = Requested()
 
 SkipCode = Literal[
     "already_held", "not_held", "admin_hold", "not_owner", "already_ended", "already_being_removed",
     "already_stopping", "already_waiting", "already_so", "already_resubmitted", "at_time_limit", "not_running",
-    "stopping", "running", "admin_only", "not_failed", "other",
+    "stopping", "running", "admin_only", "not_failed", "no_requeue", "other",
 ]  # fmt: skip
 """Why a command left jobs alone."""

@@ -10,8 +10,10 @@ from jobtrail.events.blockers import Blocker, Ceiling, Objection
 from jobtrail.events.ids import node_actor
 from jobtrail.events.phases import PHASES
 from jobtrail.events.reasons import SkipCode, WhyEnded, WhyHeld
-from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY
+from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, NO_LIMIT, ProcessLimit
+from jobtrail.events.versions import CONTAINERS
 from jobtrail.events.wording import done_by, format_duration, format_time, with_detail
+from jobtrail.events.workers import HookFailure
 
 _SIGNAL_NAMES = {known.value: f" ({known.name})" for known in signal.Signals}
 _UNITS = {CPUS: "CPU{s}", MEMORY: "MiB of memory", DISK: "MiB of disk", GPUS: "GPU{s}"}
@@ -32,6 +34,7 @@ _SKIPS: dict[SkipCode, str] = {
     "running": "running; hold, edit and release to start anew with the change",
     "admin_only": "running, and only an admin can change a running job's time limit",
     "not_failed": "{state}, not failed or removed",
+    "no_requeue": "running with --no-requeue, so a stop would end it for good; remove it instead",
     "other": "for other reasons",
 }
 _CEILINGS = {
@@ -59,6 +62,8 @@ def ending(why: WhyEnded, node: str, note: str = "") -> str:
             return reached if why.phase == "run" else f"{reached} while {PHASES[why.phase].activity}"
         case reasons.OutOfMemory():
             return _memory(why)
+        case reasons.OutOfDisk():
+            return _disk(why)
         case reasons.LaunchFailed():
             return f"not launched on {node}: {why.error}"
         case reasons.StageOutFailed():
@@ -103,9 +108,24 @@ def hold(why: WhyHeld) -> str:
             return why.error
         case reasons.OutOfMemory():
             return f"{_memory(why)}; `jobtrail edit --memory` gives it more"
+        case reasons.OutOfDisk():
+            return f"{_disk(why)}; `jobtrail edit --disk` gives it more"
         case reasons.StageOutFailed():
             return f"{_stage_out(why)}; a release runs it again"
     assert_never(why)
+
+
+def hook_failure(failure: HookFailure) -> str:
+    outcome = "passed its deadline" if failure.exit_code is None else f"failed with exit code {failure.exit_code}"
+    return with_detail(f"its {failure.hook.replace('_', ' ')} {outcome}", failure.last_words)
+
+
+def lowered_limits(asked: dict[ProcessLimit, int], given: dict[ProcessLimit, int]) -> str:
+    def limit(value: int) -> str:
+        return "unlimited" if value == NO_LIMIT else f"{value:,}"
+
+    changes = [f"{name} from {limit(asked[name])} to {limit(given[name])}" for name in given if name in asked]
+    return f"limits lowered to the node's own: {'; '.join(changes)}" if changes else ""
 
 
 def skip(code: SkipCode, facts: dict[str, Any]) -> str:
@@ -172,6 +192,8 @@ def objection(why: Objection) -> str:
             return f"is not in the partition {why.partition}"
         case blockers.OtherAccount():
             return f"runs only the jobs of the Unix account {why.account}"
+        case blockers.LacksAbility() if why.ability == CONTAINERS:
+            return "cannot run containers, as its worker has found no Apptainer"
         case blockers.LacksAbility():
             return f"has a worker that lacks the ability `{why.ability}`"
         case blockers.FailsRequirement():
@@ -201,6 +223,10 @@ def amount_of(resource: str, amount: int) -> str:
 
 def _memory(why: reasons.OutOfMemory) -> str:
     return f"it used {why.used_mib:,} MiB of memory, with a request of {why.requested_mib:,} MiB"
+
+
+def _disk(why: reasons.OutOfDisk) -> str:
+    return f"its scratch folder held {why.used_mib:,} MiB, with a request of {why.requested_mib:,} MiB of disk"
 
 
 def _stage_out(why: reasons.StageOutFailed) -> str:

@@ -27,9 +27,15 @@ DISK = "disk_mib"
 GPUS = "gpus"
 GPU_MODEL_PREFIX = "gpus:"
 
+ProcessLimit = Literal["as", "core", "cpu", "data", "fsize", "memlock", "nofile", "nproc", "rss", "stack"]
+"""A resource limit of a process, by the name that `setrlimit` has for it after `RLIMIT_`."""
+PROCESS_LIMITS: tuple[ProcessLimit, ...] = get_args(ProcessLimit)
+NO_LIMIT = -1
+
 BUILT_IN_PLACEHOLDERS = ("index", "submission", "id", "node")
 
 _RESOURCE_NAME = re.compile(r"gpus:[a-z0-9][a-z0-9_.-]{0,63}|[a-z][a-z0-9_.-]{0,63}")
+_MOUNT = re.compile(r"[^:,\0]+(:/[^:,\0]*(:r[ow])?)?")
 # `${name}` belongs to the shell, and `{{name}}` is the way to write a literal `{name}`.
 PLACEHOLDER = re.compile(r"\{\{(?P<escaped>[^{}]+)\}\}|(?<!\$)\{(?P<name>[^{}]+)\}")
 PADDED_PLACEHOLDER = re.compile(r"(index|submission):0([1-9]|10)")
@@ -138,6 +144,21 @@ class JobSpec(Record, frozen=True):
     variables: dict[str, str] = field(default_factory=dict)
     """Those that differ from job to job. Unlike the environment, they are in the log."""
     transfer: Transfer | None = None
+    umask: int | None = None
+    """None keeps the worker's, with output files that only the owner can read."""
+    soft_limits: dict[ProcessLimit, int] = field(default_factory=dict)
+    """In the kernel's units, or NO_LIMIT. For the others, the job has its worker's."""
+    login: Literal["environment", "shell"] | None = None
+    """The owner's login shell runs first. With `environment`, it starts from nothing and the job's own variables
+    override its; with `shell`, it starts from the job's and has the last word."""
+    requeue: bool = True
+    """If false, a job that may have started never starts again."""
+    requests: dict[str, str] = field(default_factory=dict)
+    """For some of `resources`, a ClassAd expression that gives the amount anew after each attempt."""
+    container: str | None = None
+    """The image to run in: a path, or an address like `docker://debian`."""
+    container_mounts: tuple[str, ...] = ()
+    """Each like `/data`, `/data:/mnt` or `/data:/mnt:ro`."""
 
     @property
     def blobs(self) -> list[str]:
@@ -240,9 +261,25 @@ class JobSpec(Record, frozen=True):
             raise Invalid(f"the memory to retry with must be between 1 and {limits.RESOURCE_AMOUNT:,} MiB")
         if not 1 <= self.tasks <= max(1, self.resources.get(CPUS, 1)):
             raise Invalid(f"a job's tasks need a CPU each, and it has {self.tasks:,} tasks")
+        if not self.requeue and (self.retries or self.retry_memory_mib):
+            raise Invalid("a job that must never start twice cannot have retries")
         if self.variables:
             check_environment(self.variables)
         check_resources(self.resources)
+        if self.requests:
+            check_resources(self.resources | dict.fromkeys(self.requests, 1))
+        self._check_process()
+
+    def _check_process(self) -> None:
+        if not 0 <= (self.umask or 0) <= 0o777:
+            raise Invalid("a umask must be between 000 and 777")
+        if not all(NO_LIMIT <= limit < 2**63 for limit in self.soft_limits.values()):
+            raise Invalid(f"a soft limit must be {NO_LIMIT} for none, or between 0 and 2^63")
+        if self.container is not None and not (self.container and self.container.isprintable()):
+            raise Invalid("the name of the container's image is empty, or has a control character")
+        for mount in self.container_mounts:
+            if not _MOUNT.fullmatch(mount):
+                raise Invalid(f"{mount[:200]!r} is not a mount like /data, /data:/mnt or /data:/mnt:ro")
 
     def check_filling(self, columns: Sequence[str], rows: Collection[Sequence[str]]) -> None:
         """Raises Invalid if these parameters could make a job too large, or an output's name needs one they lack."""
@@ -263,7 +300,8 @@ class SpecChange(Record, frozen=True):
 
     name: str | UnsetType = UNSET
     resources: Resources | UnsetType = UNSET
-    """Merged into the job's. An amount of 0 drops the request, and any GPU request replaces the former one."""
+    """Merged into the job's. An amount of 0 drops the request, any GPU request replaces the former one, and an
+    amount replaces the expression that stood for it."""
     exclusive: bool | UnsetType = UNSET
     time_limit_s: int | UnsetType | None = UNSET
     priority: int | UnsetType = UNSET
@@ -284,6 +322,9 @@ class SpecChange(Record, frozen=True):
     """Merged into the job's. An empty source drops the rule."""
     attributes: dict[str, str] | UnsetType = UNSET
     """Merged into the job's. An empty source drops the attribute."""
+    requeue: bool | UnsetType = UNSET
+    container: str | UnsetType | None = UNSET
+    container_mounts: tuple[str, ...] | UnsetType = UNSET
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -298,6 +339,11 @@ class SpecChange(Record, frozen=True):
             replaces_gpus = any(map(is_gpu, self.resources))
             kept = {name: n for name, n in spec.resources.items() if not (replaces_gpus and is_gpu(name))}
             fields["resources"] = {name: n for name, n in (kept | self.resources).items() if n or name == CPUS}
+            fields["requests"] = {
+                name: source
+                for name, source in spec.requests.items()
+                if name not in self.resources and not (replaces_gpus and is_gpu(name))
+            }
         if self.rules is not UNSET:
             pairs = zip(*map(msgspec.structs.astuple, (self.rules, spec.rules or Rules())), strict=True)
             fields["rules"] = Rules(*(old if new is None else new or None for new, old in pairs))

@@ -6,12 +6,17 @@ VERSION = "0.2.0"
 FIRST_VERSION = "0.1.0"
 """That of a part which does not say its version."""
 
-ABILITY_FOR_FIELD = {"script": "scripts", "transfer": "transfer"}
+CONTAINERS = "containers"
+"""The ability of a worker that has found Apptainer."""
+
+ABILITY_FOR_FIELD = {"script": "scripts", "transfer": "transfer", "container": CONTAINERS}
 """For each field of a spec that not every worker can honour, the ability that it takes.
 
-A worker ignores a field that it does not know, so a job that sets one must not reach it.
+A worker ignores a field that it does not know, so a job that sets one must not reach it. The umask, the soft limits
+and the login are not here: nearly every job has some, and during an upgrade older workers would get none.
 """
-ABILITIES = tuple(sorted(set(ABILITY_FOR_FIELD.values())))
+ABILITIES = tuple(sorted(set(ABILITY_FOR_FIELD.values()) - {CONTAINERS}))
+"""Those of every worker of this version."""
 
 _PLAIN = JobSpec((), "")
 

@@ -14,7 +14,7 @@ from jobtrail.events.commands import Refusal, Tolerant
 from jobtrail.events.ids import AttemptId
 from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.phases import Phase
-from jobtrail.events.spec import JobSpec, Record, Signal
+from jobtrail.events.spec import JobSpec, ProcessLimit, Record, Signal
 from jobtrail.events.versions import FIRST_SOFTWARE, Software
 
 HEARTBEAT_S = 2.0
@@ -37,6 +37,19 @@ class Incarnation(Record, frozen=True):
     start: int
 
 
+Hook = Literal["prolog", "epilog", "health_check"]
+
+
+class HookFailure(Record, frozen=True):
+    """A program of the site's went wrong on a node."""
+
+    hook: Hook
+    exit_code: int | None
+    """128 plus the signal's number if one killed it. None if it passed its deadline."""
+    last_words: str
+    """The end of what it wrote."""
+
+
 class Result(Record, frozen=True):
     """How an attempt ended. It is reported only once every process of the attempt is gone."""
 
@@ -51,6 +64,24 @@ class Result(Record, frozen=True):
     failed_in: Phase | None = None
     """The phase other than `run` that went wrong, which `error` or `timed_out` explains."""
     timed_out: bool = False
+    over_disk_mib: int = 0
+    """What its scratch folder held, if the node stopped it for that."""
+    hook_failure: HookFailure | None = None
+    """Of its prolog or its epilog."""
+
+
+class Use(Tolerant, frozen=True):
+    """What a running attempt uses. It is never in the log. None is for what is not measured."""
+
+    cpu_us: int
+    memory_kib: int
+    peak_memory_kib: int
+    run_us: int
+    """For how long it had run when this was measured."""
+    disk_kib: int | None = None
+    gpu_percent: int | None = None
+    """How busy its GPUs are, in sum: two that are fully busy make 200."""
+    gpu_memory_mib: int | None = None
 
 
 class Report(Tolerant, frozen=True):
@@ -64,6 +95,17 @@ class Report(Tolerant, frozen=True):
     """How many of the signals for this attempt have been delivered."""
     phase: Phase | None = None
     """The latest that has lasted a while, other than `run`."""
+    use: Use | None = None
+    cores: str = ""
+    """Those to which it is bound, like `0-3,8`."""
+    lowered_limits: dict[ProcessLimit, int] = field(default_factory=dict)
+    """The soft limits that were above the node's hard ones, as the job has them."""
+
+
+class Health(Tolerant, frozen=True):
+    """The verdict of a node's latest health check. A node that has none is healthy."""
+
+    failure: HookFailure | None = None
 
 
 class Join(Tolerant, frozen=True, tag_field="type", tag="join"):
@@ -74,6 +116,7 @@ class Join(Tolerant, frozen=True, tag_field="type", tag="join"):
     attempts: tuple[AttemptId, ...] = ()
     """All that the worker still has, running or ended. The node's other attempts are taken to be gone."""
     software: Software = FIRST_SOFTWARE
+    health: Health | None = None
 
 
 class Heartbeat(Tolerant, frozen=True, tag_field="type", tag="heartbeat"):
@@ -86,6 +129,8 @@ class Heartbeat(Tolerant, frozen=True, tag_field="type", tag="heartbeat"):
     """The worker takes no more jobs. It sends this until it has no attempts, and has had `Orders` with none."""
     term_s: float | None = None
     """The lease plus the kill grace of the last `Orders` that it obeyed."""
+    health: Health | None = None
+    """Sent until it is answered, and then no more: an admin's resume stands until the next check."""
 
 
 class FetchBlob(Tolerant, frozen=True, tag_field="type", tag="fetch_blob"):

@@ -10,7 +10,7 @@ from jobtrail.events import limits
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US, JobId, system_actor
 from jobtrail.events.nodes import NodeSpec
-from jobtrail.events.queries import HoldRecord
+from jobtrail.events.queries import HoldRecord, JobRun
 from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, JobState
 
 _STATUS: dict[JobState, int] = {
@@ -19,7 +19,7 @@ _STATUS: dict[JobState, int] = {
 _BY_INDEX = frozenset({"procid", "cmd", "args", "out", "err"})
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _LONGEST_ARGS = 16_384
-_HOLD_CODES = {"launch_failed": 6, "stage_out_failed": 12, "out_of_memory": 34}
+_HOLD_CODES = {"launch_failed": 6, "stage_out_failed": 12, "out_of_memory": 34, "out_of_disk": 34}
 _OWN_RULES = system_actor("periodic_hold"), system_actor("on_exit_hold")
 
 
@@ -98,6 +98,7 @@ class JobAd:
         "read_index",
         "spec",
         "submitted_us",
+        "use",
     )
 
     def __init__(
@@ -114,6 +115,8 @@ class JobAd:
         self.read_index = False
         """Until it is set, whatever was evaluated holds for every job of the run."""
         self.hides_index = False
+        self.use = job.use if isinstance(job, JobRun) else None
+        """What the job uses now, if that is known."""
         self.parse: Callable[[str], Expression] = parse
 
     @property
@@ -129,12 +132,18 @@ class JobAd:
     def filled(self) -> JobSpec:
         return self.spec.filled(JobId(self.number, self.index), self._parameters(self.index))
 
+    @property
+    def peak_memory_kib(self) -> int:
+        return (self.use or self.job).peak_memory_kib
+
     def get(self, name: str) -> Value | Expression | None:
         if derive := JOB_ATTRIBUTES.get(name):
             return None if self.hides_index and name in _BY_INDEX else derive(self)
         for own, source in self.spec.attributes.items():
             if own.lower() == name:
                 return self.parse(source)
+        if later := _LATER_ATTRIBUTES.get(name):
+            return later(self)
         if name == "filesystemdomain":  # all nodes share one file system, whatever each calls it
             return self.parse("TARGET.FileSystemDomain")
         return self.spec.resources.get(name[7:]) if name.startswith("request") else None
@@ -192,13 +201,24 @@ JOB_ATTRIBUTES: dict[str, Callable[[JobAd], Value | Expression | None]] = {
     "exitbysignal": lambda ad: ad.job.signal is not None,
     "holdreason": lambda ad: ad.job.holds[-1].reason if ad.job.holds else None,
     "holdreasoncode": lambda ad: hold_code(ad.job.holds[-1]) if ad.job.holds else None,
-    "holdreasonname": lambda ad: ad.job.holds[-1].why if ad.job.holds else None,
     "enteredcurrentstatus": lambda ad: _seconds(ad.job.entered_us),
     "jobmaxretries": lambda ad: ad.spec.retries,
     "numretries": lambda ad: ad.job.failures,
-    "remoteusercpu": lambda ad: ad.job.cpu_us / SECOND_US,
-    "residentsetsize": lambda ad: ad.job.peak_memory_kib or None,
-    "memoryusage": lambda ad: -(-ad.job.peak_memory_kib // 1024) or None,
+    "remoteusercpu": lambda ad: (ad.use or ad.job).cpu_us / SECOND_US,
+    "residentsetsize": lambda ad: ad.peak_memory_kib or None,
+    "memoryusage": lambda ad: -(-ad.peak_memory_kib // 1024) or None,
+}
+
+
+# Released jobs may have attributes of their own under these names, so these yield to them.
+_LATER_ATTRIBUTES: dict[str, Callable[[JobAd], Value | None]] = {
+    "holdreasonname": lambda ad: ad.job.holds[-1].why if ad.job.holds else None,
+    "lastholdreasoncode": lambda ad: hold_code(ad.job.holds[-1]) if ad.job.holds else None,
+    "containerimage": lambda ad: ad.spec.container,
+    "cpususage": lambda ad: ad.use.cpu_us / ad.use.run_us if ad.use and ad.use.run_us else None,
+    "diskusage": lambda ad: ad.use.disk_kib if ad.use else None,
+    "gpususage": lambda ad: ad.use.gpu_percent / 100 if ad.use and ad.use.gpu_percent is not None else None,
+    "gpusmemoryusage": lambda ad: ad.use.gpu_memory_mib if ad.use else None,
 }
 
 

@@ -30,7 +30,8 @@ _SECTIONS = {
     },
     "Change jobs": dict.fromkeys(("hold", "release", "remove", "edit", "requeue", "resubmit"), "cli.change"),
     "Run a pool": {
-        **dict.fromkeys(("up", "down", "status", "serve", "worker"), "cli.pool"),
+        **dict.fromkeys(("up", "down", "status", "serve"), "cli.pool"),
+        "worker": "cli.worker",
         "node": "cli.nodes",
         "clock": "cli.clock",
         "rebuild": "cli.rebuild",

@@ -129,6 +129,8 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     """The code of how its last attempt ended, or `removed`."""
     wrote: tuple[str, ...] | None = ()
     """The output files that its earlier attempts began. None stands for any."""
+    run_us: int = 0
+    """Of the last attempt that has ended, like `cpu_us`."""
 
     @property
     def is_ready(self) -> bool:
@@ -154,13 +156,11 @@ def submitted(spec: JobSpec, at: Position, time_us: int) -> Job:
 
 
 def with_result(job: Job, result: Result) -> Job:
-    return replace(
-        job,
-        exit_code=result.exit_code,
-        signal=result.signal,
-        cpu_us=result.cpu_us,
-        peak_memory_kib=result.peak_memory_kib,
-    )
+    return replace(_with_figures(job, result), exit_code=result.exit_code, signal=result.signal)
+
+
+def _with_figures(job: Job, result: Result) -> Job:
+    return replace(job, cpu_us=result.cpu_us, peak_memory_kib=result.peak_memory_kib, run_us=result.run_us)
 
 
 def shifted(job: Job, step_us: int) -> Job:
@@ -219,6 +219,7 @@ def advance(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
             signal=result.signal,
             cpu_us=result.cpu_us,
             peak_memory_kib=result.peak_memory_kib,
+            run_us=result.run_us,
             verdict=verdict,
             stop=None,
             shares=(),
@@ -278,6 +279,8 @@ def _recorded(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
 def _requeued(job: Job, event: Requeued, time_us: int) -> Job:
     if event.result.ending in ("exited", "over_memory"):
         job = with_result(job, event.result)
+    elif event.result.run_us:  # a rule that held it for its memory may release it by the same figure
+        job = _with_figures(job, event.result)
     if event.blame:
         failed_on = (*(node for node in job.failed_on if node != event.node), event.node)[-_NODES_REMEMBERED:]
         is_own = event.blame == "job"

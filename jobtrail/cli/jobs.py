@@ -11,6 +11,7 @@ from jobtrail.cli import options
 from jobtrail.client import HistoryRow, JobRow, Pool, SummaryRow, rows
 from jobtrail.client.keywords import Filters, Jobs, queue_query, required, selector_of
 from jobtrail.client.link import Link
+from jobtrail.client.rows import UseRow
 from jobtrail.events.ids import SECOND_US, Position
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
 from jobtrail.events.spec import CPUS, JOB_STATES
@@ -152,7 +153,10 @@ def _summarise(summaries: list[SummaryRow]) -> None:
 
 
 def _describe(job: JobRow, events: list[HistoryRow], now: datetime) -> None:
-    output.Table("", "").add((name, _readable(name, job[name])) for name in job.__struct_fields__)
+    fields = dict(job)
+    if not job.use and (job.phase or not job.peak_memory_mib):  # a zero, or an earlier attempt's, is no measurement
+        fields["cpu_s"] = fields["peak_memory_mib"] = None
+    output.Table("", "").add((name, _readable(name, value)) for name, value in fields.items())
     attempts: dict[int, list[HistoryRow]] = {}
     for event in events:
         if event.attempt and event.type not in ("late_report", "signalled"):
@@ -195,6 +199,10 @@ def _readable(name: str, value: object) -> str:
             return f"{value} ({format_size(value)})"
         case int() if name.endswith("_s"):
             return f"{value} ({format_duration(value)})"
+        case float() if name.endswith("_efficiency"):
+            return f"{value:.1%}"
+        case UseRow():
+            return " ".join(f"{key}={figure}" for key, figure in dict(value).items() if figure is not None)
         case str() if name == "reason":
             return localised(value)
         case datetime():

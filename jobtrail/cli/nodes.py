@@ -26,14 +26,17 @@ node.add_command(users.revoke_node)
 def list_nodes(name: str | None, at: str | None, as_json: bool) -> None:
     """List nodes, with what is used of what they offer.
 
-    CONTROL is how jobs are held to their memory: by `cgroup`, or by a `watch` on their processes. VERSION is the
-    worker's. REASON says why a node is lost, drained, quarantined or closed to a user.
+    CONTROL is how jobs are held to their memory: by `cgroup`, or by a `watch` on their processes. UNENFORCED is
+    what nothing holds them to. VERSION is the worker's. REASON says why a node is lost, drained, quarantined or closed
+    to a user.
     """
     nodes = with_pool(lambda link: Pool(link).nodes(name), at)
     if as_json:
         output.json_lines(nodes)
     elif nodes:
-        table = output.Table("NAME", "STATE", "JOBS", "CPUS", "MEMORY", "CONTROL", "DISK", "OTHER", "VERSION", "REASON")
+        table = output.Table(
+            "NAME", "STATE", "JOBS", "CPUS", "MEMORY", "CONTROL", "DISK", "OTHER", "UNENFORCED", "VERSION", "REASON"
+        )
         table.add(map(_line, nodes))
     elif output.terminal_width():
         output.say("The pool has no nodes. `jobtrail worker --name NAME` adds one.")
@@ -75,6 +78,7 @@ def _line(row: NodeRow) -> tuple[str, ...]:
         row.memory_control,
         gib(DISK),
         other,
+        ",".join(name for name, control in row.controls.items() if control == "none"),
         row.version,
         reason,
     )

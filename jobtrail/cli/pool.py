@@ -2,94 +2,29 @@
 
 import signal
 import socket
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from jobtrail.cli import deploy
-from jobtrail.events import limits
-from jobtrail.events.errors import Error, Invalid, LogDamaged
-from jobtrail.events.ids import check_name
+from jobtrail.cli import deploy, service_options
+from jobtrail.events.errors import Error, Invalid
 from jobtrail.rendering.text import plural
-from jobtrail.terminal.exit_codes import exit_code
-from jobtrail.terminal.last_words import log_last_words
 from jobtrail.terminal.output import json_lines, note, say
-from jobtrail.units import parse_gpus, parse_size_mib
 
 if TYPE_CHECKING:
     from jobtrail.services.runtime.home import Home
-
-_Gpus = Sequence[tuple[str | None, int]]
-
-
-def _parsed(parse: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
-    """An option's callback, which makes a value that does not parse a usage error."""
-
-    def callback(_context: click.Context, option: click.Parameter, given: Any) -> Any:
-        try:
-            return [parse(text) for text in given] if option.multiple else None if given is None else parse(given)
-        except Invalid as error:
-            raise click.BadParameter(str(error)) from None
-
-    return callback
-
-
-def _attribute(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (equals and key.isascii() and key.isidentifier()):
-        raise Invalid(f"{text!r} is not KEY=VALUE with a key of letters, digits and _, like Rack=12")
-    return key, value.strip()
-
-
-def _requirements(source: str) -> str:
-    from jobtrail.ads import parsed
-
-    parsed(source, "the expression")
-    return source
-
-
-def _resource(text: str) -> tuple[str, int]:
-    name, _, amount = text.partition("=")
-    if not (name and amount.isdecimal() and len(amount) < 20 and int(amount) <= limits.RESOURCE_AMOUNT):
-        raise Invalid(f"{text!r} is not NAME=N with a whole number up to {limits.RESOURCE_AMOUNT}, like fpga=2")
-    return name, int(amount)
-
-
-_cpus = click.option(
-    "--cpus",
-    type=click.IntRange(1, limits.RESOURCE_AMOUNT),
-    metavar="N",
-    help="CPUs to offer, which may exceed the machine's. Default: detected.",
-)
-_memory = click.option(
-    "--memory", metavar="SIZE", callback=_parsed(parse_size_mib), help="Memory to offer, like 8G. Default: detected."
-)
-_gpus = click.option(
-    "--gpus",
-    metavar="[MODEL:]N",
-    multiple=True,
-    callback=_parsed(parse_gpus),
-    help="GPUs to offer; repeat it for each model. Default: detected.",
-)
-_any_user = click.option(
-    "--any-user",
-    is_flag=True,
-    help="If not root: run other users' jobs too, as this account, which gives them all that it can reach.",
-)
 
 
 @click.command()
 @click.option("--detach", "-d", is_flag=True, help="Return once jobs can be submitted, and leave the pool running.")
 @click.option("--config", type=click.Path(), metavar="FILE", help="The policy to put in force, as `config apply` does.")
-@_cpus
-@_memory
-@_gpus
-@_any_user
+@service_options.cpus
+@service_options.memory
+@service_options.gpus
+@service_options.any_user
 @click.option("--no-worker", is_flag=True, help="Run no jobs here until `jobtrail worker` is started.")
 @click.option(
     "--listen",
@@ -106,7 +41,7 @@ def up(
     config: str | None,
     cpus: int | None,
     memory: int | None,
-    gpus: _Gpus,
+    gpus: service_options.Gpus,
     any_user: bool,
     no_worker: bool,
     **network: Any,
@@ -284,84 +219,11 @@ def serve(service: str) -> None:
     from jobtrail.services.admin.local import parts
     from jobtrail.services.runtime.home import Home
 
-    with _last_words_logged():
+    with service_options.last_words_logged():
         if service == "bus":
             deployed_bus.run(Path.cwd())
         else:
             parts.run_service(Home.current(), service)
-
-
-@click.command()
-@click.option(
-    "--name",
-    required=True,
-    metavar="NAME",
-    callback=_parsed(lambda name: check_name("node", name)),
-    help="The node's name in the pool.",
-)
-@_cpus
-@_memory
-@click.option(
-    "--disk", metavar="SIZE", callback=_parsed(parse_size_mib), help="Disk to offer, like 100G. Default: detected."
-)
-@_gpus
-@click.option(
-    "--resource", metavar="NAME=N", multiple=True, callback=_parsed(_resource), help="A resource of the site's own."
-)
-@click.option(
-    "--attr",
-    metavar="KEY=VALUE",
-    multiple=True,
-    callback=_parsed(_attribute),
-    help="An attribute of the node, as a ClassAd expression.",
-)
-@click.option(
-    "--requirements", metavar="EXPR", callback=_parsed(_requirements), help="What a job must satisfy to run here."
-)
-@_any_user
-def worker(
-    name: str,
-    cpus: int | None,
-    memory: int | None,
-    disk: int | None,
-    gpus: _Gpus,
-    resource: list[tuple[str, int]],
-    attr: list[tuple[str, str]],
-    requirements: str | None,
-    any_user: bool,
-) -> None:
-    """Run one execute node in the foreground.
-
-    It enrols itself in the pool of JOBTRAIL_HOME, or uses the node's profile in JOBTRAIL_PROFILE. On Ctrl-C or TERM
-    its jobs go back to the queue.
-    """
-    from jobtrail.services.admin.local import parts
-    from jobtrail.services.admin.local.plan import Worker
-    from jobtrail.services.runtime.home import Home
-    from jobtrail.services.worker.attributes import as_sources
-    from jobtrail.services.worker.system import describe_node
-
-    describe = partial(
-        describe_node, cpus=cpus, memory_mib=memory, disk_mib=disk, gpus=list(gpus) or None, resources=dict(resource)
-    )
-    given = attr if requirements is None else [*attr, ("Requirements", requirements)]
-    node = describe(attributes=as_sources(given, describe(attributes={}), note) if given else {})
-    with _last_words_logged():
-        parts.run_worker(Home.current(), Worker(name, node, any_user))
-
-
-@contextmanager
-def _last_words_logged() -> Iterator[None]:
-    """Ends a service that fails with the cause, in the form of its other lines, and with a code for its supervisor."""
-    try:
-        yield
-    except Error as error:
-        log_last_words(error)
-        if isinstance(error, LogDamaged):
-            from jobtrail.services.admin.local.parts import HALTED
-
-            sys.exit(HALTED)
-        sys.exit(exit_code(error))
 
 
 def _warn(warnings: Iterable[str]) -> None:

@@ -47,6 +47,9 @@ class _Submit(click.Command):
 @click.option("--cwd", type=click.Path(readable=False), metavar="FOLDER", help="Where to run. Default: here.")
 @click.option("--env", metavar="NAME=VALUE", multiple=True, callback=options.pairs, help="Set a variable.")
 @click.option("--clean-env", is_flag=True, help="Do not pass on your environment.")
+@click.option(
+    "--propagate", metavar="LIMITS", help="Which of your soft limits to pass on: all, none, or like stack,nofile."
+)
 @click.option("--hold", is_flag=True, help="Start out held.")
 @click.option("--key", metavar="KEY", help="The same key never submits twice.")
 @options.reason
@@ -60,8 +63,8 @@ def submit(
 ) -> None:
     """Queue a command, a script, or a job file of Slurm, HTCondor, PBS or Moab.
 
-    Prints the submission's number. Each job asks for one CPU, runs in this folder with your environment, and writes
-    to jobtrail-{id}.out, unless the options say otherwise. Options go before the command.
+    Prints the submission's number. Each job asks for one CPU, runs in this folder with your environment, umask
+    and soft limits, and writes to jobtrail-{id}.out, unless the options say otherwise. Options go before the command.
 
     \b
     jobtrail submit --memory 2G -- python train.py

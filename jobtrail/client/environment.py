@@ -24,6 +24,11 @@ def job_environment(added: Mapping[str, object], *, inherit: bool) -> Environmen
     return _extended(base, tuple((name, str(value)) for name, value in added.items()))
 
 
+def own_temporary_folder(added: Mapping[str, object]) -> dict[str, str]:
+    """The spec's variables, if a TMPDIR is given by name. One that is only inherited yields to the node's."""
+    return {"TMPDIR": str(added["TMPDIR"])} if "TMPDIR" in added else {}
+
+
 def _of_this_process() -> Environment:
     global _latest
     # Reading os.environ decodes every variable, which costs more than the rest of a submit. Its raw dict does not.

@@ -2,14 +2,15 @@
 
 from msgspec.structs import replace
 
-from jobtrail.client.environment import job_environment
+from jobtrail.client import process_state
+from jobtrail.client.environment import job_environment, own_temporary_folder
 from jobtrail.client.job_options import spec_fields
 from jobtrail.client.keywords import SubmitOptions, check_keywords
 from jobtrail.client.link import not_utf8
 from jobtrail.client.submitting import Draft
 from jobtrail.events.arrays import jobs_of
 from jobtrail.events.errors import Invalid
-from jobtrail.events.spec import SpecChange
+from jobtrail.events.spec import JobSpec, SpecChange
 from jobtrail.jobfiles.model import JobFile
 
 
@@ -21,11 +22,22 @@ def draft_file(file: JobFile, options: SubmitOptions | None = None) -> Draft:
         if options.get(name) is not None:
             raise Invalid(f"--{name} does not go with a job file; say it in the file")
     change, command = SpecChange(**spec_fields(options)), file.command
-    hold = options.get("hold", False)
+    hold, umask = options.get("hold", False), process_state.umask()
+    soft_limits = process_state.soft_limits(options.get("propagate") or file.propagate)
+    variables = {**file.env, **(options.get("env") or {})}
+
+    def completed(spec: JobSpec) -> JobSpec:
+        return replace(
+            change.applied_to(spec),
+            variables=own_temporary_folder(variables) | spec.variables,
+            umask=umask if spec.umask is None else spec.umask,
+            soft_limits=soft_limits,
+        )
+
     command = replace(
         command,
-        spec=change.applied_to(command.spec),
-        parts=tuple(replace(part, spec=change.applied_to(part.spec), hold=part.hold or hold) for part in command.parts),
+        spec=completed(command.spec),
+        parts=tuple(replace(part, spec=completed(part.spec), hold=part.hold or hold) for part in command.parts),
         hold=command.hold or hold,
         throttle=options.get("throttle") or command.throttle,
         key=options.get("key"),
@@ -34,7 +46,6 @@ def draft_file(file: JobFile, options: SubmitOptions | None = None) -> Draft:
     try:
         for spec in (command.spec, *(part.spec for part in command.parts)):
             spec.check()
-        variables = {**file.env, **(options.get("env") or {})}
         environment = job_environment(variables, inherit=file.inherit_env and not options.get("clean_env"))
         return Draft(command, environment, *jobs_of(command, 0))
     except UnicodeEncodeError as error:

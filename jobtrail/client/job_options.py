@@ -144,6 +144,15 @@ def _attributes(given: Mapping[str, str]) -> dict[str, str]:
     return sources
 
 
+def _image(image: FilePath) -> str | None:
+    return os.fspath(image) or None
+
+
+def _mounts(given: str | Iterable[str]) -> tuple[str, ...]:
+    lists = [given] if isinstance(given, str) else given
+    return tuple(mount for text in lists for mount in text.split(",") if mount)
+
+
 def _warning_text(warning: TimeWarning | None) -> str | None:
     return units.format_warning(warning) if warning else None
 
@@ -198,6 +207,23 @@ class SpecOptions(TypedDict, total=False):
     attr: Annotated[
         Mapping[str, str] | None,
         Entries("NAME=EXPR", "A ClassAd attribute of your own.", field="attributes", read=_attributes),
+    ]
+    container: Annotated[
+        FilePath | None,
+        Option("IMAGE", "Run in this image, through Apptainer: a file, or like docker://debian.", read=_image),
+    ]
+    container_mount: Annotated[
+        str | Iterable[str] | None,
+        Option(
+            "PATH[:INSIDE[:ro]]",
+            "A path for the container, beside the job's folder and your home.",
+            field="container_mounts",
+            read=_mounts,
+            show=list,
+        ),
+    ]
+    requeue: Annotated[
+        bool | None, Option("", "With --no-requeue, a job never starts twice, even if its node is lost.")
     ]
     retries: Annotated[int | None, Option("N", "Run a job that fails again, up to N times.")]
     retry_memory: Annotated[

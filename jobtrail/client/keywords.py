@@ -46,6 +46,7 @@ class SubmitOptions(SpecOptions, total=False):
     hold: bool
     env: Mapping[str, object] | None
     clean_env: bool
+    propagate: str | Iterable[str] | None
     cwd: FilePath | None
     key: str | None
     reason: str

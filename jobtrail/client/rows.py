@@ -26,6 +26,7 @@ from jobtrail.events.spec import (
     JobState,
     Rules,
 )
+from jobtrail.events.workers import Use
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _INDEX_MARK = "\0"  # no spec can contain it
@@ -54,6 +55,18 @@ class Submission(Row, frozen=True):
     notes: tuple[str, ...] = ()
 
 
+class UseRow(Row, frozen=True):
+    """What a running job uses. None is for what its node does not measure."""
+
+    cpu_s: float
+    memory_mib: int
+    peak_memory_mib: int
+    disk_mib: int | None
+    gpu_percent: int | None
+    """In sum over its GPUs."""
+    gpu_memory_mib: int | None
+
+
 class JobRow(Row, frozen=True):
     id: str
     state: JobState
@@ -73,7 +86,7 @@ class JobRow(Row, frozen=True):
     signal: int | None
     cpu_s: float
     peak_memory_mib: int
-    """Both of the last attempt that has ended."""
+    """Both of the live attempt if it has `use`, else of the last that has ended. 0 if none has been measured."""
     retries: int
     retries_used: int
     retry_memory_mib: int | None
@@ -112,6 +125,15 @@ class JobRow(Row, frozen=True):
     """Where its live attempt is: `prolog`, `stage_in`, `run`, `stage_out` or `epilog`."""
     blocker: str | None = None
     """The code of the main thing that it waits for, if it is pending. `why` has them all."""
+    requeue: bool = True
+    container: str | None = None
+    container_mounts: list[str] = field(default_factory=list)
+    use: UseRow | None = None
+    """What it uses now, if it runs and its node has said so in the last seconds."""
+    cpu_efficiency: float | None = None
+    """Its CPU time, over its CPUs times the time for which it has run."""
+    memory_efficiency: float | None = None
+    """Its peak, over its request. Both are None unless the job has ended or has `use`."""
 
 
 class HistoryRow(Row, frozen=True):
@@ -165,6 +187,8 @@ class NodeRow(Row, frozen=True):
     version: str = ""
     abilities: list[str] = field(default_factory=list)
     """Both of its worker."""
+    controls: dict[str, str] = field(default_factory=dict)
+    """For `cpus`, `memory`, `processes`, `devices` and `disk`: `cgroup`, `affinity`, `watch` or `none`."""
 
 
 class Explanation(Row, frozen=True):
@@ -260,6 +284,7 @@ def _run_rows(run: queries.JobRun, spec: JobSpec) -> Iterator[JobRow]:
 def folded_job_row(run: queries.JobRun, spec: JobSpec, title: str = "") -> JobRow:
     """One row for all of the run's jobs."""
     stdout, stderr = _output_paths(spec)
+    cpu_efficiency, memory_efficiency = _efficiency(run, spec)
     return JobRow(
         id=str(run.jobs),
         state=run.state,
@@ -289,8 +314,32 @@ def folded_job_row(run: queries.JobRun, spec: JobSpec, title: str = "") -> JobRo
         ending=run.ending,
         phase=run.phase,
         blocker=run.blocker,
+        use=_use_row(run.use) if run.use else None,
+        cpu_efficiency=cpu_efficiency,
+        memory_efficiency=memory_efficiency,
         **shown_options(spec),
     )
+
+
+def _use_row(use: Use) -> UseRow:
+    return UseRow(
+        cpu_s=use.cpu_us / SECOND_US,
+        memory_mib=whole_mib(use.memory_kib),
+        peak_memory_mib=whole_mib(use.peak_memory_kib),
+        disk_mib=None if use.disk_kib is None else whole_mib(use.disk_kib),
+        gpu_percent=use.gpu_percent,
+        gpu_memory_mib=use.gpu_memory_mib,
+    )
+
+
+def _efficiency(run: queries.JobRun, spec: JobSpec) -> tuple[float | None, float | None]:
+    """Of CPUs and of memory."""
+    run_us = run.use.run_us if run.use else run.run_us if run.state in FINAL_STATES else 0
+    if not run_us:
+        return None, None
+    requested_mib = spec.resources.get(MEMORY)
+    cpu = round(run.cpu_us / (run_us * spec.resources.get(CPUS, 1)), 4)
+    return cpu, round(run.peak_memory_kib / (1024 * requested_mib), 4) if requested_mib else None
 
 
 def shown_options(spec: JobSpec) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from jobtrail.client.environment import Environment, job_environment
+from jobtrail.client import process_state
+from jobtrail.client.environment import Environment, job_environment, own_temporary_folder
 from jobtrail.client.job_options import spec_fields
 from jobtrail.client.keywords import SubmitOptions, check_keywords
 from jobtrail.client.link import Link, not_utf8
@@ -57,6 +58,9 @@ def draft(argv: Argv, options: SubmitOptions) -> Draft:
         argv=tuple(str(word) if isinstance(word, int | float) else os.fsdecode(word) for word in argv),
         cwd=_folder(options.get("cwd")),
         templated=not (count is None and array is None and each is None),
+        variables=own_temporary_folder(options.get("env") or {}),
+        umask=process_state.umask(),
+        soft_limits=process_state.soft_limits(options.get("propagate")),
         **fields,
     )
     sweep = None

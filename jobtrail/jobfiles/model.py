@@ -30,6 +30,8 @@ class JobFile(NamedTuple):
     """A note for each option that was accepted and has no effect, or that may have been misread."""
     shown: Mapping[str, Any] = MappingProxyType({})
     """Keys of a dry run's rows that are given as the file has them, such as an output name with its `%` patterns."""
+    propagate: str = "none"
+    """Which of the submitter's soft limits the jobs get: `all`, `none`, or like `stack,nofile`."""
 
 
 def read_text(path: str | PathLike[str]) -> str:

@@ -14,13 +14,13 @@ from jobtrail.events.catalog import (
     NodeResumed,
     Signalled,
 )
-from jobtrail.events.ids import AttemptId, Position, system_actor
+from jobtrail.events.ids import AttemptId, Position, node_actor, system_actor
 from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.queries import NodeRow, NodeState
 from jobtrail.events.spec import CPUS, Resources, Signal
 from jobtrail.events.versions import FIRST_SOFTWARE, Software
 from jobtrail.events.wording import done_by, format_time
-from jobtrail.events.workers import Incarnation
+from jobtrail.events.workers import Hook, Incarnation
 
 EVERYBODY = ""
 
@@ -41,6 +41,12 @@ class Drain(Struct, frozen=True, array_like=True, gc=False):
 
     actor: str
     reason: str
+    hook: Hook | None = None
+    """The one that failed, if it was not an admin."""
+
+    @property
+    def text(self) -> str:
+        return f"drained, as {self.reason}" if self.hook else done_by("drained", self.actor, self.reason)
 
 
 class Quarantine(Struct, gc=False):
@@ -95,7 +101,7 @@ class Node(Struct, gc=False):
 
     def row(self) -> NodeRow:
         used = {name: self.capacity.get(name, 0) - amount for name, amount in self.free.items()}
-        drained = done_by("drained", self.drained.actor, self.drained.reason) if self.drained else None
+        drained = self.drained.text if self.drained else None
         reasons = self.lost, drained, *(each.reason for each in self.quarantines.values())
         return NodeRow(
             name=self.name,
@@ -111,6 +117,7 @@ class Node(Struct, gc=False):
             closed_to=sorted(self.quarantines.keys() - {EVERYBODY}),
             version=self.software.version,
             abilities=self.software.abilities,
+            controls=self.spec.all_controls,
         )
 
     def shift(self, step_us: int) -> None:
@@ -138,7 +145,9 @@ def apply(nodes: dict[str, Node], event: NodeEvent | LateReport | Signalled, at:
         case NodeLost():
             node.lost, node.unreported = event.reason, set()
         case NodeDrained():
-            node.drained = Drain(event.actor, event.reason)
+            node.drained = Drain(event.actor, event.reason, event.hook_failure.hook if event.hook_failure else None)
+        case NodeResumed() if event.actor == node_actor(node.name):
+            node.drained = None
         case NodeResumed() if event.actor.startswith(system_actor("")):
             del node.quarantines[event.user or EVERYBODY]
         case NodeResumed():

@@ -22,7 +22,7 @@ from jobtrail.events.catalog import (
     UserRevoked,
     WriterStarted,
 )
-from jobtrail.events.ids import SECOND_US, Position
+from jobtrail.events.ids import SECOND_US, Position, node_actor
 from jobtrail.events.policy import Policy
 from jobtrail.projections.memory import attempts, health_evidence, nodes
 from jobtrail.projections.memory.jobs import Change, Queue
@@ -91,7 +91,7 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
             state.spooled, state.spooled_id, state.spool_tries = 0, None, 0
         case NodeEvent() | LateReport() | Signalled():
             nodes.apply(state.nodes, event, at)
-            if isinstance(event, NodeQuarantined | NodeResumed):
+            if isinstance(event, NodeQuarantined | NodeResumed) and event.actor != node_actor(event.node):
                 health_evidence.forget(state.queue, event.node, event.user)
         case ReservationEvent():
             state.calendar.apply(event, time_us)

@@ -29,9 +29,15 @@ from jobtrail.events.wording import format_time
 
 _IN_COLUMNS_OR_ELSEWHERE = frozenset({"actor", "reason", "cause", "node", "jobs", "spec", "sweep"})
 
+
+def _of_start(event: Started) -> dict[str, object]:
+    details = {"pid": event.pid, "cores": event.cores, "lowered_limits": event.lowered_limits}
+    return {name: value for name, value in details.items() if value or name == "pid"}
+
+
 _OF_ATTEMPTS: dict[type[Event], Callable[[Any], object]] = {
     Matched: lambda event: {"resources": event.allocations[0].resources, "gpus": event.allocations[0].gpus},
-    Started: lambda event: {"pid": event.pid},
+    Started: _of_start,
     Signalled: lambda event: {"signal": event.signal.number},
     Stopping: lambda event: {"stop": event.stop},
     PhaseEntered: lambda event: {"phase": event.phase},

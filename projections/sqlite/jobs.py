@@ -77,6 +77,7 @@ def run_of(jobs: Span, job: Job, spec: JobSpec, owner: str, submitted_us: int, n
         ending=job.ending,
         phase=job.phase,
         stop=job.stop,
+        run_us=job.run_us,
     )
 
 

@@ -25,6 +25,7 @@ from jobtrail.events.workers import Heartbeat, Join
 from jobtrail.projections.memory.state import PoolState, apply
 from jobtrail.services.core.attempts import matching, workers
 from jobtrail.services.core.attempts.deadlines import Deadlines
+from jobtrail.services.core.attempts.live_use import LiveUse
 from jobtrail.services.core.attempts.max_fails import MaxFailsWatcher
 from jobtrail.services.core.commands import clock, copies, dispatch
 from jobtrail.services.core.commands.copies import SentCommand
@@ -63,6 +64,7 @@ class Core:
         """Nodes whose orders have changed. Whoever drives the core empties it."""
         self.skew_us = 0
         """How far the leader's wall clock is ahead of the pool's time. Whoever drives the core keeps it so."""
+        self.live_use = LiveUse()
         self._refusals = Refusals()
         self._derive()
 
@@ -76,7 +78,7 @@ class Core:
             CalendarWatcher(state),
             NodeHealthWatcher(state),
             MaxFailsWatcher(),
-            PeriodicRules(state),
+            PeriodicRules(state, self.live_use),
             self.dependencies,
         ]
 
@@ -198,6 +200,7 @@ class Core:
         else:
             self._record_all(journal, workers.heartbeat(self.state, node, request, journal.time_us))
             self._deadlines.hear(node)
+            self.live_use.hear(node, request.reports, journal.time_us)
 
     def expire(self, journal: Journal, node: str) -> None:
         self._record_all(journal, workers.expire(self.state, node, journal.time_us))

@@ -38,7 +38,16 @@ from jobtrail.projections.sqlite import damage, history, jobs, summary, usage
 from jobtrail.projections.sqlite.database import Database, is_out_of_room
 from jobtrail.projections.sqlite.readers import ReaderClosed
 from jobtrail.services.core.explain import state_queries
-from jobtrail.services.projector import past, past_jobs, past_summary, raw_events, waiting_reasons, where_filter, why
+from jobtrail.services.projector import (
+    live_use,
+    past,
+    past_jobs,
+    past_summary,
+    raw_events,
+    waiting_reasons,
+    where_filter,
+    why,
+)
 from jobtrail.services.projector.follower import Follower
 from jobtrail.services.projector.open_requests import Request
 from jobtrail.services.projector.past import Past, PastState
@@ -128,6 +137,7 @@ class Answers:
         where = await where_filter.where_of(query.selector, now_us)
         async with self._database() as database:
             page = await jobs.page(database, self._actor, query, now_us)
+        page = await live_use.added_to(page, self._back, self._actor)
         return await where_filter.filtered(page, where) if where else page
 
     async def _why(self, query: WhyQuery) -> Answer:

@@ -13,7 +13,7 @@ from jobtrail.events.commands import Refusal
 from jobtrail.events.errors import Refused
 from jobtrail.events.formats import protocol
 from jobtrail.events.formats.protocol import TolerantDecoder
-from jobtrail.events.internal_queries import Blockers, Question
+from jobtrail.events.internal_queries import Blockers, Question, Uses
 from jobtrail.events.queries import Answer, Clocks, JobsPage, StateAnswer
 from jobtrail.events.transport.bus import BUS_ERRORS
 
@@ -21,7 +21,9 @@ A = TypeVar("A", bound=Answer)
 
 
 decode_question = msgspec.json.Decoder(Question).decode
-_answers: TolerantDecoder[Answer | Refusal] = TolerantDecoder(Blockers | StateAnswer | Clocks | JobsPage | Refusal)
+_answers: TolerantDecoder[Answer | Refusal] = TolerantDecoder(
+    Blockers | Uses | StateAnswer | Clocks | JobsPage | Refusal
+)
 
 
 async def ask(client: Client, subject: str, question: Question, kind: type[A], timeout_s: float) -> A:

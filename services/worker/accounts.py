@@ -11,12 +11,16 @@ from jobtrail.events.workers import Assignment
 from jobtrail.services.worker.shepherd import linux
 from jobtrail.services.worker.shepherd.messages import Identity
 
+_USUAL_SHELL = "/bin/sh"
 _REMEMBER_S = 10.0  # a directory service is too slow to be asked for every job
 
 
 class Account(NamedTuple):
     name: str
     home: str
+    uid: int
+    gid: int
+    shell: str
     identity: Identity | None = None
     """None for the worker's own, which takes no switch."""
 
@@ -25,8 +29,8 @@ def own_account() -> Account:
     try:
         entry = pwd.getpwuid(os.geteuid())
     except KeyError:  # as in a container that runs under a bare number
-        return Account(f"uid{os.geteuid()}", "/")
-    return Account(entry.pw_name, entry.pw_dir)
+        return Account(f"uid{os.geteuid()}", "/", os.geteuid(), os.getegid(), _USUAL_SHELL)
+    return Account(entry.pw_name, entry.pw_dir, entry.pw_uid, os.getegid(), entry.pw_shell or _USUAL_SHELL)
 
 
 def can_switch() -> bool:
@@ -67,5 +71,5 @@ class Accounts:
 
 def _named(name: str) -> Account:
     entry = pwd.getpwnam(name)
-    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
-    return Account(entry.pw_name, entry.pw_dir, Identity(entry.pw_uid, entry.pw_gid, groups))
+    identity = Identity(entry.pw_uid, entry.pw_gid, os.getgrouplist(entry.pw_name, entry.pw_gid))
+    return Account(entry.pw_name, entry.pw_dir, entry.pw_uid, entry.pw_gid, entry.pw_shell or _USUAL_SHELL, identity)

@@ -4,8 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
@@ -14,20 +12,22 @@ from msgspec.structs import replace
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import AttemptId
 from jobtrail.events.phases import Phase
-from jobtrail.events.spec import MEMORY
-from jobtrail.events.workers import Assignment, Ending, Report, Result, SignalOrder
-from jobtrail.services.worker import dialects, scratch
-from jobtrail.services.worker.accounts import Accounts
-from jobtrail.services.worker.environment import Environments
-from jobtrail.services.worker.folder import StateFolder, as_report, as_tuple
+from jobtrail.events.workers import Assignment, Ending, HookFailure, Report, Result, SignalOrder
+from jobtrail.services.worker import children, hooks, scratch
+from jobtrail.services.worker.accounts import Account, Accounts
+from jobtrail.services.worker.environment import Blobs
+from jobtrail.services.worker.folder import StateFolder, as_report
+from jobtrail.services.worker.hooks import Hooks
+from jobtrail.services.worker.machine import Machine
 from jobtrail.services.worker.shepherd import linux
-from jobtrail.services.worker.shepherd.messages import NO_LEASE, Adopt, Deliver, Forget, Lease, Start, Stop
+from jobtrail.services.worker.shepherd.messages import NO_LEASE, Adopt, Deliver, Forget, Lease, Status, Stop
 from jobtrail.services.worker.shepherds import Shepherd, Spares, clear_away
 
 SHEPHERD_PATIENCE_S = 10.0
 """How long past its time a shepherd may stay silent, before the worker ends it and its job."""
 
 _RENEWAL_STEP_S = 0.1  # a busy node's lease is renewed hundreds of times a second, and shepherds need not hear each
+_NOTABLE_S = 0.5  # a shorter epilog is not worth an event in the log
 _log = logging.getLogger(__name__)
 
 
@@ -46,41 +46,62 @@ class _Attempt:
     launch_due_s: float = float("inf")
     """When its shepherd should have started the job, or given up."""
     on_disk: bool = False
+    cores: tuple[int, ...] = ()
+    gpus: tuple[str, ...] = ()
+    is_in_prolog: bool = False
+    """Whether the site's prolog runs. A stop waits for it, as one that is cut short may leave the node half set up."""
+    epilog_variables: dict[str, str] | None = None
+    """Set while the site's epilog is owed."""
+    outcome: Result | None = None
+    """Set once its processes are gone. It goes into the report after the epilog."""
 
 
 class Attempts:
     def __init__(
         self,
         folder: StateFolder,
+        machine: Machine,
         accounts: Accounts,
-        environments: Environments,
+        blobs: Blobs,
+        site_hooks: Hooks,
         tasks: TaskGroup,
         wake: Callable[[], None],
-        cgroup: Path | None,
     ) -> None:
         """`wake` is called when there is something to report."""
         self._folder = folder
+        self._machine = machine
         self._accounts = accounts
-        self._environments = environments
+        self._blobs = blobs
+        self._hooks = site_hooks
         self._tasks = tasks
         self._wake = wake
-        self._cgroup = None if cgroup is None else str(cgroup)
         self._spares = Spares(folder, tasks)
-        self._scratch = scratch.Scratch(folder.incarnation.store)
         self._lease = NO_LEASE
         self._all: dict[AttemptId, _Attempt] = {}
+
+    @property
+    def use_gpus(self) -> bool:
+        return any(attempt.gpus for attempt in self._all.values())
 
     def reports(self) -> tuple[Report, ...]:
         return tuple(attempt.report for attempt in self._all.values())
 
     async def adopt(self) -> None:
         """Takes over what earlier workers left. Afterwards, no attempt that is not in `reports` has a process."""
-        marks = self._folder.marks()
-        adopted = await asyncio.gather(*map(self._adopt, marks))
+        marks, owed = self._folder.marks(), self._folder.owed_epilogs()
+        adopted = await asyncio.gather(*(self._adopt(mark, owed) for mark in marks))
         await clear_away(self._folder, [mark for mark, alive in zip(marks, adopted, strict=True) if not alive])
-        self._tasks.start_soon(scratch.remove, self._scratch.of_others(self._all))
+        if self._machine.cgroups:
+            await self._machine.cgroups.clear_all_but(self._all)
+        self._tasks.start_soon(scratch.remove, self._machine.scratch.of_others(self._all))
         for report in self._folder.all_kept():  # last, as a shepherd may have left its result a moment ago
-            self._all.setdefault(report.attempt, _Attempt(report)).on_disk = True
+            if report.attempt not in self._all:
+                self._all[report.attempt] = attempt = _Attempt(report, epilog_variables=owed.get(report.attempt))
+                self._hear(attempt, report)
+            self._all[report.attempt].on_disk = True
+        for name in owed.keys() - self._all.keys():
+            self._all[name] = attempt = _Attempt(Report(name), epilog_variables=owed[name])
+            self._conclude(attempt, Result("lost", error="the restarted worker found no trace of it"))
 
     def renew(self, lease: Lease) -> None:
         self._lease = lease
@@ -97,18 +118,18 @@ class Attempts:
 
     def stop(self, name: AttemptId, ending: Ending) -> None:
         attempt = self._all.get(name) or self._all.setdefault(name, _Attempt(Report(name)))
-        if attempt.stop or attempt.report.result:
+        if attempt.stop or attempt.outcome:
             return
         attempt.stop, attempt.stopped_s = ending, linux.boot_time_s()
         if attempt.shepherd:
             attempt.shepherd.send(Stop(ending))
-        else:
+        elif not attempt.is_in_prolog:
             attempt.waiting.cancel()
             self._conclude(attempt, Result(ending))
 
     def signal(self, order: SignalOrder) -> None:
         attempt = self._all.get(order.attempt)
-        if attempt and attempt.shepherd and not attempt.report.result:
+        if attempt and attempt.shepherd and not attempt.outcome:
             attempt.shepherd.send(
                 Deliver(order.ordinal, order.signal.number, order.signal.to_all, order.signal.to_steps)
             )
@@ -141,27 +162,30 @@ class Attempts:
             due_s = min(attempt.stopped_s, attempt.lease.until_s) + attempt.lease.kill_grace_s
             if attempt.report.pid is None:
                 due_s = min(due_s, attempt.launch_due_s)
-            if attempt.shepherd and not attempt.report.result and now_s > due_s + SHEPHERD_PATIENCE_S:
+            if attempt.shepherd and not attempt.outcome and now_s > due_s + SHEPHERD_PATIENCE_S:
                 # Not at once: if it is this worker that was frozen, the result is waiting to be read.
                 asyncio.get_running_loop().call_later(0.1, _give_up, attempt)
         await self._spares.check()
+        children.reap_orphans()
 
     async def close(self) -> None:
         """Leaves results on disk and running jobs with their shepherds, for the next worker to adopt."""
         for attempt in self._all.values():
-            if attempt.report.result and self._keep(attempt.report) and attempt.shepherd:
+            result = attempt.report.result or attempt.outcome
+            if result and self._keep(replace(attempt.report, result=result)) and attempt.shepherd:
                 attempt.shepherd.send(Forget())
                 self._spares.put(attempt.shepherd)
             elif attempt.shepherd:
                 attempt.shepherd.disconnect()
+        self._machine.cores.close()
         await self._spares.retire()
 
     async def _retire(self, shepherd: Shepherd, last: AttemptId) -> None:
         """Ends a shepherd that cannot go on, and removes what it may have left of its last attempt."""
         await shepherd.retire()
-        await scratch.remove(self._scratch.of(last))
+        await scratch.remove(self._machine.scratch.of(last))
 
-    async def _adopt(self, mark: int) -> bool:
+    async def _adopt(self, mark: int, owed: dict[AttemptId, dict[str, str]]) -> bool:
         try:
             shepherd = await Shepherd.connect(self._folder, mark)
         except ConnectionError:
@@ -173,21 +197,26 @@ class Attempts:
         if status is None:
             shepherd.disconnect()
             return False
-        attempt = _Attempt(as_report(status), shepherd, Lease(*status.lease))
-        self._all[attempt.report.attempt] = attempt
+        name = AttemptId(*status.attempt)
+        attempt = self._all[name] = _Attempt(Report(name), shepherd, Lease(*status.lease), gpus=tuple(status.gpus))
+        attempt.cores, attempt.epilog_variables = self._machine.cores.hold(status.cores), owed.get(name)
+        self._hear_shepherd(attempt, status)
         self._tasks.start_soon(self._follow, attempt, shepherd)
         return True
 
     async def _run(self, attempt: _Attempt, assignment: Assignment) -> None:
-        timeouts_s = assignment.timeouts_s
+        spec, timeouts_s = assignment.spec, assignment.timeouts_s
         try:
+            if lack := self._machine.lacks(spec):
+                raise Refused("conflict", lack)
             with attempt.waiting:
                 with anyio.fail_after(timeouts_s.get("prolog")):
                     account = await self._accounts.of(assignment)
-                script = await self._environments.script(assignment)
-                staging = dialects.staging_for(assignment, script, partial(self._scratch.new, assignment.attempt))
-                environment = await self._environments.of(assignment, account, staging)
-            if attempt.stop:
+                script = await self._blobs.script(assignment)
+                submitted = await self._blobs.environment(assignment)
+            if self._hooks.around_attempts and not attempt.outcome:
+                await self._prolog(attempt, assignment, account)
+            if attempt.outcome:
                 return
             shepherd = await self._spares.take()
         except Refused as error:
@@ -199,56 +228,98 @@ class Attempts:
         except OSError as error:
             self._conclude(attempt, _not_launched(f"the node cannot start a process: {error}"))
             return
-        if attempt.stop:
+        if attempt.outcome:
             self._spares.put(shepherd)
             return
-        name, spec = assignment.attempt, assignment.spec
-        attempt.shepherd, attempt.lease = shepherd, self._lease
-        phases: tuple[Phase, ...] = ("prolog", "stage_in") if spec.transfer else ("prolog",)
+        order = self._machine.start_order(assignment, account, submitted, script)
+        soft_limits, lowered = self._machine.soft_limits.grant(spec.soft_limits)
+        if lowered:
+            attempt.report = replace(attempt.report, lowered_limits=lowered)
+        attempt.shepherd, attempt.lease, attempt.cores, attempt.gpus = shepherd, self._lease, order.cores, order.gpus
+        phases: tuple[Phase, ...] = ("prolog", "stage_in") if spec.transfer or spec.container else ("prolog",)
         attempt.launch_due_s = linux.boot_time_s() + sum(timeouts_s.get(phase, float("inf")) for phase in phases)
-        order = Start(
-            as_tuple(name),
-            (f"{staging.folder}/{dialects.SCRIPT}", *spec.argv[1:]) if staging and spec.script else spec.argv,
-            spec.cwd,
-            environment,
-            spec.output,
-            spec.error,
-            assignment.appends_to,
-            identity=account.identity,
-            memory_mib=spec.resources.get(MEMORY),
-            cgroup=self._cgroup,
-            input=spec.input,
-            staging=staging,
-            timeouts_s=dict(timeouts_s.items()),
-        )
-        shepherd.send(attempt.lease, order)
+        shepherd.send(attempt.lease, order._replace(soft_limits=soft_limits) if soft_limits else order)
         await self._follow(attempt, shepherd)
 
+    async def _prolog(self, attempt: _Attempt, assignment: Assignment, account: Account) -> None:
+        """Runs the site's prolog, and concludes the attempt if it is not to start."""
+        gpus = self._machine.gpus.variables(assignment.allocation.gpus)
+        variables = hooks.attempt_variables(assignment, account, gpus)
+        if self._hooks.has_epilog:
+            self._folder.owe_epilog(assignment.attempt, variables)
+            attempt.epilog_variables = variables
+        attempt.is_in_prolog = True
+        failure = await self._hooks.run("prolog", variables)
+        attempt.is_in_prolog = False
+        if attempt.stop:
+            self._conclude(attempt, Result(attempt.stop, hook_failure=failure))
+        elif failure:
+            self._conclude(attempt, _not_launched("", failure))
+
+    async def _epilog(self, attempt: _Attempt, result: Result, variables: dict[str, str]) -> None:
+        def linger() -> None:
+            attempt.report = replace(attempt.report, phase="epilog")
+            self._wake()
+
+        lingering = asyncio.get_running_loop().call_later(_NOTABLE_S, linger)
+        failure = await self._hooks.run("epilog", variables | hooks.ending_variables(result))
+        lingering.cancel()
+        self._folder.settle_epilog(attempt.report.attempt)
+        attempt.epilog_variables = None
+        self._report(attempt, replace(result, hook_failure=result.hook_failure or failure))
+
     async def _follow(self, attempt: _Attempt, shepherd: Shepherd) -> None:
-        while not attempt.report.result:
+        while not attempt.outcome:
             if status := await shepherd.status():
-                attempt.report = as_report(status)
+                self._hear_shepherd(attempt, status)
             else:
                 await self._salvage(attempt, shepherd)
+
+    def _hear_shepherd(self, attempt: _Attempt, status: Status) -> None:
+        report = as_report(status)
+        if report.use and attempt.gpus:
+            percent, memory_mib = self._machine.gpus.use(attempt.gpus)
+            report = replace(report, use=replace(report.use, gpu_percent=percent, gpu_memory_mib=memory_mib))
+        self._hear(attempt, report)
+
+    def _hear(self, attempt: _Attempt, report: Report) -> None:
+        before = attempt.report
+        attempt.report = replace(report, result=None, lowered_limits=before.lowered_limits)
+        if report.result:
+            self._conclude(attempt, report.result)
+        elif not before.use or replace(attempt.report, use=before.use) != before:  # newer figures can wait
             self._wake()
 
     async def _salvage(self, attempt: _Attempt, shepherd: Shepherd) -> None:
         name = attempt.report.attempt
         _log.warning("the shepherd of %s is dead or stuck; killing what is left of the job", name)
         await shepherd.destroy()
-        self._tasks.start_soon(scratch.remove, self._scratch.of(name))
+        if self._machine.cgroups:
+            await self._machine.cgroups.clear(name)
+        self._tasks.start_soon(scratch.remove, self._machine.scratch.of(name))
         attempt.shepherd = None
         if kept := self._folder.kept(name):
-            attempt.report, attempt.on_disk = kept, True
+            attempt.on_disk = True
+            self._hear(attempt, kept)
         elif attempt.report.pid is None and not attempt.stop and linux.boot_time_s() > attempt.launch_due_s:
             self._conclude(attempt, Result("launch_failed", failed_in="prolog", timed_out=True))
         else:
             self._conclude(attempt, Result(attempt.stop or "lost", error="the job's shepherd died"))
 
     def _conclude(self, attempt: _Attempt, result: Result) -> None:
-        if not attempt.report.result:
-            attempt.report = replace(attempt.report, result=result)
-            self._wake()
+        """The attempt has no processes any more, or never had any."""
+        if attempt.outcome:
+            return
+        attempt.outcome = result
+        self._machine.cores.release(attempt.cores)
+        if attempt.epilog_variables is None:
+            self._report(attempt, result)
+        else:
+            self._tasks.start_soon(self._epilog, attempt, result, attempt.epilog_variables)
+
+    def _report(self, attempt: _Attempt, result: Result) -> None:
+        attempt.report = replace(attempt.report, result=result, use=None)
+        self._wake()
 
     def _keep(self, report: Report) -> bool:
         try:
@@ -259,10 +330,10 @@ class Attempts:
         return True
 
 
-def _not_launched(error: str) -> Result:
-    return Result("launch_failed", error=error, failed_in="prolog")
+def _not_launched(error: str, hook_failure: HookFailure | None = None) -> Result:
+    return Result("launch_failed", error=error, failed_in="prolog", hook_failure=hook_failure)
 
 
 def _give_up(attempt: _Attempt) -> None:
-    if attempt.shepherd and not attempt.report.result:
+    if attempt.shepherd and not attempt.outcome:
         attempt.shepherd.disconnect()

@@ -1,16 +1,26 @@
-"""Finds the cgroup v2 subtree that was delegated to the worker, and readies it for jobs."""
+"""The cgroup v2 subtree that was delegated to the worker, in which each attempt gets a cgroup of its own."""
 
 import logging
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
-import psutil
+import anyio
 
-from jobtrail.services.worker.shepherd.memory import JOB_CGROUP_PREFIX, WORKER_CGROUP
+from jobtrail.events.ids import AttemptId
+from jobtrail.events.limits import MIB
+from jobtrail.services.worker.shepherd import device_filter
+from jobtrail.services.worker.shepherd.messages import CgroupTerms
 
 _MOUNT = Path("/sys/fs/cgroup")
 _SYSTEMD_MARKS = ("user.delegate", "trusted.delegate")
+_CONTROLLERS = ("cpuset", "cpu", "memory", "pids")
+_OF_THE_WORKER = "worker"
+_OF_AN_ATTEMPT = "attempt-"
+_CPU_PERIOD_US = 100_000
+_MOST_PROCESSES = 2**22  # the kernel takes no more
 _log = logging.getLogger(__name__)
 
 
@@ -22,29 +32,81 @@ def own_cgroup() -> Path | None:
     return None
 
 
-def claim(own: Path) -> Path | None:
-    """The folder in which jobs get their cgroups. Root could write anywhere, but takes only what it was given."""
-    subtree = own.parent if own.name == WORKER_CGROUP else own
-    if not _is_delegated(subtree):
-        return None
+class Subtree:
+    def __init__(self, path: Path, controllers: Iterable[str]) -> None:
+        self._path = path
+        self.controllers = frozenset(controllers)
+        self.filters_devices = device_filter.is_available()
+
+    @classmethod
+    def claim(cls, own: Path) -> Self | None:
+        """Readies the worker's cgroup for jobs. Root could write anywhere, but takes only what it was given."""
+        path = own.parent if own.name == _OF_THE_WORKER else own
+        if not _is_delegated(path):
+            return None
+        try:
+            offered = (path / "cgroup.controllers").read_text().split()
+            if not (controllers := [name for name in _CONTROLLERS if name in offered]):
+                _log.info("jobs get no cgroups, as the cgroup %s has no controllers", path)
+                return None
+            if set((path / "cgroup.procs").read_text().split()) - {str(os.getpid())}:
+                _log.info("jobs get no cgroups, as other processes share the cgroup %s", path)
+                return None
+            (path / _OF_THE_WORKER).mkdir(exist_ok=True)  # a cgroup that divides resources may hold no process itself
+            (path / _OF_THE_WORKER / "cgroup.procs").write_text(str(os.getpid()))
+            (path / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
+        except OSError as error:
+            _log.warning("jobs get no cgroups, as the cgroup %s cannot be used: %s", path, error)
+            return None
+        return cls(path, controllers)
+
+    def terms(
+        self,
+        attempt: AttemptId,
+        *,
+        cpus: int,
+        cores: str,
+        memory_mib: int | None,
+        processes: int,
+        hidden_devices: list[tuple[int, int]],
+    ) -> CgroupTerms:
+        settings: dict[str, object] = {}
+        if cores and "cpuset" in self.controllers:
+            settings["cpuset.cpus"] = cores
+        elif "cpu" in self.controllers:
+            settings["cpu.max"] = f"{cpus * _CPU_PERIOD_US} {_CPU_PERIOD_US}"
+        if "memory" in self.controllers:
+            settings["memory.oom.group"] = 1  # a job that has lost one process of many should not limp on
+            if memory_mib:
+                settings |= {"memory.swap.max": 0, "memory.max": memory_mib * MIB}
+        if "pids" in self.controllers:
+            settings["pids.max"] = min(processes, _MOST_PROCESSES)
+        texts = {name: str(value) for name, value in settings.items()}
+        return CgroupTerms(str(self._of(attempt)), texts, hidden_devices if self.filters_devices else [])
+
+    async def clear(self, attempt: AttemptId) -> None:
+        """Kills what is left in the cgroup of an attempt whose shepherd has died, and removes it."""
+        await _destroy(self._of(attempt))
+
+    async def clear_all_but(self, attempts: Iterable[AttemptId]) -> None:
+        for path in set(self._path.glob(f"{_OF_AN_ATTEMPT}*")) - set(map(self._of, attempts)):
+            await _destroy(path)
+
+    def _of(self, attempt: AttemptId) -> Path:
+        return self._path / f"{_OF_AN_ATTEMPT}{attempt.job}-{attempt.number}"
+
+
+async def _destroy(cgroup: Path) -> None:
+    pause_s = 0.001
     try:
-        if "memory" not in (subtree / "cgroup.controllers").read_text().split():
-            _log.info("watching jobs' memory, as the cgroup %s has no memory controller", subtree)
-            return None
-        if set((subtree / "cgroup.procs").read_text().split()) - {str(os.getpid())}:
-            _log.info("watching jobs' memory, as other processes share the cgroup %s", subtree)
-            return None
-        (subtree / WORKER_CGROUP).mkdir(exist_ok=True)  # a cgroup that divides memory may hold no process itself
-        (subtree / WORKER_CGROUP / "cgroup.procs").write_text(str(os.getpid()))
-        (subtree / "cgroup.subtree_control").write_text("+memory")
+        while (cgroup / "cgroup.procs").read_text():
+            (cgroup / "cgroup.kill").write_text("1")
+            await anyio.sleep(pause_s := min(2 * pause_s, 1))
+        cgroup.rmdir()
+    except FileNotFoundError:
+        pass
     except OSError as error:
-        _log.warning("watching jobs' memory, as the cgroup %s cannot be used: %s", subtree, error)
-        return None
-    for left in subtree.glob(f"{JOB_CGROUP_PREFIX}*"):
-        with suppress(OSError, ValueError):
-            if not psutil.pid_exists(int(left.name.removeprefix(JOB_CGROUP_PREFIX))):
-                left.rmdir()
-    return subtree
+        _log.warning("cannot remove the cgroup %s: %s", cgroup, error)
 
 
 def _is_delegated(cgroup: Path) -> bool:

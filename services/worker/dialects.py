@@ -1,49 +1,45 @@
 """What a job that was written for another scheduler finds on its node."""
 
-from collections.abc import Callable
 from pathlib import PurePosixPath
 
 from jobtrail.events.spec import CPUS, GPUS, MEMORY
 from jobtrail.events.workers import Assignment
-from jobtrail.services.worker.shepherd.messages import SCRATCH, Staging
+from jobtrail.services.worker.accounts import Account
 
-SCRIPT = "script"
 _HOSTS = "hosts"
 _SLURM_IDS_PER_ARRAY = 10**10  # above any index; Slurm's commands divide by it to find the task
 
 
-def staging_for(assignment: Assignment, script: bytes | None, new_folder: Callable[[], str]) -> Staging | None:
-    spec, files = assignment.spec, {}
-    if script is not None:
-        files[SCRIPT] = script.decode("latin-1")  # any bytes, as text for JSON
-    if spec.dialect in ("pbs", "moab"):
-        files[_HOSTS] = f"{assignment.allocation.node}\n" * min(_slots(assignment), 100_000)
-    if not (files or spec.transfer):
-        return None
-    if not (moved := spec.transfer):
-        return Staging(new_folder(), files)
-    return Staging(new_folder(), files, moved.inputs, moved.executable and script is None, moved.outputs, moved.remaps)
+def files(assignment: Assignment) -> dict[str, bytes]:
+    """The name and the content of each file that the job finds in its private folder."""
+    if assignment.spec.dialect in ("pbs", "moab"):
+        return {_HOSTS: f"{assignment.allocation.node}\n".encode() * min(_slots(assignment), 100_000)}
+    return {}
 
 
 def defaults(assignment: Assignment) -> dict[str, str]:
-    return {"TMPDIR": "/tmp"} if assignment.spec.dialect == "slurm" else {}
+    """The variables that the submitter's own override."""
+    return {}
 
 
-def variables(assignment: Assignment, staging: Staging | None) -> dict[str, str | None]:
-    """None is for a variable that this job must not inherit from one that submitted it."""
-    folder = PurePosixPath(staging.folder if staging else assignment.spec.cwd)
+def variables(assignment: Assignment, account: Account, folder: str, scratch: str) -> dict[str, str | None]:
+    """The variables that override the submitter's. None is for one that the job must not inherit.
+
+    `folder` is the job's private one, and `scratch` its TMPDIR.
+    """
+    spec = assignment.spec
     found: dict[str, object] = {}
-    match assignment.spec.dialect:
+    match spec.dialect:
         case "slurm":
             found = _slurm(assignment)
         case "pbs":
-            found = _pbs(assignment, folder)
+            found = _pbs(assignment, PurePosixPath(folder))
         case "moab":
-            found = _pbs(assignment, folder) | _moab(assignment)
+            found = _pbs(assignment, PurePosixPath(folder)) | _moab(assignment)
         case "htcondor":
-            found = {"_CONDOR_SCRATCH_DIR": assignment.spec.cwd, "_CONDOR_JOB_IWD": assignment.spec.cwd}
-    if assignment.spec.transfer:
-        found |= dict.fromkeys(("PWD", "TMPDIR", "_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD"), folder / SCRATCH)
+            found = {"_CONDOR_SCRATCH_DIR": spec.cwd, "_CONDOR_JOB_IWD": spec.cwd}
+    if spec.transfer:
+        found |= dict.fromkeys(("_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_IWD"), scratch)
     return {name: None if value is None else str(value) for name, value in found.items()}
 
 
@@ -52,11 +48,17 @@ def _slots(assignment: Assignment) -> int:
     return spec.tasks if spec.tasks > 1 else spec.resources.get(CPUS, 1)
 
 
+def slurm_job_id(assignment: Assignment) -> int:
+    attempt = assignment.attempt
+    return (
+        attempt.submission * _SLURM_IDS_PER_ARRAY + attempt.index if assignment.spec.templated else attempt.submission
+    )
+
+
 def _slurm(assignment: Assignment) -> dict[str, object]:
     attempt, spec, given = assignment.attempt, assignment.spec, assignment.allocation
-    job = attempt.submission * _SLURM_IDS_PER_ARRAY + attempt.index if spec.templated else attempt.submission
     groups: dict[str, object] = {
-        "JOB_ID JOBID": job,
+        "JOB_ID JOBID": slurm_job_id(assignment),
         "JOB_NAME": spec.title,
         "ARRAY_JOB_ID": attempt.submission if spec.templated else None,
         "ARRAY_TASK_ID": attempt.index if spec.templated else None,
@@ -87,7 +89,7 @@ def _pbs(assignment: Assignment, folder: PurePosixPath) -> dict[str, object]:
         "QUEUE": spec.partition,
         "ENVIRONMENT": "PBS_BATCH",
     }
-    return _named("PBS_", groups) | {"NCPUS": assignment.allocation.resources[CPUS], "TMPDIR": folder / SCRATCH}
+    return _named("PBS_", groups) | {"NCPUS": assignment.allocation.resources[CPUS]}
 
 
 def _moab(assignment: Assignment) -> dict[str, object]:

@@ -7,13 +7,11 @@ import msgspec
 
 from jobtrail.events.commands import Refusal
 from jobtrail.events.errors import Refused
-from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.spec import CPUS
 from jobtrail.events.workers import Assignment, Blob, FetchBlob
 from jobtrail.services.worker import dialects
 from jobtrail.services.worker.accounts import Account
 from jobtrail.services.worker.link import Link
-from jobtrail.services.worker.shepherd.messages import Staging
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
@@ -23,32 +21,55 @@ _FETCH_RETRY_S = 0.2
 _MISSING = "cannot get the job's environment or script"
 
 
-class Environments:
-    def __init__(self, link: Link, name: str, node: NodeSpec) -> None:
+def of_the_node(assignment: Assignment, start_in: str) -> dict[str, str | None]:
+    """The variables that tell a job who and where it is."""
+    attempt, allocation = assignment.attempt, assignment.allocation
+    return {
+        "PWD": start_in,
+        "JOBTRAIL_JOB_ID": str(attempt.job),
+        "JOBTRAIL_INDEX": str(attempt.index),
+        "JOBTRAIL_ATTEMPT": str(attempt.number),
+        "JOBTRAIL_NODE": allocation.node,
+        "JOBTRAIL_CPUS": str(allocation.resources.get(CPUS, 1)),
+    }
+
+
+def merged(
+    assignment: Assignment,
+    account: Account,
+    submitted: dict[str, str],
+    fixed: dict[str, str | None],
+    folder: str,
+    scratch: str,
+) -> dict[str, str]:
+    """All of a job's variables. Each source overrides those before it, and its None takes a variable away."""
+    variables: dict[str, str | None] = {
+        "PATH": DEFAULT_PATH,
+        "HOME": account.home,
+        "USER": account.name,
+        "LOGNAME": account.name,
+        **dialects.defaults(assignment),
+        **submitted,
+        "TMPDIR": scratch,
+        **assignment.spec.variables,
+        **fixed,
+        **dialects.variables(assignment, account, folder, scratch),
+    }
+    return {name: value for name, value in variables.items() if value is not None}
+
+
+class Blobs:
+    """The environments and scripts of the node's attempts, fetched from the controller."""
+
+    def __init__(self, link: Link) -> None:
         self._link = link
-        self._name = name
-        self._has_gpus = bool(node.gpus)
         self._cache: OrderedDict[tuple[str, str], bytes] = OrderedDict()
         self._fetching = anyio.Lock()
 
-    async def of(self, assignment: Assignment, account: Account, staging: Staging | None) -> dict[str, str]:
+    async def environment(self, assignment: Assignment) -> dict[str, str]:
         """Waits while the controller is away. Raises Refused if the submitter's environment is not to be had."""
-        attempt, spec, allocation = assignment.attempt, assignment.spec, assignment.allocation
-        submitted = _variables(await self._blob(assignment, spec.environment)) if spec.environment else {}
-        added = {
-            "PWD": spec.cwd,
-            "JOBTRAIL_JOB_ID": str(attempt.job),
-            "JOBTRAIL_INDEX": str(attempt.index),
-            "JOBTRAIL_ATTEMPT": str(attempt.number),
-            "JOBTRAIL_NODE": self._name,
-            "JOBTRAIL_CPUS": str(allocation.resources.get(CPUS, 1)),
-        }
-        if self._has_gpus:
-            added["CUDA_VISIBLE_DEVICES"] = ",".join(allocation.gpus)
-        defaults = {"PATH": DEFAULT_PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
-        defaults |= dialects.defaults(assignment)
-        merged = defaults | submitted | spec.variables | added | dialects.variables(assignment, staging)
-        return {name: value for name, value in merged.items() if value is not None}
+        name = assignment.spec.environment
+        return _variables(await self._blob(assignment, name)) if name else {}
 
     async def script(self, assignment: Assignment) -> bytes | None:
         return await self._blob(assignment, assignment.spec.script) if assignment.spec.script else None

@@ -14,7 +14,8 @@ import msgspec
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import AttemptId
 from jobtrail.events.phases import Phase
-from jobtrail.events.workers import Incarnation, Report, Result
+from jobtrail.events.workers import Incarnation, Report, Result, Use
+from jobtrail.services.worker import cores
 from jobtrail.services.worker.shepherd import linux, messages
 
 _log = logging.getLogger(__name__)
@@ -49,6 +50,27 @@ class StateFolder:
 
     def discard(self, attempt: AttemptId) -> None:
         self._result_path(attempt).unlink(missing_ok=True)
+
+    def owe_epilog(self, attempt: AttemptId, variables: dict[str, str]) -> None:
+        """Notes it for the next worker, in case this one dies first."""
+        self._epilog_path(attempt).write_bytes(msgspec.json.encode((attempt, variables)))
+
+    def owed_epilogs(self) -> dict[AttemptId, dict[str, str]]:
+        owed = {}
+        for file in self.path.glob("*.epilog"):
+            try:
+                attempt, variables = msgspec.json.decode(file.read_bytes(), type=tuple[AttemptId, dict[str, str]])
+                owed[attempt] = variables
+            except msgspec.DecodeError as error:
+                _log.warning("%s is damaged (%s), so its epilog does not run", file, error)
+                file.unlink()
+        return owed
+
+    def settle_epilog(self, attempt: AttemptId) -> None:
+        self._epilog_path(attempt).unlink(missing_ok=True)
+
+    def _epilog_path(self, attempt: AttemptId) -> Path:
+        return self._result_path(attempt).with_suffix(".epilog")
 
     def _result_path(self, attempt: AttemptId) -> Path:
         return self.path / messages.result_name(as_tuple(attempt))
@@ -98,7 +120,9 @@ def as_tuple(attempt: AttemptId) -> tuple[int, int, int]:
 
 def as_report(status: messages.Status) -> Report:
     result = None if status.result is None else msgspec.convert(status.result, Result)
-    return Report(AttemptId(*status.attempt), status.pid, result, status.signals, cast(Phase | None, status.phase))
+    use = None if status.use is None or result else msgspec.convert(status.use, Use)
+    phase, own_cores = cast(Phase | None, status.phase), cores.as_text(tuple(status.cores))
+    return Report(AttemptId(*status.attempt), status.pid, result, status.signals, phase, use, own_cores)
 
 
 def _read_report(file: Path) -> Report | None:

@@ -20,13 +20,14 @@ _log = logging.getLogger(__name__)
 
 
 class Scratch:
-    def __init__(self, store: str) -> None:
+    def __init__(self, store: str, parent: str | None) -> None:
         """Workers may share a temporary folder, so each knows its own by a mark that outlasts a restart."""
-        self._parent = Path(tempfile.gettempdir())
-        self._mark = f"jobtrail-{hashlib.sha256(store.encode()).hexdigest()[:12]}-"
+        self._parent = Path(parent or tempfile.gettempdir()).resolve()
+        self._mark = f"jobtrail-{hashlib.sha256(store.encode()).hexdigest()[:8]}-"
 
     def new(self, attempt: AttemptId) -> str:
-        return str(self._parent / (self._prefix(attempt) + secrets.token_hex(8)))
+        """A path that nobody can guess. It is short, as programs put sockets under it."""
+        return f"{self._parent}/{self._prefix(attempt)}{secrets.token_hex(4)}"
 
     def of(self, attempt: AttemptId) -> list[Path]:
         return list(self._parent.glob(f"{self._prefix(attempt)}*"))

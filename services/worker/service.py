@@ -7,33 +7,42 @@ from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
-from msgspec.structs import replace
 
 from jobtrail.events.commands import Refusal
 from jobtrail.events.errors import Error, Refused, Unreachable
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.profile import Profile
-from jobtrail.events.versions import ABILITIES, VERSION, Software
-from jobtrail.events.workers import HEARTBEAT_S, Heartbeat, Join, Orders, Rejoin
-from jobtrail.services.worker import cgroups
+from jobtrail.events.workers import HEARTBEAT_S, Health, Heartbeat, Join, Orders, Rejoin
 from jobtrail.services.worker.accounts import Accounts
 from jobtrail.services.worker.attempts import Attempts
-from jobtrail.services.worker.environment import Environments
+from jobtrail.services.worker.environment import Blobs
 from jobtrail.services.worker.folder import StateFolder, claimed
+from jobtrail.services.worker.hooks import Hooks
 from jobtrail.services.worker.link import Link
+from jobtrail.services.worker.machine import Machine
+from jobtrail.services.worker.settings import Settings
 from jobtrail.services.worker.shepherd import linux
 from jobtrail.services.worker.shepherd.messages import Lease
 
 FAREWELL_S = 3.0
 """How long a worker that is shutting down tries to deliver its results, once its jobs have ended."""
 
-_SOFTWARE = Software(VERSION, ABILITIES)
+_USUAL_SETTINGS = Settings()
+_RECHECK_S = 10  # for a node that has failed its health check, and should be back soon after it is mended
+_GPU_PERIOD_S = 3.0
 _FIRST_RETRY_S = 0.02
 _LAST_RETRY_S = 0.5
 _log = logging.getLogger(__name__)
 
 
-async def serve(profile: Profile, name: str, node: NodeSpec, folder: Path, shutdown: anyio.Event) -> None:
+async def serve(
+    profile: Profile,
+    name: str,
+    node: NodeSpec,
+    folder: Path,
+    shutdown: anyio.Event,
+    settings: Settings = _USUAL_SETTINGS,
+) -> None:
     """Runs the node until `shutdown` is set, which evicts its jobs. However else it ends, the jobs run on.
 
     Raises Refused if the folder is in use or the controller declines the node, and Unreachable if the bus does.
@@ -43,7 +52,7 @@ async def serve(profile: Profile, name: str, node: NodeSpec, folder: Path, shutd
         worker = None
         try:
             async with anyio.create_task_group() as tasks:
-                worker = _Worker(profile, name, node, state, tasks)
+                worker = _Worker(profile, name, node, settings, state, tasks)
                 await worker.run(shutdown)
                 tasks.cancel_scope.cancel()
         except ExceptionGroup as errors:
@@ -57,15 +66,21 @@ async def serve(profile: Profile, name: str, node: NodeSpec, folder: Path, shutd
 
 
 class _Worker:
-    def __init__(self, profile: Profile, name: str, node: NodeSpec, folder: StateFolder, tasks: TaskGroup) -> None:
+    def __init__(
+        self, profile: Profile, name: str, node: NodeSpec, settings: Settings, folder: StateFolder, tasks: TaskGroup
+    ) -> None:
         self._name = name
-        cgroup = (own := cgroups.own_cgroup()) and cgroups.claim(own)
-        self._node = replace(node, memory_control="cgroup" if cgroup else "watch")
+        self._settings = settings
+        self._tasks = tasks
         self._incarnation = folder.incarnation
+        self._machine = Machine(node, settings, folder.incarnation.store)
+        self._hooks = Hooks(name, settings)
         self._news = asyncio.Event()
         self._link = Link(profile, name, self._news.set)
-        environments = Environments(self._link, name, node)
-        self.attempts = Attempts(folder, Accounts(node.only_for), environments, tasks, self._news.set, cgroup)
+        accounts, blobs = Accounts(node.only_for), Blobs(self._link)
+        self.attempts = Attempts(folder, self._machine, accounts, blobs, self._hooks, tasks, self._news.set)
+        self._health: Health | None = None
+        """The verdict of the latest health check, until the controller has it."""
         self._interval_s = HEARTBEAT_S
         self._term_s: float | None = None
         self._joined = False
@@ -75,6 +90,9 @@ class _Worker:
 
     async def run(self, shutdown: anyio.Event) -> None:
         await self.attempts.adopt()
+        self._tasks.start_soon(self._check_health)
+        if self._machine.node.gpus:
+            self._tasks.start_soon(self._measure_gpus)
         # Plain tasks, because a cancel scope would also cancel the connection's own clean-up.
         both = [asyncio.create_task(self._converse()), asyncio.create_task(self._leave(shutdown))]
         try:
@@ -89,6 +107,9 @@ class _Worker:
 
     async def _converse(self) -> None:
         """Returns once the controller has taken note that the worker leaves."""
+        while not (self._health or self._leaving or self.attempts.reports()):  # adopted jobs need their lease at once
+            self._news.clear()
+            await self._news.wait()
         async with self._link.connected():
             retry_s = _FIRST_RETRY_S
             while True:
@@ -115,6 +136,25 @@ class _Worker:
         await anyio.sleep(FAREWELL_S)
         _log.warning("leaving without the controller's answer; any results are kept for the next start")
 
+    async def _check_health(self) -> None:
+        """The first verdict goes with the join, so that a broken node gets no job."""
+        was_healthy = None
+        while True:
+            self._health = Health(await self._hooks.run("health_check", {}))
+            is_healthy = self._health.failure is None
+            if not (is_healthy and was_healthy):
+                self._news.set()
+            if not self._settings.health_check:
+                return
+            was_healthy, interval_s = is_healthy, self._settings.health_interval_s
+            await anyio.sleep(interval_s if is_healthy else min(interval_s, _RECHECK_S))
+
+    async def _measure_gpus(self) -> None:
+        while True:
+            await anyio.sleep(_GPU_PERIOD_S)
+            if self.attempts.use_gpus:
+                await anyio.to_thread.run_sync(self._machine.gpus.measure, abandon_on_cancel=True)
+
     async def _rest(self, seconds: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -125,9 +165,10 @@ class _Worker:
         reports = self.attempts.reports()
         request: Join | Heartbeat
         if self._joined:
-            request = Heartbeat(self._incarnation, reports, self._leaving, self._term_s)
+            request = Heartbeat(self._incarnation, reports, self._leaving, self._term_s, self._health)
         else:
-            request = Join(self._incarnation, self._node, tuple(report.attempt for report in reports), _SOFTWARE)
+            attempts = tuple(report.attempt for report in reports)
+            request = Join(self._incarnation, self._machine.node, attempts, self._machine.software, self._health)
         sent_s = linux.boot_time_s()
         match await self._link.ask(request, timeout_s=2 * self._interval_s):
             case Orders() as orders:
@@ -148,6 +189,8 @@ class _Worker:
         if self._trouble or not self._joined:
             _log.info("%s is in the pool", self._name)
         self._joined, self._trouble = True, ""
+        if self._health is request.health:
+            self._health = None
         self._interval_s = min(HEARTBEAT_S, max(orders.lease_s / 4, _FIRST_RETRY_S))
         self._term_s = orders.lease_s + orders.kill_grace_s
         self.attempts.renew(Lease(sent_s + orders.lease_s, orders.kill_grace_s))

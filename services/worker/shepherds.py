@@ -15,8 +15,9 @@ from typing import Self
 import anyio
 from anyio.abc import TaskGroup
 
+from jobtrail.services.worker import children
 from jobtrail.services.worker.folder import StateFolder
-from jobtrail.services.worker.shepherd import libc_spawn, linux, messages
+from jobtrail.services.worker.shepherd import linux, messages
 
 SURPLUS_IDLE_S = 60.0
 
@@ -112,7 +113,7 @@ class Shepherd:
         if self._child:
             os.kill(self._child, signal.SIGKILL)
             pause_s = 0.001
-            while not _reaped(self._child):
+            while children.exit_code(self._child) is None:
                 await anyio.sleep(pause_s := min(2 * pause_s, 1))
             self._child = None
 
@@ -173,16 +174,9 @@ def _kill_marked(marks: list[int]) -> bool:
             linux.signal_group(process.group, signal.SIGKILL)
             ours = process.parent == os.getpid()
             if ours:
-                _reaped(process.pid)
+                children.exit_code(process.pid)
             found |= ours or not process.zombie
     return found
-
-
-def _reaped(child: int) -> bool:
-    try:
-        return os.waitpid(child, os.WNOHANG)[0] != 0
-    except ChildProcessError:
-        return True
 
 
 def _spawn(listener: socket.socket, folder: Path) -> int:
@@ -193,4 +187,4 @@ def _spawn(listener: socket.socket, folder: Path) -> int:
         Path(os.devnull).open("wb") as nowhere,
         open(folder / "shepherds.log", "ab", opener=partial(os.open, mode=0o600)) as log,
     ):
-        return libc_spawn.spawn(sys.executable, argv, environment, (listener.fileno(), nowhere.fileno(), log.fileno()))
+        return children.spawn(argv, environment, (listener.fileno(), nowhere.fileno(), log.fileno()))

@@ -36,8 +36,8 @@ ATTEMPT = AttemptId(1, 0, 1)
 RUN = JobRun(Span(1, 0, 0), "held", "ana", 0, 0, 0, holds=(HoldRecord("system", "rule:x", "", "rule"),), ending="held")
 ORDERS = Orders(1, 1, (Assignment(ATTEMPT, "ana", SPEC, Allocation("n1", {}), "ana", False, {"prolog": 1}, ("out",)),))
 EVENTS = EventsPage([Entry(Position(1, 0), 0, Removed((Span(1, 0, 0),)))], False)
-ONLY_FOR_THE_CONTROLLER = set()
-"""Fields that came to the spec after 0.1, and that no worker needs to know."""
+WITHOUT_ABILITY = {"requeue", "requests", "umask", "soft_limits", "login", "container_mounts"}
+"""Fields that came to the spec after 0.1, and that a worker need not know, or may ignore."""
 
 
 def with_additions(value):
@@ -108,7 +108,7 @@ def test_a_request_that_names_no_protocol_gets_the_first():
 def test_each_new_field_of_a_spec_names_the_ability_that_it_takes():
     first = json.loads((Path(__file__).parent / "release" / "log.schema.json").read_text())["$defs"]["JobSpec"]
     new = set(JobSpec.__struct_fields__) - first["properties"].keys()
-    assert new <= ABILITY_FOR_FIELD.keys() | ONLY_FOR_THE_CONTROLLER
+    assert new <= ABILITY_FOR_FIELD.keys() | WITHOUT_ABILITY
 
 
 def test_no_stored_field_or_default_changes_unnoticed():

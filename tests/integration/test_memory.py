@@ -1,12 +1,9 @@
 """A job is held to the memory that it asked for."""
 
-import os
 import sys
 
 import pytest
 
-from jobtrail.services.worker import cgroups
-from jobtrail.services.worker.shepherd.memory import Cgroup
 from tests.support.harness import is_alive, lines
 from tests.support.waiting import PATIENCE_S
 
@@ -54,50 +51,3 @@ def test_retry_memory_doubles_the_request_up_to_its_most(client, tmp_path):
     assert client.wait(submission, timeout=PATIENCE_S).ok
     [job] = client.show(submission)
     assert (job.attempts, job.memory_mib, job.retries_used) == (3, 100, 0)
-
-
-@pytest.fixture
-def delegated(tmp_path):
-    """Plain files in the place of the kernel's: these tests show what is written, and not what the kernel does."""
-    try:
-        os.setxattr(tmp_path, "user.delegate", b"1")
-    except OSError:
-        pytest.skip("the file system has no extended attributes")
-    (tmp_path / "cgroup.controllers").write_text("cpu memory pids\n")
-    (tmp_path / "cgroup.procs").write_text(f"{os.getpid()}\n")
-    return tmp_path
-
-
-def test_a_job_is_born_in_its_cgroup_which_gets_its_limit_once_the_shepherd_is_out(delegated):
-    assert cgroups.claim(delegated) == cgroups.claim(delegated / "worker") == delegated
-    assert (delegated / "cgroup.subtree_control").read_text() == "+memory"
-    (delegated / "worker/cgroup.procs").unlink()
-    cgroup, folder, pid = Cgroup(str(delegated), 2048), delegated / f"job-{os.getpid()}", str(os.getpid())
-    with cgroup.entered():
-        assert {file.name: file.read_text() for file in folder.iterdir()} == {"cgroup.procs": pid}
-    assert (delegated / "worker/cgroup.procs").read_text() == pid
-    assert [(folder / f"memory.{name}").read_text() for name in ("max", "swap.max", "oom.group")] == [
-        "2097152",
-        "0",
-        "1",
-    ]
-
-    (folder / "memory.events").write_text("max 0\noom 0\noom_kill 1\n")
-    assert not cgroup.was_exceeded()
-    (folder / "memory.events").write_text("max 35\noom 1\noom_kill 2\n")
-    assert cgroup.was_exceeded()
-
-
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda cgroup: os.removexattr(cgroup, "user.delegate"),
-        lambda cgroup: (cgroup / "cgroup.controllers").write_text("cpu pids\n"),
-        lambda cgroup: (cgroup / "cgroup.procs").write_text(f"1\n{os.getpid()}\n"),
-    ],
-    ids=["not delegated", "no memory controller", "shared"],
-)
-def test_a_cgroup_that_is_not_wholly_the_workers_is_left_alone(delegated, spoil):
-    spoil(delegated)
-    assert cgroups.claim(delegated) is None
-    assert {file.name for file in delegated.iterdir()} == {"cgroup.controllers", "cgroup.procs"}

@@ -48,7 +48,7 @@ def run_worker(home: Home, worker: Worker) -> None:
         if not (worker.any_user or can_switch()):
             node = replace(node, only_for=_own_name(home))
             _log.info("not root, so only the jobs of %s run here; --any-user takes everybody's", node.only_for)
-        await serve(profile, worker.name, node, home.folder("nodes", worker.name), shutdown)
+        await serve(profile, worker.name, node, home.folder("nodes", worker.name), shutdown, worker.settings)
 
     _run(main)
 

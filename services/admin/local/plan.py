@@ -8,6 +8,7 @@ import msgspec
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.services.admin.bus.nats_server import HOW_TO_GET_ONE
 from jobtrail.services.runtime.home import Home
+from jobtrail.services.worker.settings import Settings
 
 
 class Worker(msgspec.Struct, frozen=True):
@@ -16,6 +17,7 @@ class Worker(msgspec.Struct, frozen=True):
     name: str
     node: NodeSpec
     any_user: bool = False
+    settings: Settings = Settings()
 
 
 class Plan(msgspec.Struct, frozen=True):

@@ -11,14 +11,16 @@ from jobtrail.events.catalog import (
     JobsEvent,
     LateReport,
     Matched,
+    NodeResumed,
     PhaseEntered,
     Removed,
+    Requeued,
     Signalled,
     Submitted,
 )
 from jobtrail.events.commit import Entry
 from jobtrail.events.errors import LogDamaged
-from jobtrail.events.ids import JobId, Position, Span, system_actor
+from jobtrail.events.ids import JobId, Position, Span, node_actor, system_actor
 from jobtrail.events.nodes import Allocation
 from jobtrail.events.phases import is_later
 from jobtrail.projections.lifecycle import TRANSITIONS, Job, spans_of
@@ -57,6 +59,10 @@ class InvariantChecker:
         event = entry.event
         if event.cause and event.cause >= entry.position:
             yield None, f"names {event.cause} as its cause, which is not before it"
+        if isinstance(event, NodeResumed) and event.actor == node_actor(event.node):
+            node = self.state.nodes.get(event.node)
+            if not (node and node.drained and node.drained.hook == "health_check"):
+                yield None, f"comes from {event.node} itself, which its health check had not drained"
         if isinstance(event, Submitted):
             yield from self._reused_ids(event)
         elif isinstance(event, JobsEvent | AttemptEvent) and not isinstance(event, LateReport):
@@ -105,6 +111,10 @@ class InvariantChecker:
             yield f"cannot happen to a job that is {job.state}"
         if isinstance(event, PhaseEntered) and job.phase and not is_later(event.phase, job.phase):
             yield f"enters the phase {event.phase}, which does not follow {job.phase}"
+        if isinstance(event, Requeued) and job.started_us is not None:
+            submission = self.state.queue.submissions[job_id.submission]
+            if not submission.specs[job.spec_at].requeue:
+                yield "sends a job back to the queue that has started, and must never start twice"
         if isinstance(event, Removed):
             by_system = event.actor.startswith(_ANY_SYSTEM_ACTOR) and event.actor != _ANY_SYSTEM_ACTOR
             by_user = event.actor in self.state.users and (event.cause, event.actor) == self._removal

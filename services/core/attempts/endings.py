@@ -8,15 +8,16 @@ from jobtrail.events.ids import SECOND_US, AttemptId, Position, Span, system_act
 from jobtrail.events.phases import PHASES, Blame, Phase, timeouts_s
 from jobtrail.events.policy import Policy
 from jobtrail.events.reasons import WhyEnded, WhyHeld
-from jobtrail.events.spec import MEMORY, JobSpec, StopReason
+from jobtrail.events.spec import DISK, MEMORY, JobSpec, StopReason
 from jobtrail.events.wording import format_duration
-from jobtrail.events.workers import Result
-from jobtrail.projections.lifecycle import Job
+from jobtrail.events.workers import Result, Use
+from jobtrail.projections.lifecycle import Job, advance
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.attempts import output_files
+from jobtrail.services.core.attempts import output_files, requests
 from jobtrail.services.core.holds import system_hold
-from jobtrail.services.core.node_health import quarantine
+from jobtrail.services.core.job_ads import job_ad
+from jobtrail.services.core.node_health import hooks, quarantine
 from jobtrail.services.core.node_health.node_avoidance import trial_since_us
 from jobtrail.services.core.rules import evaluation
 
@@ -24,6 +25,7 @@ LAUNCH_ACTOR = system_actor("launch-failure")
 STAGE_OUT_ACTOR = system_actor("stage-out")
 LOSS_ACTOR = system_actor("lost-attempts")
 MEMORY_ACTOR = system_actor("memory-limit")
+DISK_ACTOR = system_actor("disk-limit")
 
 _MOST_LAUNCH_FAILURES = 3
 _MOST_EXCUSES = 5  # for failures on suspect nodes, after which the job is the suspect
@@ -39,6 +41,8 @@ def end(state: PoolState, node: Node, attempt: AttemptId, result: Result, actor:
     """The events for the end of a live attempt, which `actor` has reported or declared."""
     decider = _Decider(state, node, attempt, result, actor, now_us)
     events = decider.events()
+    if result.hook_failure:
+        events += hooks.after_failure(node.name, node.drained, result.hook_failure, node.attempts[attempt].matched_at)
     if node.quarantines:
         error = decider.why.error if isinstance(decider.why, reasons.LaunchFailed) else decider.sentence
         events += quarantine.after_probe(state, node, attempt, result, error, now_us)
@@ -65,6 +69,8 @@ def why_ended(policy: Policy, spec: JobSpec, job: Job, result: Result, actor: st
         return reasons.LaunchFailed(_error(policy, spec, result, phase), phase)
     if result.ending == "over_memory":
         return reasons.OutOfMemory(-(-result.peak_memory_kib // 1024), spec.resources.get(MEMORY, 0))
+    if result.over_disk_mib:
+        return reasons.OutOfDisk(result.over_disk_mib, spec.resources.get(DISK, 0))
     if job.stop:
         return _INTERRUPTIONS[job.stop](stopped_by)
     if result.ending == "evicted":
@@ -73,6 +79,8 @@ def why_ended(policy: Policy, spec: JobSpec, job: Job, result: Result, actor: st
 
 
 def _error(policy: Policy, spec: JobSpec, result: Result, phase: Phase) -> str:
+    if result.hook_failure and result.hook_failure.hook == phase == "prolog":
+        return sentences.hook_failure(result.hook_failure)
     if not (result.timed_out and (timeout_s := timeouts_s(policy, spec).get(phase))):
         return result.error
     return f"{PHASES[phase].activity} took more than {format_duration(timeout_s)}, as on a hung mount or a FIFO"
@@ -100,6 +108,30 @@ class _Decider:
         return sentences.ending(self.why, self._node.name, self._stop.reason if self._stop else self._result.error)
 
     def events(self) -> list[Event]:
+        events = self._outcome()
+        if not any(isinstance(event, Requeued) for event in events):
+            return events
+        if not self._spec.requeue and (self._has_started() or self._result.ending == "lost"):
+            if self.why == reasons.SUCCESS:
+                return [self._final(Completed, "")]
+            cause = self._stop.cause if self._stop else None
+            return [self._final(Failed, f"{self.sentence}; with --no-requeue it does not start again", cause)]
+        if self._spec.requests and not any(isinstance(event, Edited) for event in events):
+            events += self._requests_after(events)
+        return events
+
+    def _requests_after(self, events: list[Event]) -> list[Edited]:
+        job, result = self._job, self._result
+        for event in events:
+            assert isinstance(event, Held | Requeued)
+            job = advance(job, event, self._matched_at, self._now_us)
+        ad = job_ad(self._submission, self._attempt.index, job)
+        if result.over_disk_mib:
+            ad.use = Use(result.cpu_us, 0, result.peak_memory_kib, result.run_us, result.over_disk_mib * 1024)
+        return requests.worked_out(ad, self._matched_at, self._now_us)
+
+    def _outcome(self) -> list[Event]:
+        """What follows for a job that may start again."""
         stop_cause = self._stop.cause if self._stop else None
         match self.why:
             case reasons.Exited() | reasons.KilledBySignal():
@@ -108,12 +140,16 @@ class _Decider:
                 return [self._final(Stopped, "", stop_cause)]
             case reasons.TimeLimit():
                 return [self._final(Failed, self.sentence, stop_cause)]
+            case reasons.LaunchFailed() if self._result.hook_failure and self._result.hook_failure.hook == "prolog":
+                return [self._again(self.sentence)]  # the node is drained, and nothing counts against the job
             case reasons.LaunchFailed() as why:
                 return self._failed_in(why.phase, why, LAUNCH_ACTOR)
             case reasons.StageOutFailed() as why:
                 return self._failed_in("stage_out", why, STAGE_OUT_ACTOR)
             case reasons.OutOfMemory() as why:
                 return self._over_memory(why)
+            case reasons.OutOfDisk() as why:
+                return self._over_request(why, DISK_ACTOR)
             case reasons.LostWithNode() as why:
                 return self._lost(why)
         return [self._again(self.sentence, cause=stop_cause)]
@@ -198,9 +234,12 @@ class _Decider:
             jobs, larger = (Span.of(self._attempt),), replace(spec, resources=spec.resources | {MEMORY: more_mib})
             edit = Edited(jobs, larger, ("resources",), actor=MEMORY_ACTOR, reason=reason, cause=self._matched_at)
             return [self._again(f"{reason}; it goes again with {more_mib:,} MiB"), edit]
-        if spec.dialect == "slurm":  # its dependents and workflow tools wait for it to end, as it would in Slurm
-            return [self._final(Failed, reason)]
-        return [self._hold(why, MEMORY_ACTOR), self._again(reason)]
+        return self._over_request(why, MEMORY_ACTOR)
+
+    def _over_request(self, why: reasons.OutOfMemory | reasons.OutOfDisk, actor: str) -> list[Event]:
+        if self._spec.dialect == "slurm":  # its dependents and workflow tools wait for it to end, as it would in Slurm
+            return [self._final(Failed, self.sentence)]
+        return [self._hold(why, actor), self._again(self.sentence)]
 
     def _back_off_us(self, failures: int) -> int:
         policy = self._state.policy
@@ -226,10 +265,14 @@ class _Decider:
             cause=cause or self._matched_at,
         )
 
+    def _has_started(self) -> bool:
+        """As far as is known: a lost node may have started it without a word."""
+        return self._job.started_us is not None or self._result.exit_code is not None or bool(self._result.run_us)
+
     def _files_written(self) -> tuple[str, ...]:
-        result, attempt = self._result, self._attempt
-        if self._job.started_us is None and result.exit_code is None and not result.run_us:
+        if not self._has_started():
             return ()
+        attempt = self._attempt
         parameters = self._submission.parameters(attempt.index)
         return output_files.to_remember(self._spec.filled(attempt.job, parameters, self._node.name))
 

@@ -6,13 +6,13 @@ import msgspec
 from msgspec.structs import replace
 
 from jobtrail.ads import check_attributes
-from jobtrail.events import limits
+from jobtrail.events import limits, sentences
 from jobtrail.events.catalog import Event, LateReport, NodeJoined, NodeLost, PhaseEntered, Started
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.formats.format_1 import upcast_result
-from jobtrail.events.ids import AttemptId, check_name, node_actor, system_actor
+from jobtrail.events.ids import AttemptId, Position, check_name, node_actor, system_actor
 from jobtrail.events.phases import Phase, is_later, timeouts_s
-from jobtrail.events.spec import CPUS, check_resources, is_gpu
+from jobtrail.events.spec import CPUS, JobSpec, check_resources, is_gpu
 from jobtrail.events.workers import (
     ASSIGNMENTS_PER_REPLY,
     Assignment,
@@ -29,6 +29,7 @@ from jobtrail.projections.memory.jobs import Submission
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.attempts import endings, output_files
+from jobtrail.services.core.node_health import hooks
 
 LEASE_ACTOR = system_actor("lease")
 
@@ -38,6 +39,11 @@ _REPLY_BYTES = limits.BUS_MESSAGE_BYTES // 2
 
 def join(state: PoolState, name: str, request: Join, now_us: int) -> list[Event]:
     _check_node(name, request)
+    drain = state.nodes[name].drained if name in state.nodes else None
+    return _joined(state, name, request, now_us) + hooks.after_check(name, drain, request.health)
+
+
+def _joined(state: PoolState, name: str, request: Join, now_us: int) -> list[Event]:
     actor = node_actor(name)
     joined = NodeJoined(name, request.node, request.incarnation, request.software, actor=actor)
     node = state.nodes.get(name)
@@ -68,22 +74,31 @@ def heartbeat(state: PoolState, name: str, request: Heartbeat, now_us: int) -> l
     if node is None:
         return []
     actor = node_actor(name)
-    events: list[Event] = []
+    events = hooks.after_check(name, node.drained, request.health)
     if request.leaving and node.lost is None:
         events.append(NodeLost(name, actor=actor, reason="its worker shut down"))
     for report in {report.attempt: report for report in request.reports}.values():
         result = report.result and _checked(upcast_result(report.result))
         if live := node.attempts.get(report.attempt):
-            _, job = _live(state, report.attempt)
+            submission, job = _live(state, report.attempt)
             if report.pid is not None and job.started_us is None:
-                events.append(Started(report.attempt, name, report.pid, actor=actor, cause=live.matched_at))
+                events.append(_started(submission.specs[job.spec_at], name, report, report.pid, live.matched_at))
             if report.phase and not result and _is_news(report.phase, report, job):
                 events.append(PhaseEntered(report.attempt, name, report.phase, actor=actor, cause=live.matched_at))
             if result:
                 events += endings.end(state, node, report.attempt, result, actor, now_us)
         elif result and report.attempt in node.unreported:
             events.append(LateReport(report.attempt, name, result, actor=actor))
+            if result.hook_failure:
+                events += hooks.after_failure(name, node.drained, result.hook_failure)
     return events
+
+
+def _started(spec: JobSpec, node: str, report: Report, pid: int, cause: Position) -> Started:
+    lowered = {name: limit for name, limit in report.lowered_limits.items() if 0 <= limit < 2**63}
+    reason = sentences.lowered_limits(spec.soft_limits, lowered) if lowered else ""
+    cores = report.cores[: limits.REASON_CHARS]
+    return Started(report.attempt, node, pid, cores, lowered, actor=node_actor(node), reason=reason, cause=cause)
 
 
 def expire(state: PoolState, name: str, now_us: int, reason: str = "") -> list[Event]:
@@ -146,6 +161,8 @@ def _signals(node: Node, reports: Iterable[Report]) -> tuple[SignalOrder, ...]:
 def _assignment(state: PoolState, node: Node, attempt: AttemptId) -> Assignment:
     submission, job = _live(state, attempt)
     spec = submission.specs[job.spec_at].filled(attempt.job, submission.parameters(attempt.index), node.name)
+    if excepted := state.policy.propagate_except:
+        spec = replace(spec, soft_limits={name: n for name, n in spec.soft_limits.items() if name not in excepted})
     owner, share = state.users[submission.owner], node.attempts[attempt]
     timeouts, appends_to = timeouts_s(state.policy, spec), output_files.appended_to(spec, job)
     return Assignment(
@@ -180,9 +197,10 @@ def _current(state: PoolState, name: str, request: Join | Heartbeat) -> Node | N
 def _checked(result: Result) -> Result:
     """The result as it goes into the log, where every view must be able to hold it. Raises Invalid."""
     figures = (result.exit_code or 0, result.signal or 0, result.run_us, result.cpu_us, result.peak_memory_kib)
-    if not all(0 <= figure < 2**63 for figure in figures):
+    if not all(0 <= figure < 2**63 for figure in (*figures, result.over_disk_mib)):
         raise Invalid("a figure in a result is out of range")
-    return replace(result, error=result.error[: limits.REASON_CHARS])
+    hook_failure = result.hook_failure and hooks.shortened(result.hook_failure)
+    return replace(result, error=result.error[: limits.REASON_CHARS], hook_failure=hook_failure)
 
 
 def _check_node(name: str, request: Join) -> None:

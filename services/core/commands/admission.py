@@ -94,6 +94,7 @@ def check_room_in_queue(state: PoolState, owner: str, more: int) -> None:
 def _expressions(spec: JobSpec) -> list[tuple[str, str]]:
     """Each expression of the spec: what a message calls it, and its source."""
     found = [(f"the attribute {name}", source) for name, source in spec.attributes.items()]
+    found += [(f"the request for {name}", source) for name, source in spec.requests.items()]
     options = {"requirements": spec.requirements, "rank": spec.rank} | (asdict(spec.rules) if spec.rules else {})
     return found + [(f"--{name.replace('_', '-')}", source) for name, source in options.items() if source is not None]
 

@@ -30,6 +30,8 @@ def hold(state: PoolState, actor: str, command: Hold, now_us: int) -> Steps[Deci
         return may_hand_over and _has_hold(job, "admin")
 
     def objection(submission: Submission, job: Job) -> Skip | None:
+        if must_stop(job) and not _may_start_again(submission, job):
+            return Skip("conflict", "no_requeue")
         changes = new_kind(submission, job) or must_stop(job) or hands_over(job)
         return None if changes else Skip("already", "already_held")
 
@@ -76,9 +78,9 @@ def remove(state: PoolState, actor: str, command: Remove, now_us: int) -> Steps[
 
 
 def requeue(state: PoolState, actor: str, command: Requeue, now_us: int) -> Steps[Decision]:
-    def objection(_: Submission, job: Job) -> Skip | None:
+    def objection(submission: Submission, job: Job) -> Skip | None:
         if job.state == "running":
-            return None
+            return None if _may_start_again(submission, job) else Skip("conflict", "no_requeue")
         if job.stop == "time_limit":
             return Skip("conflict", "at_time_limit")
         return Skip("already", "already_stopping" if job.stop else "already_waiting")
@@ -101,6 +103,11 @@ def signal(state: PoolState, actor: str, command: SendSignal, now_us: int) -> St
         Signalled(attempt, node, command.signal) for span, _, job in runs for attempt, node in _attempts(span, job)
     ]
     return Decision(events, tally.outcome())
+
+
+def _may_start_again(submission: Submission, job: Job) -> bool:
+    spec = submission.specs.get(job.spec_at)  # if it is gone, the job has changed and will be looked at again
+    return spec is None or spec.requeue
 
 
 def _has_hold(job: Job, kind: HoldKind) -> bool:

@@ -17,7 +17,7 @@ def drain(state: PoolState, actor: str, command: Drain) -> Decision:
     changed = running = 0
     for node in _named(state, command.hosts):
         before = len(events)
-        if node.drained is None or (command.reason and command.reason != node.drained.reason):
+        if node.drained is None or node.drained.hook or (command.reason and command.reason != node.drained.reason):
             events.append(NodeDrained(node.name))
         occupants = [occupant for occupant in occupants_of(state, node) if not occupant.is_stopping]
         if command.force:

@@ -1,10 +1,11 @@
 """The queries that are answered from the controller's own state."""
 
 from heapq import nsmallest
+from itertools import islice
 
 from jobtrail.events import sentences
 from jobtrail.events.errors import Invalid, revoked
-from jobtrail.events.internal_queries import Blockers, BlockersQuery, Question
+from jobtrail.events.internal_queries import Blockers, BlockersQuery, Question, UseQuery, Uses
 from jobtrail.events.queries import (
     Answer,
     NodeRow,
@@ -26,6 +27,7 @@ from jobtrail.services.core.explain.priorities import standings
 from jobtrail.services.core.state_machine import Core
 
 _NODES_PER_PAGE = 500
+_MOST_USES = 5000  # a page has no room for more
 _HEADLINE_CHARS = 500  # as JSON takes up to 6 bytes for each, those of a page of jobs then fit one message
 
 
@@ -36,6 +38,8 @@ def answer(core: Core, question: Question, now_us: int) -> Answer:
     match question.query:
         case BlockersQuery() as query:
             return blockers(core, query, now_us)
+        case UseQuery() as query:
+            return Uses(list(islice(core.live_use.within(state.queue, query.jobs, now_us), _MOST_USES)))
         case NodesQuery() as query:
             return _nodes(state, query)
         case UsersQuery():

@@ -61,6 +61,8 @@ def after_probe(
     for user, quarantine in node.quarantines.items():
         if quarantine.probe != attempt or result.ending not in ("exited", "launch_failed"):
             continue
+        if result.hook_failure and result.hook_failure.hook == "prolog":  # the probe was never made
+            continue
         if result.exit_code == 0:
             reason = f"the probe {attempt.job} succeeded"
             events.append(

@@ -17,6 +17,7 @@ from jobtrail.events.reasons import RuleFired, TooManyRanges
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Change, Submission
 from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core.attempts.live_use import LiveUse
 from jobtrail.services.core.dependencies.watcher import DEPENDENCY_ACTOR
 from jobtrail.services.core.holds import system_hold
 from jobtrail.services.core.job_ads import job_ad
@@ -51,8 +52,9 @@ class _Sweep:
 class PeriodicRules:
     """The watcher that runs the sweeps, and holds, releases or removes the jobs for which a rule is true."""
 
-    def __init__(self, state: PoolState) -> None:
+    def __init__(self, state: PoolState, live_use: LiveUse) -> None:
         self._state = state
+        self._live_use = live_use
         self._sweeps: dict[str | None, _Sweep] = {}
         self._turns = 0
         self._splits: Counter[int] = Counter()
@@ -116,6 +118,8 @@ class PeriodicRules:
                 sweep.index = 0
                 continue
             first, last, job = runs[at]
+            if job.node:  # jobs that began together are one run, but each has its own use
+                first = last = max(first, sweep.index)
             yield from self._judge(sweep, submission, Span(submission.id, first, last), job, allowed)
 
         if sweep.left:
@@ -135,6 +139,7 @@ class PeriodicRules:
         ]
         ad = job_ad(submission, first, job)
         ad.parse = partial(parse, meter=meter)
+        ad.use = self._live_use.of(submission.id, first, job, meter.now_s * SECOND_US)
 
         def firing(index: int) -> Rule | None:
             ad.index = index
@@ -174,8 +179,6 @@ def _events(rule: Rule, reason: str, span: Span, job: Job) -> Iterator[Event]:
         yield Released((span,), ("system",), actor=rule.actor, reason=reason, cause=rule.cause)
     else:
         yield Held((span,), "system", RuleFired(rule.name), actor=rule.actor, reason=reason, cause=rule.cause)
-        if not job.node:
-            return
-        for index in range(span.first, span.last + 1):
-            attempt = AttemptId(span.submission, index, job.attempts)
+        if job.node:
+            attempt = AttemptId(span.submission, span.first, job.attempts)
             yield Stopping(attempt, job.node, "hold", actor=rule.actor, reason=reason, cause=rule.cause)

@@ -4,24 +4,26 @@
        └──────────┴── stopped, timed out, or cannot be launched ──────────────────────────▲
 
 The job's end is decided by whichever comes first: its main process exits, a stop arrives, the lease runs out, or it
-outgrows its memory. What goes wrong after that is reported beside the ending, and does not replace it.
+outgrows its memory or its disk. What goes wrong after that is reported beside the ending, and does not replace it.
 """
 
 import _thread
 import os
 import signal
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
 
-from . import launch, linux, memory, switch
-from .messages import Deliver, Identity, Lease, Staging, Start
+from . import launch, linux, switch
+from .confinement import Confinement
+from .messages import Deliver, Identity, Lease, Login, Staging, Start
 
 _LONGEST_WAIT_S = 1.0  # timeouts pause while the machine sleeps, and a lease does not
 _NOTABLE_S = 0.5  # a shorter phase is not worth a message, and an event in the log
 _LEAST_GRACE_TO_FINISH_S = 5.0  # so that a stop which just misses the job's end does not cost it its outputs
+_MEASURING_PERIOD_S = 1.0
 _LEASE_RAN_OUT = "the node's lease ran out"
 
 
@@ -47,19 +49,24 @@ class Execution:
         """Whether a thread may yet open files, or the private folder is left. Then the shepherd must not go on."""
         self.began_s = 0.0
         self._terminated_s: float | None = None
-        self._cgroup: memory.Cgroup | None = None
-        self._watch: memory.Watch | None = None
-        if order.memory_mib and order.cgroup:
-            self._cgroup = memory.Cgroup(order.cgroup, order.memory_mib * 1024)
-        elif order.memory_mib:
-            self._watch = memory.Watch(order.memory_mib * 1024)
+        self._confinement = Confinement(order)
+        self.use: dict[str, int | None] | None = None
+        self._measured_s = 0.0
         self._finishing: switch.Child | None = None
         """The child that does the stage-out and the epilog."""
         self._finish_by_s = float("inf")
+        self._identity = Identity(*order.identity) if order.identity else None
+        # A spawn costs far less than a fork, but only a fork can change itself before it becomes the job.
+        self._forks = any((order.identity, order.cgroup, order.soft_limits, order.login, order.container))
+        self._own_umask = os.umask(0o077)
+        os.umask(self._own_umask)
+        # Imports come now, as the job's owner may not be able to read our code.
         if order.staging:
-            import_module(".staging", __package__)  # now, as the job's owner may not be able to read our code
-        if order.identity:
-            self._fork(Identity(*order.identity))
+            import_module(".staging", __package__)
+        if order.login or order.container:
+            import_module(".preludes", __package__)
+        if self._forks:
+            self._fork()
         else:
             _thread.start_new_thread(self._prepare, (wake,))  # so that stops and the lease work even if it hangs
 
@@ -100,6 +107,16 @@ class Execution:
             with suppress(PermissionError):
                 os.kill(self.pid, order.number)
 
+    def measure(self) -> bool:
+        """Renews `use` if the job runs and that is due, and says whether it did."""
+        now_s = linux.boot_time_s()
+        is_running = self.pid is not None and "ending" not in self._facts
+        if not is_running or now_s < max(self.began_s, self._measured_s) + _MEASURING_PERIOD_S:
+            return False
+        self._measured_s = now_s
+        self.use = self._confinement.use(self._facts["cpu_us"]) | {"run_us": round((now_s - self.began_s) * 1e6)}
+        return True
+
     def advance(self, lease: Lease) -> float | None:
         """Does what is due, and returns how long the next call can wait if no child exits."""
         if linux.boot_time_s() >= lease.until_s:
@@ -112,21 +129,24 @@ class Execution:
             self._hear_launch()
             if self._is_overdue():
                 self._end(ending="launch_failed", failed_in=self._phase[0], timed_out=True)
-        if self._watch and "ending" not in self._facts and self._watch.is_exceeded():
-            self.stop("over_memory")
+        if self.pid is not None and "ending" not in self._facts and (breach := self._confinement.breach()):
+            self._end(**breach)
         if self._process is not None and self.result is None and not self._reap():
             self._finish()
         if self.result is not None or self._finishing:
             return _LONGEST_WAIT_S if self._finishing else None
         if "ending" not in self._facts:
-            due_s = min(lease.until_s, self._watch.due_s) if self._watch else lease.until_s
+            due_s = lease.until_s if self.pid is None else min(lease.until_s, self._confinement.due_s)
             return min(due_s - linux.boot_time_s(), _LONGEST_WAIT_S)
 
         terminated_s = self._terminated_s or self._terminate()
-        grace_s = 0 if self._facts["ending"] == "over_memory" else lease.kill_grace_s  # it could take the whole node
+        could_fill_node = self._facts["ending"] == "over_memory" or "over_disk_mib" in self._facts
+        grace_s = 0 if could_fill_node else lease.kill_grace_s
         overdue_s = linux.boot_time_s() - terminated_s - grace_s
         if overdue_s < 0:
             return min(-overdue_s, _LONGEST_WAIT_S)
+        if self._confinement.cgroup:
+            self._confinement.cgroup.kill()
         self._signal_all(signal.SIGKILL)
         return min(overdue_s + 0.005, _LONGEST_WAIT_S)  # ever more slowly, if something is stuck in the kernel
 
@@ -158,8 +178,7 @@ class Execution:
             return
         self.began_s = linux.boot_time_s()
         try:
-            with self._confined():
-                self.pid = self._process = launch.spawn(self.order, prepared)
+            self.pid = self._process = launch.spawn(self.order, prepared)
         except launch.LaunchError as error:
             self._fail_launch(error)
         else:
@@ -167,18 +186,16 @@ class Execution:
             self._death_signal.send_to(self._process)
             prepared.close()
 
-    def _fork(self, identity: Identity) -> None:
+    def _fork(self) -> None:
         try:
-            with self._confined():
-                self._launching = switch.Child(partial(_become_job, self.order), identity, "prolog")
+            if cgroup := self._confinement.cgroup:
+                cgroup.create()
+            self._launching = switch.Child(partial(_become_job, self.order), self._identity, "prolog", cgroup)
         except launch.LaunchError as error:
             self._fail_launch(error)
         else:
             self._process = self._launching.pid
             self._death_signal.send_to(self._process)
-
-    def _confined(self) -> AbstractContextManager[None]:
-        return self._cgroup.entered() if self._cgroup else nullcontext()
 
     def _hear_launch(self) -> None:
         if not (child := self._launching):
@@ -236,24 +253,20 @@ class Execution:
         for process in linux.descendants():
             reach(process.group)
 
-    def _settle_memory(self) -> None:
-        facts, peak_kib = self._facts, self._watch.peak_kib if self._watch else 0
-        if self._cgroup:
-            if facts.get("ending") == "exited" and facts["exit_code"] and self._cgroup.was_exceeded():
-                facts["ending"], peak_kib = "over_memory", self._cgroup.limit_kib
-            self._cgroup.remove()
-        facts["peak_memory_kib"] = max(facts["peak_memory_kib"], peak_kib)
-
     def _finish(self) -> None:
-        self._settle_memory()
+        self._confinement.settle(self._facts)
         prepared = self._prepared
         if self.pid is None and isinstance(prepared, launch.Prepared):
             prepared.close()
-        self.left_work_undone = prepared is None and not self.order.identity
+        self.left_work_undone = prepared is None and not self._forks
         if not self.left_work_undone:
             os.chdir("/")  # an idle shepherd must not keep a mount busy
+            os.umask(self._own_umask)
             if self.order.staging:
                 self._begin_finishing(Staging(*self.order.staging))
+            elif self.order.scratch and not _removed_if_empty(self.order.scratch):
+                import_module(".staging", __package__)
+                self._begin_finishing(Staging(self.order.scratch, {}))
         if not self._finishing:
             self.result = self._facts
 
@@ -262,7 +275,7 @@ class Execution:
         self._enter(phase := "stage_out" if has_outputs else "epilog")
         work = partial(_finish_up, staging, self.order.cwd if has_outputs else None, not self._facts.get("exit_code"))
         try:
-            self._finishing = switch.Child(work, self.order.identity and Identity(*self.order.identity), phase)
+            self._finishing = switch.Child(work, self._identity, phase)
         except launch.LaunchError as error:
             self.left_work_undone = True
             self._note_fault(phase, error=str(error))
@@ -300,7 +313,35 @@ class Execution:
 
 
 def _become_job(order: Start) -> None:
-    launch.become(order, launch.prepare(order, switch.report_phase))
+    """In a child that is already in the job's cgroup, and runs as its owner."""
+    launch.bind_to(order.cores)
+    complaint = ""
+    if order.login:
+        from .preludes import login_environment
+
+        login = Login(*order.login)
+        if environment := login_environment(login, order.environment):
+            order = order._replace(environment=environment)
+        else:
+            complaint = f"jobtrail: the login shell {login.shell} gave no environment, so the job runs without it\n"
+    prepared = launch.prepare(order, switch.report_phase)
+    if complaint:
+        os.write(prepared.streams[2], os.fsencode(complaint))
+    if order.container:
+        from .preludes import try_container
+
+        switch.report_phase("stage_in")
+        try_container(order.container, prepared.executable, order.environment)
+    launch.become(order, prepared)
+
+
+def _removed_if_empty(folder: str) -> bool:
+    """Whether the folder is gone. Most jobs leave nothing in it, and that spares them a fork."""
+    try:
+        os.rmdir(folder)  # noqa: PTH106
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
 
 
 def _finish_up(staging: Staging, home: str | None, has_succeeded: bool) -> None:

@@ -1,10 +1,11 @@
 """From a start order to a process: first what may block for ever, then the spawn."""
 
 # pathlib would cost every shepherd memory.
-# ruff: noqa: PTH103, PTH113, PTH116, PTH118, PTH120
+# ruff: noqa: PTH102, PTH103, PTH113, PTH116, PTH118, PTH120
 
 import errno
 import os
+import resource
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from . import libc_spawn
 from .messages import Staging, Start
 
 _PRIVATE = 0o600
+_BY_THE_UMASK = 0o666
 
 
 class LaunchError(Exception):
@@ -35,9 +37,9 @@ def prepare(order: Start, enter_phase: Callable[[str], None]) -> Prepared:
         os.chdir(order.cwd)
     except OSError as error:
         raise LaunchError(f"cannot enter the working folder {_quoted(order.cwd)}: {cause_of(error)}") from None
-    program, search_path = order.argv[0], order.environment["PATH"]
-    if not order.staging:
-        program = _find(program, search_path)
+    program = order.argv[0] if order.staging else _find(order, order.argv[0])
+    if order.umask is not None:
+        os.umask(order.umask)
     streams: list[int] = []
     try:
         streams.append(_open_input(order.input or os.devnull))
@@ -47,7 +49,9 @@ def prepare(order: Start, enter_phase: Callable[[str], None]) -> Prepared:
         if order.staging:
             from .staging import set_up  # late, as shutil would cost every shepherd memory
 
-            program = _find(set_up(Staging(*order.staging), program, enter_phase), search_path)
+            program = _find(order, set_up(Staging(*order.staging), program, enter_phase))
+        elif order.scratch:
+            _make_scratch(order.scratch)
     except Exception:
         for fd in set(streams):
             os.close(fd)
@@ -59,18 +63,31 @@ def spawn(order: Start, prepared: Prepared) -> int:
     def execute(path: str, *argv: str) -> int:
         return libc_spawn.spawn(path, argv, order.environment, prepared.streams)
 
+    bind_to(order.cores)  # we stay there, so the cost of watching the job falls on its own cores
     return _started(execute, order, prepared)
 
 
+def bind_to(cores: tuple[int, ...]) -> None:
+    try:
+        if cores:
+            os.sched_setaffinity(0, cores)
+    except OSError as error:
+        raise LaunchError(f"the node cannot bind the job to its cores: {cause_of(error)}") from None
+
+
 def become(order: Start, prepared: Prepared) -> None:
-    """As `spawn`, but in place of this process."""
+    """As `spawn`, but in place of this process, which alone can take the job's limits without harm."""
     for number, fd in enumerate(prepared.streams):
         os.dup2(fd, number)
+    for number, limit in order.soft_limits:
+        resource.setrlimit(number, (limit, resource.getrlimit(number)[1]))
     _started(lambda path, *argv: os.execve(path, argv, order.environment), order, prepared)
 
 
 def _started(execute: Callable[..., int], order: Start, prepared: Prepared) -> int:
     try:
+        if order.container:
+            return execute(order.container[0], *order.container, prepared.executable, *order.argv[1:])
         try:
             return execute(prepared.executable, *order.argv)
         except OSError as error:
@@ -84,7 +101,9 @@ def _started(execute: Callable[..., int], order: Start, prepared: Prepared) -> i
     raise LaunchError(f"cannot run {_quoted(order.argv[0])}: {cause}")
 
 
-def _find(command: str, search_path: str) -> str:
+def _find(order: Start, command: str) -> str:
+    if order.container:  # it has files and a PATH of its own
+        return command
     if "/" in command:
         try:
             os.stat(command)
@@ -92,12 +111,19 @@ def _find(command: str, search_path: str) -> str:
             raise LaunchError(f"cannot run {_quoted(command)}: {cause_of(error)}") from None
         return command
     cause = "no such file on the job's PATH"
-    for folder in search_path.split(os.pathsep):
+    for folder in order.environment["PATH"].split(os.pathsep):
         if os.path.isfile(candidate := os.path.join(folder or ".", command)):
             if os.access(candidate, os.X_OK):
                 return candidate
             cause = f"{_quoted(candidate)} is not executable"
     raise LaunchError(f"cannot run {_quoted(command)}: {cause}")
+
+
+def _make_scratch(folder: str) -> None:
+    try:
+        os.mkdir(folder, 0o700)
+    except OSError as error:
+        raise LaunchError(f"cannot make its scratch folder {folder}: {cause_of(error)}") from None
 
 
 def _open_input(path: str) -> int:
@@ -109,12 +135,13 @@ def _open_input(path: str) -> int:
 
 def _open_output(order: Start, path: str) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if path in order.appends_to else os.O_TRUNC)
+    mode = _PRIVATE if order.umask is None else _BY_THE_UMASK
     try:
         try:
-            return os.open(path, flags, _PRIVATE)
+            return os.open(path, flags, mode)
         except FileNotFoundError:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            return os.open(path, flags, _PRIVATE)
+            return os.open(path, flags, mode)
     except OSError as error:
         raise LaunchError(f"cannot write to {_quoted(path)}: {cause_of(error)}") from None
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36
 _RLIMIT_LOCKS = 10
+_CPU_TIMES = slice(11, 15)  # utime, stime, cutime and cstime, among the fields that follow a process's name
 
 
 class Process(NamedTuple):
@@ -92,6 +93,13 @@ def descendant_pids() -> list[int]:
             for thread in os.listdir(f"/proc/{pid}/task"):
                 pids += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
     return list(set(pids[1:]))
+
+
+def descendants_cpu_us() -> int:
+    """Their CPU time, with that of the children which they have reaped."""
+    stats = (_read(f"/proc/{pid}/stat").rpartition(b")")[2].split() for pid in descendant_pids())
+    ticks = sum(int(field) for fields in stats for field in fields[_CPU_TIMES])
+    return ticks * 1_000_000 // os.sysconf("SC_CLK_TCK")
 
 
 def counters(path: str) -> dict[bytes, int]:

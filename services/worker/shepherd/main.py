@@ -90,6 +90,8 @@ class Shepherd:
         match order:
             case Lease():
                 self._lease = order
+                if self._execution and self._execution.measure():
+                    self._told = None
             case Start():
                 self._execution, self._told = Execution(order, self._wake, self._death_signal), _NOTHING
             case Stop(ending) if self._execution:
@@ -135,6 +137,9 @@ class Shepherd:
             self._lease,
             execution.signals,
             execution.notable_phase,
+            execution.use,
+            execution.order.cores,
+            execution.order.gpus,
         )
 
 

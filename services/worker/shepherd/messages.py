@@ -36,6 +36,26 @@ class Staging(NamedTuple):
     remaps: dict[str, str] = {}  # noqa: RUF012
 
 
+class CgroupTerms(NamedTuple):
+    """The cgroup to make for a job."""
+
+    path: str
+    settings: dict[str, str]
+    """What to write to each of its files."""
+    hidden_devices: list[tuple[int, int]]
+    """The major and minor number of each character device that the job must not open."""
+
+
+class Login(NamedTuple):
+    """The login shell that has a say in a job's environment."""
+
+    shell: str
+    has_last_word: bool
+    """Whether it starts from the job's variables and may change them. If not, it only adds to them."""
+    fixed: list[str]
+    """The variables that it can neither set nor change."""
+
+
 class Start(NamedTuple):
     """The order to begin an attempt."""
 
@@ -50,12 +70,25 @@ class Start(NamedTuple):
     identity: Identity | None = None
     """Whom to run it as, if not as the shepherd itself."""
     memory_mib: int | None = None
-    cgroup: str | None = None
-    """The folder in which to make the job's cgroup. With none, its memory is watched."""
+    cgroup: CgroupTerms | None = None
+    """With none that controls memory, the job's memory is watched."""
     input: str | None = None
     staging: Staging | None = None
     timeouts_s: dict[str, float] | None = None
     """By phase. One that has none may take for ever."""
+    scratch: str | None = None
+    """The job's TMPDIR. It is inside the folder of `staging`, if there is one."""
+    disk_mib: int | None = None
+    """The most that `scratch` may hold."""
+    cores: tuple[int, ...] = ()
+    umask: int | None = None
+    soft_limits: tuple[tuple[int, int], ...] = ()
+    """Those that are not the shepherd's own, each after its number."""
+    login: Login | None = None
+    gpus: tuple[str, ...] = ()
+    """Only to tell a worker that adopts the job."""
+    container: tuple[str, ...] = ()
+    """The command that runs its further arguments in the job's container."""
 
 
 class Lease(NamedTuple):
@@ -94,7 +127,10 @@ class Forget(NamedTuple):
 
 
 class Status(NamedTuple):
-    """All that a shepherd ever says: when the job has started, had a signal, lingered or ended, and on `Adopt`."""
+    """All that a shepherd ever says: when the job has started, had a signal, lingered or ended, and on `Adopt`.
+
+    It also answers some leases, with the job's use. Unasked, these would fill the socket of a frozen worker.
+    """
 
     attempt: tuple[int, int, int]
     pid: int | None
@@ -105,6 +141,10 @@ class Status(NamedTuple):
     signals: int = 0
     phase: str | None = None
     """The latest that has lasted a while, other than `run`."""
+    use: dict[str, int | None] | None = None
+    """The fields of a `Use`."""
+    cores: tuple[int, ...] = ()
+    gpus: tuple[str, ...] = ()
 
 
 Message = Start | Lease | Stop | Deliver | Adopt | Forget | Status

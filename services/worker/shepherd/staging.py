@@ -62,6 +62,8 @@ def bring_back(staging: Staging, home: str, *, has_succeeded: bool) -> None:
 def remove(folder: str) -> None:
     """Deletes the private folder. Nothing can be deleted from a folder that the job has made read-only."""
     os.chdir("/")
+    with suppress(OSError):
+        os.chmod(folder, 0o700)
     for parent, names, _ in os.walk(folder):
         for path in (os.path.join(parent, name) for name in names):
             if not os.path.islink(path):

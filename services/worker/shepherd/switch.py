@@ -12,6 +12,7 @@ from functools import cache
 from typing import NoReturn
 
 from . import launch
+from .cgroup import Cgroup
 from .messages import Identity
 
 _REPORT_FD = 3
@@ -21,7 +22,9 @@ _LONGEST_ERROR = 4096  # characters, so that the pipe holds all that a child say
 class Child:
     """A forked process that works for a job. `fd` becomes readable whenever it has something to say."""
 
-    def __init__(self, work: Callable[[], None], identity: Identity | None, phase: str) -> None:
+    def __init__(
+        self, work: Callable[[], None], identity: Identity | None, phase: str, cgroup: Cgroup | None = None
+    ) -> None:
         self.phase = phase
         self.failure: tuple[str, str] | None = None
         """The phase in which it first failed, and why."""
@@ -33,7 +36,7 @@ class Child:
         try:
             self.pid = os.fork()
             if not self.pid:
-                _run(work, identity, report, altered)
+                _run(work, identity, cgroup, report, altered)
         except OSError as error:
             os.close(self.fd)
             raise launch.LaunchError(f"the node cannot start a process: {launch.cause_of(error)}") from None
@@ -80,7 +83,9 @@ def _altered_signals() -> list[int]:
     return [number for number in alterable if signal.getsignal(number) != signal.SIG_DFL]
 
 
-def _run(work: Callable[[], None], identity: Identity | None, report: int, altered_signals: list[int]) -> NoReturn:
+def _run(
+    work: Callable[[], None], identity: Identity | None, cgroup: Cgroup | None, report: int, altered_signals: list[int]
+) -> NoReturn:
     try:
         os.setsid()
         for number in altered_signals:
@@ -91,6 +96,8 @@ def _run(work: Callable[[], None], identity: Identity | None, report: int, alter
         os.closerange(_REPORT_FD + 1, os.sysconf("SC_OPEN_MAX"))
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.write(_REPORT_FD, b"\0")
+        if cgroup:
+            cgroup.join()
         if identity:
             _assume(identity)
         work()

@@ -1,0 +1,34 @@
+"""What running jobs use, as their nodes last said. It is not in the log, so a new leader learns it by heartbeats."""
+
+from collections.abc import Iterable, Iterator
+
+from jobtrail.events.ids import SECOND_US, AttemptId, Span
+from jobtrail.events.workers import Report, Use
+from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.memory.jobs import Queue
+
+_FRESH_FOR_US = 20 * SECOND_US
+
+
+class LiveUse:
+    def __init__(self) -> None:
+        self._by_node: dict[str, tuple[int, dict[AttemptId, Use]]] = {}
+        """When each node was last heard, and its figures."""
+
+    def hear(self, node: str, reports: Iterable[Report], now_us: int) -> None:
+        self._by_node[node] = now_us, {report.attempt: report.use for report in reports if report.use}
+
+    def of(self, submission: int, index: int, job: Job, now_us: int) -> Use | None:
+        """Of a job's live attempt. None if it has none, or its node has not measured it lately."""
+        if job.node not in self._by_node:
+            return None
+        heard_us, uses = self._by_node[job.node]
+        return uses.get(AttemptId(submission, index, job.attempts)) if now_us - heard_us < _FRESH_FOR_US else None
+
+    def within(self, queue: Queue, spans: Iterable[Span], now_us: int) -> Iterator[tuple[AttemptId, Use]]:
+        for span in spans:
+            submission = queue.submissions.get(span.submission)
+            for first, last, job in submission.live.within(span.first, span.last) if submission else ():
+                for index in range(first, last + 1) if job.node else ():
+                    if use := self.of(span.submission, index, job, now_us):
+                        yield AttemptId(span.submission, index, job.attempts), use

@@ -1,0 +1,120 @@
+"""What a worker divides among its attempts, and the order that starts one with its part."""
+
+import os
+
+from msgspec.structs import replace
+
+from jobtrail.events.nodes import NodeSpec
+from jobtrail.events.spec import CPUS, DISK, MEMORY, JobSpec
+from jobtrail.events.versions import ABILITIES, CONTAINERS, VERSION, Software
+from jobtrail.events.workers import Assignment
+from jobtrail.services.worker import cgroups, containers, cores, dialects, environment
+from jobtrail.services.worker.accounts import Account
+from jobtrail.services.worker.folder import as_tuple
+from jobtrail.services.worker.gpus import Gpus
+from jobtrail.services.worker.scratch import Scratch
+from jobtrail.services.worker.settings import Settings
+from jobtrail.services.worker.shepherd.messages import SCRATCH, CgroupTerms, Login, Staging, Start
+from jobtrail.services.worker.soft_limits import SoftLimits
+
+_SCRIPT = "script"
+
+
+class Machine:
+    def __init__(self, offer: NodeSpec, settings: Settings, store: str) -> None:
+        self._offer = offer
+        self._settings = settings
+        self._runtime = containers.find_runtime()
+        own_cgroup, usable = cgroups.own_cgroup(), os.sched_getaffinity(0)
+        self.cgroups = cgroups.Subtree.claim(own_cgroup) if own_cgroup else None
+        self._binds = offer.resources[CPUS] <= len(usable)
+        self.cores = cores.Cores(cores.topology(usable))
+        self.gpus = Gpus(offer.gpus)
+        self.scratch = Scratch(store, settings.scratch)
+        self.soft_limits = SoftLimits()
+
+    @property
+    def software(self) -> Software:
+        return Software(VERSION, tuple(sorted((*ABILITIES, CONTAINERS))) if self._runtime else ABILITIES)
+
+    @property
+    def node(self) -> NodeSpec:
+        """The offer, with what the worker can enforce of it."""
+        controllers = self.cgroups.controllers if self.cgroups else frozenset()
+        node = replace(self._offer, memory_control="cgroup" if "memory" in controllers else "watch", controls={})
+        if "cpu" in controllers or ("cpuset" in controllers and self._binds):
+            node.controls["cpus"] = "cgroup"
+        elif self._binds:
+            node.controls["cpus"] = "affinity"
+        if "pids" in controllers:
+            node.controls["processes"] = "cgroup"
+        if self.cgroups and self.cgroups.filters_devices:
+            node.controls["devices"] = "cgroup"
+        node.controls["disk"] = "watch"
+        if not self._runtime:
+            return node
+        given = {name.lower() for name in node.attributes}
+        added = {name: "true" for name in ("HasContainer", "HasSingularity") if name.lower() not in given}
+        return replace(node, attributes=node.attributes | added)
+
+    def start_order(
+        self, assignment: Assignment, account: Account, submitted: dict[str, str], script: bytes | None
+    ) -> Start:
+        """It takes the attempt's cores, which the caller must release."""
+        spec, allocation = assignment.spec, assignment.allocation
+        folder = self.scratch.new(assignment.attempt)
+        staging = _staging(spec, folder, dialects.files(assignment) | ({} if script is None else {_SCRIPT: script}))
+        scratch = f"{folder}/{SCRATCH}" if staging else folder
+        start_in = scratch if spec.transfer else spec.cwd
+        fixed = environment.of_the_node(assignment, start_in) | self.gpus.variables(allocation.gpus)
+        container: tuple[str, ...] = ()
+        if spec.container and self._runtime:
+            gpu_flags = self.gpus.container_flags(allocation.gpus)
+            container = containers.command(self._runtime, spec, folder, start_in, gpu_flags)
+        own_cores = self.cores.take(allocation.resources[CPUS]) if self._binds else ()
+        return Start(
+            as_tuple(assignment.attempt),
+            spec.argv if script is None else (f"{folder}/{_SCRIPT}", *spec.argv[1:]),
+            spec.cwd,
+            environment.merged(assignment, account, submitted, fixed, folder, scratch),
+            spec.output,
+            spec.error,
+            assignment.appends_to,
+            identity=account.identity,
+            memory_mib=spec.resources.get(MEMORY),
+            cgroup=self._cgroup_terms(assignment, own_cores),
+            input=spec.input,
+            staging=staging,
+            timeouts_s=dict(assignment.timeouts_s.items()),
+            scratch=scratch,
+            disk_mib=spec.resources.get(DISK),
+            cores=own_cores,
+            umask=spec.umask,
+            login=Login(account.shell, spec.login == "shell", list(fixed)) if spec.login else None,
+            gpus=allocation.gpus,
+            container=container,
+        )
+
+    def lacks(self, spec: JobSpec) -> str | None:
+        """What the job needs and does not find, as after a restart of the worker since its match."""
+        return "the node has no Apptainer" if spec.container and not self._runtime else None
+
+    def _cgroup_terms(self, assignment: Assignment, own_cores: tuple[int, ...]) -> CgroupTerms | None:
+        if not self.cgroups:
+            return None
+        cpus = assignment.allocation.resources[CPUS]
+        return self.cgroups.terms(
+            assignment.attempt,
+            cpus=cpus,
+            cores=cores.as_text(own_cores),
+            memory_mib=assignment.spec.resources.get(MEMORY),
+            processes=cpus * self._settings.processes_per_cpu,
+            hidden_devices=self.gpus.hidden_devices(assignment.allocation.gpus),
+        )
+
+
+def _staging(spec: JobSpec, folder: str, files: dict[str, bytes]) -> Staging | None:
+    texts = {name: content.decode("latin-1") for name, content in files.items()}  # any bytes, as text for JSON
+    if moved := spec.transfer:
+        return Staging(folder, texts, moved.inputs, moved.executable and not spec.script, moved.outputs, moved.remaps)
+    return Staging(folder, texts) if texts else None

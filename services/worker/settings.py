@@ -1,0 +1,19 @@
+"""How a worker runs its jobs, as its command line says. The pool needs to know none of it."""
+
+from msgspec import Struct
+
+PROCESSES_PER_CPU = 4096
+HEALTH_INTERVAL_S = 30
+
+
+class Settings(Struct, frozen=True, omit_defaults=True):
+    scratch: str | None = None
+    """Where jobs' private folders go. By default, the worker's own temporary folder."""
+    processes_per_cpu: int = PROCESSES_PER_CPU
+    """Threads count too. Only a cgroup enforces it."""
+    prolog: str | None = None
+    epilog: str | None = None
+    health_check: str | None = None
+    """These three are the absolute paths of programs."""
+    health_interval_s: int = HEALTH_INTERVAL_S
+    hook_timeout_s: int | None = None

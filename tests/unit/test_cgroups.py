@@ -1,0 +1,65 @@
+"""What is written to a cgroup's files, with plain ones in their place. `make test-kernel` has the real ones."""
+
+import os
+
+import pytest
+
+from jobtrail.events.ids import AttemptId
+from jobtrail.services.worker.cgroups import Subtree
+from jobtrail.services.worker.shepherd.cgroup import Cgroup
+
+
+@pytest.fixture
+def delegated(tmp_path):
+    try:
+        os.setxattr(tmp_path, "user.delegate", b"1")
+    except OSError:
+        pytest.skip("the file system has no extended attributes")
+    (tmp_path / "cgroup.controllers").write_text("cpuset cpu io memory pids\n")
+    (tmp_path / "cgroup.procs").write_text(f"{os.getpid()}\n")
+    return tmp_path
+
+
+def made(delegated, cores="2-3"):
+    subtree = Subtree.claim(delegated)
+    terms = subtree.terms(AttemptId(7, 1, 2), cpus=2, cores=cores, memory_mib=2, processes=50, hidden_devices=[])
+    (cgroup := Cgroup(terms)).create()
+    return cgroup, {file.name: file.read_text() for file in (delegated / "attempt-7.1-2").iterdir()}
+
+
+def test_a_cgroup_has_its_limits_before_it_has_a_process(delegated):
+    _, files = made(delegated)
+    assert files == {"cpuset.cpus": "2-3", "memory.oom.group": "1", "memory.max": "2097152", "pids.max": "50"}
+    assert (delegated / "cgroup.subtree_control").read_text() == "+cpuset +cpu +memory +pids"
+    assert (delegated / "worker/cgroup.procs").read_text() == str(os.getpid())
+
+
+@pytest.mark.parametrize(("controllers", "cores"), [("cpu", "2-3"), ("cpuset cpu", "")])
+def test_without_a_cpuset_or_cores_of_its_own_a_job_gets_a_quota(delegated, controllers, cores):
+    (delegated / "cgroup.controllers").write_text(controllers)
+    cgroup, files = made(delegated, cores)
+    assert files == {"cpu.max": "200000 100000"}
+    assert not cgroup.controls_memory
+
+
+def test_a_kill_for_the_whole_machines_memory_is_not_the_jobs_fault(delegated):
+    cgroup, _ = made(delegated)
+    (delegated / "attempt-7.1-2/memory.events").write_text("max 0\noom 0\noom_kill 1\n")
+    assert not cgroup.ran_out_of_memory()
+    (delegated / "attempt-7.1-2/memory.events").write_text("max 35\noom 1\noom_kill 2\n")
+    assert cgroup.ran_out_of_memory()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda cgroup: os.removexattr(cgroup, "user.delegate"),
+        lambda cgroup: (cgroup / "cgroup.controllers").write_text("io\n"),
+        lambda cgroup: (cgroup / "cgroup.procs").write_text(f"1\n{os.getpid()}\n"),
+    ],
+    ids=["not delegated", "no controller", "shared"],
+)
+def test_a_cgroup_that_is_not_wholly_the_workers_is_left_alone(delegated, spoil):
+    spoil(delegated)
+    assert Subtree.claim(delegated) is None
+    assert {file.name for file in delegated.iterdir()} == {"cgroup.controllers", "cgroup.procs"}
