@@ -1,10 +1,11 @@
 """`jobtrail`, and `python -m jobtrail`."""
 
-from jobtrail._startup import spare_the_collector
+from jobtrail._startup import spare_the_collector, undo_locale_coercion
 
 
 def run() -> None:
     spare_the_collector()
+    undo_locale_coercion()
     from jobtrail.program import main
 
     main(prog_name="jobtrail")

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 
+from jobtrail.events.environment import as_text, packed, unpacked
 from jobtrail.events.spec import check_environment
 
 _SET_BY_THE_WORKER = frozenset({"JOBTRAIL_JOB_ID", "JOBTRAIL_INDEX", "JOBTRAIL_ATTEMPT", "JOBTRAIL_NODE"})
@@ -12,6 +14,7 @@ _SET_BY_THE_WORKER = frozenset({"JOBTRAIL_JOB_ID", "JOBTRAIL_INDEX", "JOBTRAIL_A
 class Environment:
     def __init__(self, variables: dict[str, str], notes: tuple[str, ...] = ()) -> None:
         self.variables = variables
+        """As they are sent."""
         self.notes = notes
 
 
@@ -21,7 +24,7 @@ _latest: tuple[object, Environment] = (None, _EMPTY)
 
 def job_environment(added: Mapping[str, object], *, inherit: bool) -> Environment:
     base = _of_this_process() if inherit else _EMPTY
-    return _extended(base, tuple((name, str(value)) for name, value in added.items()))
+    return _extended(base, tuple(_given(name, str(value)) for name, value in added.items()))
 
 
 def own_temporary_folder(added: Mapping[str, object]) -> dict[str, str]:
@@ -35,13 +38,13 @@ def _of_this_process() -> Environment:
     raw = getattr(os.environ, "_data", os.environ)
     seen, environment = _latest
     if raw != seen:
-        seen, variables, notes = dict(raw), {}, []
-        for name, value in os.environ.copy().items():
-            if not _is_utf8(name + value):
-                notes.append(f"the environment variable {name!r} is not valid UTF-8, and is not passed to the job")
-            elif name and "=" not in name and name not in _SET_BY_THE_WORKER:
-                variables[name] = value
-        environment = Environment(variables, tuple(notes))
+        seen = dict(raw)
+        variables = {
+            _with_exact_bytes(name): _with_exact_bytes(value)
+            for name, value in os.environ.copy().items()
+            if name and "=" not in name and name not in _SET_BY_THE_WORKER
+        }
+        environment = Environment(packed(variables))
         _latest = seen, environment
     return environment
 
@@ -49,14 +52,19 @@ def _of_this_process() -> Environment:
 @lru_cache(maxsize=32)
 def _extended(base: Environment, added: tuple[tuple[str, str], ...]) -> Environment:
     ignored = [name for name, _ in added if name in _SET_BY_THE_WORKER]
-    variables = base.variables | {name: value for name, value in added if name not in ignored}
+    variables = packed(unpacked(base.variables) | {name: value for name, value in added if name not in ignored})
     check_environment(variables)
-    return Environment(variables, (*base.notes, *(f"{name} is set by jobtrail, not by you" for name in ignored)))
+    return Environment(variables, tuple(f"{name} is set by jobtrail, not by you" for name in ignored))
 
 
-def _is_utf8(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
+def _given(name: str, value: str) -> tuple[str, str]:
+    """A variable that a job file has picked from this process keeps its bytes, too."""
+    with suppress(UnicodeEncodeError):  # then it is no name of this process's
+        if os.environ.get(name) == value:
+            return _with_exact_bytes(name), _with_exact_bytes(value)
+    return name, value
+
+
+def _with_exact_bytes(text: str) -> str:
+    """Python has decoded it by the locale, and a node encodes it as UTF-8."""
+    return as_text(os.fsencode(text))

@@ -1,16 +1,23 @@
-"""`jobtrail shims`."""
+"""`jobtrail shims`.
 
+A shim is a shell script, as a `#!` line has no room for a long path and cannot keep the loader from a caller's
+libraries. A shell drops some variables and adds others, but the kernel still has the environment with which the shell
+was started. The script hands that to `jobtrail._launch` on a descriptor, and starts Python with next to none.
+"""
+
+import os
 import shlex
-import sys
 from pathlib import Path
 
 import click
 
-from jobtrail.compat import COMMANDS
+from jobtrail.compat import COMMANDS, END_OF_ENVIRONMENT, ENVIRONMENT_FD, interpreter
 from jobtrail.events.errors import Error
 from jobtrail.terminal import output
 
-_MARK = "-m jobtrail.compat"
+_MARK = "# Written by `jobtrail shims`."
+_MARK_OF_0_1 = "-m jobtrail.compat"
+_LOCALE = ("LANG", "LC_ALL", "LC_CTYPE")  # from which Python takes its encodings
 
 
 @click.command()
@@ -21,12 +28,38 @@ def shims(folder: Path) -> None:
     With that folder first on PATH, scripts and workflow tools that call them use this pool.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    for path in (folder / command for command in COMMANDS):
-        if path.is_symlink() or (path.exists() and _MARK.encode() not in path.read_bytes()[:4096]):
+    # The folder may be the one that the real `jobtrail` is installed in.
+    commands = [*COMMANDS] if _is_another_program(folder / "jobtrail") else [*COMMANDS, "jobtrail"]
+    for path in (folder / command for command in commands):
+        if _is_another_program(path):
             raise Error(f"{path} is another program, and nothing was written; choose an empty folder")
-    for command in COMMANDS:
-        (folder / command).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P {_MARK} {command} "$@"\n')
+    for command in commands:
+        (folder / command).write_bytes(os.fsencode(_script(command)))
         (folder / command).chmod(0o755)
     output.say(
-        f"Wrote {len(COMMANDS)} commands. To use them:", f'export PATH={shlex.quote(str(folder.absolute()))}:"$PATH"'
+        f"Wrote {len(commands)} commands. To use them:", f'export PATH={shlex.quote(str(folder.absolute()))}:"$PATH"'
     )
+
+
+def _is_another_program(path: Path) -> bool:
+    if path.is_symlink():
+        return True
+    return path.exists() and not any(mark.encode() in path.read_bytes()[:4096] for mark in (_MARK, _MARK_OF_0_1))
+
+
+def _script(command: str) -> str:
+    locale = " ".join(f'${{{name}+"{name}=${name}"}}' for name in _LOCALE)
+    needed = [f"{name}={value}" for name, value in interpreter.needed_variables().items()]
+    python = interpreter.command()
+    if "=" in python[0]:  # env would take it for a variable
+        python = ["/usr/bin/nice", "-n", "0", *python]
+    launch = shlex.join([*needed, *python, "-m", "jobtrail._launch", command])
+    return f"""\
+#!/bin/sh
+{_MARK}
+unset {" ".join(interpreter.OF_THE_LOADER)}
+exec {ENVIRONMENT_FD}</proc/self/environ
+exec /usr/bin/env -i {locale} {launch} "$@" {ENVIRONMENT_FD}<<END
+$(PATH=/usr/bin:/bin; base64 <&{ENVIRONMENT_FD} && echo {END_OF_ENVIRONMENT})
+END
+"""

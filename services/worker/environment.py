@@ -6,6 +6,7 @@ import anyio
 import msgspec
 
 from jobtrail.events.commands import Refusal
+from jobtrail.events.environment import unpacked
 from jobtrail.events.errors import Refused
 from jobtrail.events.spec import CPUS
 from jobtrail.events.workers import Assignment, Blob, FetchBlob
@@ -97,6 +98,6 @@ class Blobs:
 
 def _variables(content: bytes) -> dict[str, str]:
     try:
-        return msgspec.json.decode(content, type=dict[str, str])
-    except (msgspec.DecodeError, UnicodeError) as error:
+        return unpacked(msgspec.json.decode(content, type=dict[str, str]))
+    except (msgspec.DecodeError, ValueError) as error:
         raise Refused("invalid", f"{_MISSING}: it is damaged ({error})") from None

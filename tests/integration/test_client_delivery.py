@@ -126,8 +126,9 @@ async def test_an_environment_travels_once_until_it_changes_or_is_lost(bus, conn
         await pool.submit(["true"])
     first, second, lost, again, changed = decoded(dict.fromkeys(heard))
     assert "PATH" in first.env
-    assert not {"JOBTRAIL_JOB_ID", "LATIN"} & first.env.keys()
-    assert all("'LATIN' is not valid UTF-8" in submission.notes[0] for submission in submissions)
+    assert "JOBTRAIL_JOB_ID" not in first.env
+    assert first.env["JOBTRAIL_BYTES_4c4154494e"] == "Y2Fm6Q=="
+    assert [submission.notes for submission in submissions] == [()] * 3
     assert (second.env, second.spec.environment) == (None, "stored")
     assert (again.env, again.spec.environment) == (first.env, None)
     assert again.id != lost.id

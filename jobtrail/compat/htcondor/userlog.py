@@ -6,8 +6,8 @@ gone, and any of HTCondor's commands starts it again where it stopped.
 """
 
 import fcntl
+import os
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -17,6 +17,7 @@ from msgspec import Struct, field
 
 from jobtrail.ads import parsed
 from jobtrail.client.link import Link
+from jobtrail.compat import interpreter
 from jobtrail.compat.htcondor import logformat, wording
 from jobtrail.compat.htcondor.jobs import log_path
 from jobtrail.compat.htcondor.logformat import Event
@@ -159,10 +160,11 @@ def resume(store: Store) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return
-        follower = [sys.executable, "-P", "-m", f"{__package__}.follower", str(lock.fileno()), str(store.folder)]
+        follower = [*interpreter.command(), "-m", f"{__package__}.follower", str(lock.fileno()), str(store.folder)]
         with (store.folder / "follower.log").open("a") as log:
             subprocess.run(
                 ["/bin/sh", "-c", '"$@" &', "sh", *follower],
+                env=interpreter.made_safe(os.environ),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
