@@ -1,18 +1,54 @@
 """The pool's figures for Prometheus. Each scrape asks the pool, so nothing is counted here."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from jobtrail.client import Tally
 from jobtrail.events.errors import Error
-from jobtrail.events.queries import NodeState
+from jobtrail.events.ids import SECOND_US
+from jobtrail.events.queries import JobRun, JobsPage, JobsQuery, NodeState
+from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES, JOB_STATES
+from jobtrail.events.workers import Use
 from jobtrail.web.pages import live_submissions
 from jobtrail.web.visit import Visit
 
 _LIVE_STATES = [state for state in JOB_STATES if state not in FINAL_STATES]
+_MOST_JOBS = 1000  # each has series of its own, and Prometheus keeps every series in memory
+_JOB_LABELS = ("job_id", "user", "node")  # Prometheus keeps `job` for itself
+_JOB_GAUGES: dict[str, tuple[str, Callable[[Use], int | None], float]] = {
+    "memory_bytes": ("The memory that a running job uses.", lambda use: use.memory_kib, 2**10),
+    "peak_memory_bytes": ("The most memory that its attempt has used.", lambda use: use.peak_memory_kib, 2**10),
+    "disk_bytes": ("What its scratch folder holds.", lambda use: use.disk_kib, 2**10),
+    "gpus_busy": ("How busy its GPUs are, in sum. One fully busy GPU is 1.", lambda use: use.gpu_percent, 0.01),
+    "gpu_memory_bytes": ("The memory in use on its GPUs.", lambda use: use.gpu_memory_mib, 2**20),
+}
+"""Each one's meaning, its figure, and that figure's unit."""
+
+
+class JobUse(Collector):
+    """What these jobs use now. What is not measured has no series."""
+
+    def __init__(self, runs: list[JobRun]) -> None:
+        self._uses = [((str(run.jobs), run.owner, run.node or ""), run.use) for run in runs if run.use]
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("jobtrail_jobs_measured", "Running jobs that have series.", len(self._uses))
+        cpu = CounterMetricFamily("jobtrail_job_cpu_seconds", "A running attempt's CPU time.", labels=_JOB_LABELS)
+        for labels, use in self._uses:
+            cpu.add_metric(labels, use.cpu_us / SECOND_US)
+        yield cpu
+        for name, (meaning, figure, unit) in _JOB_GAUGES.items():
+            gauge = GaugeMetricFamily(f"jobtrail_job_{name}", meaning, labels=_JOB_LABELS)
+            for labels, use in self._uses:
+                if (amount := figure(use)) is not None:
+                    gauge.add_metric(labels, amount * unit)
+            yield gauge
 
 
 async def scrape(visit: Visit) -> bytes:
@@ -63,4 +99,15 @@ async def _measure(visit: Visit, registry: CollectorRegistry) -> bool:
     priority = gauge("user_priority", "A user's priority within a group. Higher goes first.", "user", "group")
     for user in standings.users:
         priority.labels(user.user, user.group or "").set(user.priority)
+    registry.register(JobUse(await _first_running(visit)))
     return True
+
+
+async def _first_running(visit: Visit) -> list[JobRun]:
+    """By id, so that a job keeps its series from one scrape to the next. A run that is measured is one job."""
+    runs: list[JobRun] = []
+    async for page in visit.link.pages(JobsQuery(Selector(states=("running",)), live_only=True), JobsPage):
+        runs += page.runs
+        if len(runs) >= _MOST_JOBS:
+            break
+    return runs[:_MOST_JOBS]

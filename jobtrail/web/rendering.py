@@ -51,6 +51,7 @@ templates.globals |= {"JOB_STATES": JOB_STATES, "EVENT_TYPES": EVENT_TYPES}
 templates.filters |= {
     "abbreviated": abbreviated,
     "admitted": admitted,
+    "cpu_time": lambda seconds: f"{seconds:.2f}s" if seconds < 60 else format_duration(round(seconds)),
     "duration": format_duration,
     "folded": folded,
     "local": _local,
@@ -58,6 +59,7 @@ templates.filters |= {
     "new_values": new_values,
     "number": "{:,}".format,
     "overrides": overrides,
+    "percent": "{:.0%}".format,
     "plural": plural,
     "prose": _prose,
     "shell": shlex.join,

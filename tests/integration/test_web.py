@@ -5,6 +5,7 @@ import html
 import json
 import re
 import subprocess
+import sys
 from datetime import UTC, datetime
 from http.client import HTTPConnection
 from urllib.parse import parse_qs, urlencode, urlsplit
@@ -214,6 +215,37 @@ def test_metrics_agree_with_the_pool(site, client):
         4,
         3,
     )
+
+
+def test_a_running_jobs_use_is_in_the_metrics_and_on_its_page(site, client):
+    def series():
+        families = text_string_to_metric_families(site.page("/metrics"))
+        samples = (each for family in families for each in family.samples)
+        return {each.name: each.value for each in samples if each.labels.get("job_id") == job}
+
+    script = "import time; kept = b'x' * (100 << 20); time.sleep(600)"
+    job = f"{client.submit([sys.executable, '-c', script], memory='1G', time='1h', cwd=site.pool.work).id}.0"
+    wait_until(lambda: series().get("jobtrail_job_memory_bytes", 0) >= 100 << 20)
+    measured = series()
+    assert measured["jobtrail_job_memory_bytes"] <= measured["jobtrail_job_peak_memory_bytes"] < 200 << 20
+    assert measured["jobtrail_job_cpu_seconds_total"] > 0
+    assert not [name for name in measured if "gpu" in name]
+    figures = r"CPU time [\d.]+s CPU efficiency \d+% of 1 CPU {}Peak memory 1\d\dM Memory efficiency 1\d% of 1G"
+    assert re.search("Use now " + figures.format(r"Memory 1\d\dM "), text(site.page(f"/jobs/{job}")))
+    [started] = client.history(job, type="started")
+    assert "Live use is not kept for the past" in site.page(f"/jobs/{job}", at=started.position)
+
+    client.remove(job)
+    wait_until(lambda: client.show(job, state="removed"))
+    assert series() == {}
+    assert re.search("Use of its last attempt " + figures.format(""), text(site.page(f"/jobs/{job}")))
+
+
+def test_the_nodes_page_says_what_is_not_enforced(site, client):
+    [node] = client.nodes()
+    [listed] = site.column(7, "/nodes")
+    assert set(re.findall(r"\w+", listed)) == {name for name, how in node.controls.items() if how == "none"}
+    assert "memory" in node.controls
 
 
 def test_a_draining_node_does_not_make_use_exceed_capacity(site, client):

@@ -1,24 +1,20 @@
 """`sacct`. A job has one row, which includes the use of its steps."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
 from jobtrail.client.link import Link
 from jobtrail.compat.output import complain, say_all
-from jobtrail.compat.slurm import facts, filters, jobs
+from jobtrail.compat.slurm import accounting, facts, filters, jobs
 from jobtrail.compat.slurm.columns import Column, Field, clock, timestamp
 from jobtrail.compat.slurm.command import Arguments, split
 from jobtrail.compat.slurm.jobs import Job
-from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US
 from jobtrail.jobfiles.slurm import values
 from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
-from jobtrail.rendering.text import safe
 from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("""
@@ -31,7 +27,6 @@ _FORMATS = {
     "brief": "JobID,State,ExitCode",
     "long": "JobID,JobIDRaw,JobName,Partition,MaxRSS,TotalCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,ReqTRES",
 }
-_ITEM = re.compile(r"(\w+)(?:%(-?[0-9]{1,4}))?")
 _SIZES = ("MaxRSS", "ReqMem")
 _UNITS = "KMGTP"
 # Blank, as they are in Slurm's row for a whole job.
@@ -46,8 +41,14 @@ def _state(job: Job) -> str:
 
 
 def _cpu_time(job: Job) -> str:
+    if job.run.attempts and not accounting.is_measured(job):
+        return ""
     seconds, rest_us = divmod(job.run.cpu_us, SECOND_US)
     return clock(seconds) if seconds >= 3600 or not job.run.cpu_us else f"{clock(seconds)[3:]}.{rest_us // 1000:03}"
+
+
+def _peak_memory(job: Job) -> str:
+    return f"{job.run.peak_memory_kib}K" if accounting.is_measured(job) and job.run.peak_memory_kib else ""
 
 
 def _limit(job: Job, *, raw: bool = False) -> object:
@@ -55,7 +56,6 @@ def _limit(job: Job, *, raw: bool = False) -> object:
     return "UNLIMITED" if not seconds else -(-seconds // 60) if raw else clock(seconds)
 
 
-# Each field's usual width stands in place of its spellings. One below zero is flush left.
 _FIELDS: list[Field[Job]] = [
     Field("10", "Account", lambda job: job.spec.group or ""),
     Field("10", "AllocCPUS", lambda job: facts.cpus(job) if job.run.node else 0),
@@ -75,7 +75,7 @@ _FIELDS: list[Field[Job]] = [
     Field("-12", "JobID", lambda job: job.id),
     Field("-12", "JobIDRaw", lambda job: job.id),  # not `number`: Snakemake looks a task up here as 12_3
     Field("10", "JobName", lambda job: job.spec.title),
-    Field("10", "MaxRSS", lambda job: f"{job.run.peak_memory_kib}K" if job.run.peak_memory_kib else ""),
+    Field("10", "MaxRSS", _peak_memory),
     Field("10", "NCPUS", facts.cpus),
     Field("8", "NNodes", lambda job: 1),
     Field("15", "NodeList", lambda job: job.run.node or "None assigned"),
@@ -123,21 +123,16 @@ def main(arguments: list[str]) -> int:
     unfolded = "array" in typed or any(column.field.heading == "JobIDRaw" for column in columns)
     lines = (line for job in jobs.folded(found) for line in job.lines(unfolded=unfolded))
     rows = ([str(column.field.value(job)) for column in columns] for job in lines)
-    say_all(_table(typed, columns, rows))
+    say_all(accounting.table(typed, columns, rows))
     return 0
 
 
 def _column(item: str, unit: str) -> Column[Job]:
-    match = _ITEM.fullmatch(item)
-    fields = [field for field in _FIELDS if match and field.heading.lower().startswith(match[1].lower())]
-    if not (match and fields):
-        raise Invalid(f'Invalid field requested: "{item[:80]}"; --helpformat lists those that are supported')
-    field = min(fields, key=lambda field: len(field.heading))
-    width = int(match[2] or field.spellings)
-    if unit and field.heading in _SIZES:
-        size = field.value
-        field = field._replace(value=lambda job: _converted(str(size(job)), unit))
-    return Column(field, abs(width), width > 0, " ")
+    column = accounting.column(_FIELDS, item)
+    if not (unit and column.field.heading in _SIZES):
+        return column
+    size = column.field.value
+    return column._replace(field=column.field._replace(value=lambda job: _converted(str(size(job)), unit)))
 
 
 def _converted(size: str, unit: str) -> str:
@@ -147,25 +142,9 @@ def _converted(size: str, unit: str) -> str:
     return f"{amount:.2f}".removesuffix(".00") + unit
 
 
-def _table(typed: Arguments, columns: list[Column[Job]], rows: Iterable[list[str]]) -> Iterator[str]:
-    is_parsable, delimiter = "parsable" in typed or "parsable2" in typed, typed.get("delimiter") or "|"
-
-    def line(cells: list[str]) -> str:
-        if is_parsable:
-            return delimiter.join(cells + [""] * ("parsable2" not in typed))
-        pairs = zip(columns, map(safe, cells), strict=True)
-        return "".join(it.cell(f"{text[: it.width - 1]}+" if len(text) > it.width > 0 else text) for it, text in pairs)
-
-    if "noheader" not in typed:
-        yield line([column.field.heading for column in columns])
-        if not is_parsable:
-            yield line(["-" * column.width for column in columns])
-    yield from map(line, rows)
-
-
 async def _find(typed: Arguments, link: Link) -> list[Job]:
     named = [item.partition(".") for item in typed.listed("jobs")]
-    ids = [job for job, _, step in named if step in ("", "0", "batch")]
+    ids = [job for job, _, step in named if step in accounting.STEPS]
     if "jobs" in typed and not ids:
         return []
     start, end = typed.get("starttime") or (None if ids else "today"), typed.get("endtime")
