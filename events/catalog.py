@@ -327,6 +327,11 @@ class Requeued(AttemptEnded, frozen=True, tag="requeued"):
     not_before_us: int = 0
     wrote: tuple[str, ...] | None = None
     """The output files that the attempt began, and that later ones add to. None stands for any."""
+    keeps_figures: bool = False
+    """The attempt was stopped, and its CPU time and memory become the job's, as those of one that exits always do.
+
+    A rule that held the job for its memory can then release it, or ask for more, by the same figure.
+    """
 
 
 class Stopped(AttemptEnded, frozen=True, tag="stopped"):

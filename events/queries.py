@@ -364,6 +364,8 @@ class EventsQuery(BaseQuery, frozen=True, tag="events"):
 class EventsPage(Answer, frozen=True, tag="events_page"):
     entries: list[Entry]
     more: bool
+    end: Position | None = None
+    """Of the last entry that was sent. Go on from here, as a reader that skips unknown events may be left with none."""
 
 
 class StatusQuery(BaseQuery, frozen=True, tag="status"):

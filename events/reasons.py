@@ -17,6 +17,10 @@ class Reason(Record, frozen=True, tag_field="code"):
         return str(self.__struct_config__.tag)
 
 
+class Other(Reason, frozen=True, tag="other"):
+    """What a reader is given in place of a reason that a later version has added. No log holds it."""
+
+
 class Exited(Reason, frozen=True, tag="exited"):
     """The job's program exited by itself."""
 
@@ -99,7 +103,7 @@ class StoppedForRemoval(Interruption, frozen=True, tag="removed"):
 
 WhyEnded = (
     Exited | KilledBySignal | TimeLimit | OutOfMemory | LaunchFailed | StageOutFailed | LostWithNode | NotStarted
-    | StoppedForHold | StoppedForRequeue | Evicted | StoppedForRemoval | OutOfDisk
+    | StoppedForHold | StoppedForRequeue | Evicted | StoppedForRemoval | OutOfDisk | Other
 )  # fmt: skip
 SUCCESS = Exited()
 
@@ -154,7 +158,7 @@ class TooManyRanges(Reason, frozen=True, tag="too_many_ranges"):
 
 WhyHeld = (
     Requested | RuleFired | DependencyFailed | MaxFails | TooManyLosses | ReservationOver | TooManyRanges
-    | LaunchFailed | OutOfMemory | OutOfDisk | StageOutFailed
+    | LaunchFailed | OutOfMemory | OutOfDisk | StageOutFailed | Other
 )  # fmt: skip
 REQUESTED = Requested()
 

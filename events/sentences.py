@@ -82,13 +82,15 @@ def ending(why: WhyEnded, node: str, note: str = "") -> str:
             return done_by("evicted", why.by, note)
         case reasons.StoppedForRemoval():
             return done_by("removed", why.by, note)
+        case reasons.Other():
+            return note
     assert_never(why)
 
 
 def hold(why: WhyHeld) -> str:
     """Empty where the hold's own reason says it: a person's words, or a rule's expression with its values."""
     match why:
-        case reasons.Requested() | reasons.RuleFired():
+        case reasons.Requested() | reasons.RuleFired() | reasons.Other():
             return ""
         case reasons.DependencyFailed():
             return _failed_dependency(why)

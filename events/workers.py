@@ -175,6 +175,8 @@ class Orders(Tolerant, frozen=True, tag_field="type", tag="orders"):
     more: bool = False
     """Send the next heartbeat at once."""
     signals: tuple[SignalOrder, ...] = ()
+    spare_outputs: tuple[AttemptId, ...] = ()
+    """Those of `stop` whose stage-out may take its time, if their program turns out to have ended by itself."""
 
 
 class Rejoin(Tolerant, frozen=True, tag_field="type", tag="rejoin"):

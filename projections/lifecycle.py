@@ -279,7 +279,7 @@ def _recorded(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
 def _requeued(job: Job, event: Requeued, time_us: int) -> Job:
     if event.result.ending in ("exited", "over_memory"):
         job = with_result(job, event.result)
-    elif event.result.run_us:  # a rule that held it for its memory may release it by the same figure
+    elif event.keeps_figures:
         job = _with_figures(job, event.result)
     if event.blame:
         failed_on = (*(node for node in job.failed_on if node != event.node), event.node)[-_NODES_REMEMBERED:]

@@ -11,6 +11,8 @@ from pathlib import Path
 from jobtrail import ranges
 from jobtrail.events.commands import Outcome, Refusal, Skipped
 from jobtrail.events.queries import CommandRecord, HoldRecord, UsageSum
+from jobtrail.events.versions import Software
+from jobtrail.events.workers import Incarnation
 
 FOLD_SOURCES = (
     "ranges.py",
@@ -32,7 +34,7 @@ FOLD_SOURCES = (
 )
 """The folds, and the code of the records that they keep or call."""
 
-_KEPT_IN_VIEWS = Outcome, Refusal, Skipped, CommandRecord, HoldRecord, UsageSum
+_KEPT_IN_VIEWS = Outcome, Refusal, Skipped, CommandRecord, HoldRecord, UsageSum, Incarnation, Software
 """Records from modules that mostly hold requests. Only their fields count, so a new query voids nothing."""
 
 # Parsing these files would add a tenth to a restart. A test holds this pattern to what Python's parser makes of them.

@@ -37,6 +37,12 @@ def encoded(reply: object, protocol: int) -> bytes:
     return _encode(reply)
 
 
+def is_whole_in_protocol_1(reply: object) -> bool:
+    """Whether a reader of 0.1 would get all that the reply says."""
+    built = msgspec.to_builtins(reply)
+    return bool(_pruner_1().pruned(built) == built)
+
+
 def knows_event(protocol: int, event_type: str) -> bool:
     return (
         protocol > 1 or event_type in _schema_1()["$defs"]["Entry"]["properties"]["event"]["discriminator"]["mapping"]

@@ -7,6 +7,8 @@ from typing import Any
 Schema = dict[str, Any]
 _Prune = Callable[[Any], Any]
 
+_STAND_IN = "other"
+
 
 class UnknownType(Exception):
     """A tagged record is of a type that the schema lacks."""
@@ -15,6 +17,7 @@ class UnknownType(Exception):
 class Pruner:
     """Leaves out the fields that a schema lacks, and the items of a list that hold a record of an unknown type.
 
+    Where the schema has a type tagged `other`, that stands in for an unknown one.
     It checks nothing else: a value of the wrong shape is passed on, for its decoder to refuse.
     """
 
@@ -51,9 +54,11 @@ class Pruner:
         def prune(value: Any) -> Any:
             if not (isinstance(value, dict) and isinstance(tag := value.get(field), str)):
                 return value
-            if not (prune_record := by_tag.get(tag)):
-                raise UnknownType(tag)
-            return prune_record(value)
+            if prune_record := by_tag.get(tag):
+                return prune_record(value)
+            if _STAND_IN in by_tag:
+                return {field: _STAND_IN}
+            raise UnknownType(tag)
 
         return prune
 

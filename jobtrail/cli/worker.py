@@ -135,7 +135,13 @@ def worker(
 
     settings = Settings(**{name: value for name, value in how.items() if value is not None})
     describe = partial(
-        describe_node, cpus=cpus, memory_mib=memory, disk_mib=disk, gpus=list(gpus) or None, resources=dict(resource)
+        describe_node,
+        cpus=cpus,
+        memory_mib=memory,
+        disk_mib=disk,
+        gpus=list(gpus) or None,
+        resources=dict(resource),
+        scratch=Path(settings.scratch) if settings.scratch else None,
     )
     given = attr if requirements is None else [*attr, ("Requirements", requirements)]
     node = describe(attributes=as_sources(given, describe(attributes={}), note) if given else {})

@@ -153,6 +153,10 @@ def _mounts(given: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(mount for text in lists for mount in text.split(",") if mount)
 
 
+def _mount_texts(mounts: tuple[str, ...]) -> list[str]:
+    return list(mounts)
+
+
 def _warning_text(warning: TimeWarning | None) -> str | None:
     return units.format_warning(warning) if warning else None
 
@@ -219,7 +223,7 @@ class SpecOptions(TypedDict, total=False):
             "A path for the container, beside the job's folder and your home.",
             field="container_mounts",
             read=_mounts,
-            show=list,
+            show=_mount_texts,
         ),
     ]
     requeue: Annotated[

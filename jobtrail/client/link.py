@@ -226,8 +226,7 @@ class Link:
         while True:
             page = await self.ask(EventsQuery(after), EventsPage)
             yield page
-            if page.entries:
-                after = page.entries[-1].position
+            after = page.end or (page.entries[-1].position if page.entries else after)
             if not page.more:
                 if not follow:
                     return

@@ -14,10 +14,11 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from jobtrail.events import subjects
-from jobtrail.events.commands import AGE_HEADER, Command, Refusal
+from jobtrail.events.commands import AGE_HEADER, ApplyPolicy, Command, Refusal
 from jobtrail.events.errors import Invalid, Refused
-from jobtrail.events.formats.protocol import TolerantDecoder
+from jobtrail.events.formats.protocol import TolerantDecoder, is_whole_in_protocol_1
 from jobtrail.events.internal_queries import Question
+from jobtrail.events.queries import PolicyAnswer
 from jobtrail.events.transport.blobs import Blobs
 from jobtrail.events.transport.clock import Reading
 from jobtrail.events.transport.log import Log
@@ -118,6 +119,8 @@ class Intake:
             self._line_up(actor, len(payload), Unread(actor, reply_to, refusal_for(error)))
             return
         request.reply_to.add(reply_to)
+        if isinstance(request.sent.command, ApplyPolicy) and reply_to.protocol == 1:
+            request.refusal = request.refusal or self._against_older_policy()
         if request.sent.command.id is not None:
             self._under_way[actor, payload] = request
         if self._is_ready(request):
@@ -200,6 +203,12 @@ class Intake:
             contents, refusal = {}, refusal_for(error)
         sent = SentCommand(actor, command, spool=spool, age_s=age_s)
         return CommandRequest(sent, set(), contents, refusal=refusal, payload=b"" if spool else payload)
+
+    def _against_older_policy(self) -> Refusal | None:
+        """A client of 0.1 replaces the whole policy with what it could read of it."""
+        if is_whole_in_protocol_1(PolicyAnswer(self._core.state.policy, None)):
+            return None
+        return Refusal("conflict", "the policy in force has keys that this client would drop unseen; upgrade it")
 
     def _is_ready(self, request: CommandRequest) -> bool:
         if self._core.has_receipt(request.sent) or self._core.has_key(request.sent):

@@ -38,12 +38,12 @@ async def page(client: Client, query: EventsQuery, protocol: int) -> EventsPage:
                 for entry in (each for each in entries if each.position > after and each.event.type not in unknown):
                     await pace.step()
                     if not budget.take(entry):
-                        return EventsPage(found, more=True)
+                        return EventsPage(found, more=True, end=found[-1].position)
                     found.append(entry)
     finally:
         with anyio.CancelScope(shield=True):
             await log.close()
-    return EventsPage(found, more=chain.tip.sequence < tail)
+    return EventsPage(found, more=chain.tip.sequence < tail, end=found[-1].position if found else None)
 
 
 def _unknown_types(protocol: int) -> set[str]:

@@ -41,6 +41,7 @@ class _Attempt:
     """The lease as its shepherd knows it."""
     stop: Ending | None = None
     stopped_s: float = float("inf")
+    spares_outputs: bool = False
     waiting: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     """Cancels the wait for its account and its environment."""
     launch_due_s: float = float("inf")
@@ -116,13 +117,14 @@ class Attempts:
             attempt = self._all[assignment.attempt] = _Attempt(Report(assignment.attempt))
             self._tasks.start_soon(self._run, attempt, assignment)
 
-    def stop(self, name: AttemptId, ending: Ending) -> None:
+    def stop(self, name: AttemptId, ending: Ending, *, spares_outputs: bool = False) -> None:
         attempt = self._all.get(name) or self._all.setdefault(name, _Attempt(Report(name)))
-        if attempt.stop or attempt.outcome:
+        is_more_urgent = attempt.spares_outputs and not spares_outputs
+        if attempt.outcome or (attempt.stop and not is_more_urgent):
             return
-        attempt.stop, attempt.stopped_s = ending, linux.boot_time_s()
+        attempt.stop, attempt.stopped_s, attempt.spares_outputs = ending, linux.boot_time_s(), spares_outputs
         if attempt.shepherd:
-            attempt.shepherd.send(Stop(ending))
+            attempt.shepherd.send(Stop(ending, spares_outputs))
         elif not attempt.is_in_prolog:
             attempt.waiting.cancel()
             self._conclude(attempt, Result(ending))
@@ -159,7 +161,10 @@ class Attempts:
         """Gives up on shepherds that should have ended their jobs long ago, and keeps a spare one warm."""
         now_s = linux.boot_time_s()
         for attempt in self._all.values():
-            due_s = min(attempt.stopped_s, attempt.lease.until_s) + attempt.lease.kill_grace_s
+            due_s = attempt.lease.until_s
+            if not (attempt.spares_outputs and attempt.report.phase in ("stage_out", "epilog")):
+                due_s = min(due_s, attempt.stopped_s)
+            due_s += attempt.lease.kill_grace_s
             if attempt.report.pid is None:
                 due_s = min(due_s, attempt.launch_due_s)
             if attempt.shepherd and not attempt.outcome and now_s > due_s + SHEPHERD_PATIENCE_S:

@@ -197,7 +197,7 @@ class _Worker:
         for signal in orders.signals:
             self.attempts.signal(signal)
         for name in orders.stop:
-            self.attempts.stop(name, "stopped")
+            self.attempts.stop(name, "stopped", spares_outputs=name in orders.spare_outputs)
         for assignment in orders.start:
             if self._leaving:
                 self.attempts.stop(assignment.attempt, "evicted")

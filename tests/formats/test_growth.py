@@ -75,6 +75,18 @@ def test_readers_skip_events_of_a_type_that_they_do_not_know():
     assert TolerantDecoder(QueryReply).decode(json.dumps(page).encode()) == EVENTS
 
 
+def test_an_event_with_a_reason_of_a_later_version_is_kept():
+    page = msgspec.to_builtins(EVENTS)
+    page["entries"][0]["event"] |= {"type": "held", "kind": "system", "why": {"code": "preempted", "by": "ana"}}
+    [entry] = TolerantDecoder(QueryReply).decode(json.dumps(page).encode()).entries
+    assert (entry.event.type, entry.event.why.code) == ("held", "other")
+
+
+def test_a_policy_is_whole_for_the_release_only_without_later_keys():
+    policies = Policy(lease_s=9, users={"ana": UserPolicy(max_cpus=1)}), Policy(launch_timeout_s=9)
+    assert [protocol.is_whole_in_protocol_1(PolicyAnswer(policy, None)) for policy in policies] == [True, False]
+
+
 @pytest.mark.parametrize(
     "reply", [b'{"type": "teleported"}', b'{"type": "events_page", "entries": 3, "more": true}', b"[]"]
 )

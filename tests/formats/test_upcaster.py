@@ -9,6 +9,8 @@ from jobtrail.events import reasons, sentences
 from jobtrail.events.catalog import AttemptEnded, Commanded, Completed, Held, Stopped
 from jobtrail.events.commit import Chain
 
+NOT_IN_THE_RELEASE = {reasons.TooManyRanges, reasons.OutOfDisk, reasons.Other}
+
 
 @pytest.fixture(scope="module")
 def events():
@@ -18,7 +20,7 @@ def events():
 
 def test_every_ending_gives_its_sentence_back(events):
     ended = [event for event in events if isinstance(event, AttemptEnded)]
-    assert {type(event.why) for event in ended} == set(get_args(reasons.WhyEnded))
+    assert {type(event.why) for event in ended} == set(get_args(reasons.WhyEnded)) - NOT_IN_THE_RELEASE
     for event in ended:
         if isinstance(event.why, reasons.StageOutFailed):  # which the release took for a failed launch
             assert event.reason == f"not launched on {event.node}: {event.why.error}"
@@ -28,8 +30,7 @@ def test_every_ending_gives_its_sentence_back(events):
 
 def test_every_hold_gives_its_sentence_back(events):
     holds = [event for event in events if isinstance(event, Held)]
-    # The release had no limit on the ranges that rules make.
-    assert {type(event.why) for event in holds} == set(get_args(reasons.WhyHeld)) - {reasons.TooManyRanges}
+    assert {type(event.why) for event in holds} == set(get_args(reasons.WhyHeld)) - NOT_IN_THE_RELEASE
     for event in holds:
         match event.why:
             case reasons.Requested():
@@ -44,5 +45,5 @@ def test_every_hold_gives_its_sentence_back(events):
 
 def test_every_skip_gives_its_sentence_back(events):
     skips = [skip for event in events if isinstance(event, Commanded) for skip in event.outcome.skipped]
-    assert {skip.code for skip in skips} >= set(get_args(reasons.SkipCode)) - {"other"}
+    assert {skip.code for skip in skips} >= set(get_args(reasons.SkipCode)) - {"other", "no_requeue"}
     assert [skip for skip in skips if skip.reason != sentences.skip(skip.code, skip.facts)] == []

@@ -83,6 +83,22 @@ def test_a_stage_out_that_hangs_is_seen_and_ended(pool, shell):
     pool.run("verify")
 
 
+@pytest.mark.slow
+def test_a_stop_that_just_misses_the_end_leaves_the_stage_out_its_whole_time(pool, shell):
+    text = "shell = echo kept > made; rm ../before; mkfifo ../before; echo $PWD > {}/at\nshould_transfer_files = YES\n"
+    with pool.connect_sync() as client:
+        client.apply_config({"kill_grace": "1s"})
+        number = shell("condor_submit -terse -", input=text.format(pool.work) + "queue\n").stdout.partition(".")[0]
+        scratch = Path(wait_until(lambda: (at := pool.work / "at").exists() and at.read_text().strip()))
+        with (scratch.parent / "before").open("w"):  # opens once the stage-out reads it, and holds that up
+            client.hold(number)
+            clock = client.submit(["sleep", "7"], output="/dev/null")  # past the 5 s that a removal leaves
+            assert client.wait(clock).ok
+        assert settled(pool, number).state == "completed"
+        client.apply_config({"launch_timeout": "4s", "transfer_timeout": "4s"})
+    assert (pool.work / "made").read_text() == "kept\n"
+
+
 @pytest.mark.parametrize(("mode", "kept"), [("truncate", "1\n"), ("append", "old\n0\n1\n")])
 def test_a_restarted_slurm_job_and_its_steps_begin_their_output_anew(shell, mode, kept):
     shell("echo old > job.out; echo old > step.out")

@@ -194,6 +194,7 @@ async def test_a_job_sees_its_submitters_environment_and_none_of_the_workers(sce
     seen = [dict(line.split("=") for line in (scene.work / str(n)).read_text().splitlines()) for n in range(4)]
     assert seen[0] == submitted | {
         "PWD": str(scene.work),
+        "TMPDIR": seen[0]["TMPDIR"],
         "CUDA_VISIBLE_DEVICES": "0,1",
         "JOBTRAIL_JOB_ID": "12.0",
         "JOBTRAIL_INDEX": "0",

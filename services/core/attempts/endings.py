@@ -259,6 +259,7 @@ class _Decider:
             blame,
             not_before_us,
             self._files_written(),
+            keeps_figures=self._result.ending == "stopped" and bool(self._result.run_us),
             why=self.why,
             actor=self._actor,
             reason=reason,

@@ -119,13 +119,16 @@ def orders(state: PoolState, name: str, request: Join | Heartbeat) -> Orders | R
     reports = request.reports if isinstance(request, Heartbeat) else [Report(attempt) for attempt in request.attempts]
     has = {report.attempt: report for report in reports}
     stop = [report.attempt for report in reports if not report.result and report.attempt not in node.attempts]
+    spared: list[AttemptId] = []
     start: list[Assignment] = []
     room, more = _REPLY_BYTES, False
     for attempt in node.attempts:
         _, job = _live(state, attempt)
         if attempt in has:
-            if job.stop and (job.stop == "removal" or not _is_past_run(has[attempt])):
+            if job.stop == "removal":
                 stop.append(attempt)
+            elif job.stop and not _is_past_run(has[attempt]):
+                spared.append(attempt)
         elif job.stop or node.lost is not None:
             stop.append(attempt)
         elif len(start) == ASSIGNMENTS_PER_REPLY or room <= 0:
@@ -133,9 +136,8 @@ def orders(state: PoolState, name: str, request: Join | Heartbeat) -> Orders | R
         else:
             start.append(_assignment(state, node, attempt))
             room -= len(msgspec.json.encode(start[-1]))
-    return Orders(
-        state.policy.lease_s, state.policy.kill_grace_s, tuple(start), tuple(stop), more, _signals(node, reports)
-    )
+    policy, signals = state.policy, _signals(node, reports)
+    return Orders(policy.lease_s, policy.kill_grace_s, tuple(start), (*stop, *spared), more, signals, tuple(spared))
 
 
 def blob_owner(state: PoolState, name: str, attempt: AttemptId, blob: str) -> str:

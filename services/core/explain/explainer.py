@@ -132,7 +132,7 @@ class Explainer:
 
     def _as_if_in_line(self, job: JobAd) -> tuple[Shape, Submitter]:
         backlog = self._negotiator.backlog
-        return backlog.shape(job), backlog.submitter((job.spec.group or "", job.owner))
+        return backlog.shape(job), backlog.submitter_as_if((job.spec.group or "", job.owner))
 
     def _placement(self, shape: Shape) -> Blocker | None:
         """The main thing that keeps such a job from every node, going by a sample of them."""

@@ -101,12 +101,15 @@ class Backlog:
         self._throttled: dict[int, dict[_Key, Cohort]] = defaultdict(dict)
 
     def submitter(self, key: AccountKey) -> Submitter:
+        submitter = self.submitter_as_if(key)
+        return self.submitters.setdefault(submitter.key, submitter)
+
+    def submitter_as_if(self, key: AccountKey) -> Submitter:
+        """As `submitter`, but one that is new is not kept."""
         group, user = key
         branch = self._quotas.branch(group)
         key = branch.name, user
-        if key not in self.submitters:
-            self.submitters[key] = Submitter(key, branch, self._state.policy.for_user(user))
-        return self.submitters[key]
+        return self.submitters.get(key) or Submitter(key, branch, self._state.policy.for_user(user))
 
     def shape(self, job: JobAd) -> Shape:
         needs = self._node_index.matchmaker.needs(job)

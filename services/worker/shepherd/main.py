@@ -94,8 +94,8 @@ class Shepherd:
                     self._told = None
             case Start():
                 self._execution, self._told = Execution(order, self._wake, self._death_signal), _NOTHING
-            case Stop(ending) if self._execution:
-                self._execution.stop(ending, grace_s=self._lease.kill_grace_s)
+            case Stop(ending, spares_outputs) if self._execution:
+                self._execution.stop(ending, grace_s=float("inf") if spares_outputs else self._lease.kill_grace_s)
             case Deliver() if self._execution:
                 self._execution.deliver(order)
             case Adopt():

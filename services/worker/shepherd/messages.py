@@ -107,6 +107,8 @@ class Stop(NamedTuple):
 
     ending: str
     """What to report, unless the job turns out to have ended by itself."""
+    spares_outputs: bool = False
+    """Whether a stage-out that has begun keeps its whole time."""
 
 
 class Deliver(NamedTuple):
