@@ -78,7 +78,7 @@ def assert_arrived(dump, environment):
 
 def test_jobtrail_submit_passes_on_all_and_adds_nothing(hostile, tmp_path):
     run(["jobtrail", "submit", "--wait", "--output", "out", "--", *DUMP], hostile, tmp_path)
-    assert assert_arrived((tmp_path / "out").read_bytes(), hostile) <= {b"TMP", b"TEMP"}
+    assert assert_arrived((tmp_path / "out").read_bytes(), hostile) == set()
 
 
 def test_sbatch_passes_on_all(hostile, tmp_path):
@@ -138,12 +138,13 @@ def test_shims_replace_the_releases_and_leave_a_real_jobtrail_alone(new_pool, tm
     assert (tmp_path / "jobtrail").read_text() == "the real one"
 
 
+@pytest.mark.slow
 def test_a_python_at_an_awkward_path_keeps_the_search_paths_that_it_needs(tmp_path):
-    """It finds jobtrail only through PYTHONPATH, and has zlib from LD_LIBRARY_PATH, like one from a module."""
+    """It finds jobtrail only through PYTHONPATH, and has a library from LD_LIBRARY_PATH, like one from a module."""
     home = tmp_path / "it's a=b $HOME" / ("long" * 50) / ("long" * 50)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
-    mapped = run([sys.executable, "-c", "import zlib; print(open('/proc/self/maps').read())"], None, tmp_path).stdout
-    shutil.copy(os.fsdecode(next(word for word in mapped.split() if b"/libz.so" in word)), home / "libz.so.1")
+    mapped = Path("/proc/self/maps").read_text().split()
+    shutil.copy(next(word for word in mapped if Path(word).name.startswith(("libm.so", "libm-2"))), home / "libm.so.6")
     needed = {
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *site.getsitepackages()]),
         "LD_LIBRARY_PATH": str(home),
@@ -154,7 +155,7 @@ def test_a_python_at_an_awkward_path_keeps_the_search_paths_that_it_needs(tmp_pa
     script = 'echo "$PYTHONPATH ${LD_LIBRARY_PATH-unset}"; cat /proc/$PPID/maps'
     told = run([tmp_path / "shims/srun", "/bin/sh", "-c", script], environment, tmp_path).stdout.decode()
     assert told.startswith("/theirs unset\n")
-    assert f"{home}/libz.so.1" in told
+    assert f"{home}/libm.so.6" in told
 
 
 @pytest.mark.slow

@@ -61,6 +61,41 @@ def test_squeue_prints_as_slurm_does(slurm):
     ]
 
 
+def test_a_job_that_has_not_run_has_no_figures(slurm):
+    job, user = slurm.submit("--hold"), getpass.getuser()
+    assert slurm(f"seff {job}").splitlines()[2:] == [
+        f"User/Group: {user}/{user}",
+        "State: PENDING",
+        "Cores: 1",
+        "Efficiency not available for jobs in the PENDING state.",
+    ]
+    assert slurm(f"sacct -nP -o TotalCPU,MaxRSS -j {job}") == "00:00:00|"
+    slurm(f"scancel {job}")
+    assert slurm(f"seff {job}").endswith("Cores: 1\nEfficiency not available, as the job's use has not been measured.")
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "words"),
+    [
+        ("sstat", 1, "any jobs to stat"),
+        ("sstat -j x", 1, "Invalid job id x"),
+        ("sstat -j 1 -o Elapsed", 1, 'Invalid field requested: "Elapsed"'),
+        ("sstat -n -j 99999", 0, "no steps running for job 99999"),
+        ("sstat -n -j 1.7", 0, "1.batch includes it"),
+        ("seff", 1, "give one job's id"),
+        ("seff 99999", 2, "Job not found."),
+    ],
+)
+def test_sstat_and_seff_name_bad_input(slurm, line, code, words):
+    done = slurm.run(line)
+    assert (done.code, done.out, words in done.err) == (code, "", True)
+
+
+def test_sstat_takes_every_field_that_it_lists(slurm):
+    fields = slurm("sstat --helpformat").split()
+    assert slurm(f"sstat -P -j 99999 -o {','.join(fields)}").split("|") == fields
+
+
 @pytest.mark.parametrize(
     ("line", "code", "out", "err"),
     [

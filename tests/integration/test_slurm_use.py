@@ -1,6 +1,5 @@
 """What `sstat`, `seff` and `sacct` say of a job's use."""
 
-import getpass
 import re
 import shlex
 import sys
@@ -28,6 +27,7 @@ def report(slurm, job):
     return dict(line.split(": ", 1) for line in slurm(f"seff {job}").splitlines())
 
 
+@pytest.mark.slow
 def test_use_is_told_while_a_job_runs_and_when_it_has_ended(slurm):
     array = slurm.submit("-c 2 --mem 1G --array 4", f"exec {shlex.quote(sys.executable)} -c {shlex.quote(BUSY)}")
     job, node = f"{array}_4", slurm("sinfo -h -o %N")
@@ -61,38 +61,3 @@ def test_use_is_told_while_a_job_runs_and_when_it_has_ended(slurm):
     assert re.fullmatch(r"1\d\d\.\d\d MB", told["Memory Utilized"])
     assert re.fullmatch(r"1\d\.\d\d% of 1\.00 GB \(1\.00 GB/node\)", told["Memory Efficiency"])
     assert slurm.run(f"sstat -n -j {job}") == (0, "", f"sstat: error: no steps running for job {job}\n")
-
-
-def test_a_job_that_has_not_run_has_no_figures(slurm):
-    job, user = slurm.submit("--hold"), getpass.getuser()
-    assert slurm(f"seff {job}").splitlines()[2:] == [
-        f"User/Group: {user}/{user}",
-        "State: PENDING",
-        "Cores: 1",
-        "Efficiency not available for jobs in the PENDING state.",
-    ]
-    assert slurm(f"sacct -nP -o TotalCPU,MaxRSS -j {job}") == "00:00:00|"
-    slurm(f"scancel {job}")
-    assert slurm(f"seff {job}").endswith("Cores: 1\nEfficiency not available, as the job's use has not been measured.")
-
-
-@pytest.mark.parametrize(
-    ("line", "code", "words"),
-    [
-        ("sstat", 1, "any jobs to stat"),
-        ("sstat -j x", 1, "Invalid job id x"),
-        ("sstat -j 1 -o Elapsed", 1, 'Invalid field requested: "Elapsed"'),
-        ("sstat -n -j 999", 0, "no steps running for job 999"),
-        ("sstat -n -j 1.7", 0, "1.batch includes it"),
-        ("seff", 1, "give one job's id"),
-        ("seff 999", 2, "Job not found."),
-    ],
-)
-def test_bad_input_is_named(slurm, line, code, words):
-    done = slurm.run(line)
-    assert (done.code, done.out, words in done.err) == (code, "", True)
-
-
-def test_sstat_takes_every_field_that_it_lists(slurm):
-    fields = slurm("sstat --helpformat").split()
-    assert slurm(f"sstat -P -j 999 -o {','.join(fields)}").split("|") == fields

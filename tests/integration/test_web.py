@@ -217,6 +217,7 @@ def test_metrics_agree_with_the_pool(site, client):
     )
 
 
+@pytest.mark.slow
 def test_a_running_jobs_use_is_in_the_metrics_and_on_its_page(site, client):
     def series():
         families = text_string_to_metric_families(site.page("/metrics"))
