@@ -7,7 +7,9 @@ import platform
 import re
 import socket
 import subprocess
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -32,6 +34,7 @@ def describe_node(
     gpus: list[tuple[str | None, int]] | None,
     resources: dict[str, int],
     attributes: dict[str, str],
+    scratch: Path | None = None,
 ) -> NodeSpec:
     """Detects what is None. `gpus` is pairs of model and count; `attributes` is ClassAd source. Raises Invalid."""
     if misplaced := next(filter(is_gpu, resources), None):
@@ -39,13 +42,20 @@ def describe_node(
     amounts = {
         CPUS: linux.usable_cpus() if cpus is None else cpus,
         MEMORY: psutil.virtual_memory().total // MIB if memory_mib is None else memory_mib,
-        DISK: max(psutil.disk_usage(".").free // MIB, 1) if disk_mib is None else disk_mib,
+        DISK: _free_mib(scratch or Path(tempfile.gettempdir())) if disk_mib is None else disk_mib,
     }
     given = {name.lower() for name in attributes}  # ClassAd names ignore case
     detected = {name: source for name, source in _attributes().items() if name.lower() not in given}
     node = NodeSpec(amounts | resources, _detected_gpus() if gpus is None else _given_gpus(gpus), detected | attributes)
     check_resources(node.capacity)
     return node
+
+
+def _free_mib(scratch: Path) -> int:
+    try:
+        return max(psutil.disk_usage(str(scratch)).free // MIB, 1)
+    except OSError as error:
+        raise Invalid(f"cannot use {scratch} for jobs' temporary files: {error.strerror}") from None
 
 
 def _gpu_model(product: str) -> str | None:

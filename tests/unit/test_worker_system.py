@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +38,13 @@ def test_what_is_not_given_is_detected():
     assert node.gpus == ()
     assert (node.attributes["OpSys"], node.attributes["arch"]) == ('"LINUX"', '"mine"')
     assert "Arch" not in node.attributes
+
+
+def test_the_disk_is_what_is_free_in_the_scratch_folder(tmp_path):
+    assert describe(scratch=Path("/proc")).resources["disk_mib"] == 1  # a file system with no room at all
+    assert describe(scratch=tmp_path).resources["disk_mib"] > 1
+    with pytest.raises(Invalid, match=r"cannot use .*/absent .*No such file"):
+        describe(scratch=tmp_path / "absent")
 
 
 @pytest.mark.parametrize(
