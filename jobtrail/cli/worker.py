@@ -141,6 +141,7 @@ def worker(
         disk_mib=disk,
         gpus=list(gpus) or None,
         resources=dict(resource),
+        scratch=Path(settings.scratch) if settings.scratch else None,
     )
     given = attr if requirements is None else [*attr, ("Requirements", requirements)]
     node = describe(attributes=as_sources(given, describe(attributes={}), note) if given else {})

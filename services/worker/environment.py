@@ -8,7 +8,7 @@ import msgspec
 from jobtrail.events.commands import Refusal
 from jobtrail.events.environment import unpacked
 from jobtrail.events.errors import Refused
-from jobtrail.events.spec import CPUS
+from jobtrail.events.spec import CPUS, MEMORY
 from jobtrail.events.workers import Assignment, Blob, FetchBlob
 from jobtrail.services.worker import dialects
 from jobtrail.services.worker.accounts import Account
@@ -32,6 +32,7 @@ def of_the_node(assignment: Assignment, start_in: str) -> dict[str, str | None]:
         "JOBTRAIL_ATTEMPT": str(attempt.number),
         "JOBTRAIL_NODE": allocation.node,
         "JOBTRAIL_CPUS": str(allocation.resources.get(CPUS, 1)),
+        "JOBTRAIL_MEMORY_MIB": str(allocation.resources[MEMORY]) if MEMORY in allocation.resources else None,
     }
 
 
