@@ -21,13 +21,14 @@ PYTEST := "$(BIN)/python" -m pytest --numprocesses $(TEST_WORKERS)
 apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends $(1); }
 
 .PHONY: demo test test-oldest test-newest test-extra test-clients test-released faults faults-short interleavings lint bench
+.PHONY: test-containers busybox
 .PHONY: setup record-release chromium libfaketime clean
 
 demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one job's story
 	@PATH="$(BIN):$$PATH" scripts/demo.sh
 
 test: setup  ## The tests that need only this checkout, but for the slowest
-	$(PYTEST) --ignore tests/clients --ignore tests/released -m "not shared and not index and not browser and not slow"
+	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/released -m "not shared and not index and not browser and not slow"
 
 test-oldest: $(OLDEST)/installed  ## `make test` on the oldest Python with the oldest SQLite. Needs micromamba
 	$(MAKE) setup PYTHON="$(OLDEST)/bin/python" VENV="$(OLDEST)/venv"
@@ -41,10 +42,13 @@ test-newest: $(NEWEST)/installed  ## `make test`, and pools over TLS, on the new
 	"$(NEWEST)/venv/bin/python" -m pytest -m slow tests/integration/test_certificates.py
 
 test-extra: setup chromium libfaketime  ## The slowest tests, and those that need the package index, Chromium, or ../shared if it is there
-	$(PYTEST) --ignore tests/clients --ignore tests/released -m "slow or index or browser$(if $(wildcard ../shared), or shared)"
+	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/released -m "slow or index or browser$(if $(wildcard ../shared), or shared)"
 
 test-clients: setup $(CLIENTS_VENV)/installed  ## Dask, submitit, Parsl and Snakemake, unmodified, on a local pool
 	$(PYTEST) tests/clients
+
+test-containers: setup busybox  ## Jobs in real containers. Needs micromamba
+	scripts/with-apptainer.sh "$(BIN)/python" -m pytest tests/containers
 
 test-released: setup $(RELEASE_VENV)/installed  ## The release's client, shims, worker and files with today's pool, and an upgrade. Needs the git history
 	$(PYTEST) --dist loadfile tests/released
@@ -74,6 +78,9 @@ record-release: $(RELEASE_VENV)/installed
 
 chromium:
 	command -v chromium >/dev/null || $(call apt_install,chromium)
+
+busybox:
+	dpkg --status busybox-static >/dev/null 2>&1 || $(call apt_install,busybox-static)
 
 libfaketime:
 	ls /usr/lib*/faketime/libfaketime.so.1 /usr/lib/*/faketime/libfaketime.so.1 2>/dev/null | grep -q . || $(call apt_install,libfaketime)

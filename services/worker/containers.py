@@ -22,7 +22,7 @@ def command(runtime: str, spec: JobSpec, private_folder: str, start_in: str, gpu
     own_folders = [_bind(folder, folder) for folder in (spec.cwd, private_folder) if folder != "/"]
     mounts = [*own_folders, *(_asked_for(mount, spec.cwd) for mount in spec.container_mounts)]
     options = [*gpu_flags, *(f"--mount={mount}" for mount in mounts), f"--pwd={start_in}"]
-    return runtime, "--quiet", "exec", *options, "--", image
+    return runtime, "--silent", "exec", *options, "--", image
 
 
 def _asked_for(mount: str, cwd: str) -> str:

@@ -15,7 +15,7 @@ from jobtrail.events.blockers import Objection
 from jobtrail.events.nodes import Allocation, Gpu, gpu_resources
 from jobtrail.events.reservations import Reservation
 from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, JobSpec, Resources, is_gpu
-from jobtrail.events.versions import ABILITIES, needed_abilities
+from jobtrail.events.versions import ABILITY_FOR_FIELD, needed_abilities
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.scheduler.occupancy import Identity
@@ -107,7 +107,7 @@ class Matchmaker:
     def note_node(self, node: Node) -> bool:
         """Returns whether the node tells jobs apart by something that no node did before."""
         before = len(self._read_by_nodes), self._nodes_read_all, self.accounts_matter, self._lacked_abilities
-        self._lacked_abilities |= set(ABILITIES).difference(node.software.abilities)
+        self._lacked_abilities |= set(ABILITY_FOR_FIELD.values()).difference(node.software.abilities)
         self._ads.pop(node.name, None)
         self.nodes_version += 1
         self.accounts_matter |= node.spec.only_for is not None

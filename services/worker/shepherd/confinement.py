@@ -15,6 +15,8 @@ class Confinement:
         self._disk = disk.Watch(order.scratch, order.disk_mib) if order.scratch and order.disk_mib else None
         self._peak_kib = 0
         self._cpu_us = 0
+        self.launch_cpu_us = 0
+        """What the kernel counts as the job's, and was spent before its program began."""
 
     @property
     def due_s(self) -> float:
@@ -36,7 +38,7 @@ class Confinement:
             used_kib = self.cgroup.memory_kib()
             self._peak_kib = max(self._peak_kib, used_kib)
         cpu_us = self.cgroup.cpu_us() if self.cgroup else reaped_cpu_us + linux.descendants_cpu_us()
-        self._cpu_us = max(self._cpu_us, cpu_us)  # a search can miss a process that is just being reaped
+        self._cpu_us = max(self._cpu_us, cpu_us - self.launch_cpu_us)  # a search can miss a process as it is reaped
         return {
             "cpu_us": self._cpu_us,
             "memory_kib": used_kib,
@@ -51,4 +53,5 @@ class Confinement:
             if facts.get("ending") == "exited" and facts["exit_code"] and self.cgroup.ran_out_of_memory():
                 facts["ending"], peak_kib = "over_memory", self._limit_kib
             self.cgroup.remove()
+        facts["cpu_us"] = max(0, facts["cpu_us"] - self.launch_cpu_us)
         facts["peak_memory_kib"] = max(facts["peak_memory_kib"], peak_kib)

@@ -204,7 +204,7 @@ class Execution:
         self._enter(child.phase)
         if not child.is_done:
             return
-        self._launching = None
+        self._launching, self._confinement.launch_cpu_us = None, child.spent_cpu_us
         if "ending" in self._facts:
             return
         if child.failure:
@@ -328,10 +328,12 @@ def _become_job(order: Start) -> None:
     if complaint:
         os.write(prepared.streams[2], os.fsencode(complaint))
     if order.container:
-        from .preludes import try_container
+        from .preludes import working_container
 
         switch.report_phase("stage_in")
-        try_container(order.container, prepared.executable, order.environment)
+        order = order._replace(container=working_container(order.container, prepared.executable, order.environment))
+    if order.login or order.container:
+        switch.report_spent_cpu()
     launch.become(order, prepared)
 
 

@@ -4,6 +4,7 @@
 # ruff: noqa: PTH119, PTH123
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from .launch import LaunchError, cause_of
@@ -13,7 +14,8 @@ _MARK = "jobtrail-environment"
 _PRINT_ENVIRONMENT = f"echo; echo {_MARK}; exec /usr/bin/env -0"
 _FOR_A_FRESH_SHELL = ("HOME", "USER", "LOGNAME")
 _OF_THE_SHELL_ITSELF = ("_", "SHLVL", "OLDPWD", "TMPDIR")
-_RUNTIME_FAILED = 255
+_NO_PROGRAM = 42  # an exit code that the runtime does not use for its own failures
+_COLOUR = re.compile(r"\x1b\[[0-9]*m")
 _LONGEST_OUTPUT_BYTES = 4 << 20
 _LAST_WORDS_CHARS = 700
 
@@ -45,17 +47,38 @@ def _joined_paths(of_login: str, own: str) -> str:
     return os.pathsep.join([*(folder for folder in of_login.split(os.pathsep) if folder and folder not in known), own])
 
 
-def try_container(command: Sequence[str], program: str, environment: Mapping[str, str]) -> None:
-    """Raises LaunchError with the runtime's message. Once the job runs, that could not be told from its own failure."""
+def working_container(command: tuple[str, ...], program: str, environment: Mapping[str, str]) -> tuple[str, ...]:
+    """The command, once a trial has shown that it starts the container, and that the program is there.
+
+    Raises LaunchError with the runtime's message. Once the job runs, that could not be told from its own failure.
+    """
+    code, output = _try(command, program, environment)
+    if code not in (0, _NO_PROGRAM) and (flag := _flag_for_fewer_rights()):
+        after_verb = command.index("exec") + 1
+        command = (*command[:after_verb], flag, *command[after_verb:])
+        code, output = _try(command, program, environment)
+    if code == _NO_PROGRAM:
+        raise LaunchError(f"cannot run {program[:300]!r}: no such file in its container")
+    if code:
+        words = " ".join(_COLOUR.sub("", output).split())[-_LAST_WORDS_CHARS:] or f"{command[0]} ended with {code}"
+        raise LaunchError(f"cannot start its container: {words}")
+    return command
+
+
+def _flag_for_fewer_rights() -> str | None:
+    """For a node that is itself a container: its root may lack capabilities, and its users FUSE to mount an image."""
+    if os.geteuid() == 0:
+        return "--userns"
+    return None if os.access("/dev/fuse", os.R_OK | os.W_OK) else "--unsquash"
+
+
+def _try(command: Sequence[str], program: str, environment: Mapping[str, str]) -> tuple[int, str]:
     try:
-        code, output = _run(command[0], (*command, "/bin/sh", "-c", 'command -v "$0"', program), environment)
+        return _run(
+            command[0], (*command, "/bin/sh", "-c", f'command -v "$0" || exit {_NO_PROGRAM}', program), environment
+        )
     except OSError as error:
         raise LaunchError(f"cannot run {command[0]}: {cause_of(error)}") from None
-    if code == _RUNTIME_FAILED or code < 0:
-        words = " ".join(output.split())[-_LAST_WORDS_CHARS:] or f"{command[0]} was killed"
-        raise LaunchError(f"cannot start its container: {words}")
-    if code:
-        raise LaunchError(f"cannot run {program[:300]!r}: no such file in its container")
 
 
 def _run(path: str, argv: Sequence[str], environment: Mapping[str, str]) -> tuple[int, str]:

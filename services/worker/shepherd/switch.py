@@ -6,6 +6,7 @@ output files and the program against the owner's rights, and the shepherd never 
 
 import json
 import os
+import resource
 import signal
 from collections.abc import Callable
 from functools import cache
@@ -28,6 +29,8 @@ class Child:
         self.phase = phase
         self.failure: tuple[str, str] | None = None
         """The phase in which it first failed, and why."""
+        self.spent_cpu_us = 0
+        """What it took to get ready, which is not the job's own CPU time."""
         self.is_done = False
         """Whether it has turned into the job, or has exited."""
         self._unread = b""
@@ -56,6 +59,8 @@ class Child:
             for kind, text in map(json.loads, lines):
                 if kind == "phase":
                     self.phase = text
+                elif kind == "spent":
+                    self.spent_cpu_us = int(text)
                 else:
                     self.failure = self.failure or (self.phase, text)
             if not received:
@@ -66,6 +71,12 @@ class Child:
 def report_phase(phase: str) -> None:
     """In a child: tells the shepherd that it has entered the phase."""
     _report("phase", phase)
+
+
+def report_spent_cpu() -> None:
+    """In a child: tells the shepherd how much CPU time it and its children have taken so far."""
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    _report("spent", str(round(sum(usage.ru_utime + usage.ru_stime for usage in usages) * 1e6)))
 
 
 def report_failure(error: Exception) -> None:
