@@ -14,6 +14,7 @@ BIN := $(abspath $(VENV))/bin
 CLIENTS_VENV := tests/clients/.venv
 RELEASE_VENV := tests/released/.venv
 PYTHONS := .pythons
+GUEST := .guest
 OLDEST := $(PYTHONS)/$(OLDEST_PYTHON)-sqlite-$(OLDEST_SQLITE)
 NEWEST := $(PYTHONS)/$(NEWEST_PYTHON)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -21,14 +22,14 @@ PYTEST := "$(BIN)/python" -m pytest --numprocesses $(TEST_WORKERS)
 apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends $(1); }
 
 .PHONY: demo test test-oldest test-newest test-extra test-clients test-released faults faults-short interleavings lint bench
-.PHONY: test-containers busybox
+.PHONY: test-containers busybox test-kernel qemu
 .PHONY: setup record-release chromium libfaketime clean
 
 demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one job's story
 	@PATH="$(BIN):$$PATH" scripts/demo.sh
 
 test: setup  ## The tests that need only this checkout, but for the slowest
-	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/released -m "not shared and not index and not browser and not slow"
+	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/released -m "not shared and not index and not browser and not slow"
 
 test-oldest: $(OLDEST)/installed  ## `make test` on the oldest Python with the oldest SQLite. Needs micromamba
 	$(MAKE) setup PYTHON="$(OLDEST)/bin/python" VENV="$(OLDEST)/venv"
@@ -42,7 +43,7 @@ test-newest: $(NEWEST)/installed  ## `make test`, and pools over TLS, on the new
 	"$(NEWEST)/venv/bin/python" -m pytest -m slow tests/integration/test_certificates.py
 
 test-extra: setup chromium libfaketime  ## The slowest tests, and those that need the package index, Chromium, or ../shared if it is there
-	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/released -m "slow or index or browser$(if $(wildcard ../shared), or shared)"
+	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/released -m "slow or index or browser$(if $(wildcard ../shared), or shared)"
 
 test-clients: setup $(CLIENTS_VENV)/installed  ## Dask, submitit, Parsl and Snakemake, unmodified, on a local pool
 	$(PYTEST) tests/clients
@@ -52,6 +53,9 @@ test-containers: setup busybox  ## Jobs in real containers. Needs micromamba
 
 test-released: setup $(RELEASE_VENV)/installed  ## The release's client, shims, worker and files with today's pool, and an upgrade. Needs the git history
 	$(PYTEST) --dist loadfile tests/released
+
+test-kernel: setup qemu $(GUEST)/root.tar  ## The systemd units and cgroups, on a real kernel under QEMU. Needs root or sudo
+	scripts/run-guest.sh $(GUEST) "$(BIN)"
 
 faults: setup libfaketime  ## Harm every part of a busy replicated pool, 1,000 times
 	"$(BIN)/python" -m tests.faults --faults 1000 --failover 5
@@ -85,8 +89,11 @@ busybox:
 libfaketime:
 	ls /usr/lib*/faketime/libfaketime.so.1 /usr/lib/*/faketime/libfaketime.so.1 2>/dev/null | grep -q . || $(call apt_install,libfaketime)
 
+qemu:
+	command -v qemu-system-x86_64 >/dev/null && test -x /sbin/mke2fs || $(call apt_install,qemu-system-x86 e2fsprogs)
+
 clean:
-	rm -rf "$(VENV)" $(CLIENTS_VENV) $(RELEASE_VENV) "$(PYTHONS)" dist .hypothesis .*_cache
+	rm -rf "$(VENV)" $(CLIENTS_VENV) $(RELEASE_VENV) "$(PYTHONS)" $(GUEST) dist .hypothesis .*_cache
 
 $(OLDEST)/installed: scripts/make-python.sh
 	$< "$(@D)" $(OLDEST_PYTHON) $(OLDEST_SQLITE)
@@ -95,6 +102,11 @@ $(OLDEST)/installed: scripts/make-python.sh
 $(NEWEST)/installed: scripts/make-python.sh
 	$< "$(@D)" $(NEWEST_PYTHON)
 	@touch $@
+
+$(GUEST)/root.tar: scripts/make-guest.sh
+	command -v mmdebstrap >/dev/null || $(call apt_install,mmdebstrap)
+	mkdir -p $(@D)
+	$(AS_ROOT) $< $(@D)
 
 $(VENV)/bin/pip $(CLIENTS_VENV)/bin/pip $(RELEASE_VENV)/bin/pip:
 	scripts/make-venv.sh "$(PYTHON)" "$(@:/bin/pip=)"

@@ -1,4 +1,4 @@
-"""compose/systemd/, read but not run."""
+"""compose/systemd/, read but not run. `make test-kernel` runs them."""
 
 import re
 import shutil
@@ -19,7 +19,8 @@ SETTINGS = {
     *("Description", "Wants", "After", "WantedBy"),
     *("ExecStart", "ExecReload", "WorkingDirectory", "Environment", "EnvironmentFile", "LoadCredential"),
     *("User", "DynamicUser", "StateDirectory", "StateDirectoryMode", "SyslogIdentifier"),
-    *("NoNewPrivileges", "ProtectSystem", "ProtectHome", "PrivateTmp", "LimitNOFILE", "TasksMax", "Delegate"),
+    *("NoNewPrivileges", "ProtectSystem", "ProtectHome", "PrivateTmp", "Delegate"),
+    *("LimitNOFILE", "LimitMEMLOCK", "LimitSTACK", "TasksMax"),
     *("Restart", "RestartSec", "RestartPreventExitStatus", "OOMPolicy", "KillMode", "TimeoutStopSec"),
 }
 

@@ -1,0 +1,68 @@
+"""However an attempt ends, its processes and its cgroup go with it."""
+
+import os
+import signal
+
+import pytest
+
+from tests.kernel.guest import WORKER_CGROUP, cgroup_of, exists, unit_property, wait_until
+from tests.kernel.pool import worker_pid
+
+# The child leaves the session, ignores TERM, and drops the limit by which a worker without cgroups would know it.
+# In the first attempt it also holds memory, which makes its death take a while.
+DETACH = r"""
+    trap "exit 0" USR1
+    echo $$ $PPID >pids-$JOBTRAIL_ATTEMPT
+    (ulimit -x 1; setsid perl -e '
+        $SIG{TERM} = "IGNORE"; $| = 1; $held = "x"; $held x= 100 << 20 if $ENV{JOBTRAIL_ATTEMPT} == 1;
+        print "$$\n"; sleep' >child-$JOBTRAIL_ATTEMPT &)
+    sleep infinity & wait
+"""
+
+
+class Detached:
+    """A running job with a detached child."""
+
+    def __init__(self, job):
+        self.job = job
+        self.child = int(job.said("child-1"))
+        self.main, self.shepherd = map(int, job.said("pids-1").split())
+        self.cgroup = cgroup_of(self.child)
+        assert self.cgroup.parent == WORKER_CGROUP
+        assert self.cgroup != cgroup_of(self.shepherd)
+
+    def assert_gone(self):
+        assert not self.cgroup.exists()
+        wait_until(lambda: not exists(self.child))  # it may still be a zombie
+
+
+@pytest.fixture
+def detached(submit):
+    return Detached(submit(DETACH))
+
+
+def test_after_the_job_exits(detached):
+    os.kill(detached.main, signal.SIGUSR1)
+    assert detached.job.ended().state == "completed"
+    detached.assert_gone()
+
+
+def test_after_a_remove(pool, detached):
+    pool.remove(detached.job.id)
+    wait_until(lambda: not pool.nodes()[0].jobs)
+    detached.assert_gone()
+
+
+def test_after_its_shepherd_is_killed(detached):
+    os.kill(detached.shepherd, signal.SIGKILL)
+    detached.job.said("child-2")
+    detached.assert_gone()
+
+
+def test_after_the_worker_is_killed_and_systemd_has_restarted_it(pool, detached):
+    restarts = int(unit_property("worker", "NRestarts"))
+    os.kill(worker_pid(), signal.SIGKILL)
+    child = int(detached.job.said("child-2"))
+    detached.assert_gone()
+    assert int(unit_property("worker", "NRestarts")) == restarts + 1
+    assert (cgroup_of(child) / "pids.max").read_text() != "max\n"
