@@ -140,6 +140,15 @@ class FetchBlob(Tolerant, frozen=True, tag_field="type", tag="fetch_blob"):
     name: str
 
 
+class Indices(Tolerant, frozen=True):
+    """Those of all the jobs of a submission."""
+
+    count: int
+    first: int
+    last: int
+    step: int = 1
+
+
 class Assignment(Tolerant, frozen=True):
     """The order to begin a node's share of an attempt."""
 
@@ -154,6 +163,9 @@ class Assignment(Tolerant, frozen=True):
     timeouts_s: dict[Phase, int] = field(default_factory=dict)
     appends_to: tuple[str, ...] = ()
     """The output files that keep what they hold. The others are begun anew."""
+    submitted_us: int = 0
+    array: Indices | None = None
+    """For a job of an array that has a dialect."""
 
 
 class SignalOrder(Tolerant, frozen=True):

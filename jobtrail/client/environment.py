@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from jobtrail.events.environment import as_text, packed, unpacked
 from jobtrail.events.spec import check_environment
+from jobtrail.jobfiles import outer_job
 
 _SET_BY_THE_WORKER = frozenset({"JOBTRAIL_JOB_ID", "JOBTRAIL_INDEX", "JOBTRAIL_ATTEMPT", "JOBTRAIL_NODE"})
 
@@ -38,11 +39,11 @@ def _of_this_process() -> Environment:
     raw = getattr(os.environ, "_data", os.environ)
     seen, environment = _latest
     if raw != seen:
-        seen = dict(raw)
+        seen, not_inherited = dict(raw), _SET_BY_THE_WORKER | outer_job.variables(os.environ)
         variables = {
             _with_exact_bytes(name): _with_exact_bytes(value)
             for name, value in os.environ.copy().items()
-            if name and "=" not in name and name not in _SET_BY_THE_WORKER
+            if name and "=" not in name and name not in not_inherited
         }
         environment = Environment(packed(variables))
         _latest = seen, environment

@@ -27,9 +27,10 @@ def draft_file(file: JobFile, options: SubmitOptions | None = None) -> Draft:
     variables = {**file.env, **(options.get("env") or {})}
 
     def completed(spec: JobSpec) -> JobSpec:
+        not_overridden = {name: text for name, text in spec.variables.items() if name not in (options.get("env") or {})}
         return replace(
             change.applied_to(spec),
-            variables=own_temporary_folder(variables) | spec.variables,
+            variables=own_temporary_folder(variables) | not_overridden,
             umask=umask if spec.umask is None else spec.umask,
             soft_limits=soft_limits,
         )

@@ -20,7 +20,7 @@ def command(runtime: str, spec: JobSpec, private_folder: str, start_in: str, gpu
     assert spec.container
     image = spec.container if "://" in spec.container else posixpath.join(spec.cwd, spec.container)
     own_folders = [_bind(folder, folder) for folder in (spec.cwd, private_folder) if folder != "/"]
-    mounts = [*own_folders, *(_asked_for(mount, spec.cwd) for mount in spec.container_mounts)]
+    mounts = [*own_folders, *(_asked_for(mount, start_in) for mount in spec.container_mounts)]
     options = [*gpu_flags, *(f"--mount={mount}" for mount in mounts), f"--pwd={start_in}"]
     return runtime, "--silent", "exec", *options, "--", image
 

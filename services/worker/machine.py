@@ -63,10 +63,12 @@ class Machine:
         """It takes the attempt's cores, which the caller must release."""
         spec, allocation = assignment.spec, assignment.allocation
         folder = self.scratch.new(assignment.attempt)
-        staging = _staging(spec, folder, dialects.files(assignment) | ({} if script is None else {_SCRIPT: script}))
+        files = dialects.files(assignment, self._offer) | ({} if script is None else {_SCRIPT: script})
+        staging = _staging(spec, folder, files)
         scratch = f"{folder}/{SCRATCH}" if staging else folder
         start_in = scratch if spec.transfer else spec.cwd
-        fixed = environment.of_the_node(assignment, start_in) | self.gpus.variables(allocation.gpus)
+        of_gpus = self.gpus.variables(allocation.gpus)
+        fixed = environment.of_the_node(assignment, start_in) | of_gpus | dialects.for_steps(assignment, of_gpus)
         container: tuple[str, ...] = ()
         if spec.container and self._runtime:
             gpu_flags = self.gpus.container_flags(allocation.gpus)

@@ -1,6 +1,7 @@
 import getpass
 import re
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -274,8 +275,12 @@ def test_a_job_over_its_memory_fails(slurm):
 
 
 def test_a_job_has_a_tmpdir_and_nothing_of_an_outer_job(slurm, monkeypatch):
-    (slurm.pool.work / "inner.sh").write_text('#!/bin/sh\n#SBATCH -J inner\necho "[$SLURM_CPUS_PER_TASK]$TMPDIR"\n')
+    script = 'echo "[$SLURM_CPUS_PER_TASK]"; echo "$TMPDIR"; stat -c %a "$TMPDIR/.."; ls -A "$TMPDIR"; >"$TMPDIR/a"'
+    (slurm.pool.work / "inner.sh").write_text(f"#!/bin/sh\n#SBATCH -J inner\n{script}\n")
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "64")
-    monkeypatch.delenv("TMPDIR", raising=False)
+    monkeypatch.setenv("TMPDIR", str(slurm.pool.work))
     job = CliRunner().invoke(main, ["submit", "--wait", "inner.sh"]).stdout.split()[0]
-    assert output(slurm, job) == ["[]/tmp"]
+    cpus, tmpdir, mode = output(slurm, job)
+    assert (cpus, mode) == ("[]", "700")
+    assert tmpdir != str(slurm.pool.work)
+    assert not Path(tmpdir).exists()

@@ -110,10 +110,7 @@ def test_commands(text, fields):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("universe = docker", "containers"),
-        ("universe = parallel", "only the vanilla universe"),
-        ("container_image = a.sif", "containers"),
-        ('+SingularityImage = "/a"', "containers"),
+        ("universe = parallel", "only the vanilla, container"),
         ("machine_count = 2", "2 nodes"),
         ("cron_minute = 5", "not supported"),
         ("executable = none", "there is no file"),
@@ -225,3 +222,31 @@ def test_a_file_like_those_of_parsl(tmp_path):
 def test_a_program_with_windows_line_ends_is_noted(tmp_path, program, notes):
     (tmp_path / "run.sh").write_bytes(program)
     assert ["CRLF" in note for note in read("queue 2").notes] == [True] * notes
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "later"),
+    [
+        ("request_memory = 2 * 1024\nrequest_cpus = N\n+N = 2", {"memory_mib": 2048, "cpus": 2}, {}),
+        ("request_memory = isUndefined(MemoryUsage) ? 5 : 2 * MY.MemoryUsage", {"memory_mib": 5}, {"memory_mib": 60}),
+        ("request_disk = isUndefined(DiskUsage) ? 2048 : 2 * DiskUsage", {"disk_mib": 2}, {"disk_mib": 8}),
+        (
+            "request_memory = ifThenElse(LastHoldReasonCode =!= 34, 20, 2 * MemoryProvisioned)",
+            {"memory_mib": 20},
+            {"memory_mib": 40},
+        ),
+        (
+            "request_cpus = N\n+N = NumJobStarts + 1\nrequest_memory = 10 * RequestCpus",
+            {"cpus": 1, "memory_mib": 10},
+            {"cpus": 3, "memory_mib": 30},
+        ),
+        ('request_gpus = 1 + NumJobStarts\nrequire_gpus = DeviceName == "A100"', {"gpus:a100": 1}, {"gpus:a100": 3}),
+    ],
+)
+def test_a_request_that_changes_between_attempts(text, first, later):
+    file = read(f"{text}\nqueue")
+    spec = file.command.spec
+    used = {"MemoryUsage": "30", "DiskUsage": "4096", "NumJobStarts": "2", "LastHoldReasonCode": "34"}
+    ad = used | {"RequestMemory": "20", "RequestCpus": "1"} | spec.attributes
+    assert (spec.resources, {name: evaluate(source, ad) for name, source in spec.requests.items()}) == (first, later)
+    assert file.notes == []

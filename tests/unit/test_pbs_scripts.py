@@ -184,7 +184,7 @@ def test_a_script_with_no_interpreter_gets_the_named_shell_or_the_users():
 
 @pytest.mark.parametrize(
     "line",
-    ["-m abe", "-M ana", "-k oe", "-r n", "-c n", "-l qos=high", "-l cput=1:00", "-l mem=900", "-z", "-S /bin/csh"],
+    ["-m abe", "-M ana", "-k oe", "-c n", "-l qos=high", "-l cput=1:00", "-l mem=900", "-z", "-S /bin/csh"],
 )
 def test_what_has_no_effect_is_noted_by_name(line):
     [note] = read(line).notes
@@ -208,7 +208,7 @@ def test_a_directive_after_the_first_command_is_a_comment():
         ("-l walltime=2h", "walltime: '2h' is not"),
         ("-l walltime", "'walltime' is not NAME=VALUE"),
         ("-l mem=lots", "mem: 'lots' is not"),
-        ("-l container_image=debian", "container_image is not supported"),
+        ("-W umask=089", "umask: '089' is not"),
         ("-l waltime=1:00", "'waltime' is not supported"),
         ("-W stagein=a@b:c", "stagein is not supported"),
         ("-W depend=before:3", "'before' is not supported"),
@@ -232,3 +232,14 @@ def test_a_refusal_gives_file_line_and_cause(line, cause):
     with pytest.raises(BadJobFile, match=r"^job\.pbs, line 3: ") as refusal:
         read("-h", line)
     assert cause in str(refusal.value)
+
+
+def test_a_job_starts_in_a_login_shell_with_its_nodes_limits():
+    file = read("-h")
+    assert (file.command.spec.login, file.propagate) == ("shell", "none")
+
+
+def test_the_umask_and_whether_a_job_may_run_again():
+    assert [spec(line).umask for line in ("-h", "-W umask=0027", "-W umask=22", "-W umask=0")] == [None, 0o27, 0o22, 0]
+    assert [spec(line).requeue for line in ("-h", "-r y", "-r n")] == [True, True, False]
+    assert read("-r n -W umask=022").notes == []

@@ -121,7 +121,7 @@ def test_time_limits(text, seconds):
         ("-n 8 --ntasks-per-node=4", "several nodes"),
         ("-w n[1-2]", "several nodes"),
         ("hetjob", "hetjob"),
-        ("--container-image=x", "--container-image is not supported"),
+        ("--propagate=STACK,HEAP", "'HEAP' is not"),
         ("--bogus", "--bogus"),
         ("--cpu=2", "ambiguous"),
         ("--mem = 4G", "'4G'"),
@@ -232,3 +232,31 @@ def test_a_repeated_list_says_what_it_drops():
     [note] = read("--gres=gpu:1", "--gres=fpga").notes
     assert note.startswith("job.sh, line 3: --gres replaces the earlier 'gpu:1'")
     assert read("--gres=gpu:1", "--gres=gpu:1").notes == []
+
+
+@pytest.mark.parametrize(
+    ("line", "login"),
+    [
+        ("--export=ALL,A=b", None),
+        ("--export=NIL", None),
+        ("--export=NONE", "environment"),
+        ("--export=A=b", "environment"),
+        ("--get-user-env=30L", "environment"),
+    ],
+)
+def test_a_login_shell_stands_in_for_what_is_not_exported(line, login):
+    assert (spec(line).login, read(line).notes) == (login, [])
+
+
+@pytest.mark.parametrize(
+    ("line", "limits"),
+    [("-H", "all"), ("--propagate", "all"), ("--propagate=NONE", "none"), ("--propagate=STACK,NOFILE", "stack,nofile")],
+)
+def test_propagate(line, limits):
+    assert read(line).propagate == limits
+
+
+def test_the_last_word_on_requeueing_counts():
+    lines = ("-H", "--no-requeue", "--no-requeue --requeue", "--requeue --no-requeue")
+    assert [spec(line).requeue for line in lines] == [True, False, True, False]
+    assert "no-requeue" not in slurm.read_options("#SBATCH --no-requeue\n", "job.sh", [Option("requeue", "")])

@@ -7,14 +7,14 @@ from functools import cached_property
 from jobtrail.client.link import Link
 from jobtrail.client.rows import JobRow, folded_job_row
 from jobtrail.compat.moab import times
+from jobtrail.events.dialects import PBS_USUAL_QUEUE
 from jobtrail.events.ids import JobId
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES, JobSpec
 from jobtrail.jobfiles.pbs.values import job_id
 
-USUAL_QUEUE = "batch"  # for a job that is in no partition
-
+_ABORTED_WITH_ITS_NODE = -4  # JOB_EXEC_INITABT
 _HOLDS = {"system": "BatchHold", "admin": "SystemHold", "user": "UserHold"}
 _STATES = {
     "pending": ("Q", "Idle"),
@@ -32,7 +32,7 @@ class Jobs:
     def __init__(self, run: JobRun, spec: JobSpec, is_array: bool) -> None:
         self.run, self.spec, self.is_array = run, spec, is_array
         self.row: JobRow = folded_job_row(run, spec)
-        self.queue = spec.partition or USUAL_QUEUE
+        self.queue = spec.partition or PBS_USUAL_QUEUE
         self.is_named_alone = False
         """By an id with an index."""
         self.has_ended = run.state in FINAL_STATES
@@ -85,7 +85,11 @@ class Jobs:
     @property
     def exit_status(self) -> int | None:
         """As Torque counts, which adds 256 to a signal."""
-        return None if not self.has_ended else 256 + self.run.signal if self.run.signal else self.run.exit_code
+        if not self.has_ended:
+            return None
+        if self.run.ending == "node_lost":
+            return _ABORTED_WITH_ITS_NODE
+        return 256 + self.run.signal if self.run.signal else self.run.exit_code
 
     def deadline(self, start: datetime) -> datetime | None:
         return None if self.spec.time_limit_s is None else start + timedelta(seconds=self.spec.time_limit_s)

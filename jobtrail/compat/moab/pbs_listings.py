@@ -91,6 +91,7 @@ def _attributes(each: Jobs, index: int | None) -> dict[str, object]:
         "Join_Path": "oe" if row.stderr == row.stdout else "n",
         "Output_Path": row.stdout,
         "Priority": row.own_priority,
+        "Rerunable": each.spec.requeue,
         "Resource_List.gpus": row.gpus or None,
         "Resource_List.mem": row.memory_mib and f"{row.memory_mib}mb",
         "Resource_List.ncpus": row.cpus,

@@ -12,6 +12,7 @@ from jobtrail.compat.moab.command import UNKNOWN_QUEUE, Arguments, pbs_command, 
 from jobtrail.compat.moab.jobs import Jobs
 from jobtrail.compat.moab.pbs_listings import Entry
 from jobtrail.compat.output import complain, say_all
+from jobtrail.events.dialects import PBS_USUAL_QUEUE
 from jobtrail.events.errors import Refused
 from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.selector import Selector
@@ -46,7 +47,7 @@ async def _report(typed: Arguments, link: Link) -> int:
     if asked_queues or summary:
         policy = (await link.ask(PolicyQuery(), PolicyAnswer)).policy
         defined = policy.partitions
-        queues = sorted({*(defined or [jobs.USUAL_QUEUE]), *(each.queue for each in everything)})
+        queues = sorted({*(defined or [PBS_USUAL_QUEUE]), *(each.queue for each in everything)})
         for queue in asked_queues:
             if queue not in queues:
                 complain(f"qstat: Unknown queue destination {queue[:80]}")

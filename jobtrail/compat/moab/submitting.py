@@ -1,6 +1,5 @@
 """What qsub and msub share."""
 
-import os
 from typing import NamedTuple
 
 from jobtrail.client.files import draft_file
@@ -18,10 +17,8 @@ from jobtrail.jobfiles.pbs.options import parse
 from jobtrail.jobfiles.pbs.values import truth
 
 USAGE = """[-a TIME] [-A ACCOUNT] [-C PREFIX] [-d FOLDER] [-e PATH] [-F ARGUMENTS] [-h] [-j oe|eo|n] [-K]
-       [-l RESOURCES] [-n] [-N NAME] [-o PATH] [-p PRIORITY] [-q QUEUE] [-S SHELL] [-t|-J INDICES] [-v VARIABLES]
-       [-V] [-w FOLDER] [-W ATTRIBUTES] [-z] [SCRIPT]"""
-
-_OF_ONE_JOB = ("PBS_WALLTIME", "PBS_O_QUEUE", "MOAB_SUBMITDIR")  # a job that submits another must not pass these on
+       [-l RESOURCES] [-n] [-N NAME] [-o PATH] [-p PRIORITY] [-q QUEUE] [-r y|n] [-S SHELL] [-t|-J INDICES]
+       [-v VARIABLES] [-V] [-w FOLDER] [-W ATTRIBUTES] [-z] [SCRIPT]"""
 
 
 class Order(NamedTuple):
@@ -41,8 +38,6 @@ def order_of(arguments: list[str], dialect: Dialect) -> Order:
     options = read_options(text, source, typed)
     blocks = options.parsed("block", truth)
     file = job_file(text, rest, options, dialect)
-    for variable in _OF_ONE_JOB:
-        os.environ.pop(variable, None)
     return Order(draft_file(file), file.notes, "-z" in options, blocks or "-K" in options)
 
 

@@ -6,18 +6,19 @@ from collections.abc import Iterable
 from jobtrail.classad.values import quoted
 from jobtrail.client.link import Link
 from jobtrail.compat.slurm.command import Arguments
-from jobtrail.compat.slurm.jobs import MIN_JOB_AGE_S, STATE_CODES, USUAL_PARTITION, our_ids
+from jobtrail.compat.slurm.jobs import MIN_JOB_AGE_S, STATE_CODES, our_ids
+from jobtrail.events.dialects import SLURM_USUAL_PARTITION
 from jobtrail.events.errors import Invalid
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles.slurm.values import hostnames
 
 # Scripts ask for these too, and no job is ever in one.
 _OTHER_STATES = {
-    "BOOT_FAIL": "BF", "CONFIGURING": "CF", "DEADLINE": "DL", "NODE_FAIL": "NF", "PREEMPTED": "PR", "REQUEUED": "RQ",
+    "BOOT_FAIL": "BF", "CONFIGURING": "CF", "DEADLINE": "DL", "PREEMPTED": "PR", "REQUEUED": "RQ",
     "REQUEUE_HOLD": "RH", "RESIZING": "RS", "REVOKED": "RV", "SPECIAL_EXIT": "SE", "STOPPED": "ST", "SUSPENDED": "S",
 }  # fmt: skip
 _STATE_NAMES = {word: name for name, code in (STATE_CODES | _OTHER_STATES).items() for word in (name, code)}
-_ATTRIBUTES = {"name": "JobBatchName", "account": "AcctGroup", "partition": f'(Partition ?: "{USUAL_PARTITION}")'}
+_ATTRIBUTES = {"name": "JobBatchName", "account": "AcctGroup", "partition": f'(Partition ?: "{SLURM_USUAL_PARTITION}")'}
 
 
 def selector_of(typed: Arguments, link: Link, ids: Iterable[str], *conditions: str) -> Selector:

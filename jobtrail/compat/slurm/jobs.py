@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobtrail.client.link import Link
+from jobtrail.events.dialects import SLURM_USUAL_PARTITION
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import SECOND_US, JobId, Span, merged, now_us
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
@@ -16,24 +17,27 @@ from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
 from jobtrail.jobfiles.slurm.values import as_listed, task_number
 
-USUAL_PARTITION = "main"  # of a job that is in none
 MIN_JOB_AGE_S = 300  # for how long listings of the queue find a job that has ended, unless it is named
 
 # In the order in which squeue sorts them.
 STATE_CODES = {
     "COMPLETING": "CG", "PENDING": "PD", "RUNNING": "R", "COMPLETED": "CD", "CANCELLED": "CA", "FAILED": "F",
-    "TIMEOUT": "TO", "OUT_OF_MEMORY": "OOM",
+    "TIMEOUT": "TO", "NODE_FAIL": "NF", "OUT_OF_MEMORY": "OOM",
 }  # fmt: skip
 _STATES = {
     "pending": "PENDING", "held": "PENDING", "running": "RUNNING", "stopping": "COMPLETING", "completed": "COMPLETED",
     "removed": "CANCELLED",
 }  # fmt: skip
-_FAILED_STATES = {"time_limit": "TIMEOUT", "out_of_memory": "OUT_OF_MEMORY"}
+_FAILED_STATES = {
+    "time_limit": "TIMEOUT", "out_of_memory": "OUT_OF_MEMORY", "node_lost": "NODE_FAIL", "evicted": "NODE_FAIL",
+}  # fmt: skip
+_FAILURES = {"TIMEOUT": "TimeLimit", "NODE_FAIL": "NodeDown"}
 _SYSTEM_HOLDS = {
     "dependency_failed": "DependencyNeverSatisfied",
     "launch_failed": "JobLaunchFailure",
     "too_many_losses": "JobHoldMaxRequeue",
     "out_of_memory": "OutOfMemory",
+    "out_of_disk": "OutOfDisk",
 }
 _BLOCKERS = {
     None: "None",
@@ -92,7 +96,7 @@ class Job(Struct, frozen=True):
 
     @property
     def partition(self) -> str:
-        return self.spec.partition or USUAL_PARTITION
+        return self.spec.partition or SLURM_USUAL_PARTITION
 
     @property
     def state(self) -> str:
@@ -109,7 +113,7 @@ class Job(Struct, frozen=True):
         if holds:
             return "JobHeldUser"
         if self.run.state == "failed":
-            return "TimeLimit" if self.state == "TIMEOUT" else "NonZeroExitCode"
+            return _FAILURES.get(self.state, "NonZeroExitCode")
         if self.run.state != "pending":
             return "None"
         return _BLOCKERS.get(self.run.blocker, "Resources")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from jobtrail import classad
 from jobtrail.client.link import Link
 from jobtrail.compat.slurm.facts import NULL, gres
-from jobtrail.compat.slurm.jobs import USUAL_PARTITION
+from jobtrail.events.dialects import SLURM_USUAL_PARTITION
 from jobtrail.events.policy import Partition, Policy
 from jobtrail.events.queries import NodeRow, NodesPage, NodesQuery, PolicyAnswer, PolicyQuery
 from jobtrail.hosts import expanded, folded
@@ -30,7 +30,7 @@ async def survey(link: Link) -> tuple[list[NodeRow], list[Queue]]:
         for name, partition in policy.partitions.items()
     ]
     usual = _with_limits(Partition("", True, policy.default_time_s), policy)
-    return nodes, queues or [Queue(USUAL_PARTITION, usual, nodes)]
+    return nodes, queues or [Queue(SLURM_USUAL_PARTITION, usual, nodes)]
 
 
 def _with_limits(partition: Partition, policy: Policy) -> Partition:

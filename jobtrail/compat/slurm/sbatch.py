@@ -1,6 +1,7 @@
 """`sbatch`."""
 
 import os
+import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -36,10 +37,12 @@ _FROM_ENVIRONMENT = {
     **{name.upper().replace("-", "_"): name for name in (
         "account", "constraint", "exclusive", "export", "gpus", "gpus-per-node", "gpus-per-task", "gres", "job-name",
         "mem-per-cpu", "mem-per-gpu", "cpus-per-gpu", "open-mode", "output", "error", "input", "partition", "qos",
-        "reservation", "signal", "wait", "wckey", "clusters", "container", "no-requeue",
+        "reservation", "signal", "wait", "wckey", "clusters", "container",
     )},
     "ARRAY_INX": "array", "MEM_PER_NODE": "mem", "TIMELIMIT": "time",
 }  # fmt: skip
+_SWITCHES = {"SBATCH_REQUEUE": "requeue", "SBATCH_NO_REQUEUE": "no-requeue", "SBATCH_GET_USER_ENV": "get-user-env"}
+_IS_ON = re.compile("(?i)|yes|0*[1-9][0-9]*")  # to Slurm, one that is set and empty is on
 
 
 def main(arguments: list[str]) -> int:
@@ -68,8 +71,9 @@ def _script(typed: Arguments) -> tuple[str, str, str]:
 
 def _from_environment() -> list[Option]:
     found = {name: os.environ.get(f"SBATCH_{suffix}") for suffix, name in _FROM_ENVIRONMENT.items()}
-    bare = ("exclusive", "wait", "no-requeue")
+    bare = ("exclusive", "wait")
     words = [f"--{name}" if name in bare else f"--{name}={value}" for name, value in found.items() if value]
+    words += (f"--{name}" for variable, name in _SWITCHES.items() if _IS_ON.fullmatch(os.environ.get(variable, "no")))
     return [Option(*each) for each in SBATCH.parse(words)[0]]
 
 

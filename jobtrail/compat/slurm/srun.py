@@ -2,27 +2,35 @@
 
 import getpass
 import os
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from jobtrail.compat.output import complain
-from jobtrail.compat.slurm import tasks
+from jobtrail.compat.slurm import devices, steps, tasks
 from jobtrail.compat.slurm.command import Arguments
+from jobtrail.compat.slurm.devices import Device
 from jobtrail.compat.slurm.ledger import Ledger
 from jobtrail.events.errors import Error, Invalid
-from jobtrail.jobfiles.slurm import environment, filenames, resources, values
+from jobtrail.jobfiles.slurm import containers, filenames, resources, values
 from jobtrail.jobfiles.slurm.flags import Flags, names
-from jobtrail.jobfiles.slurm.options import NOTED, REFUSED, Option, Options
+from jobtrail.jobfiles.slurm.options import NOTED, OF_CONTAINERS, REFUSED, Option, Options
 
-_OF_THE_JOB = "A|account= C|constraint= p|partition= reservation= t|time= mem= mem-per-cpu= mem-per-gpu= cpus-per-gpu="
+_OF_THE_JOB = """
+    A|account= C|constraint= p|partition= reservation= t|time= mem= mem-per-cpu= mem-per-gpu= cpus-per-gpu= no-requeue
+    get-user-env?
+"""
+_OF_GPUS = ("gpus", "gpus-per-node", "gpus-per-task", "gres")
+_ONLY_FOR_STEPS = ("O|overcommit", "container-workdir=")
 _FLAGS = Flags(
     f"""
     D|chdir= c|cpus-per-task= e|error= exact exclusive? export= G|gpus= gpus-per-node= gpus-per-task= gres= i|input=
     J|job-name= K|kill-on-bad-exit? l|label mpi= w|nodelist= N|nodes= n|ntasks= ntasks-per-node|tasks-per-node=
-    open-mode= o|output= overlap O|overcommit E|preserve-env Q|quiet u|unbuffered v|verbose W|wait= whole
-    h|help|usage V|version {_OF_THE_JOB} {" ".join(NOTED.values())}
+    open-mode= o|output= overlap E|preserve-env Q|quiet u|unbuffered v|verbose W|wait= whole
+    propagate? h|help|usage V|version {" ".join(_ONLY_FOR_STEPS)} {OF_CONTAINERS} {_OF_THE_JOB}
+    {" ".join(NOTED.values())}
     """,
-    {cause: words for cause, words in REFUSED.items() if "overcommit" not in words}
+    {cause: words for cause, words in REFUSED.items() if words not in _ONLY_FOR_STEPS}
     | {"a step has no terminal": "pty? x11?", "run one srun for each program": "multi-prog"},
 )
 _CANNOT = "Unable to create step for job"
@@ -40,30 +48,31 @@ def main(arguments: list[str]) -> int:
         or options.parsed("ntasks-per-node", values.positive)
         or values.positive(os.environ.get("SLURM_NTASKS", "1"))
     )
+    image = containers.image(options, options.text("chdir") or ".")
     _check(options, count)
+    steps.raise_other_limits(options)
+    cpus, gpus_per_task = _cpus(options, count), _gpus_per_task(options, count)
     ledger = Ledger(f"{os.environ['JOBTRAIL_JOB_ID']}-{os.environ.get('JOBTRAIL_ATTEMPT')}")
-    devices = _allocate(options, ledger, count)
+    gpus = _allocate(options, ledger, cpus, count * gpus_per_task)
     step = ledger.next_step()
     if folder := options.text("chdir"):
         os.chdir(folder)
         os.environ["PWD"] = str(Path.cwd())
 
-    shared = _variables(options, step, count)
+    argv = [*(steps.container(options, image, gpus) if image else ()), *typed.others]
+    shared = steps.variables(options, step, count, cpus)
     opened = cache(lambda path, flags: os.open(path, flags, 0o666))
     started = []
     for rank in range(count):
-        own = shared | dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID"), str(rank))
-        if devices:
-            each = len(devices) // count
-            given = devices[rank * each : (rank + 1) * each] if "gpus-per-task" in options else devices
-            own["CUDA_VISIBLE_DEVICES"] = ",".join(given)
+        given = gpus[rank * gpus_per_task : (rank + 1) * gpus_per_task] if gpus_per_task else gpus
+        own = steps.of_task(shared, rank, given, gpus)
         source, output, error = (_file(options, name, step, rank) for name in ("input", "output", "error"))
         writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if _appends(options, output, error) else os.O_TRUNC)
         output_fd = opened(output, writing) if output else 1
         error_fd = opened(error, writing) if error else output_fd if output else 2
         started.append(tasks.Task(own, os.open(source, os.O_RDONLY) if source else 0, output_fd, error_fd))
     all_or_none = options.parsed("kill-on-bad-exit", lambda text: values.choice(text, "", "0", "1")) in ("", "1")
-    return tasks.run(typed.others, started, label="label" in options, all_or_none=all_or_none)
+    return tasks.run(argv, started, label="label" in options, all_or_none=all_or_none)
 
 
 def _check(options: Options, count: int) -> None:
@@ -84,39 +93,46 @@ def _check(options: Options, count: int) -> None:
         complain(*(f"srun: note: {note}" for note in options.notes))
 
 
-def _allocate(options: Options, ledger: Ledger, count: int) -> list[str]:
-    """Waits until other steps leave room. Gives the GPUs, if the step asks for some."""
-    # Not SLURM_CPUS_ON_NODE: Snakemake clears most SLURM_ variables before it calls srun.
-    job, total = os.environ["SLURM_JOB_ID"], values.positive(os.environ.get("JOBTRAIL_CPUS", "1"))
+def _cpus(options: Options, count: int) -> int:
     usual = values.positive(os.environ.get("SLURM_CPUS_PER_TASK", "1"))
-    cpus = count * (options.parsed("cpus-per-task", values.positive) or max(1, min(usual, total // count)))
-    if cpus > total and "overcommit" not in options:
-        raise Error(f"{_CANNOT} {job}: More processors requested than permitted")
-    devices = list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
+    cpus = count * (options.parsed("cpus-per-task", values.positive) or max(1, min(usual, _job_cpus() // count)))
+    if cpus > _job_cpus() and "overcommit" not in options:
+        raise Error(f"{_CANNOT} {os.environ['SLURM_JOB_ID']}: More processors requested than permitted")
+    return _job_cpus() if "whole" in options else min(cpus, _job_cpus())
+
+
+def _job_cpus() -> int:
+    # Not SLURM_CPUS_ON_NODE: Snakemake clears most SLURM_ variables before it calls srun.
+    return values.positive(os.environ.get("JOBTRAIL_CPUS", "1"))
+
+
+def _gpus_per_task(options: Options, count: int) -> int:
+    """The job's own `--gpus-per-task` holds for a step that says nothing of GPUs, if there are enough."""
+    if any(name in options for name in _OF_GPUS):
+        return resources.gpus_in(options.parsed("gpus-per-task", resources.gpus) or {})
+    each = resources.gpus_in(resources.gpus(os.environ.get("SLURM_GPUS_PER_TASK") or "0"))
+    return each if each * count <= len(devices.shown_now()) else 0
+
+
+def _allocate(options: Options, ledger: Ledger, cpus: int, gpus: int) -> list[Device]:
+    """Waits until other steps leave room, and gives the step's GPUs. `gpus` is what its tasks ask for one by one."""
+    job = os.environ["SLURM_JOB_ID"]
+    is_nested = "JOBTRAIL_STEP" in os.environ
+    known = devices.shown_now() if is_nested else devices.of_the_job()
     asked = options.parsed("gpus", resources.gpus) or options.parsed("gpus-per-node", resources.gpus)
-    gpus = count * resources.gpus_in(options.parsed("gpus-per-task", resources.gpus) or {})
     gpus = gpus or resources.gpus_in(asked or options.parsed("gres", resources.counted) or {})
-    if gpus > len(devices):
+    if gpus > len(known):
         raise Error(f"{_CANNOT} {job}: Invalid generic resource (gres) specification")
+
     # A step inside another would wait for ever for what that one holds.
-    if "overlap" in options or "JOBTRAIL_STEP" in os.environ:
-        return devices[:gpus]
-    waiting = f"srun: Job {job} step creation temporarily disabled, retrying (Requested nodes are busy)"
-    wanted = total if "whole" in options else min(cpus, total)
-    places = ledger.take((wanted, total), (gpus, len(devices)), lambda: complain(*[waiting] * ("quiet" not in options)))
-    return [devices[place] for place in places]
-
-
-def _variables(options: Options, step: int, count: int) -> dict[str, str]:
-    added, inherits = options.parsed("export", environment.exported) or ({}, True)
-    kept = {name: value for name, value in os.environ.items() if inherits or name.startswith(("SLURM", "JOBTRAIL_"))}
-    own = dict(zip(environment.OF_STEPS, (step, step, count, 1, os.environ.get("JOBTRAIL_NODE", "")), strict=True))
-    own["JOBTRAIL_STEP"] = os.getpid()
-    if "preserve-env" not in options:
-        own |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE"), count)
-    if cpus := options.text("cpus-per-task"):
-        own["SLURM_CPUS_PER_TASK"] = cpus
-    return kept | added | {name: str(value) for name, value in own.items()}
+    places: Sequence[int] = range(gpus)
+    if not (is_nested or "overlap" in options):
+        waiting = f"srun: Job {job} step creation temporarily disabled, retrying (Requested nodes are busy)"
+        notice = [] if "quiet" in options else [waiting]
+        places = ledger.take((cpus, _job_cpus()), (gpus, len(known)), lambda: complain(*notice))
+    if gpus or (options.text("gres") or "").lower() == "none":
+        return [known[place] for place in places]
+    return devices.shown_now()
 
 
 def _file(options: Options, name: str, step: int, rank: int) -> str | None:

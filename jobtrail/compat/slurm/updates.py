@@ -24,6 +24,7 @@ _JOB_KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "NumCPUs": ("resources", lambda text: {CPUS: values.positive(text)}),
     "Partition": ("partition", lambda text: text or None),
     "Priority": ("priority", values.integer),
+    "Requeue": ("requeue", lambda text: values.choice(text, "0", "1") == "1"),
     "ReservationName": ("reservation", lambda text: text or None),
     "StartTime": ("begin_us", values.moment_us),
     "TimeLimit": ("time_limit_s", values.time_limit_s),

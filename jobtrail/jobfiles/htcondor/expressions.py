@@ -27,8 +27,8 @@ _STAND_INS = {
 }
 """Expressions that stand in for attributes which HTCondor keeps and the pool does not."""
 _NOT_KEPT = (
-    "NumHolds", "NumHoldsByReason", "NumSystemHolds", "HoldReasonSubCode", "LastHoldReasonCode", "DiskUsage",
-    "ImageSize", "RemoteSysCpu", "LastRemoteHost", "NumRestarts", "CommittedTime",
+    "NumHolds", "NumHoldsByReason", "NumSystemHolds", "HoldReasonSubCode", "LastHoldReasonSubCode", "ImageSize",
+    "RemoteSysCpu", "LastRemoteHost", "NumRestarts", "CommittedTime",
 )  # fmt: skip
 
 
@@ -107,14 +107,18 @@ def renamed(expression: Expression, sources: Mapping[str, str]) -> str:
     return text
 
 
-def _rule(job: Settings, command: str) -> str | None:
-    if not (rule := job.read(command, lambda text: values.parsed(job.expression(text)))):
-        return None
-    unset = {name for name in rule.references if f"my.{name}" not in job.commands}
+def over_what_is_kept(job: Settings, command: str, expression: Expression) -> str:
+    """A command's expression, with stand-ins for the attributes that the pool lacks, or else a note."""
+    unset = {name for name in expression.references if f"my.{name}" not in job.commands}
     for name in _NOT_KEPT:
         if name.lower() in unset:
             job.note(command, f"reads {name}, which the pool does not keep, so that is UNDEFINED")
-    return renamed(rule, {name: _STAND_INS[name] for name in unset & _STAND_INS.keys()})
+    return renamed(expression, {name: _STAND_INS[name] for name in unset & _STAND_INS.keys()})
+
+
+def _rule(job: Settings, command: str) -> str | None:
+    rule = job.read(command, lambda text: values.parsed(job.expression(text)))
+    return over_what_is_kept(job, command, rule) if rule else None
 
 
 def _value_of_name(job: Settings, name: str) -> object:

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import Transfer
@@ -13,6 +14,15 @@ from jobtrail.jobfiles.htcondor.settings import Settings
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _LISTS = ("transfer_input_files", "transfer_output_files", "transfer_output_remaps")
+_IMAGES_OWN_COMMAND = "/.singularity.d/runscript"  # Apptainer makes it from a Docker image's entry point
+
+
+class Program(NamedTuple):
+    """What a job's `executable` names."""
+
+    name: str | None
+    own_file: str | None
+    """Its path, unless the node or the image is to find it."""
 
 
 def folder(job: Settings) -> str:
@@ -25,22 +35,32 @@ def folder(job: Settings) -> str:
     return job.read("initialdir", existing) or job.expansion.folder
 
 
-def argv(job: Settings, cwd: str, transfer: Transfer | None) -> tuple[str, ...]:
+def program(job: Settings, *, may_be_in_image: bool) -> Program:
+    name, is_sent = job.text("executable"), job.truth("transfer_executable")
+    if not name:
+        return Program(_IMAGES_OWN_COMMAND if may_be_in_image else None, None)
+    path = job.read("executable", lambda text: _within(job.expansion.folder, text))  # and not within initialdir
+    if is_sent is None:
+        is_sent = not (may_be_in_image and name.startswith("/"))
+    return Program(name, path if is_sent else None)
+
+
+def argv(job: Settings, cwd: str, program: Program, transfer: Transfer | None) -> tuple[str, ...]:
     if line := job.read("shell", job.template):
         if job.text("executable") or job.text("arguments"):
             raise job.error("shell", "stands for executable and arguments; give one or the other")
         return "/bin/sh", "-c", line
 
-    def program(text: str) -> str:
-        if job.truth("transfer_executable") is False:  # then the name is for the node to find
+    def checked(text: str) -> str:
+        if not (path := program.own_file):
             inputs = map(posixpath.basename, transfer.inputs if transfer else ())
             is_here = job.template(text) in inputs if transfer else _exists(_within(cwd, text))
             return job.template(f"./{text}" if is_here and "/" not in text else text)
-        path = _within(job.expansion.folder, text)  # and not within initialdir
         if not has_id(path):
             if not _exists(path):
                 raise Invalid(
-                    f"there is no file {path[:200]}; if only the nodes have it, set transfer_executable = false"
+                    f"there is no file {path[:200]}; if only the nodes or the image have it, "
+                    "set transfer_executable = false"
                 )
             if not transfer and not os.access(path, os.X_OK):
                 job.note("executable", f"{path} may not be run; the jobs will be held unless you `chmod +x` it")
@@ -48,7 +68,7 @@ def argv(job: Settings, cwd: str, transfer: Transfer | None) -> tuple[str, ...]:
                 job.note("executable", f"{path} has Windows line ends (CRLF), and is run as it is; see `dos2unix`")
         return job.template(path)
 
-    if not (executable := job.read("executable", program)):
+    if not (executable := job.read("executable", checked) or program.name):
         raise Invalid("no executable is given")
     arguments = job.read("arguments", lambda text: list(map(job.template, values.arguments(text))))
     return executable, *(arguments or ())
@@ -62,14 +82,14 @@ def log(job: Settings, cwd: str) -> str | None:
     return job.read("log", lambda text: None if text == os.devnull else job.template(_within(cwd, text)))
 
 
-def transfer(job: Settings, cwd: str) -> Transfer | None:
+def transfer(job: Settings, cwd: str, program: Program) -> Transfer | None:
     """The files that the job moves, or None if it runs in place.
 
     All nodes share a file system, so IF_NEEDED is taken to mean YES only by a job that names files to move.
     """
     wish = job.word("should_transfer_files", "yes", "no", "if_needed", "true", "false")
     when = job.word("when_to_transfer_output", "on_exit", "on_exit_or_evict", "on_success", "never")
-    keeps_paths, moves_program = job.truth("preserve_relative_paths"), job.truth("transfer_executable") is not False
+    keeps_paths = job.truth("preserve_relative_paths")
     named = [command for command in _LISTS if job.text(command)]
     if wish in ("no", "false") and named:
         raise job.error(named[0], "names files to move, but should_transfer_files is NO")
@@ -98,7 +118,7 @@ def transfer(job: Settings, cwd: str) -> Transfer | None:
         inputs += (fed,)
     return Transfer(
         inputs=inputs,
-        executable=moves_program and not job.text("shell"),
+        executable=program.own_file is not None,
         outputs=job.read("transfer_output_files", templates),
         remaps=job.read("transfer_output_remaps", lambda text: _remaps(job, text)) or {},
     )

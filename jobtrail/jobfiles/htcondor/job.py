@@ -8,10 +8,9 @@ from jobtrail.classad.expression import literal
 from jobtrail.events import limits
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.spec import JobSpec
-from jobtrail.jobfiles.htcondor import expressions, files, ids, resources, values, vocabulary
+from jobtrail.jobfiles import outer_job
+from jobtrail.jobfiles.htcondor import containers, expressions, files, ids, requests, resources, values, vocabulary
 from jobtrail.jobfiles.htcondor.settings import Settings
-
-_CONTAINER_UNIVERSES = ("docker", "container")
 
 
 class Common(NamedTuple):
@@ -35,10 +34,12 @@ class Job(NamedTuple):
 
 def job_of(job: Settings) -> Job:
     _judge_what_is_not_honoured(job)
-    cwd = files.folder(job)
-    transfer = None if _universe(job) == "local" else files.transfer(job, cwd)
+    cwd, universe = files.folder(job), _universe(job)
+    program = files.program(job, may_be_in_image=containers.is_own_universe(job, universe))
+    transfer = None if universe == "local" else files.transfer(job, cwd, program)
+    image = containers.image(job, universe, cwd, transfer)
     output, error = (files.stream(job, command) or os.devnull for command in ("output", "error"))
-    amounts, requirements = resources.needs(job)
+    amounts, requirements = resources.needs(job, has_image=image is not None)
     rules, retries = expressions.policy(job)
     attributes = expressions.attributes(job)
     if log := files.log(job, cwd):
@@ -50,7 +51,7 @@ def job_of(job: Settings) -> Job:
         job.note("accounting_group_user", "has no effect: jobs are charged to the user who submits them")
     begin_s = job.integer("deferral_time", 0, limits.LATEST_US // SECOND_US)
     spec = JobSpec(
-        argv=files.argv(job, cwd, transfer),
+        argv=files.argv(job, cwd, program, transfer),
         cwd=job.template(cwd),
         name=_name(job),
         resources=amounts,
@@ -72,6 +73,9 @@ def job_of(job: Settings) -> Job:
         appends=job.truth("erase_output_and_error_on_restart") is False,
         variables={name: job.template(value) for name, value in variables.items()},
         transfer=transfer,
+        requests=requests.changing(job, amounts),
+        container=image,
+        container_mounts=containers.mounts(job, cwd, None if transfer else program.own_file) if image else (),
     )
     return Job(
         spec,
@@ -90,9 +94,8 @@ def inherited(patterns: tuple[str, ...]) -> dict[str, str]:
     def is_among(name: str, among: list[str]) -> bool:
         return any(fnmatch(name.upper(), pattern) for pattern in among)
 
-    return {
-        name: value for name, value in os.environ.items() if is_among(name, wanted) and not is_among(name, unwanted)
-    }
+    names = sorted(os.environ.keys() - outer_job.variables(os.environ))
+    return {name: os.environ[name] for name in names if is_among(name, wanted) and not is_among(name, unwanted)}
 
 
 def _universe(job: Settings) -> str:
@@ -103,8 +106,8 @@ def _judge_what_is_not_honoured(job: Settings) -> None:
     universe = _universe(job)
     if universe == "local":
         job.note("universe", "= local runs on a node like any other job, in its folder and with no file transfer")
-    elif universe != "vanilla":
-        why = vocabulary.CONTAINERS if universe in _CONTAINER_UNIVERSES else "only the vanilla universe is"
+    elif universe not in ("vanilla", *containers.UNIVERSES):
+        why = "only the vanilla, container, docker and local universes are"
         raise job.error("universe", f"= {universe[:80]} is not supported: {why}")
     for command in job.commands:
         refusal = vocabulary.REFUSED.get(command)

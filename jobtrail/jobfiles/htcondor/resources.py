@@ -17,10 +17,11 @@ _FLAVOURS_S = {
     "testmatch": 259_200, "nextweek": 604_800,
 }  # fmt: skip
 _RUN_TIMES = ("my.maxruntime", "my.requestruntime", "my.requestwalltime", "request_runtime", "request_walltime")
-_OUR_NAMES = {"memory": MEMORY, "disk": DISK}
+_OUR_NAMES = {"request_memory": MEMORY, "request_disk": DISK}
 _DEVICE = r"(?:target\.)?(?:cuda|gpus_)?devicename"
 _PRODUCT = r'"([a-z0-9 _-]+)"'
 _NAMES_A_MODEL = re.compile(rf'{_DEVICE} (?:==|is) {_PRODUCT}|regexp\({_PRODUCT},{_DEVICE}(?:,"i")?\)')
+_ASKS_FOR_A_RUNTIME = re.compile(r"(?:target\.)?has_?(?:singularity|apptainer|docker|container)(?: (?:==|is) true)?")
 _MODEL = re.compile(r"(?:(?:nvidia|tesla|geforce|quadro)[ _-]+)*((?:[a-z]+[ _-]+)*[a-z]*[0-9][a-z0-9]*)")
 _GPU_PROPERTIES = ("Capability", "GlobalMemoryMb", "DeviceName", "DriverVersion", "MaxSupportedVersion", "ECCEnabled")
 _ON_THE_NODE = {name.lower(): f"TARGET.GPUs_{name}" for name in _GPU_PROPERTIES}
@@ -31,8 +32,12 @@ _GPU_BOUNDS = {
 }
 
 
-def needs(job: Settings) -> tuple[Resources, str | None]:
-    """The resources and the requirements. A clause that names a GPU's model is a resource here."""
+def needs(job: Settings, *, has_image: bool) -> tuple[Resources, str | None]:
+    """The resources and the requirements.
+
+    A clause that names a GPU's model is a resource here. One like `HasSingularity` is left out of a job that has an
+    image, which goes only to nodes that can run it anyway.
+    """
     resources = _requests(job) | (job.read("concurrency_limits", lambda text: _limits(job, text)) or {})
     nodes = job.integer("machine_count", 0, limits.RESOURCE_AMOUNT) or 1
     if nodes > 1:
@@ -42,6 +47,7 @@ def needs(job: Settings) -> tuple[Resources, str | None]:
     for command in ("require_gpus", "requirements"):
         if whole := job.read(command, lambda text: values.parsed(job.expression(text))):
             rest = [clause for clause in whole.clauses() if not _takes_model(clause, resources)]
+            rest = [clause for clause in rest if not (has_image and _ASKS_FOR_A_RUNTIME.fullmatch(_plainly(clause)))]
             if command == "require_gpus":
                 clauses += _of_the_gpus(job, command, [renamed(clause, _ON_THE_NODE) for clause in rest], resources)
             else:
@@ -52,6 +58,12 @@ def needs(job: Settings) -> tuple[Resources, str | None]:
     if len(clauses) == 1:
         return resources, clauses[0]
     return resources, " && ".join(f"({clause})" for clause in clauses) or None
+
+
+def requested(job: Settings) -> dict[str, str]:
+    """From each command that requests a resource to our name for that."""
+    commands = (command for command in job.commands if command.startswith("request_") and command not in _RUN_TIMES)
+    return {command: _OUR_NAMES.get(command, command.removeprefix("request_")) for command in commands}
 
 
 def retry_memory_mib(job: Settings) -> int | None:
@@ -78,13 +90,9 @@ def gpu_model(product: str) -> str | None:
 
 def _requests(job: Settings) -> Resources:
     resources = {}
-    for command in job.commands:
-        is_resource = command.startswith("request_") and command not in _RUN_TIMES
-        if is_resource and (amount := job.integer(command, 0, limits.RESOURCE_AMOUNT)):
-            name = command.removeprefix("request_")
-            resources[_OUR_NAMES.get(name, name)] = math.ceil(amount / 1024) if name == "disk" else amount
-            if re.search(r"(?i)\b(MemoryUsage|DiskUsage|NumJobStarts)\b", job.text(command) or ""):
-                job.note(command, "is worked out once, for the first attempt; see retry_request_memory")
+    for command, name in requested(job).items():
+        if amount := job.integer(command, 0, limits.RESOURCE_AMOUNT):
+            resources[name] = math.ceil(amount / 1024) if command == "request_disk" else amount
     return resources
 
 
@@ -102,11 +110,15 @@ def _limits(job: Settings, text: str) -> Resources:
 
 def _takes_model(clause: Expression, resources: Resources) -> bool:
     """Whether the clause names a GPU's model. If so, the GPUs in `resources` become GPUs of that model."""
-    named = GPUS in resources and _NAMES_A_MODEL.fullmatch(str(clause.tree.ungrouped()).lower())
+    named = GPUS in resources and _NAMES_A_MODEL.fullmatch(_plainly(clause))
     if not (named and (model := gpu_model(named[1] or named[2]))):
         return False
     resources[GPU_MODEL_PREFIX + model] = resources.pop(GPUS)
     return True
+
+
+def _plainly(clause: Expression) -> str:
+    return str(clause.tree.ungrouped()).lower()
 
 
 def _gpu_bound(job: Settings, command: str) -> float | None:
@@ -119,5 +131,6 @@ def _of_the_gpus(job: Settings, command: str, clauses: list[str], resources: Res
         job.note(command, "has no effect without request_gpus")
         return []
     if clauses:
-        job.note(command, f"is met only by a node that has been given the attributes in `{' && '.join(clauses)[:200]}`")
+        wanted = " && ".join(clauses)[:200]
+        job.note(command, f"is met only by a node whose GPUs all agree on the attributes in `{wanted}`")
     return clauses

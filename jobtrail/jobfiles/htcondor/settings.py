@@ -22,6 +22,11 @@ _DEFAULTS: dict[str, Value] = {"requestcpus": 1, "requestgpus": 0, "numjobstarts
 _OF_THE_SLOT = ("cpus", "memory", "disk", "gpus")
 
 
+def is_size(text: str) -> bool:
+    """Whether the text is a number, with or without a unit."""
+    return text.isdecimal() or _SIZE_WITH_UNIT.fullmatch(text) is not None
+
+
 def commands_among(keys: Iterable[str]) -> dict[str, str]:
     """From each command and `my.attribute` to the macro that gives it. An attribute beats the command of its name."""
     found: dict[str, str] = {}

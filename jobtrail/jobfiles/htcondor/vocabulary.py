@@ -12,6 +12,7 @@ _HONOURED = (
     "when_to_transfer_output", "transfer_executable", "transfer_input_files", "transfer_output_files",
     "transfer_output_remaps", "preserve_relative_paths", "erase_output_and_error_on_restart", "kill_sig",
     "remove_kill_sig", "hold_kill_sig", "output_directory", "transfer_input", *Rules.__struct_fields__,
+    "container_image", "docker_image", "singularity_image", "container_target_dir",
 )  # fmt: skip
 _SYNONYMS = {
     "cmd": "executable", "args": "arguments", "arguments2": "arguments", "env": "environment", "iwd": "initialdir",
@@ -68,6 +69,10 @@ NOTED = {
     ),
     **_because("files are used on the shared file system", "x509userproxy", "use_x509userproxy"),
     **_because("a job starts once its time has come and a node has room", "deferral_window", "deferral_prep_time"),
+    **_because("an image is always read in place", "transfer_container"),
+    **_because("a container shares its node's network", "docker_network_type"),
+    **_because("Apptainer's cache decides when an image is fetched", "docker_pull_policy"),
+    **_because("an executable always runs in place of the image's entry point", "docker_override_entrypoint"),
     **_because("the pool's policy sets the users' priorities", "nice_user"),
     **_because(
         "jobtrail has no such setting",
@@ -79,9 +84,8 @@ NOTED = {
 }  # fmt: skip
 """The commands that are accepted with a note, as they have no bearing on the result."""
 
-CONTAINERS = "jobs cannot run in containers"
 REFUSED = {
-    **_because(CONTAINERS, "container_image", "docker_image", "singularity_image", "container_service_names"),
+    **_because("a container shares its node's network, so no port is mapped", "container_service_names"),
     **_because("jobs run only on this pool's own nodes", "grid_resource", "vm_type", "remote_initialdir"),
     **_because("a job runs once; submit it from cron", *(f"cron_{unit}" for unit in ("minute", "hour", "month"))),
     **_because("a job runs once; submit it from cron", "cron_day_of_month", "cron_day_of_week"),
@@ -97,11 +101,7 @@ REFUSED = {
     **_because("jobtrail cannot do that", "retry_request_disk"),
 }
 REFUSED_ATTRIBUTES = {
-    **_because(
-        CONTAINERS,
-        "singularityimage", "apptainerimage", "containerimage", "dockerimage", "mysingularityimage", "wantdocker",
-        "wantdockerimage", "wantcontainer", "wantos", "wantsif", "udockerimage",
-    ),
+    **_because("the pool has no images of its own; name one in container_image", "wantos"),
     **_because("run it from the job's own script", "precmd", "postcmd"),
     **_because("a job runs on one node", "wantparallelscheduling"),
     **_because("ask for the CPUs with request_cpus", "requireswholemachine", "wantwholenode"),

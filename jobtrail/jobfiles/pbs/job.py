@@ -12,13 +12,14 @@ from pathlib import Path
 from jobtrail.events.arrays import jobs_of
 from jobtrail.events.commands import Submit
 from jobtrail.events.errors import Invalid
-from jobtrail.events.spec import JobSpec
+from jobtrail.events.spec import CPUS, JobSpec
+from jobtrail.jobfiles import images
 from jobtrail.jobfiles.model import BadJobFile, JobFile, as_script, literally
 from jobtrail.jobfiles.pbs import values
 from jobtrail.jobfiles.pbs.directives import Dialect
 from jobtrail.jobfiles.pbs.options import Options
 from jobtrail.jobfiles.pbs.outputs import Outputs
-from jobtrail.jobfiles.pbs.resources import request
+from jobtrail.jobfiles.pbs.resources import Request, request
 from jobtrail.jobfiles.slurm.values import choice, integer, positive
 
 _ORIGINS = ("PATH", "MAIL", "SHELL", "LANG", "TZ")
@@ -31,7 +32,7 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
         raise BadJobFile(options.source, None, "the script is empty")
     if "\0" in text:
         raise BadJobFile(options.source, None, "it has NUL characters, so it is no script; save it as UTF-8")
-    _check_rerun_project_and_user(options)
+    _check_project_and_user(options)
     here = Path.cwd()
     folder = posixpath.normpath(here / (options.parsed("-d", _expanded) or ""))
     array_name, array = _array(options)
@@ -66,6 +67,11 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
         warning=options.parsed("signal", values.warning),
         after=sum(options.each("depend", lambda clauses: tuple(values.dependencies(clauses))), ()),
         dialect=dialect,
+        variables={} if "OMP_NUM_THREADS" in chosen else _threads_that_follow(wanted),
+        umask=_umask(options),
+        login="shell",
+        requeue=options.parsed("-r", lambda text: choice(text, "y", "n")) != "n",
+        container=options.parsed("container_image", lambda text: _image(here, text)),
     )
     script = as_script(_with_interpreter(text, options).removesuffix("\n") + "\n")
     throttle = options.parsed("max_run_subjobs", positive)
@@ -81,13 +87,27 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
     return JobFile(command, env, "-V" in options, options.notes, shown)
 
 
-def _check_rerun_project_and_user(options: Options) -> None:
-    if options.parsed("-r", lambda text: choice(text, "y", "n")) == "n":
-        options.note("-r", "n has no effect: a job that is evicted, or whose node is lost, runs again")
+def _check_project_and_user(options: Options) -> None:
     if "-A" in options:
         options.note("-P", "has no effect beside -A")
     if users := {user.partition("@")[0] for user in (options.text("-u") or "").split(",")} - {"", getpass.getuser()}:
         raise options.fault("-u", f"{min(users)[:80]} is not supported: a job runs as its submitter")
+
+
+def _threads_that_follow(wanted: Request) -> dict[str, str]:
+    """PBS Pro's thread for each CPU. As a variable of the spec, the node keeps it up to date."""
+    return {"OMP_NUM_THREADS": str(wanted.threads)} if wanted.threads == wanted.amounts[CPUS] else {}
+
+
+def _umask(options: Options) -> int | None:
+    mask = options.parsed("umask", values.umask)
+    if mask and mask > 0o7 and not (options.text("umask") or "").startswith("0"):
+        options.note("umask", "is read as octal, as in PBS Pro; Torque would need a leading 0 for that")
+    return mask
+
+
+def _image(folder: Path, text: str) -> str:
+    return str(folder / text) if images.is_path(text) else images.in_registry(text)
 
 
 def _array(options: Options) -> tuple[str, str | None]:

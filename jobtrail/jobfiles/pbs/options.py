@@ -16,7 +16,7 @@ OF_THE_COMMAND = ("-z", "-K", "block")
 _READ = frozenset({
     "walltime", "nodes", "ppn", "procs", "ncpus", "select", "place", "mem", "pmem", "vmem", "pvmem", "file", "ddisk",
     "gpus", "ngpus", "host", "hostlist", "excludenodes", "feature", "gres", "software", "advres", "naccesspolicy",
-    "signal", "depend", "block", "max_run_subjobs", "tpn", "jobfs", "wd",
+    "signal", "depend", "block", "max_run_subjobs", "tpn", "jobfs", "wd", "umask", "container_image",
 })  # fmt: skip
 _NOTED = {
     "jobtrail sends no mail": "-m -M",
@@ -24,11 +24,11 @@ _NOTED = {
     "output goes straight to its files, and stays there": "-k -R",
     "the pool has no such setting": "-b -f qos partition nice group_list jobflags storage filesystems job_priority",
     "only walltime is limited": "cput pcput",
-    "the job has its node's umask": "umask",
 }
 _REFUSED = {
     "there are no interactive jobs": "-I -x -X interactive",
-    "a job cannot have a root folder or a container of its own": "-D container container_image sandbox",
+    "a job cannot have a root folder or a sandbox of its own": "-D sandbox",
+    "name the image in container_image": "container",
     "ask for resources with -l": "-L",
     "put those commands in the script": "-T prologue epilogue stagein stageout",
     "a job has one node": "mppwidth mppnppn nodeset",

@@ -15,7 +15,7 @@ from jobtrail.jobfiles.slurm.values import choice, hostnames, not_a, positive
 
 _SEVERAL_NODES = "several nodes are not supported; a job has one"
 _GPU_MODES = ("shared", "exclusive_process", "exclusive_thread", "default", "reseterr")
-_OF_THE_WHOLE_JOB = ("walltime", "cput", "pmem", "pvmem", "file", "place")
+_OF_THE_WHOLE_JOB = ("walltime", "cput", "pmem", "pvmem", "file", "place", "container_image")
 _PLACES = ("free", "pack", "scatter", "vscatter", "shared", "excl", "exclhost")
 _ACCESS = ("shared", "singlejob", "singletask", "singleuser", "uniqueuser")
 
@@ -52,6 +52,8 @@ def request(options: Options) -> Request:
     amounts = wanted.amounts
     wanted.tasks = max(wanted.tasks, *(options.parsed(name, positive) or 1 for name in ("ppn", "tpn", "procs")))
     amounts[CPUS] = max(amounts[CPUS], wanted.tasks, options.parsed("ncpus", positive) or 1)
+    if "ncpus" in options and "nodes" not in options:  # which is PBS Pro's way
+        wanted.threads = wanted.threads or amounts[CPUS]
     amounts[MEMORY] = _memory_mib(options, amounts)
     amounts[DISK] = max(amounts[DISK], *(_size(options, name) for name in ("file", "jobfs")))
     amounts[DISK] = max(amounts[DISK], _size(options, "ddisk") * amounts[CPUS])

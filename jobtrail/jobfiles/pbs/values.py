@@ -45,6 +45,12 @@ def size_mib(text: str) -> int:
     return int(mib + 1 if rest else mib)
 
 
+def umask(text: str) -> int:
+    if not re.fullmatch("0*[0-7]{1,3}", text):
+        raise not_a("an octal mask like 022", text)
+    return int(text, 8)
+
+
 def begin_us(text: str, now: datetime) -> int:
     """`[[[[CC]YY]MM]DD]hhmm[.SS]`. What is left out is as now, or the next, if that time has passed."""
     if not (match := re.fullmatch(r"((?:[0-9]{2}){2,6})(?:\.([0-9]{2}))?", text)):

@@ -12,6 +12,8 @@ from jobtrail.jobfiles.slurm.options import SBATCH, Option
 # In lower case, `#sbatch run.sh` is a reminder of how to submit, so an option must follow.
 _DIRECTIVE = re.compile(r"^([ \t]*)#(SBATCH\b|(?i:sbatch)(?=[ \t]+-))(.*)", re.MULTILINE)
 _COMMAND = re.compile(r"^[^\S\n]*[^#\s]", re.MULTILINE)
+# Slurm takes the # in `registry#image` for a comment unless it is escaped, and that is never meant.
+_REGISTRY = re.compile(r"""(--container-image[=\s]\s*[^\s'"\\#]+)#(?=\S)""")
 
 
 def directives(text: str, source: str) -> tuple[list[Option], list[str]]:
@@ -52,7 +54,7 @@ def _numbered(text: str) -> Iterator[tuple[int, re.Match[str]]]:
 
 def _options(text: str) -> list[tuple[str, str]]:
     try:
-        given, others = SBATCH.parse(shlex.split(text, comments=True))
+        given, others = SBATCH.parse(shlex.split(_REGISTRY.sub(r"\1\\#", text), comments=True))
     except Invalid:
         raise
     except ValueError:

@@ -14,7 +14,7 @@ from jobtrail.events.commands import Submit
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import JobSpec, Rules
 from jobtrail.jobfiles.model import BadJobFile, JobFile, as_script, literally
-from jobtrail.jobfiles.slurm import environment, filenames, resources, values
+from jobtrail.jobfiles.slurm import containers, environment, filenames, resources, values
 from jobtrail.jobfiles.slurm.options import Options
 
 ATTRIBUTES = {"comment": "Comment", "constraint": "ReqFeatures", "nodelist": "ReqNodeList", "exclude": "ExcNodeList"}
@@ -41,7 +41,7 @@ def job_file(text: str, source: str, arguments: Sequence[str], options: Options,
 
     if re.search(r"^#(PBS|MSUB|BSUB)\b", text, re.MULTILINE) and "ignore-pbs" not in options:
         options.notes.append(f"{source}: only #SBATCH lines are read, and not those for PBS, Moab or LSF")
-    variables, inherits = options.parsed("export", environment.exported) or ({}, True)
+    variables, inherits, _ = environment.exported(options)
     output = _output(options)
     return JobFile(
         replace(command, array=options.text("array")),
@@ -49,6 +49,7 @@ def job_file(text: str, source: str, arguments: Sequence[str], options: Options,
         inherits,
         options.notes,
         {"stdout": output, "stderr": options.text("error") or output, "env": variables},
+        options.parsed("propagate", values.propagated) or "all",
     )
 
 
@@ -57,6 +58,8 @@ def _spec(options: Options, folder: str, argv: Sequence[str], usual_name: str) -
     plain: Callable[[str], str] = literally if is_array else str
     name = options.text("job-name") or usual_name
     amounts, tasks = resources.request(options)
+    cwd = posixpath.normpath(posixpath.join(folder, options.text("chdir") or ""))
+    image = containers.image(options, cwd)
     kills = options.parsed("kill-on-invalid-dep", lambda text: values.choice(text, "yes", "no")) == "yes"
 
     def with_placeholders(pattern: str) -> str:
@@ -70,7 +73,7 @@ def _spec(options: Options, folder: str, argv: Sequence[str], usual_name: str) -
         raise options.fault("input", "--input can have the job's id or node in its name only in an array")
     return JobSpec(
         argv=tuple(map(plain, argv)),
-        cwd=plain(posixpath.normpath(posixpath.join(folder, options.text("chdir") or ""))),
+        cwd=plain(cwd),
         name=name,
         resources=amounts,
         tasks=tasks,
@@ -93,6 +96,11 @@ def _spec(options: Options, folder: str, argv: Sequence[str], usual_name: str) -
         after=options.parsed("dependency", values.dependencies) or (),
         rules=Rules(periodic_remove=_DEPENDENCY_IS_BROKEN) if kills else None,
         dialect="slurm",
+        variables=environment.that_follow(options, amounts, tasks),
+        login="environment" if environment.logs_in(options) else None,
+        requeue="no-requeue" not in options,
+        container=image,
+        container_mounts=containers.mounts(options) if image else (),
     )
 
 

@@ -9,12 +9,16 @@ from jobtrail.jobfiles.slurm.flags import Flags, names
 
 T = TypeVar("T")
 
-_HONOURED = """
+OF_CONTAINERS = """
+    container= container-image= container-mounts= container-mount-home container-readonly no-container-entrypoint
+    no-container-remap-root
+"""
+_HONOURED = f"""
     A|account= a|array= b|begin= D|chdir|workdir= comment= C|constraint= cpus-per-gpu= c|cpus-per-task= d|dependency=
     e|error= x|exclude= exclusive? export= G|gpus= gpus-per-node= gpus-per-task= gres= H|hold i|input= J|job-name=
     kill-on-invalid-dep= L|licenses= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? w|nodelist= N|nodes= n|ntasks=
     ntasks-per-gpu= ntasks-per-node|tasks-per-node= open-mode= o|output= p|partition= prefer= priority= requeue
-    reservation= signal= t|time= tmp= ignore-pbs
+    reservation= signal= t|time= tmp= ignore-pbs no-requeue propagate? get-user-env? {OF_CONTAINERS}
 """
 OF_THE_COMMAND = "h|help|usage parsable Q|quiet test-only v|verbose V|version W|wait wrap="
 NOTED = {
@@ -30,13 +34,14 @@ NOTED = {
     "every job's use is recorded alike": "acctg-freq= profile=",
     "a CPU serves one job": "s|oversubscribe",
     "the job gets all of its --time": "time-min=",
-    "a job whose node is lost runs again": "no-requeue",
-    "the job gets the node's limits": "propagate?",
-    "no login shell is started; begin the script with #!/bin/bash -l for one": "get-user-env?",
+    "each container begins anew from its image": "container-id= container-name=",
+    "a container has the job's variables and its owner's home": "container-env= no-container-mount-home",
 }
 REFUSED = {
-    "jobtrail runs no containers": "container= container-id= container-image= container-mounts= container-name=",
-    "a job runs as its owner": "uid= gid=",
+    "an image cannot be changed": "container-save= container-writable",
+    "name the entry point as the command": "container-entrypoint",
+    "begin the script with a cd": "container-workdir=",
+    "a job runs as its owner": "uid= gid= container-remap-root",
     "each task needs a CPU": "O|overcommit",
     "jobtrail has no burst buffers": "bb= bbf=",
     "jobtrail does not restart nodes": "reboot",
@@ -48,8 +53,10 @@ REFUSED = {
 SBATCH = Flags(" ".join((_HONOURED, OF_THE_COMMAND, *NOTED.values())), REFUSED)
 
 _WHY_NOTED = {name: why for why, table in NOTED.items() for name in names(table)}
-_LISTS = ("gres", "licenses", "constraint", "dependency", "exclude", "export")  # a repeat looks as if it would add
+# A repeat of one of these looks as if it would add.
+_LISTS = ("gres", "licenses", "constraint", "dependency", "exclude", "export", "container-mounts")
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+_OPPOSITES = {"requeue": "no-requeue", "no-requeue": "requeue"}
 
 
 class Option(NamedTuple):
@@ -103,6 +110,9 @@ class Options:
         if memory := [name for name in layer if name in _MEMORY]:
             self._given = {name: option for name, option in self._given.items() if name not in _MEMORY}
         self._given |= layer
+        for name in (option.name for option in options if option.name in _OPPOSITES):
+            self._given.pop(_OPPOSITES[name], None)
+            self._given[name] = layer[name]
         for name, value, _ in (*overridden, *options):
             if name in _LISTS and value != layer[name].value:
                 self.note(name, f"replaces the earlier {value[:80]!r}, as in Slurm; to have both, give them as one")

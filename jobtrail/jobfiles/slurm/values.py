@@ -8,13 +8,13 @@ from itertools import product
 from typing import Any
 
 from jobtrail.events import limits
+from jobtrail.events.dialects import SLURM_IDS_PER_ARRAY
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US
-from jobtrail.events.spec import Dependency, Signal, TimeWarning
+from jobtrail.events.spec import PROCESS_LIMITS, Dependency, Signal, TimeWarning
 from jobtrail.units import parse_size_mib, parse_warning
 
 MOST_HOSTS = 100_000
-_IDS_PER_ARRAY = 10**10  # as in the worker, which gives a task its SLURM_JOB_ID
 
 _DURATION = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
 _OFFSET = re.compile(r"now(?:([+-][0-9]{1,10}) *([a-z]*))?")
@@ -46,6 +46,11 @@ def choice(text: str, *allowed: str) -> str:
     if text.lower() not in allowed:
         raise not_a(" or ".join(filter(None, allowed)), text)
     return text.lower()
+
+
+def propagated(text: str) -> str:
+    """Reads `--propagate`, into `all`, `none`, or like `stack,nofile`."""
+    return ",".join(choice(word, "all", "none", *PROCESS_LIMITS) for word in (text or "all").split(","))
 
 
 def time_limit_s(text: str) -> int | None:
@@ -99,13 +104,13 @@ def _moment(text: str, now: datetime, coming: bool) -> datetime:
 
 def task_number(submission: int, index: int) -> int:
     """The id of an array's task where Slurm has a plain number."""
-    return submission * _IDS_PER_ARRAY + index
+    return submission * SLURM_IDS_PER_ARRAY + index
 
 
 def as_listed(job: str) -> str:
     """`12_3` for that task's number. Other text stays as it is."""
     if re.fullmatch("[1-9][0-9]{10,18}", job):
-        return "{}_{}".format(*divmod(int(job), _IDS_PER_ARRAY))
+        return "{}_{}".format(*divmod(int(job), SLURM_IDS_PER_ARRAY))
     return job
 
 

@@ -17,6 +17,7 @@ from jobtrail.events.workers import (
     ASSIGNMENTS_PER_REPLY,
     Assignment,
     Heartbeat,
+    Indices,
     Join,
     Orders,
     Rejoin,
@@ -168,8 +169,24 @@ def _assignment(state: PoolState, node: Node, attempt: AttemptId) -> Assignment:
     owner, share = state.users[submission.owner], node.attempts[attempt]
     timeouts, appends_to = timeouts_s(state.policy, spec), output_files.appended_to(spec, job)
     return Assignment(
-        attempt, submission.owner, spec, share.allocation, owner.unix_user, owner.admin, timeouts, appends_to
+        attempt,
+        submission.owner,
+        spec,
+        share.allocation,
+        owner.unix_user,
+        owner.admin,
+        timeouts,
+        appends_to,
+        submission.submitted_us,
+        _indices(submission) if spec.dialect and spec.templated else None,
     )
+
+
+def _indices(submission: Submission) -> Indices:
+    runs = submission.live.runs, submission.ended.runs
+    first, last = min(each[0][0] for each in runs if each), max(each[-1][1] for each in runs if each)
+    step, rest = divmod(last - first, max(1, submission.size - 1))
+    return Indices(submission.size, first, last, step if step and not rest else 1)
 
 
 def _live(state: PoolState, attempt: AttemptId) -> tuple[Submission, Job]:

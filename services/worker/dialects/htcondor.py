@@ -1,0 +1,103 @@
+"""The variables of an HTCondor job, and the files with its ad and its slot's."""
+
+import time
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from jobtrail.ads import JobAd
+from jobtrail.classad.expression import Meter, literal
+from jobtrail.events.dialects import HTCONDOR_THREAD_VARIABLES, is_from_first_release
+from jobtrail.events.ids import SECOND_US, Span
+from jobtrail.events.nodes import NodeSpec
+from jobtrail.events.queries import JobRun
+from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY, Resources
+from jobtrail.events.workers import Assignment
+
+_JOB_AD, _MACHINE_AD = ".job.ad", ".machine.ad"
+_SLOT = "slot1"
+_OF_THE_JOB = (
+    "MyType", "ClusterId", "ProcId", "Owner", "User", "JobUniverse", "JobStatus", "JobPrio", "JobBatchName", "Cmd",
+    "Args", "Iwd", "Out", "Err", "RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs", "TimeLimit", "AcctGroup",
+    "AccountingGroup", "QDate", "JobCurrentStartDate", "NumJobStarts", "RemoteHost", "JobMaxRetries", "ContainerImage",
+)  # fmt: skip
+
+
+def threads(assignment: Assignment) -> dict[str, str]:
+    return dict.fromkeys(HTCONDOR_THREAD_VARIABLES, str(assignment.allocation.resources[CPUS]))
+
+
+def variables(assignment: Assignment, folder: str, scratch: str) -> dict[str, object]:
+    spec = assignment.spec
+    starts_in = scratch if spec.transfer else spec.cwd
+    return {
+        "BATCH_SYSTEM": "HTCondor",
+        "_CONDOR_JOB_IWD": starts_in,
+        "_CONDOR_SCRATCH_DIR": starts_in if is_from_first_release(spec) else scratch,  # it may leave its results there
+        "_CONDOR_JOB_AD": f"{folder}/{_JOB_AD}",
+        "_CONDOR_MACHINE_AD": f"{folder}/{_MACHINE_AD}",
+        "_CONDOR_SLOT": _SLOT,
+        "_CONDOR_AssignedGPUs": ",".join(assignment.allocation.gpus) or None,
+        "TMP TEMP": scratch,
+    }
+
+
+def files(assignment: Assignment, node: NodeSpec) -> dict[str, bytes]:
+    return {_JOB_AD: _as_file(_job_ad(assignment)), _MACHINE_AD: _as_file(_machine_ad(assignment, node))}
+
+
+def _job_ad(assignment: Assignment) -> dict[str, str | None]:
+    attempt, spec, owner, given = assignment.attempt, assignment.spec, assignment.owner, assignment.allocation
+    job = JobRun(
+        Span.of(attempt),
+        "running",
+        owner,
+        spec=0,
+        priority=spec.priority,
+        submitted_us=assignment.submitted_us,
+        attempts=attempt.number - 1,  # HTCondor writes the file before it counts the start
+        node=f"{_SLOT}@{given.node}",
+        started_us=int(time.time() * SECOND_US),
+    )
+    ad = JobAd(attempt.job, owner, assignment.submitted_us, replace(spec, templated=False), job)
+    own = {name: _with_ids(source, ad) for name, source in spec.attributes.items()}
+    taken = set(map(str.lower, own))
+    values = {name: ad.get(name.lower()) for name in _OF_THE_JOB if name.lower() not in taken}
+    provisioned = {f"{name.title()}Provisioned": amount for name, amount in _amounts(given.resources).items()}
+    known = {name: literal(value) for name, value in (values | provisioned).items() if isinstance(value, str | int)}
+    known["GlobalJobId"] = literal(f"jobtrail#{attempt.job}#{assignment.submitted_us // SECOND_US}")
+    return {**known, "Requirements": spec.requirements, "Rank": spec.rank, **own}
+
+
+def _with_ids(source: str, ad: JobAd) -> str:
+    """HTCondor has the value of `$(Cluster)` and `$(Process)` in an attribute, where we have an expression."""
+    if "ClusterId" not in source and "ProcId" not in source:
+        return source
+    expression = ad.parse(source)
+    if expression.references - {"clusterid", "procid"}:
+        return source
+    return literal(expression.evaluate(ad, None, Meter(int(time.time()))))
+
+
+def _machine_ad(assignment: Assignment, node: NodeSpec) -> dict[str, str | None]:
+    given = assignment.allocation
+    slot: dict[str, str | int] = {
+        "MyType": "Machine",
+        "Name": f"{_SLOT}@{given.node}",
+        "Machine": given.node,
+        **_amounts(given.resources),
+        **{f"TotalSlot{name}": amount for name, amount in _amounts(given.resources).items()},
+        **{f"Total{name}": amount for name, amount in _amounts(node.capacity).items()},
+        **({"AssignedGPUs": ",".join(given.gpus)} if given.gpus else {}),
+    }
+    return {**node.attributes, **{name: literal(value) for name, value in slot.items()}}
+
+
+def _amounts(resources: Resources) -> dict[str, int]:
+    cpus, memory, disk, gpus = (resources.get(name, 0) for name in (CPUS, MEMORY, DISK, GPUS))
+    return {"Cpus": cpus, "Memory": memory, "Disk": disk * 1024, "GPUs": gpus}
+
+
+def _as_file(ad: Mapping[str, str | None]) -> bytes:
+    lines = (f"{name} = {source}".replace("\n", " ") for name, source in ad.items() if source)
+    return "".join(f"{line}\n" for line in sorted(lines, key=str.lower)).encode()

@@ -1,0 +1,126 @@
+"""The variables of a Slurm job. Those that would lead MPI to slurmd or to a PMI server are left out."""
+
+import re
+import socket
+import time
+from collections.abc import Iterator
+from itertools import groupby
+
+from jobtrail.events.dialects import SLURM_IDS_PER_ARRAY, SLURM_USUAL_PARTITION, is_from_first_release
+from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, is_gpu
+from jobtrail.events.workers import Assignment
+from jobtrail.services.worker.accounts import Account
+
+_YEAR_S = 365 * 86_400  # what Slurm counts for a job with no time limit
+_KINDS = {"ok": "afterok", "notok": "afternotok", "any": "afterany", "each": "aftercorr", "singleton": "singleton"}
+
+
+def job_id(assignment: Assignment) -> int:
+    number, index = assignment.attempt.submission, assignment.attempt.index
+    return number * SLURM_IDS_PER_ARRAY + index if assignment.spec.templated else number
+
+
+def variables(assignment: Assignment, account: Account) -> dict[str, object]:
+    attempt, spec, given = assignment.attempt, assignment.spec, assignment.allocation
+    now_s = int(time.time())
+    return {
+        "ENVIRONMENT": "BATCH",
+        "HOSTNAME": socket.gethostname(),
+        "SLURMD_NODENAME SLURM_JOB_NODELIST SLURM_NODELIST SLURM_TOPOLOGY_ADDR": given.node,
+        "SLURM_TOPOLOGY_ADDR_PATTERN": "node",
+        "SLURM_JOB_ID SLURM_JOBID": job_id(assignment),
+        "SLURM_JOB_NAME": spec.title,
+        "SLURM_JOB_NUM_NODES SLURM_NNODES": 1,
+        "SLURM_NODEID SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_PRIO_PROCESS": 0,
+        "SLURM_CPUS_ON_NODE SLURM_JOB_CPUS_PER_NODE": given.resources[CPUS],
+        "SLURM_GPUS_ON_NODE": given.resources.get(GPUS),
+        "SLURM_JOB_GPUS": ",".join(given.gpus) or None,
+        "SLURM_JOB_PARTITION": spec.partition or SLURM_USUAL_PARTITION,
+        "SLURM_JOB_ACCOUNT": spec.group,
+        "SLURM_JOB_RESERVATION": spec.reservation,
+        "SLURM_JOB_DEPENDENCY": _dependency(spec),
+        "SLURM_CONTAINER": spec.container,
+        "SLURM_JOB_USER": assignment.owner,
+        "SLURM_JOB_UID": account.uid,
+        "SLURM_JOB_GID": account.gid,
+        "SLURM_JOB_START_TIME": now_s,
+        "SLURM_JOB_END_TIME": now_s + (spec.time_limit_s or _YEAR_S),
+        "SLURM_RESTART_COUNT": attempt.number - 1 or None,
+        "JOBTRAIL_STEP": None,
+        **_of_array(assignment),
+        **_of_tasks(assignment),
+        **_as_asked(spec),
+    }
+
+
+def _of_array(assignment: Assignment) -> dict[str, object]:
+    attempt, array = assignment.attempt, assignment.array
+    if not assignment.spec.templated:
+        return {"SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID": None}
+    found: dict[str, object] = {"SLURM_ARRAY_JOB_ID": attempt.submission, "SLURM_ARRAY_TASK_ID": attempt.index}
+    if array:
+        bounds = {"COUNT": array.count, "MIN": array.first, "MAX": array.last, "STEP": array.step}
+        found |= {f"SLURM_ARRAY_TASK_{name}": value for name, value in bounds.items()}
+    return found
+
+
+def _of_tasks(assignment: Assignment) -> dict[str, object]:
+    """Without a number of tasks, there is room for as many as the CPUs allow, and SLURM_NTASKS is not set."""
+    spec = assignment.spec
+    if "SLURM_NTASKS" in spec.variables or is_from_first_release(spec):  # which did not record whether one was given
+        return {"SLURM_NTASKS SLURM_NPROCS SLURM_TASKS_PER_NODE": spec.tasks}
+    room = assignment.allocation.resources[CPUS] // (_cpus_per_task(spec) or 1)
+    return {"SLURM_NTASKS SLURM_NPROCS": None, "SLURM_TASKS_PER_NODE": max(1, room)}
+
+
+def _cpus_per_task(spec: JobSpec) -> int | None:
+    """As it was typed, until an edit changes the job's CPUs."""
+    cpus, typed = spec.resources.get(CPUS, 1), spec.variables.get("SLURM_CPUS_PER_TASK", "")
+    if not re.fullmatch("[0-9]{1,10}", typed):
+        return None
+    return int(typed) if spec.variables.get("SLURM_JOB_CPUS_PER_NODE") == str(cpus) else cpus // spec.tasks
+
+
+def _as_asked(spec: JobSpec) -> dict[str, object]:
+    """The job's resources, in the terms of the options that asked for them."""
+    demand = spec.demand
+    cpus, gpus, memory = demand[CPUS], demand.get(GPUS, 0), demand.get(MEMORY, 0)
+    licenses = (entry.partition(":")[0] for entry in spec.variables.get("SLURM_JOB_LICENSES", "").lower().split(","))
+    amounts = {
+        "SLURM_CPUS_PER_TASK": _cpus_per_task(spec),
+        "SLURM_CPUS_PER_GPU": gpus and cpus // gpus,
+        "SLURM_MEM_PER_CPU": memory // cpus,
+        "SLURM_MEM_PER_GPU": gpus and memory // gpus,
+        "SLURM_GPUS": ",".join(_gpus(spec, 1)),
+        "SLURM_GPUS_PER_NODE": ",".join(_gpus(spec, 1)),
+        "SLURM_GPUS_PER_TASK": ",".join(_gpus(spec, spec.tasks)),
+        "SLURM_JOB_LICENSES": ",".join(f"{name}:{demand[name]}" for name in licenses if name in demand),
+    }
+    found: dict[str, object] = {name: amount or None for name, amount in amounts.items() if name in spec.variables}
+    is_in_parts = found.get("SLURM_MEM_PER_CPU") or found.get("SLURM_MEM_PER_GPU")
+    return found | {
+        "SLURM_MEM_PER_NODE": None if is_in_parts else memory or None,
+        "SLURM_TRES_PER_TASK": ",".join(_of_each_task(spec)) or None,
+    }
+
+
+def _of_each_task(spec: JobSpec) -> Iterator[str]:
+    if cpus := _cpus_per_task(spec):
+        yield f"cpu={cpus}"
+    for gpus in _gpus(spec, spec.tasks) if "SLURM_GPUS_PER_TASK" in spec.variables else ():
+        yield "gres/{}={}".format(*f"gpu:{gpus}".rsplit(":", 1))
+
+
+def _gpus(spec: JobSpec, parts: int) -> Iterator[str]:
+    """One part of the job's GPUs. Each kind is like `2` or `a100:2`."""
+    for name, count in spec.resources.items():
+        if is_gpu(name) and (each := count // parts):
+            yield str(each) if name == GPUS else f"{name.removeprefix(GPU_MODEL_PREFIX)}:{each}"
+
+
+def _dependency(spec: JobSpec) -> str | None:
+    clauses = (
+        ":".join((_KINDS[kind], *(each.jobs.replace(".", "_") for each in alike if each.jobs)))
+        for kind, alike in groupby(spec.after, lambda dependency: dependency.kind)
+    )
+    return ",".join(clauses) or None

@@ -1,0 +1,108 @@
+"""What the tasks of `srun` see. It needs no pool, only the variables of a job."""
+
+import os
+import resource
+import shlex
+import subprocess
+import sys
+import uuid
+
+import pytest
+
+from jobtrail.compat.slurm import srun, tasks
+from jobtrail.events.errors import Error
+
+CUDA, ROCR = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+
+
+@pytest.fixture
+def step(tmp_path, monkeypatch):
+    """Gives the command and each task's environment, in a job of 4 CPUs. No task is started."""
+    monkeypatch.chdir(tmp_path)
+    job = {"SLURM_JOB_ID": "12", "JOBTRAIL_JOB_ID": uuid.uuid4().hex, "JOBTRAIL_CPUS": "4", "JOBTRAIL_NODE": "n1"}
+    for name, value in (job | {"TMPDIR": str(tmp_path), "SLURM_CPUS_ON_NODE": "4"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(tasks, "run", lambda argv, started, **_: (argv, [task.environment for task in started]))
+
+    def step(options, **variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value or "")
+            if value is None:
+                monkeypatch.delenv(name)
+        return srun.main([*shlex.split(options), "true"])
+
+    return step
+
+
+@pytest.mark.parametrize("variable", [CUDA, ROCR])
+@pytest.mark.parametrize(
+    ("options", "in_the_script", "seen"),
+    [
+        ("-n2", "GPU-a,GPU-b", ["GPU-a,GPU-b"] * 2),
+        ("--export=NONE", "GPU-a,GPU-b", ["GPU-a,GPU-b"]),
+        ("--export=ALL,{variable}=3", "GPU-a,GPU-b", ["GPU-a,GPU-b"]),
+        ("-n2 --gpus-per-task=1 --export=NONE", "GPU-a,GPU-b", ["GPU-a", "GPU-b"]),
+        ("-G1", "GPU-a,GPU-b", ["GPU-a"]),
+        ("--gres=gpu:1 --overlap", "0,1,2,3", ["GPU-a"]),
+        ("--gres=none", "GPU-a,GPU-b", [""]),
+        ("", "0,1,2,3", ["GPU-a,GPU-b"]),
+        ("", None, ["GPU-a,GPU-b"]),
+        ("", "GPU-b", ["GPU-b"]),
+        ("", "", [""]),
+    ],
+)
+def test_a_step_sees_only_gpus_of_its_job(step, variable, options, in_the_script, seen):
+    job = {f"JOBTRAIL_{variable}": "GPU-a,GPU-b", CUDA: None, ROCR: None, variable: in_the_script}
+    _, started = step(options.format(variable=variable), **job)
+    assert [{name: task[name] for name in (CUDA, ROCR) if name in task} for task in started] == [
+        {variable: gpus} for gpus in seen
+    ]
+
+
+def test_a_step_of_a_job_with_no_gpu_sees_none_of_the_nodes(step):
+    _, [task] = step("--export=NONE", **{f"JOBTRAIL_{CUDA}": "", CUDA: "0"})
+    assert task[CUDA] == ""
+    with pytest.raises(Error, match="Invalid generic resource"):
+        step("-G1")
+
+
+def test_the_jobs_gpus_per_task_hold_for_its_steps(step):
+    _, started = step("", SLURM_NTASKS="2", SLURM_GPUS_PER_TASK="1", **{CUDA: "0,1"})  # as a worker of 0.1 gives them
+    assert [(task[CUDA], task["SLURM_STEP_GPUS"], task["SLURM_GPUS_ON_NODE"]) for task in started] == [
+        ("0", "0", "2"),
+        ("1", "1", "2"),
+    ]
+
+
+def test_the_variables_of_a_step(step, tmp_path):
+    _, [_, task] = step("-n2 -c1 -J bash --export=NONE")
+    assert {name.removeprefix("SLURM_"): value for name, value in task.items() if "JOBTRAIL" not in name} == {
+        **dict.fromkeys(("NTASKS", "NPROCS", "TASKS_PER_NODE", "STEP_NUM_TASKS", "STEP_TASKS_PER_NODE"), "2"),
+        **dict.fromkeys(("PROCID", "LOCALID", "CPUS_PER_TASK", "STEP_NUM_NODES"), "1"),
+        **dict.fromkeys(("STEP_ID", "STEPID"), "0"),
+        "JOB_ID": "12",
+        "JOB_NAME": "bash",
+        "GTIDS": "0,1",
+        "CPUS_ON_NODE": "2",
+        "STEP_NODELIST": "n1",
+        "TRES_PER_TASK": "cpu=1",
+        "TMPDIR": str(tmp_path),
+    }
+
+
+def test_a_step_in_a_container(step, tmp_path):
+    options = "--container-image=nvcr.io#nvidia/cuda:13 --container-mounts=./in:/in:ro --container-workdir=/in"
+    with pytest.raises(Error, match="needs Apptainer"):
+        step(options, PATH=str(tmp_path))
+    (runtime := tmp_path / "apptainer").touch(0o755)
+    argv, _ = step(options, **{CUDA: "GPU-a"})
+    assert " ".join(argv) == (
+        f"{runtime} --quiet exec --nv --bind={tmp_path} --bind={tmp_path}/in:/in:ro --pwd=/in "
+        "-- docker://nvcr.io/nvidia/cuda:13 true"
+    )
+
+
+def test_a_step_gets_only_the_limits_that_are_propagated(step):
+    line = 'ulimit -Sn 500; ulimit -St 999; "$0" -m jobtrail.compat srun --propagate=CPU sh -c "ulimit -Sn; ulimit -St"'
+    done = subprocess.run(["sh", "-c", line, sys.executable], env=os.environ, capture_output=True, text=True)
+    assert done.stdout.split() == [str(resource.getrlimit(resource.RLIMIT_NOFILE)[1]), "999"], done.stderr
