@@ -12,7 +12,7 @@ import pytest
 from jobtrail.compat.slurm import srun, tasks
 from jobtrail.events.errors import Error
 
-CUDA, ROCR = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 
 
 @pytest.fixture
@@ -57,6 +57,27 @@ def test_a_step_sees_only_gpus_of_its_job(step, variable, options, in_the_script
     assert [{name: task[name] for name in (CUDA, ROCR) if name in task} for task in started] == [
         {variable: gpus} for gpus in seen
     ]
+
+
+@pytest.mark.parametrize("picker", [CUDA, HIP])
+@pytest.mark.parametrize(
+    ("options", "in_the_script", "seen"),
+    [
+        ("--export=NONE", {}, [("GPU-a,GPU-b", "0,1")]),
+        ("-n2 --gpus-per-task=1", {}, [("GPU-a", "0"), ("GPU-b", "0")]),
+        ("", {HIP: "1"}, [("GPU-b", "0")]),
+        ("", {ROCR: "GPU-b"}, [("GPU-b", "0")]),
+        ("", {ROCR: ""}, [("", "")]),
+    ],
+)
+def test_a_step_gets_amds_cards_and_their_places(step, picker, options, in_the_script, seen):
+    job = {CUDA: "", ROCR: "GPU-a,GPU-b", picker: "0,1"}
+    _, started = step(options, **{f"JOBTRAIL_{name}": value for name, value in job.items()}, **job | in_the_script)
+    assert [(task[ROCR], task[picker]) for task in started] == seen
+    assert all(task.get(HIP, task[picker]) == task[picker] for task in started)
+    assert picker == CUDA or not any(task[CUDA] for task in started)  # it would name NVIDIA's cards
+    with pytest.raises(Error, match="Invalid generic resource"):
+        step("-G3")
 
 
 def test_a_step_of_a_job_with_no_gpu_sees_none_of_the_nodes(step):
