@@ -236,6 +236,8 @@ class NodeRow(Tolerant, frozen=True, omit_defaults=False):
     """Both of its worker."""
     controls: dict[str, str] = field(default_factory=dict)
     """How jobs are held to their CPUs, memory, processes, devices and disk."""
+    drain_reason: str = ""
+    """The words of the admin or the hook that drained it, with nothing added."""
 
 
 class NodesPage(Answer, frozen=True, tag="nodes_page"):

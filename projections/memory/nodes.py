@@ -118,6 +118,7 @@ class Node(Struct, gc=False):
             version=self.software.version,
             abilities=self.software.abilities,
             controls=self.spec.all_controls,
+            drain_reason=self.drained.reason if self.drained else "",
         )
 
     def shift(self, step_us: int) -> None:

@@ -180,8 +180,8 @@ def test_nodes(slurm):
         f"main*        up   infinite      1    mix {node}",
     ]
     slurm(f"scontrol update NodeName={node} State=DRAIN Reason=fan")
-    assert re.fullmatch("draining 3/0/5/8 .*fan", slurm("sinfo -hR -o '%T %C %E'"))
-    assert "State=ALLOCATED+DRAIN" in slurm(f"scontrol show node {node}")
+    assert slurm("sinfo -hR -o '%T %C %E'") == "draining 3/0/5/8 fan"
+    assert {"State=ALLOCATED+DRAIN", "Reason=fan"} <= set(slurm(f"scontrol show node {node}").split())
     slurm(f"scontrol update NodeName={node} State=RESUME")
     assert slurm("sinfo -hR") == ""
     assert "Default=YES" in slurm("scontrol show partition main")

@@ -72,6 +72,11 @@ def test_a_passing_check_does_not_undo_an_admins_drain(rig, admin_first):
     assert check(rig, Health()).reason == "drained by root"
 
 
+def test_a_check_that_drains_its_node_again_with_the_reason_that_it_finds_can_still_pass(rig):
+    rig.do(Drain("n1", reason=check(rig, SICK).drain_reason))
+    assert check(rig, Health()).state == "up"
+
+
 def test_a_passing_check_does_not_undo_a_prologs_drain(rig):
     job = rig.submit()
     check(rig, SICK)

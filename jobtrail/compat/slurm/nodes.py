@@ -43,6 +43,11 @@ def state(node: NodeRow) -> str:
     return _STATES.get(node.state, "draining" if node.cpus_used else "drained")
 
 
+def reason(node: NodeRow) -> str:
+    """A drain's is as it was given, since NHC resumes only a node whose reason begins with its own mark."""
+    return node.drain_reason or node.reason
+
+
 def features(node: NodeRow) -> str:
     value = classad.evaluate("Features", node.attributes)
     return value if isinstance(value, str) and value else NULL

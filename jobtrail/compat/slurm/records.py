@@ -69,7 +69,7 @@ def of_node(node: NodeRow, queues: list[Queue]) -> list[str]:
         f"State={_NODE_STATES.get(state, state.upper())} ThreadsPerCore=1 TmpDisk={node.resources.get(DISK, 0)}",
         f"Partitions={','.join(queue.name for queue in queues if node in queue.nodes)}",
         f"CfgTRES=cpu={node.cpus},mem={memory}M,billing={node.cpus}",
-        *[f"Reason={node.reason}"] * bool(node.reason),
+        *[f"Reason={nodes.reason(node)}"] * bool(node.reason),
     ]
 
 

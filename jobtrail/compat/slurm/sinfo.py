@@ -67,7 +67,7 @@ _FIELDS: list[Field[Queue]] = [
     Field("n nodehost", "HOSTNAMES", _of_node(lambda node: node.name)),
     Field("t statecompact", "STATE", _of_node(lambda node: _CODES[nodes.state(node)])),
     Field("T statelong", "STATE", _of_node(nodes.state)),
-    Field("E reason", "REASON", _of_node(lambda node: node.reason or "none")),
+    Field("E reason", "REASON", _of_node(lambda node: nodes.reason(node) or "none")),
     Field("c cpus", "CPUS", _of_node(lambda node: node.cpus)),
     Field("O cpusload", "CPU_LOAD", lambda row: "N/A"),  # nodes report none, and this is Slurm's word for that
     Field("m memory", "MEMORY", _of_node(lambda node: node.resources.get(MEMORY, 0))),

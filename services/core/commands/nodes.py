@@ -17,7 +17,7 @@ def drain(state: PoolState, actor: str, command: Drain) -> Decision:
     changed = running = 0
     for node in _named(state, command.hosts):
         before = len(events)
-        if node.drained is None or node.drained.hook or (command.reason and command.reason != node.drained.reason):
+        if _replaces(command.reason, node):
             events.append(NodeDrained(node.name))
         occupants = [occupant for occupant in occupants_of(state, node) if not occupant.is_stopping]
         if command.force:
@@ -38,6 +38,13 @@ def resume(state: PoolState, actor: str, command: Resume) -> Decision:
     lost = [node.name for node in nodes if node.lost is not None]
     notes = (f"{hosts.folded(lost)[:200]} will stay lost until a worker joins under that name",) if lost else ()
     return Decision(events, Outcome(len(events), notes=notes))
+
+
+def _replaces(reason: str, node: Node) -> bool:
+    """NHC drains a node again with the reason that it finds there. That leaves a hook's drain the hook's."""
+    if node.drained is None:
+        return True
+    return reason != node.drained.reason if reason else node.drained.hook is not None
 
 
 def _named(state: PoolState, names: str) -> list[Node]:
