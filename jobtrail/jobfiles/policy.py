@@ -43,8 +43,16 @@ def read_policy(path: str | PathLike[str]) -> Policy:
         raise Invalid(f"{path} is not UTF-8; save it as UTF-8") from None
     except RecursionError:
         raise Invalid(f"{path}: its tables are nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadPolicy(f"{path}: {error}{_line_at_fault(text, error)}") from None
     except ValueError as error:
         raise BadPolicy(f"{path}: {error}") from None
+
+
+def _line_at_fault(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Quoted, so that a no-break space shows. Before Python 3.14, only the message has the line's number."""
+    place = re.search(r"at line (\d+), column \d+\)$", str(error))
+    return ": " + repr(text.split("\n")[int(place[1]) - 1][:120]) if place else ""
 
 
 def policy_of(table: Table) -> Policy:

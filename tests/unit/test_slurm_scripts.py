@@ -260,3 +260,8 @@ def test_the_last_word_on_requeueing_counts():
     lines = ("-H", "--no-requeue", "--no-requeue --requeue", "--requeue --no-requeue")
     assert [spec(line).requeue for line in lines] == [True, False, True, False]
     assert "no-requeue" not in slurm.read_options("#SBATCH --no-requeue\n", "job.sh", [Option("requeue", "")])
+
+
+def test_an_option_after_a_no_break_space_is_not_lost_in_silence():
+    [note] = read("-J a\xa0--mem=8G").notes
+    assert "line 2: a no-break space separates no options, so what follows it is part of --job-name" in note

@@ -14,6 +14,7 @@ _DIRECTIVE = re.compile(r"^([ \t]*)#(SBATCH\b|(?i:sbatch)(?=[ \t]+-))(.*)", re.M
 _COMMAND = re.compile(r"^[^\S\n]*[^#\s]", re.MULTILINE)
 # Slurm takes the # in `registry#image` for a comment unless it is escaped, and that is never meant.
 _REGISTRY = re.compile(r"""(--container-image[=\s]\s*[^\s'"\\#]+)#(?=\S)""")
+_JOINED = "a no-break space separates no options, so what follows it is part of"
 
 
 def directives(text: str, source: str) -> tuple[list[Option], list[str]]:
@@ -34,12 +35,14 @@ def directives(text: str, source: str) -> tuple[list[Option], list[str]]:
         if match.end() > limits.SPEC_BYTES:
             raise BadJobFile(source, line, f"directives must be in the first {limits.SPEC_BYTES:,} characters")
         try:
-            options += (Option(name, value, line) for name, value in _options(rest))
+            given = _options(rest)
         except Invalid as error:
             if mark == "SBATCH":
                 raise BadJobFile(source, line, str(error)) from None
             notes.append(f"{where}: this #{mark} line is taken for a comment ({error})")
         else:
+            options += (Option(name, value, line) for name, value in given)
+            notes += (f"{where}: {_JOINED} --{name}" for name, value in given if "\xa0-" in value)
             if mark != "SBATCH":
                 notes.append(f"{where}: #{mark} is read as #SBATCH, though Slurm would skip it")
     return options, notes
