@@ -116,6 +116,25 @@ class NodesBusy(Finding, frozen=True, tag="resources"):
     amount: int = 1
 
 
+class FewNodes(Finding, frozen=True):
+    """Base of what keeps a job from having enough nodes at once."""
+
+    least_nodes: int
+    most_nodes: int | None
+    tasks: int
+    found_nodes: int
+    found_tasks: int
+    """The nodes that have room for a part of it, and how many tasks the most that it may have would hold."""
+
+
+class TooFewFree(FewNodes, frozen=True, tag="too_few_free_nodes"):
+    """Some nodes have room for a part of the job, but not enough of them."""
+
+
+class TooWide(FewNodes, frozen=True, tag="too_wide"):
+    """The job would not fit if all the nodes that suit it and are up were idle."""
+
+
 class Reserved(Finding, frozen=True, tag="reserved"):
     """Nodes have room, but the job would run into a reservation that does not admit it."""
 
@@ -213,4 +232,5 @@ Blocker = (
     OnHold | AwaitsJobs | DependencyFailed | BeginTime | RetryDelay
     | ReservationAhead | ReservationDenied | ReservationOver | ReservationFull | Throttled | Ceiling
     | NodesBusy | Reserved | NoNodeUp | NoSuitableNode | Quarantined | Avoided | Priority | Unknown
+    | TooFewFree | TooWide
 )  # fmt: skip

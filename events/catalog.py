@@ -18,7 +18,7 @@ from jobtrail.events.reasons import REQUESTED, SUCCESS, WhyEnded, WhyHeld
 from jobtrail.events.reservations import Reservation
 from jobtrail.events.spec import HoldKind, JobSpec, ProcessLimit, Record, Signal, StopReason, Sweep
 from jobtrail.events.versions import FIRST_SOFTWARE, Software
-from jobtrail.events.workers import HookFailure, Incarnation, Result
+from jobtrail.events.workers import HookFailure, Incarnation, OutputFile, Result
 
 
 class BaseEvent(Record, frozen=True, kw_only=True, tag_field="type"):
@@ -254,7 +254,7 @@ class Removed(JobsEvent, frozen=True, tag="removed"):
 
 
 class AttemptEvent(BaseEvent, frozen=True):
-    """Base of the events on one attempt. `node` is its head."""
+    """Base of the events on one attempt. `node` is its head, except in the events on one of its shares."""
 
     attempt: AttemptId
     node: str
@@ -299,6 +299,26 @@ class Signalled(AttemptEvent, frozen=True, tag="signalled"):
     is_warning: bool = False
 
 
+class ShareReady(AttemptEvent, frozen=True, tag="share_ready"):
+    """One of an attempt's other nodes can run its tasks. The head begins once they all can."""
+
+    cores: str = ""
+
+
+class ShareEnded(AttemptEvent, frozen=True, tag="share_ended"):
+    """One of an attempt's several nodes has no process of it any more. The attempt ends when none has."""
+
+    result: Result
+
+
+class ExecRequested(AttemptEvent, frozen=True, tag="exec"):
+    """A user runs a command inside the attempt, or reads one of its files there."""
+
+    session: str
+    argv: tuple[str, ...] = ()
+    reads: OutputFile | None = None
+
+
 class _WithEnding(AttemptEvent, frozen=True, kw_only=True):
     """Keeps `why` a keyword, so that the fields of subclasses keep their positions."""
 
@@ -332,6 +352,8 @@ class Requeued(AttemptEnded, frozen=True, tag="requeued"):
 
     A rule that held the job for its memory can then release it, or ask for more, by the same figure.
     """
+    at_fault: str | None = None
+    """Of several nodes, the one to blame. None if it is not known that any is."""
 
 
 class Stopped(AttemptEnded, frozen=True, tag="stopped"):
@@ -354,7 +376,7 @@ CalendarEvent = (
 )  # fmt: skip
 Event = (
     JobEvent | CalendarEvent | LateReport | Signalled | WriterStarted | Restored | Commanded | CommandRefused
-    | ClockSet | SpoolOpened | PolicyApplied | UserAdded | UserRevoked
+    | ClockSet | SpoolOpened | PolicyApplied | UserAdded | UserRevoked | ShareReady | ShareEnded | ExecRequested
     | NodeJoined | NodeLost | NodeDrained | NodeResumed | NodeQuarantined | NodeProbed
 )  # fmt: skip
 EVENT_TYPES = tuple(str(kind.__struct_config__.tag) for kind in get_args(Event))

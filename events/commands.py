@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import field
 
@@ -112,6 +112,21 @@ class SendSignal(BaseCommand, frozen=True, tag="signal"):
     signal: Signal
 
 
+class Exec(BaseCommand, frozen=True, tag="exec"):
+    """Run a command inside a running job, or read its output on its node, over the streams of a session."""
+
+    selector: Selector
+    session: str
+    argv: tuple[str, ...] = ()
+    reads: Literal["output", "error"] | None = None
+
+
+class Attend(BaseCommand, frozen=True, tag="attend"):
+    """From an interactive job's client, every few seconds: it still lives. This is never in the log."""
+
+    session: str
+
+
 class Resubmit(BaseCommand, frozen=True, tag="resubmit"):
     """Queue failed or removed jobs again: one new submission for each old one, with the same indices."""
 
@@ -189,9 +204,11 @@ class SetClock(BaseCommand, frozen=True, tag="set_clock"):
     """For admins: step the pool's time to what the leading controller's wall clock shows."""
 
 
-JobsCommand = Hold | Release | Remove | Edit | Requeue | SendSignal | Resubmit
+JobsCommand = Hold | Release | Remove | Edit | Requeue | SendSignal | Resubmit | Exec
 ReservationCommand = CreateReservation | ModifyReservation | ResetReservation | DeleteReservation
-Command = Submit | JobsCommand | AddUser | RevokeUser | ApplyPolicy | Drain | Resume | ReservationCommand | SetClock
+Command = (
+    Submit | JobsCommand | AddUser | RevokeUser | ApplyPolicy | Drain | Resume | ReservationCommand | SetClock | Attend
+)
 
 
 class Tolerant(Record, frozen=True, forbid_unknown_fields=False):

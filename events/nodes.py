@@ -42,9 +42,13 @@ class NodeSpec(Record, frozen=True):
 
 
 class Allocation(Record, frozen=True):
+    """An attempt's share of one node."""
+
     node: str
     resources: Resources
     gpus: tuple[str, ...] = ()
+    tasks: int | None = None
+    """None for the only share, which has all the job's tasks."""
 
 
 def gpu_resources(gpus: tuple[Gpu, ...]) -> Resources:

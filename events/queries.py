@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from jobtrail.events.commands import Refusal, Tolerant
 from jobtrail.events.commit import Entry
 from jobtrail.events.ids import JobId, Position, Span
+from jobtrail.events.nodes import Allocation
 from jobtrail.events.policy import Policy
 from jobtrail.events.reservations import Reservation
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import HoldKind, JobSpec, JobState, Record, Resources, Sweep
+from jobtrail.events.spec import CPUS, HoldKind, JobSpec, JobState, Record, Resources, Sweep
 from jobtrail.events.versions import FIRST_SOFTWARE
 from jobtrail.events.workers import Use
 
@@ -97,6 +98,20 @@ class JobRun(Tolerant, frozen=True):
     """For how long the last attempt that has ended ran, by its node's clock."""
     use: Use | None = None
     """What the job uses now. A run that has it is one job. None unless it runs and its node has said so lately."""
+    shares: tuple[Allocation, ...] = ()
+    """Of the same attempt as `node`, if that has several nodes."""
+
+    @property
+    def nodes(self) -> list[str]:
+        """The head first."""
+        return [share.node for share in self.shares] or ([self.node] if self.node else [])
+
+    def cpus(self, spec: JobSpec) -> int:
+        """Those that each job has on all its nodes, or asks for."""
+        return sum(share.resources[CPUS] for share in self.shares) or spec.resources.get(CPUS, 1)
+
+    def tasks(self, spec: JobSpec) -> int:
+        return sum(share.tasks or 0 for share in self.shares) or spec.tasks
 
     def parameters(self, index: int) -> dict[str, str]:
         sweep = self.sweep

@@ -101,9 +101,13 @@ class StoppedForRemoval(Interruption, frozen=True, tag="removed"):
     """The job was removed."""
 
 
+class ClientLost(Reason, frozen=True, tag="client_lost"):
+    """The job was interactive, and its client fell silent."""
+
+
 WhyEnded = (
     Exited | KilledBySignal | TimeLimit | OutOfMemory | LaunchFailed | StageOutFailed | LostWithNode | NotStarted
-    | StoppedForHold | StoppedForRequeue | Evicted | StoppedForRemoval | OutOfDisk | Other
+    | StoppedForHold | StoppedForRequeue | Evicted | StoppedForRemoval | OutOfDisk | ClientLost | Other
 )  # fmt: skip
 SUCCESS = Exited()
 
@@ -165,6 +169,6 @@ REQUESTED = Requested()
 SkipCode = Literal[
     "already_held", "not_held", "admin_hold", "not_owner", "already_ended", "already_being_removed",
     "already_stopping", "already_waiting", "already_so", "already_resubmitted", "at_time_limit", "not_running",
-    "stopping", "running", "admin_only", "not_failed", "no_requeue", "other",
+    "stopping", "running", "admin_only", "not_failed", "no_requeue", "interactive", "other",
 ]  # fmt: skip
 """Why a command left jobs alone."""

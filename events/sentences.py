@@ -35,6 +35,7 @@ _SKIPS: dict[SkipCode, str] = {
     "admin_only": "running, and only an admin can change a running job's time limit",
     "not_failed": "{state}, not failed or removed",
     "no_requeue": "running with --no-requeue, so a stop would end it for good; remove it instead",
+    "interactive": "interactive, so only `jobtrail run` can run it again",
     "other": "for other reasons",
 }
 _CEILINGS = {
@@ -82,6 +83,8 @@ def ending(why: WhyEnded, node: str, note: str = "") -> str:
             return done_by("evicted", why.by, note)
         case reasons.StoppedForRemoval():
             return done_by("removed", why.by, note)
+        case reasons.ClientLost():
+            return "its client died, or could not reach the pool"
         case reasons.Other():
             return note
     assert_never(why)
@@ -160,6 +163,10 @@ def blocker(why: Blocker) -> str:
             return _ceiling(why)
         case blockers.NodesBusy():
             return f"waiting for {wanted(why)}"
+        case blockers.TooFewFree():
+            return f"waiting for {_width(why)}; {_room(why, 'free')}"
+        case blockers.TooWide():
+            return f"it is wider than the pool: it needs {_width(why)}, and {_room(why, 'up and suitable')}"
         case blockers.Reserved():
             return f"it would run into the reservation {reservation(why)}{_shorter_limit(why.fitting_limit_s)}"
         case blockers.NoNodeUp():
@@ -221,6 +228,19 @@ def amount_of(resource: str, amount: int) -> str:
     model = resource.removeprefix(GPU_MODEL_PREFIX)
     unit = _UNITS.get(resource, resource) if model == resource else f"{model} GPU{{s}}"
     return f"{amount:,} {unit.format(s='' if amount == 1 else 's')}"
+
+
+def _width(why: blockers.FewNodes) -> str:
+    least, most = why.least_nodes, why.most_nodes
+    if most is None and least == 1:
+        return f"room for {why.tasks:,} tasks"
+    nodes = f"{least:,}" if least == most else f"{least:,} or more" if most is None else f"{least:,} to {most:,}"
+    return f"{nodes} nodes" + f" with room for {why.tasks:,} tasks" * (why.tasks > least)
+
+
+def _room(why: blockers.FewNodes, state: str) -> str:
+    nodes = f"1 node is {state}" if why.found_nodes == 1 else f"{why.found_nodes:,} nodes are {state}"
+    return nodes + f", with room for {why.found_tasks:,}" * (why.tasks > why.least_nodes)
 
 
 def _memory(why: reasons.OutOfMemory) -> str:

@@ -6,11 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, get_args
 
 import msgspec
-from msgspec import UNSET, Struct, UnsetType, field
+from msgspec import UNSET, UnsetType, field
 
 from jobtrail.events import limits
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import JobId
+from jobtrail.events.record import Record as Record
+from jobtrail.events.spread import Resize, Spread
 
 JobState = Literal["pending", "held", "running", "stopping", "completed", "failed", "removed"]
 JOB_STATES: tuple[JobState, ...] = get_args(JobState)
@@ -35,14 +37,11 @@ NO_LIMIT = -1
 BUILT_IN_PLACEHOLDERS = ("index", "submission", "id", "node")
 
 _RESOURCE_NAME = re.compile(r"gpus:[a-z0-9][a-z0-9_.-]{0,63}|[a-z][a-z0-9_.-]{0,63}")
+_SESSION = re.compile("[a-z0-9]{16,64}")
 _MOUNT = re.compile(r"[^:,\0]+(:/[^:,\0]*(:r[ow])?)?")
 # `${name}` belongs to the shell, and `{{name}}` is the way to write a literal `{name}`.
 PLACEHOLDER = re.compile(r"\{\{(?P<escaped>[^{}]+)\}\}|(?<!\$)\{(?P<name>[^{}]+)\}")
 PADDED_PLACEHOLDER = re.compile(r"(index|submission):0([1-9]|10)")
-
-
-class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """Base of what travels as a JSON object. An unknown field is an error, so nothing is ignored silently."""
 
 
 class Signal(Record, frozen=True):
@@ -137,7 +136,7 @@ class JobSpec(Record, frozen=True):
     script: str | None = None
     """The name of a stored blob, which runs in place of `argv[0]`."""
     tasks: int = 1
-    """That share the job's CPUs, on its one node."""
+    """That share the job's CPUs."""
     input: str | None = None
     appends: bool = False
     """Even the first attempt adds to the output files."""
@@ -159,6 +158,10 @@ class JobSpec(Record, frozen=True):
     """The image to run in: a path, or an address like `docker://debian`."""
     container_mounts: tuple[str, ...] = ()
     """Each like `/data`, `/data:/mnt` or `/data:/mnt:ro`."""
+    spread: Spread | None = None
+    """None for a job that has one node."""
+    session: str | None = None
+    """The name of the streams by which an interactive job's client has its input and output."""
 
     @property
     def blobs(self) -> list[str]:
@@ -177,7 +180,7 @@ class JobSpec(Record, frozen=True):
 
     @property
     def demand(self) -> Resources:
-        """All that the job takes from a node. A GPU of a model counts as a GPU too."""
+        """All that the job would take from a single node. A GPU of a model counts as a GPU too."""
         demand = {CPUS: 1} | self.resources
         for name, amount in self.resources.items():
             if name.startswith(GPU_MODEL_PREFIX):
@@ -261,6 +264,13 @@ class JobSpec(Record, frozen=True):
             raise Invalid(f"the memory to retry with must be between 1 and {limits.RESOURCE_AMOUNT:,} MiB")
         if not 1 <= self.tasks <= max(1, self.resources.get(CPUS, 1)):
             raise Invalid(f"a job's tasks need a CPU each, and it has {self.tasks:,} tasks")
+        if self.spread:
+            self.spread.check(self.tasks)
+            check_resources(dict.fromkeys(self.spread.per_task, 1))
+        if self.session is not None:
+            check_session(self.session)
+            if self.requeue or self.templated:
+                raise Invalid("an interactive job is a single job, which never starts twice")
         if not self.requeue and (self.retries or self.retry_memory_mib):
             raise Invalid("a job that must never start twice cannot have retries")
         if self.variables:
@@ -325,6 +335,8 @@ class SpecChange(Record, frozen=True):
     requeue: bool | UnsetType = UNSET
     container: str | UnsetType | None = UNSET
     container_mounts: tuple[str, ...] | UnsetType = UNSET
+    spread: Resize | UnsetType = UNSET
+    """With it, the CPUs in `resources` are for each task."""
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -351,7 +363,25 @@ class SpecChange(Record, frozen=True):
             replaced = {name.lower() for name in self.attributes}
             others = {name: source for name, source in spec.attributes.items() if name.lower() not in replaced}
             fields["attributes"] = {name: source for name, source in (others | self.attributes).items() if source}
+        if self.spread is not UNSET:
+            del fields["spread"]
+            return resized(msgspec.structs.replace(spec, **fields), self.spread, given=self.resources or ())
         return msgspec.structs.replace(spec, **fields)
+
+
+def resized(spec: JobSpec, resize: Resize, given: Collection[str]) -> JobSpec:
+    """The spec with other nodes or tasks. Raises Invalid.
+
+    Each task keeps what it had, but for the resources that were `given` with the change: of those, the CPUs are for
+    each task, and the rest for each node.
+    """
+    spread, tasks = resize.applied_to(spec.spread, spec.tasks)
+    per_task = tuple(name for name in (spec.spread.per_task if spec.spread else ()) if name not in given)
+    resources = {CPUS: 1} | spec.resources
+    for name in resources.keys() & {CPUS, *per_task}:
+        resources[name] = -(-resources[name] * tasks // (1 if name in given else spec.tasks))
+    spread = spread and msgspec.structs.replace(spread, per_task=per_task)
+    return msgspec.structs.replace(spec, resources=resources, tasks=tasks, spread=spread)
 
 
 class Sweep(Record, frozen=True):
@@ -389,3 +419,8 @@ def check_environment(env: Mapping[str, str]) -> None:
     for name, value in env.items():
         if not name or "=" in name or "\0" in name or "\0" in value:
             raise Invalid(f"the environment variable {name[:80]!r} has an empty name, = in its name, or a NUL")
+
+
+def check_session(name: str) -> None:
+    if not _SESSION.fullmatch(name):
+        raise Invalid("the name of a session is 16 to 64 lower-case letters and digits")

@@ -9,13 +9,19 @@ FIRST_VERSION = "0.1.0"
 CONTAINERS = "containers"
 """The ability of a worker that has found Apptainer."""
 
-ABILITY_FOR_FIELD = {"script": "scripts", "transfer": "transfer", "container": CONTAINERS}
+SHARES = "shares"
+"""The ability to be one of a job's several nodes."""
+STREAMS = "streams"
+"""The ability to connect a job's input and output to a client."""
+
+ABILITY_FOR_FIELD = {"script": "scripts", "transfer": "transfer", "container": CONTAINERS, "session": STREAMS}
 """For each field of a spec that not every worker can honour, the ability that it takes.
 
 A worker ignores a field that it does not know, so a job that sets one must not reach it. The umask, the soft limits
 and the login are not here: nearly every job has some, and during an upgrade older workers would get none.
 """
-ABILITIES = tuple(sorted(set(ABILITY_FOR_FIELD.values()) - {CONTAINERS}))
+ALL_ABILITIES = frozenset({*ABILITY_FOR_FIELD.values(), SHARES})
+ABILITIES = tuple(sorted(ALL_ABILITIES - {CONTAINERS, SHARES, STREAMS}))
 """Those of every worker of this version."""
 
 _PLAIN = JobSpec((), "")
@@ -32,4 +38,5 @@ FIRST_SOFTWARE = Software(FIRST_VERSION, ("scripts", "transfer"))
 
 
 def needed_abilities(spec: JobSpec) -> set[str]:
-    return {ability for name, ability in ABILITY_FOR_FIELD.items() if getattr(spec, name) != getattr(_PLAIN, name)}
+    needed = {ability for name, ability in ABILITY_FOR_FIELD.items() if getattr(spec, name) != getattr(_PLAIN, name)}
+    return needed | {SHARES} if spec.spread and spec.spread.least_nodes > 1 else needed

@@ -30,6 +30,9 @@ Ending = Literal[
 ]
 
 
+OutputFile = Literal["output", "error"]
+
+
 class Incarnation(Record, frozen=True):
     """One start of a worker. `store` is the id of its state folder, whose lock proves that earlier starts are dead."""
 
@@ -100,6 +103,8 @@ class Report(Tolerant, frozen=True):
     """Those to which it is bound, like `0-3,8`."""
     lowered_limits: dict[ProcessLimit, int] = field(default_factory=dict)
     """The soft limits that were above the node's hard ones, as the job has them."""
+    execs: int = 0
+    """The ordinal of the latest `ExecOrder` that has been carried out."""
 
 
 class Health(Tolerant, frozen=True):
@@ -166,6 +171,25 @@ class Assignment(Tolerant, frozen=True):
     submitted_us: int = 0
     array: Indices | None = None
     """For a job of an array that has a dialect."""
+    nodes: tuple[str, ...] = ()
+    """All the attempt's nodes, the head first, if it has several. Only the head runs the job's command."""
+    shares: tuple[Allocation, ...] = ()
+    """Likewise, and only for the head."""
+
+    @property
+    def is_head(self) -> bool:
+        return not self.nodes or self.nodes[0] == self.allocation.node
+
+
+class ExecOrder(Tolerant, frozen=True):
+    """The order to serve a user's session inside an attempt. It comes again until a report counts it."""
+
+    attempt: AttemptId
+    ordinal: int
+    user: str
+    session: str
+    argv: tuple[str, ...]
+    reads: OutputFile | None = None
 
 
 class SignalOrder(Tolerant, frozen=True):
@@ -189,6 +213,7 @@ class Orders(Tolerant, frozen=True, tag_field="type", tag="orders"):
     signals: tuple[SignalOrder, ...] = ()
     spare_outputs: tuple[AttemptId, ...] = ()
     """Those of `stop` whose stage-out may take its time, if their program turns out to have ended by itself."""
+    execs: tuple[ExecOrder, ...] = ()
 
 
 class Rejoin(Tolerant, frozen=True, tag_field="type", tag="rejoin"):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from jobtrail.events.errors import Invalid
@@ -10,6 +10,7 @@ from jobtrail.events.errors import Invalid
 MOST_HOSTS = 100_000
 
 _ITEM = re.compile(r"(?:[A-Za-z0-9_.-]|\[[0-9,-]+\])+")
+_NUMBER = re.compile("([0-9]+)")
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 
 
@@ -35,6 +36,16 @@ def folded(names: Iterable[str]) -> str:
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
     return str(NodeSet.fromlist(list(names), resolver=RESOLVER_NOGROUP))
+
+
+def shown(names: Sequence[str]) -> str:
+    """As `folded`, and at no cost for the one node that most jobs have."""
+    return folded(names) if len(names) > 1 else "".join(names)
+
+
+def in_order(name: str) -> list[str | int]:
+    """A sort key by which `n2` comes before `n10`."""
+    return [int(part) if at % 2 else part for at, part in enumerate(_NUMBER.split(name))]
 
 
 def _size(item: str) -> int:

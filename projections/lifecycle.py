@@ -7,6 +7,7 @@ Hence no order of holds, releases and reports can lose a job: only `Completed`, 
 the controller decides on those knowing why the attempt was stopped.
 """
 
+from collections.abc import Container
 from typing import Literal
 
 from msgspec import Struct
@@ -33,7 +34,7 @@ from jobtrail.events.catalog import (
     Unblocked,
 )
 from jobtrail.events.errors import LogDamaged
-from jobtrail.events.ids import Position, Span
+from jobtrail.events.ids import Position, Span, system_actor
 from jobtrail.events.nodes import Allocation
 from jobtrail.events.phases import Phase
 from jobtrail.events.queries import HoldRecord
@@ -42,6 +43,9 @@ from jobtrail.events.workers import Result
 
 _NODES_REMEMBERED = 8
 _FILES_REMEMBERED = 16
+
+CLIENT_LOSS_ACTOR = system_actor("client-lost")
+"""Who removes an interactive job that has no client any more."""
 
 WAITING: Literal["waiting"] = "waiting"
 """`held` if the job has a hold after the event, else `pending`."""
@@ -123,7 +127,7 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     cpu_us: int = 0
     peak_memory_kib: int = 0
     shares: tuple[Allocation, ...] = ()
-    """What its live attempt holds of each node."""
+    """What its live attempt holds of each node. A job that ends on several nodes keeps them, to show."""
     phase: Phase | None = None
     ending: str | None = None
     """The code of how its last attempt ended, or `removed`."""
@@ -135,6 +139,10 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_ready(self) -> bool:
         return self.state == "pending" and not self.is_blocked
+
+    def is_on(self, nodes: Container[str]) -> bool:
+        """Whether its live attempt, or the one that ended it, has one of these nodes."""
+        return self.node in nodes or any(share.node in nodes for share in self.shares)
 
     def wait_us(self, now_us: int) -> int:
         since_us = self.pending_since_us
@@ -222,7 +230,7 @@ def advance(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
             run_us=result.run_us,
             verdict=verdict,
             stop=None,
-            shares=(),
+            shares=job.shares if len(job.shares) > 1 else (),
             phase=None,
             ending=event.why.code,
             wrote=(),
@@ -238,7 +246,8 @@ def _moved(job: Job, new: Job, target: JobState | Literal["waiting"], time_us: i
     if (state, new.is_blocked, new.not_before_us) == (job.state, job.is_blocked, job.not_before_us):
         return new
     if state == "removed":
-        new = replace(new, holds=(), wrote=(), ending="removed", ended_us=time_us)
+        ending = "client_lost" if new.verdict and new.verdict.actor == CLIENT_LOSS_ACTOR else "removed"
+        new = replace(new, holds=(), wrote=(), ending=ending, ended_us=time_us)
     since_us = None
     if state == "pending" and not new.is_blocked:
         since_us = time_us if job.node else max(time_us, new.not_before_us)
@@ -282,11 +291,11 @@ def _requeued(job: Job, event: Requeued, time_us: int) -> Job:
     elif event.keeps_figures:
         job = _with_figures(job, event.result)
     if event.blame:
-        failed_on = (*(node for node in job.failed_on if node != event.node), event.node)[-_NODES_REMEMBERED:]
         is_own = event.blame == "job"
-        job = replace(
-            job, failed_on=failed_on, failures=job.failures + is_own, node_faults=job.node_faults + (not is_own)
-        )
+        job = replace(job, failures=job.failures + is_own, node_faults=job.node_faults + (not is_own))
+        if failed := event.at_fault if len(job.shares) > 1 else event.node:
+            others = (node for node in job.failed_on if node != failed)
+            job = replace(job, failed_on=(*others, failed)[-_NODES_REMEMBERED:])
     ran_us = job.ran_us + time_us - job.entered_us
     wrote = None
     if job.wrote is not None and event.wrote is not None:

@@ -12,7 +12,7 @@ from jobtrail import ranges
 from jobtrail.events.commands import Outcome, Refusal, Skipped
 from jobtrail.events.queries import CommandRecord, HoldRecord, UsageSum
 from jobtrail.events.versions import Software
-from jobtrail.events.workers import Incarnation
+from jobtrail.events.workers import ExecOrder, Incarnation
 
 FOLD_SOURCES = (
     "ranges.py",
@@ -29,12 +29,23 @@ FOLD_SOURCES = (
     "events/formats/format_1.py",
     *(
         f"events/{name}.py"
-        for name in ("catalog", "ids", "nodes", "policy", "reasons", "reservations", "spec", "wording")
+        for name in (
+            "catalog",
+            "ids",
+            "nodes",
+            "policy",
+            "reasons",
+            "record",
+            "reservations",
+            "spec",
+            "spread",
+            "wording",
+        )
     ),
 )
 """The folds, and the code of the records that they keep or call."""
 
-_KEPT_IN_VIEWS = Outcome, Refusal, Skipped, CommandRecord, HoldRecord, UsageSum, Incarnation, Software
+_KEPT_IN_VIEWS = Outcome, Refusal, Skipped, CommandRecord, HoldRecord, UsageSum, Incarnation, Software, ExecOrder
 """Records from modules that mostly hold requests. Only their fields count, so a new query voids nothing."""
 
 # Parsing these files would add a tenth to a restart. A test holds this pattern to what Python's parser makes of them.

@@ -1,11 +1,13 @@
 """`jobtrail history`."""
 
+import shlex
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Unpack
 
 import click
 
+from jobtrail import hosts
 from jobtrail.cli import options, spreadsheet
 from jobtrail.client import HistoryRow, rows
 from jobtrail.client.keywords import HistoryFilters, Jobs, history_query
@@ -79,8 +81,13 @@ def _story(event: HistoryRow) -> str:
         parts.insert(0, f"signal {format_signal(event.details['signal'])}")
     if event.type == "edited":
         parts.insert(0, new_values(event.details))
+    if event.type == "exec":
+        argv = event.details.get("argv")
+        parts.insert(0, f"ran {shlex.join(argv)}" if argv else f"read its {event.details['reads']}")
+    if event.type == "share_ended":
+        parts.insert(0, ": ".join(filter(None, map(event.details.get, ("ending", "error")))))
     if event.attempt:
-        parts.append(f"attempt {event.attempt} on {event.node}")
+        parts.append(f"attempt {event.attempt} on {hosts.shown(event.details.get('nodes') or [event.node or ''])}")
     elif event.node:
         parts.append(event.node)
     parts += (f"{name} {event.details[name]}" for name in ("user", "pid", "phase", "spool") if name in event.details)

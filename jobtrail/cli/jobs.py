@@ -7,6 +7,7 @@ from typing import Unpack
 
 import click
 
+from jobtrail import hosts
 from jobtrail.cli import options
 from jobtrail.client import HistoryRow, JobRow, Pool, SummaryRow, rows
 from jobtrail.client.keywords import Filters, Jobs, queue_query, required, selector_of
@@ -14,7 +15,7 @@ from jobtrail.client.link import Link
 from jobtrail.client.rows import UseRow
 from jobtrail.events.ids import SECOND_US, Position
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
-from jobtrail.events.spec import CPUS, JOB_STATES
+from jobtrail.events.spec import JOB_STATES
 from jobtrail.events.wording import format_duration
 from jobtrail.rendering.text import local_time, localised, plural
 from jobtrail.terminal import output
@@ -120,8 +121,8 @@ async def _events_so_far(link: Link, job: JobRow, now: datetime) -> list[History
 def _lines(page: JobsPage, now: datetime, fold: bool) -> Iterator[tuple[str, ...]]:
     for run in page.runs:
         spec = page.specs[run.spec]
-        cpus, ran, reason = str(spec.demand[CPUS]), _ran(run, now), localised(run.reason)
-        cells = run.state, run.owner, spec.title, str(run.priority), cpus, ran, run.node or "", reason
+        cpus, ran, reason = str(run.cpus(spec)), _ran(run, now), localised(run.reason)
+        cells = run.state, run.owner, spec.title, str(run.priority), cpus, ran, hosts.shown(run.nodes), reason
         for ids in [str(run.jobs)] if fold else rows.job_ids(run.jobs):
             yield ids, *cells
 
@@ -159,7 +160,7 @@ def _describe(job: JobRow, events: list[HistoryRow], now: datetime) -> None:
     output.Table("", "").add((name, _readable(name, value)) for name, value in fields.items())
     attempts: dict[int, list[HistoryRow]] = {}
     for event in events:
-        if event.attempt and event.type not in ("late_report", "signalled"):
+        if event.attempt and event.type not in ("late_report", "signalled", "exec", "share_ready", "share_ended"):
             attempts.setdefault(event.attempt, []).append(event)
     if attempts:
         output.say("")
@@ -175,7 +176,7 @@ def _attempt(story: list[HistoryRow], now: datetime) -> tuple[str, ...]:
     outcome = filter(None, (last.type, last.reason, "" if error in last.reason else error))
     return (
         str(first.attempt),
-        first.node or "",
+        hosts.shown(first.details.get("nodes") or [first.node or ""]),
         local_time(first.time),
         format_duration(max(0, int((end - first.time).total_seconds()))),
         _cpu_time(cpu_us / SECOND_US) if cpu_us else "",

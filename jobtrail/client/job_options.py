@@ -29,6 +29,7 @@ from jobtrail.events.spec import (
     Rules,
     TimeWarning,
 )
+from jobtrail.events.spread import Resize
 
 _Conversion = Callable[[Any], Any]
 
@@ -96,6 +97,16 @@ class Rule(Option, frozen=True):
         fields[self.field] = replace(fields.get(self.field, Rules()), **{self.keyword: source})
 
 
+class Size(Option, frozen=True):
+    """An option that sets a part of the job's nodes and tasks."""
+
+    field: str = "spread"
+    show: _Conversion | None = None
+
+    def store(self, given: Any, fields: dict[str, Any]) -> None:
+        fields[self.field] = replace(fields.get(self.field, Resize()), **{self.keyword: self.read(given)})
+
+
 # Where a field may be None, empty text stands for that, so that an edit can take a setting away.
 
 
@@ -125,6 +136,12 @@ def _max_fails(most: int | str) -> int | None:
     if not (re.fullmatch("[0-9]{1,15}", str(most)) and int(most)):
         raise Invalid(f"--max-fails takes a number of jobs from 1, or {UNLIMITED}, not {str(most)[:80]!r}")
     return int(most)
+
+
+def _node_range(given: int | str) -> tuple[int, int]:
+    if not (found := re.fullmatch("([0-9]{1,15})(?:-([0-9]{1,15}))?", str(given))):
+        raise Invalid(f"--nodes takes a number or a range, like 2 or 2-4, not {str(given)[:80]!r}")
+    return int(found[1]), int(found[2] or found[1])
 
 
 def _gpus(request: str | int) -> Resources:
@@ -179,7 +196,13 @@ class SpecOptions(TypedDict, total=False):
     resource: Annotated[
         Mapping[str, int] | None, Request("NAME=N", "A resource of the site's own.", read=_site_resources)
     ]
-    exclusive: Annotated[bool | None, Option("", "Take a whole node.")]
+    nodes: Annotated[
+        int | str | None,
+        Size("N[-M]", "Nodes for each job, with --memory, --disk and --gpus on each.", read=_node_range),
+    ]
+    tasks: Annotated[int | None, Size("N", "Tasks, with --cpus each, on as many nodes as they need or --nodes.")]
+    tasks_per_node: Annotated[int | None, Size("N", "Tasks on each node, with --cpus each.")]
+    exclusive: Annotated[bool | None, Option("", "Take whole nodes.")]
     time: Annotated[
         Duration | None,
         Option(

@@ -134,6 +134,14 @@ class JobRow(Row, frozen=True):
     """Its CPU time, over its CPUs times the time for which it has run."""
     memory_efficiency: float | None = None
     """Its peak, over its request. Both are None unless the job has ended or has `use`."""
+    nodes: list[str] = field(default_factory=list)
+    """All the nodes of which `node` is the first, the head."""
+    tasks: int = 1
+    least_nodes: int = 1
+    most_nodes: int | None = 1
+    """None is as many as its tasks need."""
+    tasks_per_node: int | None = None
+    interactive: bool = False
 
 
 class HistoryRow(Row, frozen=True):
@@ -285,6 +293,9 @@ def folded_job_row(run: queries.JobRun, spec: JobSpec, title: str = "") -> JobRo
     """One row for all of the run's jobs."""
     stdout, stderr = _output_paths(spec)
     cpu_efficiency, memory_efficiency = _efficiency(run, spec)
+    options = shown_options(spec)
+    if run.shares:
+        options |= {"cpus": run.cpus(spec), "tasks": run.tasks(spec)}
     return JobRow(
         id=str(run.jobs),
         state=run.state,
@@ -317,7 +328,8 @@ def folded_job_row(run: queries.JobRun, spec: JobSpec, title: str = "") -> JobRo
         use=_use_row(run.use) if run.use else None,
         cpu_efficiency=cpu_efficiency,
         memory_efficiency=memory_efficiency,
-        **shown_options(spec),
+        nodes=run.nodes,
+        **options,
     )
 
 
@@ -338,7 +350,9 @@ def _efficiency(run: queries.JobRun, spec: JobSpec) -> tuple[float | None, float
     if not run_us:
         return None, None
     requested_mib = spec.resources.get(MEMORY)
-    cpu = round(run.cpu_us / (run_us * spec.resources.get(CPUS, 1)), 4)
+    if requested_mib and run.shares:
+        requested_mib = max(share.resources[MEMORY] for share in run.shares)
+    cpu = round(run.cpu_us / (run_us * run.cpus(spec)), 4)
     return cpu, round(run.peak_memory_kib / (1024 * requested_mib), 4) if requested_mib else None
 
 
@@ -354,6 +368,10 @@ def shown_options(spec: JobSpec) -> dict[str, Any]:
     shown["disk_mib"] = demand.get(DISK)
     shown["gpus"] = demand.get(GPUS, 0)
     shown["resources"] = demand
+    shown["tasks"] = spec.tasks
+    shown["interactive"] = spec.session is not None
+    if spread := spec.spread:
+        shown |= {name: getattr(spread, name) for name in ("least_nodes", "most_nodes", "tasks_per_node")}
     return shown
 
 

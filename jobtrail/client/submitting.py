@@ -19,7 +19,7 @@ from jobtrail.events.arrays import jobs_of
 from jobtrail.events.commands import Outcome, Submit
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import Span
-from jobtrail.events.spec import CPUS, JobSpec, Rules, Sweep
+from jobtrail.events.spec import CPUS, JobSpec, Rules, Sweep, resized
 
 Argv = Sequence[FilePath | int | float]
 
@@ -54,6 +54,7 @@ def draft(argv: Argv, options: SubmitOptions) -> Draft:
         fields["resources"] = {name: amount for name, amount in fields["resources"].items() if amount or name == CPUS}
     if rules := rule_sources(fields.pop("rules", None)):
         fields["rules"] = Rules(**rules)
+    resize = fields.pop("spread", None)
     spec = JobSpec(
         argv=tuple(str(word) if isinstance(word, int | float) else os.fsdecode(word) for word in argv),
         cwd=_folder(options.get("cwd")),
@@ -63,6 +64,8 @@ def draft(argv: Argv, options: SubmitOptions) -> Draft:
         soft_limits=process_state.soft_limits(options.get("propagate")),
         **fields,
     )
+    if resize:
+        spec = resized(spec, resize, given=spec.resources)
     sweep = None
     if each is not None:
         from jobtrail.jobfiles.sweep import read_sweep, sweep_of  # late, as start-up time counts

@@ -13,16 +13,24 @@ def record(
 
     `threshold` is the policy's number of failures in a row that make a node suspect.
     """
-    node, submission = nodes[event.node], change.submission
+    submission, shares = change.submission, change.new.shares if isinstance(event, Matched) else ()
     owner = submission.owner
-    for user, quarantine in node.quarantines.items():
-        if isinstance(event, Matched) and user in (EVERYBODY, owner):
-            quarantine.probe = event.attempt
-        elif quarantine.probe == event.attempt:
-            quarantine.probe = None
+    if change.old and not shares:
+        shares = change.old.shares
+    for share in shares:
+        for user, quarantine in nodes[share.node].quarantines.items():
+            if isinstance(event, Matched) and user in (EVERYBODY, owner):
+                quarantine.probe = event.attempt
+            elif quarantine.probe == event.attempt:
+                quarantine.probe = None
     if isinstance(event, Matched) or not change.old:
         return
 
+    node = nodes[event.node]
+    if len(shares) > 1 and not isinstance(event, Completed):
+        if not (isinstance(event, Requeued) and event.at_fault):
+            return  # a failure on several nodes says nothing about any one of them
+        node = nodes[event.at_fault]
     own_stats = submission.failure_stats
     trial_since_us = own_stats.trial_since_us(node.name, threshold) if own_stats else None
     if isinstance(event, Completed) and trial_since_us and change.old.entered_us < trial_since_us:

@@ -4,6 +4,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from jobtrail.events.catalog import (
+    ExecRequested,
     LateReport,
     NodeDrained,
     NodeEvent,
@@ -20,9 +21,11 @@ from jobtrail.events.queries import NodeRow, NodeState
 from jobtrail.events.spec import CPUS, Resources, Signal
 from jobtrail.events.versions import FIRST_SOFTWARE, Software
 from jobtrail.events.wording import done_by, format_time
-from jobtrail.events.workers import Hook, Incarnation
+from jobtrail.events.workers import ExecOrder, Hook, Incarnation
 
 EVERYBODY = ""
+
+_EXECS_KEPT = 64
 
 
 class Share(Struct, frozen=True, array_like=True, gc=False):
@@ -34,6 +37,8 @@ class Share(Struct, frozen=True, array_like=True, gc=False):
     limits: tuple[tuple[str, int], ...]
     signals: tuple[Signal, ...] = ()
     warned: bool = False
+    execs: tuple[ExecOrder, ...] = ()
+    """The latest few. A client gives up on one that its node has not begun within seconds."""
 
 
 class Drain(Struct, frozen=True, array_like=True, gc=False):
@@ -134,7 +139,7 @@ class Node(Struct, gc=False):
             self.free[name] = self.free.get(name, 0) - sign * amount
 
 
-def apply(nodes: dict[str, Node], event: NodeEvent | LateReport | Signalled, at: Position) -> None:
+def apply(nodes: dict[str, Node], event: NodeEvent | LateReport | Signalled | ExecRequested, at: Position) -> None:
     if isinstance(event, NodeJoined):
         node = nodes.setdefault(event.node, Node(event.node, event.spec, event.incarnation, {}, {}))
         node.spec, node.incarnation, node.software, node.lost = event.spec, event.incarnation, event.software, None
@@ -168,5 +173,10 @@ def apply(nodes: dict[str, Node], event: NodeEvent | LateReport | Signalled, at:
             old = node.attempts[event.attempt]
             warned = old.warned or event.is_warning
             node.attempts[event.attempt] = replace(old, signals=(*old.signals, event.signal), warned=warned)
+        case ExecRequested():
+            old = node.attempts[event.attempt]
+            ordinal = old.execs[-1].ordinal + 1 if old.execs else 1
+            order = ExecOrder(event.attempt, ordinal, event.actor, event.session, event.argv, event.reads)
+            node.attempts[event.attempt] = replace(old, execs=(*old.execs, order)[-_EXECS_KEPT:])
     whole = node.quarantines.get(EVERYBODY)
     node.is_open = node.lost is None and node.drained is None and (whole is None or whole.is_probing)

@@ -8,6 +8,7 @@ from jobtrail.events.catalog import (
     Commanded,
     CommandRefused,
     Event,
+    ExecRequested,
     LateReport,
     Matched,
     NodeEvent,
@@ -16,6 +17,8 @@ from jobtrail.events.catalog import (
     PolicyApplied,
     ReservationEvent,
     Restored,
+    ShareEnded,
+    ShareReady,
     Signalled,
     SpoolOpened,
     UserAdded,
@@ -25,6 +28,7 @@ from jobtrail.events.catalog import (
 from jobtrail.events.ids import SECOND_US, Position, node_actor
 from jobtrail.events.policy import Policy
 from jobtrail.projections.memory import attempts, health_evidence, nodes
+from jobtrail.projections.memory.attempts import WideAttempts
 from jobtrail.projections.memory.jobs import Change, Queue
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.receipts import Receipts
@@ -57,6 +61,7 @@ class PoolState(Struct):
     """When every lease that was granted under an earlier policy has run out."""
     clock_steps_us: int = 0
     """The sum of the steps that the pool's clock has made."""
+    wide: WideAttempts = field(default_factory=dict)
 
     def is_admin(self, actor: str) -> bool:
         return actor in self.users and self.users[actor].admin
@@ -68,10 +73,10 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
         case Matched() | AttemptEnded():
             [change] = changes = state.queue.apply(event, at, time_us)
             if isinstance(event, Matched):
-                shares, sign = attempts.begin(state.nodes, event, at, time_us), +1
+                shares, sign = attempts.begin(state.nodes, state.wide, event, at, time_us), +1
             else:
                 assert change.old
-                shares, sign = attempts.end(state.nodes, event, change.old.shares), -1
+                shares, sign = attempts.end(state.nodes, state.wide, event, change.old.shares), -1
             state.usage.charge(change, shares, sign, time_us, state.policy.half_life_s)
             state.usage.count(changes)
             health_evidence.record(state.queue, state.nodes, event, change, time_us, state.policy.black_holes.failures)
@@ -89,7 +94,13 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
         case Restored():
             state.queue.next_id = event.next_submission
             state.spooled, state.spooled_id, state.spool_tries = 0, None, 0
-        case NodeEvent() | LateReport() | Signalled():
+        case ShareReady() | ShareEnded():
+            attempts.advance(state.nodes, state.wide[event.attempt], event)
+        case Signalled() | ExecRequested():
+            nodes.apply(state.nodes, event, at)
+            if isinstance(event, Signalled) and event.attempt in state.wide:
+                attempts.advance(state.nodes, state.wide[event.attempt], event)
+        case NodeEvent() | LateReport():
             nodes.apply(state.nodes, event, at)
             if isinstance(event, NodeQuarantined | NodeResumed) and event.actor != node_actor(event.node):
                 health_evidence.forget(state.queue, event.node, event.user)

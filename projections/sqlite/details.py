@@ -12,6 +12,7 @@ from jobtrail.events.catalog import (
     Completed,
     Edited,
     Event,
+    ExecRequested,
     Failed,
     LateReport,
     Matched,
@@ -20,6 +21,8 @@ from jobtrail.events.catalog import (
     PolicyApplied,
     Requeued,
     ReservationEvent,
+    ShareEnded,
+    ShareReady,
     Signalled,
     Started,
     Stopped,
@@ -30,18 +33,26 @@ from jobtrail.events.wording import format_time
 _IN_COLUMNS_OR_ELSEWHERE = frozenset({"actor", "reason", "cause", "node", "jobs", "spec", "sweep"})
 
 
+def _of_match(event: Matched) -> dict[str, object]:
+    head, *others = event.allocations
+    details: dict[str, object] = {"resources": head.resources, "gpus": head.gpus}
+    return details | {"nodes": [share.node for share in event.allocations]} if others else details
+
+
 def _of_start(event: Started) -> dict[str, object]:
     details = {"pid": event.pid, "cores": event.cores, "lowered_limits": event.lowered_limits}
     return {name: value for name, value in details.items() if value or name == "pid"}
 
 
 _OF_ATTEMPTS: dict[type[Event], Callable[[Any], object]] = {
-    Matched: lambda event: {"resources": event.allocations[0].resources, "gpus": event.allocations[0].gpus},
+    Matched: _of_match,
+    ShareReady: lambda event: {"cores": event.cores} if event.cores else {},
+    ExecRequested: lambda event: {"reads": event.reads} if event.reads else {"argv": event.argv},
     Started: _of_start,
     Signalled: lambda event: {"signal": event.signal.number},
     Stopping: lambda event: {"stop": event.stop},
     PhaseEntered: lambda event: {"phase": event.phase},
-    **dict.fromkeys((Completed, LateReport), attrgetter("result")),
+    **dict.fromkeys((Completed, LateReport, ShareEnded), attrgetter("result")),
     **dict.fromkeys((Failed, Requeued, Stopped), lambda event: msgspec.to_builtins(event.result) | {"why": event.why}),
 }
 ATTEMPT_DETAILS = {kind: (str(kind.__struct_config__.tag), details) for kind, details in _OF_ATTEMPTS.items()}

@@ -78,6 +78,7 @@ def run_of(jobs: Span, job: Job, spec: JobSpec, owner: str, submitted_us: int, n
         phase=job.phase,
         stop=job.stop,
         run_us=job.run_us,
+        shares=job.shares if len(job.shares) > 1 else (),
     )
 
 
@@ -86,7 +87,7 @@ async def _rows(database: Database, query: JobsQuery) -> list[tuple[Any, ...]]:
     selector, after = query.selector, query.after or JobId(0, -1)
     filters = Filters()
     filters.among("state", selector.states)
-    filters.among("node", selector.nodes)
+    filters.on_nodes(selector.nodes)
     filters.among("owner", selector.users)
     filters.add(f"removed_by = coalesce(({_COMMAND_OF_REMOVAL}), ?)", query.cause and packed(query.cause))
     index = "removed_jobs" if query.cause else "live_jobs" if query.live_only else None

@@ -104,8 +104,9 @@ class _Batch:
                 live, state, failure, exit_code = summary = tally_key(job, job.verdict.reason if job.verdict else "")
                 is_removed = state == "removed" or job.stop == "removal"
                 removal = packed(job.verdict.cause) if is_removed and job.verdict and job.verdict.cause else None
+                others = json_list([share.node for share in job.shares[1:]]) if len(job.shares) > 1 else None
                 rows["new jobs"].append(
-                    (number, first, last, live, state, failure, exit_code, job.node, removal, encode(job))
+                    (number, first, last, live, state, failure, exit_code, job.node, others, removal, encode(job))
                 )
                 sizes[summary] += last - first + 1
             tallies.update({(number, *summary): size for summary, size in sizes.items()})

@@ -39,6 +39,7 @@ CREATE TABLE jobs (
     failure TEXT NOT NULL,  -- of a job that failed, or that the system holds
     exit_code INTEGER NOT NULL,  -- of a job that completed or failed, else -1
     node TEXT,
+    other_nodes TEXT,  -- a JSON array, for a job that has several
     removed_by INTEGER,
     job BLOB NOT NULL,
     PRIMARY KEY (submission, last)

@@ -63,3 +63,9 @@ class Filters:
     def among(self, column: str, wanted: tuple[str, ...]) -> None:
         """Requires the column to have one of these values. An empty tuple allows everything."""
         self.add(f"{column} IN (SELECT value FROM json_each(?))", json_list(wanted) if wanted else None)
+
+    def on_nodes(self, wanted: tuple[str, ...]) -> None:
+        """Requires a row of `jobs` to have one of these nodes, as its head or not."""
+        names = "(SELECT value FROM json_each(?))"
+        others = f"other_nodes IS NOT NULL AND EXISTS (SELECT 1 FROM json_each(other_nodes) WHERE value IN {names})"
+        self.add(f"(node IN {names} OR {others})", json_list(wanted) if wanted else None)

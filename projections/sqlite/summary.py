@@ -30,7 +30,7 @@ async def page(database: Database, actor: str, query: SummaryQuery) -> SummaryPa
 
     filters = Filters()
     filters.among("state", selector.states)
-    filters.among("node", selector.nodes)
+    filters.on_nodes(selector.nodes)
     filters.among("owner", selector.users)
     counted = f"WITH {SPANS}, counted AS ({_FROM_TALLIES if spans == whole and not selector.nodes else _FROM_JOBS})"
     chosen = f"FROM counted CROSS JOIN submissions ON id = submission WHERE {filters}"

@@ -47,15 +47,15 @@ def _hours(query: UsageQuery) -> range:
 
 
 def _filters(query: UsageQuery) -> Filters:
-    """All but those of the time and the group."""
+    """All but those of the time, the group and the node."""
     filters = Filters()
     filters.among("owner", query.users)
-    filters.among("node", query.nodes)
     return filters
 
 
 async def _stored(database: Database, query: UsageQuery) -> _Sums:
     filters, hours, columns = _filters(query), _hours(query), [_COLUMNS[key] for key in query.by]
+    filters.among("node", query.nodes)
     filters.add("hour >= ?", hours.start)
     filters.add("hour < ?", hours.stop)
     filters.add(_IN_GROUPS, json_list(query.groups) if query.groups else None)
@@ -72,6 +72,7 @@ async def _stored(database: Database, query: UsageQuery) -> _Sums:
 
 async def _add_running(database: Database, query: UsageQuery, now_us: int, sums: _Sums) -> None:
     filters, hours, after = _filters(query), _hours(query), (0, 0)
+    filters.on_nodes(query.nodes)
     wanted = {name.encode().lower() for name in query.groups}
     places = [list(_COLUMNS).index(key) for key in query.by]
     sql = f"""
@@ -90,7 +91,8 @@ async def _add_running(database: Database, query: UsageQuery, now_us: int, sums:
                 ledger.hold(owner, groups[job.spec_at], job, max(now_us, job.entered_us))
         for key, figures in ledger.sums.items():
             await pace.step()
-            if key[0] in hours:
+            hour, _, _, node = key
+            if hour in hours and (not query.nodes or node in query.nodes):
                 _add(sums, tuple(key[at] for at in places), figures)
 
 

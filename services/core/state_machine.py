@@ -11,19 +11,18 @@ from jobtrail.events.catalog import (
     ClockSet,
     Commanded,
     Event,
-    Matched,
     Restored,
-    Signalled,
     SpoolOpened,
     UserAdded,
     WriterStarted,
 )
-from jobtrail.events.commands import Command, Outcome, Refusal, Reply, Submit, is_command_id, issued_us
+from jobtrail.events.commands import Attend, Command, Outcome, Refusal, Reply, Submit, is_command_id, issued_us
 from jobtrail.events.ids import SECOND_US, Position, system_actor
 from jobtrail.events.steps import Steps, finished
 from jobtrail.events.workers import Heartbeat, Join
 from jobtrail.projections.memory.state import PoolState, apply
 from jobtrail.services.core.attempts import matching, workers
+from jobtrail.services.core.attempts.client_leases import ClientLeases
 from jobtrail.services.core.attempts.deadlines import Deadlines
 from jobtrail.services.core.attempts.live_use import LiveUse
 from jobtrail.services.core.attempts.max_fails import MaxFailsWatcher
@@ -73,8 +72,10 @@ class Core:
         self.negotiator = Negotiator(state)
         self.dependencies = Dependencies(state)
         self._deadlines = Deadlines(state)
+        self._client_leases = ClientLeases(state)
         self._watchers: list[Watcher] = [
             self._deadlines,
+            self._client_leases,
             CalendarWatcher(state),
             NodeHealthWatcher(state),
             MaxFailsWatcher(),
@@ -120,6 +121,9 @@ class Core:
     def decide(self, sent: SentCommand, now_us: int) -> Steps[Decision | Reply]:
         """What the command leads to, or the reply that a copy of it had. Give it to `conclude` as soon as it ends."""
         state = self.state
+        if isinstance(sent.command, Attend) and not sent.spool:
+            self._client_leases.hear(sent.actor, sent.command.session)
+            return Outcome()
         if earlier := self._earlier_reply(sent):
             return earlier
         copies.check_fresh(sent, now_us, self.skew_us)
@@ -212,7 +216,7 @@ class Core:
                 self._record_all(journal, watcher.act(journal.time_us))
         if (due_us := self.negotiator.due_us) is not None and due_us <= journal.time_us:
             for proposal in islice(self.negotiator.negotiate(journal.time_us), most_matches):
-                self._record(journal, matching.match(self.state, proposal.job, (proposal.allocation,), proposal.limits))
+                self._record(journal, matching.match(self.state, proposal.job, proposal.shares, proposal.limits))
 
     def _earlier_reply(self, sent: SentCommand) -> Reply | None:
         if sent.command.id is None:
@@ -235,9 +239,5 @@ class Core:
         self.negotiator.observe(event, changes)
         for watcher in self._watchers:
             watcher.observe(event, changes)
-        for change in changes:
-            if change.new.node and (change.new.stop or isinstance(event, Matched)):
-                self.to_nudge.add(change.new.node)
-        if isinstance(event, Signalled):
-            self.to_nudge.add(event.node)
+        self.to_nudge.update(workers.to_nudge(self.state, event, changes))
         return at

@@ -77,7 +77,7 @@ async def _live(then: PastState, selector: Selector, named: list[Span], after: J
             first, last, job = runs[at]
             if first > span.last:
                 break
-            if (states and job.state not in states) or (nodes and job.node not in nodes):
+            if (states and job.state not in states) or (nodes and not job.is_on(nodes)):
                 continue
             spec, waiting = submission.specs[job.spec_at], explainer.headline(JobId(submission.id, first))
             for part, sweep in _parts(submission, max(first, lowest), min(last, span.last)):

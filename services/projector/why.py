@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from jobtrail import hosts
 from jobtrail.events import sentences
 from jobtrail.events.blockers import OnHold
 from jobtrail.events.errors import Refused
@@ -152,13 +153,14 @@ def _told(
     """The summary, and the lines under it."""
     latest, holds = story.latest, story.holds
     details: list[str] = []
+    nodes = hosts.shown(run.nodes)
 
     if "removed" in latest:
         removal = latest["removed"]
         summary = f"{job} was {done_by('removed', removal.actor, removal.reason)}"
         details += _provenance("removed", removal, firings)
         if run.state == "stopping":
-            details.append(f"its processes on {run.node} are being stopped")
+            details.append(f"its processes on {nodes} are being stopped")
         elif removal.command and not resubmission:
             details.append(f"`jobtrail resubmit --cause {removal.cause}` brings back all that the command removed")
     elif run.state == "pending":
@@ -169,14 +171,16 @@ def _told(
         said = {hold.reason for hold in run.holds}
         details += (f"also, {line}" for line in waits_for if line not in said)
     elif run.state == "running":
-        summary = f"{job} is running on {run.node}"
-        if run.phase in PHASES and run.phase != "run":
+        summary = f"{job} is running on {nodes}"
+        if run.shares and run.phase == "prolog":
+            details.append(f"its command starts on {run.node} once the other nodes are ready")
+        elif run.phase in PHASES and run.phase != "run":
             details.append(f"it is in the phase {run.phase}: {PHASES[run.phase].activity}")
     elif run.state == "stopping":
-        summary = f"{job} is being stopped on {run.node}: {run.reason}"
+        summary = f"{job} is being stopped on {nodes}: {run.reason}"
         details += _provenance("stopped", latest["stopping"], firings)
     else:
-        summary = f"{job} {run.state} on {run.node}" + (f": {run.reason}" if run.reason else "")
+        summary = f"{job} {run.state} on {nodes}" + (f": {run.reason}" if run.reason else "")
         if (stop := latest.get("stopping")) and run.state == "failed" and stop.attempt == run.attempts:
             details += _provenance("stopped", stop, firings)
         ending = latest[run.state]

@@ -9,7 +9,7 @@ from jobtrail.events import reasons, sentences
 from jobtrail.events.catalog import AttemptEnded, Commanded, Completed, Held, Stopped
 from jobtrail.events.commit import Chain
 
-NOT_IN_THE_RELEASE = {reasons.TooManyRanges, reasons.OutOfDisk, reasons.Other}
+NOT_IN_THE_RELEASE = {reasons.ClientLost, reasons.TooManyRanges, reasons.OutOfDisk, reasons.Other}
 
 
 @pytest.fixture(scope="module")
@@ -45,5 +45,5 @@ def test_every_hold_gives_its_sentence_back(events):
 
 def test_every_skip_gives_its_sentence_back(events):
     skips = [skip for event in events if isinstance(event, Commanded) for skip in event.outcome.skipped]
-    assert {skip.code for skip in skips} >= set(get_args(reasons.SkipCode)) - {"other", "no_requeue"}
+    assert {skip.code for skip in skips} >= set(get_args(reasons.SkipCode)) - {"other", "no_requeue", "interactive"}
     assert [skip for skip in skips if skip.reason != sentences.skip(skip.code, skip.facts)] == []

@@ -3,7 +3,7 @@
 import pytest
 
 from jobtrail.events import blockers, reasons
-from jobtrail.events.catalog import Completed, Matched
+from jobtrail.events.catalog import Completed, Matched, ShareEnded
 from jobtrail.events.commands import Edit, Hold, Release, Remove, Requeue
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import AttemptId
@@ -162,6 +162,8 @@ async def test_every_share_is_taken_counted_and_released(rig, tmp_path):
 
     rig.now_us += 60_000_000
     with rig.round(advances=False) as draft:
+        for node in ("n1", "n2"):
+            draft.add(ShareEnded(attempt, node, Result("exited", 0), actor=f"node:{node}"))
         draft.add(Completed(attempt, "n1", Result("exited", 0), actor="node:n1"))
     rig.restart()
     assert ([node.free["cpus"] for node in rig.state.nodes.values()], rig.state.usage.loads["root"].cpus) == ([4, 4], 0)

@@ -19,6 +19,7 @@ from jobtrail.client.job_options import OPTIONS, spec_fields
 from jobtrail.client.rows import shown_options
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import Dependency, JobSpec, Rules, Signal, SpecChange, TimeWarning
+from jobtrail.events.spread import Resize
 
 
 def test_a_change_has_the_fields_that_options_set():
@@ -27,7 +28,7 @@ def test_a_change_has_the_fields_that_options_set():
 
 @pytest.mark.parametrize("field", fields(SpecChange), ids=lambda field: field.name)
 def test_a_field_of_a_change_is_that_of_the_spec_or_unset(field):
-    of_spec = Rules if field.name == "rules" else get_type_hints(JobSpec)[field.name]  # rules are dropped one by one
+    of_spec = (get_type_hints(JobSpec) | {"rules": Rules, "spread": Resize})[field.name]  # which change in parts
     assert (field.type, field.default) == (of_spec | UnsetType, UNSET)
 
 

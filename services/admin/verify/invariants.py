@@ -6,8 +6,10 @@ The deciders are meant to write nothing else. These checks share no code with th
 from collections.abc import Iterator
 
 from jobtrail.events.catalog import (
+    AttemptEnded,
     AttemptEvent,
     Commanded,
+    ExecRequested,
     JobsEvent,
     LateReport,
     Matched,
@@ -15,7 +17,10 @@ from jobtrail.events.catalog import (
     PhaseEntered,
     Removed,
     Requeued,
+    ShareEnded,
+    ShareReady,
     Signalled,
+    Started,
     Submitted,
 )
 from jobtrail.events.commit import Entry
@@ -105,10 +110,22 @@ class InvariantChecker:
     def _against_job(self, event: JobsEvent | AttemptEvent, job_id: JobId, job: Job) -> Iterator[str]:
         if isinstance(event, Matched):
             yield from self._against_match(event, job_id, job)
+        elif isinstance(event, ShareReady | ShareEnded):
+            yield from self._against_share(event)
         elif isinstance(event, AttemptEvent) and (event.attempt.number, event.node) != (job.attempts, job.node):
             yield f"names attempt {event.attempt.number} on {event.node}, which is not live"
-        if not isinstance(event, Signalled) and type(event) not in TRANSITIONS[job.state]:
+        moves_job = not isinstance(event, Signalled | ShareReady | ShareEnded | ExecRequested)
+        if moves_job and type(event) not in TRANSITIONS[job.state]:
             yield f"cannot happen to a job that is {job.state}"
+        if isinstance(event, AttemptEvent) and (wide := self.state.wide.get(event.attempt)):
+            if isinstance(event, Started) and wide.unready:
+                yield f"comes before {min(wide.unready)} was ready"
+            if isinstance(event, AttemptEnded) and (live := set(wide.nodes).difference(wide.results)):
+                yield f"ends an attempt whose share of {min(live)} has not ended"
+        if isinstance(event, ExecRequested):
+            owner = self.state.queue.submissions[job_id.submission].owner
+            if event.actor != owner and (event.argv or not self.state.is_admin(event.actor)):
+                yield f"lets {event.actor} into a job of {owner}"
         if isinstance(event, PhaseEntered) and job.phase and not is_later(event.phase, job.phase):
             yield f"enters the phase {event.phase}, which does not follow {job.phase}"
         if isinstance(event, Requeued) and job.started_us is not None:
@@ -120,6 +137,13 @@ class InvariantChecker:
             by_user = event.actor in self.state.users and (event.cause, event.actor) == self._removal
             if not (by_system or by_user):
                 yield "has neither a user's `remove` nor a named rule as its cause"
+
+    def _against_share(self, event: ShareReady | ShareEnded) -> Iterator[str]:
+        wide = self.state.wide.get(event.attempt)
+        if not wide or event.node not in wide.nodes or event.node in wide.results:
+            yield f"names a share of {event.node} in attempt {event.attempt.number}, which is not live"
+        elif isinstance(event, ShareReady) and event.node not in wide.unready:
+            yield f"comes from {event.node}, for which the head does not wait"
 
     def _against_match(self, event: Matched, job_id: JobId, job: Job) -> Iterator[str]:
         if job.node:
@@ -133,7 +157,10 @@ class InvariantChecker:
         names = [allocation.node for allocation in event.allocations]
         if names[:1] != [event.node] or len(set(names)) < len(names):
             yield f"does not have one share on each of its nodes, with the first on {event.node}"
-        owner = self.state.queue.submissions[job_id.submission].owner
+        submission = self.state.queue.submissions[job_id.submission]
+        owner, spread = submission.owner, submission.specs[job.spec_at].spread
+        if spread and not spread.least_nodes <= len(names) <= (spread.most_nodes or len(names)):
+            yield f"gives the job {len(names)} nodes, which it did not ask for"
         for allocation in event.allocations:
             node = self.state.nodes.get(allocation.node)
             if node is None:

@@ -55,7 +55,8 @@ class Deadlines:
             assert found
             submission, job = found
             spec, cause, node = submission.specs[job.spec_at], job.spec_at, job.node
-            if not node or node in self.unheard:
+            is_ending = attempt in self._state.wide and self._state.wide[attempt].results
+            if not node or node in self.unheard or is_ending:
                 continue
             limit = f"time limit of {format_duration(spec.time_limit_s or 0)}"
             if is_limit:

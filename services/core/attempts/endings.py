@@ -4,20 +4,20 @@ from msgspec.structs import replace
 
 from jobtrail.events import reasons, sentences
 from jobtrail.events.catalog import Completed, Edited, Event, Failed, Held, Requeued, Stopped
-from jobtrail.events.ids import SECOND_US, AttemptId, Position, Span, system_actor
+from jobtrail.events.ids import SECOND_US, AttemptId, Position, Span, node_actor, system_actor
 from jobtrail.events.phases import PHASES, Blame, Phase, timeouts_s
 from jobtrail.events.policy import Policy
 from jobtrail.events.reasons import WhyEnded, WhyHeld
 from jobtrail.events.spec import DISK, MEMORY, JobSpec, StopReason
 from jobtrail.events.wording import format_duration
 from jobtrail.events.workers import Result, Use
-from jobtrail.projections.lifecycle import Job, advance
+from jobtrail.projections.lifecycle import CLIENT_LOSS_ACTOR, Job, advance
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.attempts import output_files, requests
 from jobtrail.services.core.holds import system_hold
 from jobtrail.services.core.job_ads import job_ad
-from jobtrail.services.core.node_health import hooks, quarantine
+from jobtrail.services.core.node_health import quarantine
 from jobtrail.services.core.node_health.node_avoidance import trial_since_us
 from jobtrail.services.core.rules import evaluation
 
@@ -38,14 +38,13 @@ _INTERRUPTIONS: dict[StopReason, type[reasons.StoppedForHold | reasons.StoppedFo
 
 
 def end(state: PoolState, node: Node, attempt: AttemptId, result: Result, actor: str, now_us: int) -> list[Event]:
-    """The events for the end of a live attempt, which `actor` has reported or declared."""
+    """The events for the end of a live attempt. Of several nodes, `node` is the one whose result this is."""
     decider = _Decider(state, node, attempt, result, actor, now_us)
     events = decider.events()
-    if result.hook_failure:
-        events += hooks.after_failure(node.name, node.drained, result.hook_failure, node.attempts[attempt].matched_at)
-    if node.quarantines:
-        error = decider.why.error if isinstance(decider.why, reasons.LaunchFailed) else decider.sentence
-        events += quarantine.after_probe(state, node, attempt, result, error, now_us)
+    for probed in decider.nodes:
+        if probed.quarantines and (probed is node or result.ending == "exited"):
+            error = decider.why.error if isinstance(decider.why, reasons.LaunchFailed) else decider.sentence
+            events += quarantine.after_probe(state, probed, attempt, result, error, now_us)
     return events
 
 
@@ -53,7 +52,7 @@ def why_ended(policy: Policy, spec: JobSpec, job: Job, result: Result, actor: st
     """After a stop, its reason decides and the exit code does not. Only a removal beats a job that had exited."""
     stopped_by = job.verdict.actor if job.verdict else ""
     if job.stop == "removal":
-        return reasons.StoppedForRemoval(stopped_by)
+        return reasons.ClientLost() if stopped_by == CLIENT_LOSS_ACTOR else reasons.StoppedForRemoval(stopped_by)
     if result.failed_in == "stage_out":
         return reasons.StageOutFailed(_error(policy, spec, result, "stage_out"), result.exit_code)
     if result.ending == "exited":
@@ -96,12 +95,20 @@ class _Decider:
         assert found
         self._submission, self._job = submission, job = found
         self._spec = submission.specs[job.spec_at]
+        self.nodes = [state.nodes[share.node] for share in job.shares]
+        self._head = self.nodes[0].name
+        if len(self.nodes) > 1 and result.ending == "exited":  # a node that is being probed is the likely culprit
+            node = next((each for each in self.nodes if each.quarantine_for(submission.owner)), node)
         self._state, self._node, self._attempt, self._result = state, node, attempt, result
         self._actor, self._now_us = actor, now_us
         self._matched_at = node.attempts[attempt].matched_at
         self._stop = job.verdict if job.stop else None
         self._is_on_bad_node = job.node_faults < _MOST_EXCUSES and bool(node.quarantine_for(submission.owner))
+        if result.ending == "evicted":
+            actor = node_actor(node.name)
         self.why = why_ended(state.policy, self._spec, job, result, actor)
+        if isinstance(self.why, reasons.OutOfMemory) and self._spec.spread and MEMORY in self._spec.spread.per_task:
+            self.why = replace(self.why, requested_mib=node.attempts[attempt].allocation.resources[MEMORY])
 
     @property
     def sentence(self) -> str:
@@ -136,7 +143,7 @@ class _Decider:
         match self.why:
             case reasons.Exited() | reasons.KilledBySignal():
                 return self._exited()
-            case reasons.StoppedForRemoval():
+            case reasons.StoppedForRemoval() | reasons.ClientLost():
                 return [self._final(Stopped, "", stop_cause)]
             case reasons.TimeLimit():
                 return [self._final(Failed, self.sentence, stop_cause)]
@@ -188,14 +195,14 @@ class _Decider:
     def _is_trial(self) -> bool:
         """Whether the attempt was its node's trial, and another node could show whose fault its failure is."""
         since_us = trial_since_us(self._state, self._submission, self._node)
-        if since_us is None or self._job.failed_on or self._job.entered_us < since_us:
+        if since_us is None or len(self.nodes) > 1 or self._job.failed_on or self._job.entered_us < since_us:
             return False
         return any(other.is_open and other is not self._node for other in self._state.nodes.values())
 
     def _suspect(self) -> str | None:
         """A node that took one of the job's retries, and may yet turn out to be a black hole."""
         stats = self._state.queue.failure_stats(self._submission)
-        if not (stats and stats.successes and self._state.policy.black_holes.enabled):
+        if len(self.nodes) > 1 or not (stats and stats.successes and self._state.policy.black_holes.enabled):
             return None
         nodes = self._job.failed_on if self._job.node_faults < _MOST_EXCUSES else ()
         return next((node for node in nodes if node != self._node.name and stats.is_suspect(node, 2)), None)
@@ -217,7 +224,7 @@ class _Decider:
         if job.node_faults + 1 >= _MOST_LAUNCH_FAILURES:
             return False
         latest_first = job.failed_on[::-1]
-        tried = {self._node.name, *latest_first[: job.node_faults]}
+        tried = {*(node.name for node in self.nodes), *latest_first[: job.node_faults]}
         return any(node.is_open and name not in tried for name, node in self._state.nodes.items())
 
     def _lost(self, why: reasons.LostWithNode) -> list[Event]:
@@ -229,8 +236,11 @@ class _Decider:
     def _over_memory(self, why: reasons.OutOfMemory) -> list[Event]:
         spec, reason = self._spec, self.sentence
         largest_mib = max(node.capacity.get(MEMORY, 0) for node in self._state.nodes.values())
-        more_mib = min(max(2 * why.requested_mib, why.used_mib), spec.retry_memory_mib or 0, largest_mib)
-        if more_mib > why.requested_mib:
+        asked_mib = spec.resources.get(MEMORY, 0)
+        if spec.spread and MEMORY in spec.spread.per_task:
+            largest_mib *= len(self.nodes)
+        more_mib = min(max(2 * asked_mib, why.used_mib), spec.retry_memory_mib or 0, largest_mib)
+        if more_mib > asked_mib:
             jobs, larger = (Span.of(self._attempt),), replace(spec, resources=spec.resources | {MEMORY: more_mib})
             edit = Edited(jobs, larger, ("resources",), actor=MEMORY_ACTOR, reason=reason, cause=self._matched_at)
             return [self._again(f"{reason}; it goes again with {more_mib:,} MiB"), edit]
@@ -246,7 +256,7 @@ class _Decider:
         return self._now_us + min(policy.retry_delay_s << min(failures, 30), policy.max_retry_delay_s) * SECOND_US
 
     def _final(self, kind: type[Completed | Failed | Stopped], reason: str, cause: Position | None = None) -> Event:
-        node, cause = self._node.name, cause or self._matched_at
+        node, cause = self._head, cause or self._matched_at
         return kind(self._attempt, node, self._result, why=self.why, actor=self._actor, reason=reason, cause=cause)
 
     def _again(
@@ -254,12 +264,13 @@ class _Decider:
     ) -> Requeued:
         return Requeued(
             self._attempt,
-            self._node.name,
+            self._head,
             self._result,
             blame,
             not_before_us,
             self._files_written(),
             keeps_figures=self._result.ending == "stopped" and bool(self._result.run_us),
+            at_fault=self._node.name if blame == "node" and len(self.nodes) > 1 else None,
             why=self.why,
             actor=self._actor,
             reason=reason,
@@ -275,7 +286,7 @@ class _Decider:
             return ()
         attempt = self._attempt
         parameters = self._submission.parameters(attempt.index)
-        return output_files.to_remember(self._spec.filled(attempt.job, parameters, self._node.name))
+        return output_files.to_remember(self._spec.filled(attempt.job, parameters, self._head))
 
     def _hold(self, why: WhyHeld, actor: str) -> Held:
         return system_hold((Span.of(self._attempt),), why, actor, self._matched_at)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from jobtrail.events.ids import SECOND_US, AttemptId, Span
 from jobtrail.events.workers import Report, Use
 from jobtrail.projections.lifecycle import Job
@@ -19,11 +21,27 @@ class LiveUse:
         self._by_node[node] = now_us, {report.attempt: report.use for report in reports if report.use}
 
     def of(self, submission: int, index: int, job: Job, now_us: int) -> Use | None:
-        """Of a job's live attempt. None if it has none, or its node has not measured it lately."""
-        if job.node not in self._by_node:
+        """Of a job's live attempt. None if it has none, or its head has not measured it lately.
+
+        On several nodes, the CPU time and the GPUs' use are summed. Memory and disk are those of the fullest node.
+        """
+        attempt = AttemptId(submission, index, job.attempts)
+        if not (use := job.node and self._on(job.node, attempt, now_us)) or len(job.shares) < 2:
+            return use or None
+        uses = [use, *filter(None, (self._on(share.node, attempt, now_us) for share in job.shares[1:]))]
+
+        def figures(name: str) -> list[int]:
+            return [figure for each in uses if (figure := getattr(each, name)) is not None]
+
+        summed = {name: sum(found) for name in ("cpu_us", "gpu_percent", "gpu_memory_mib") if (found := figures(name))}
+        most = {name: max(found) for name in ("memory_kib", "peak_memory_kib", "disk_kib") if (found := figures(name))}
+        return replace(use, **summed, **most)
+
+    def _on(self, node: str, attempt: AttemptId, now_us: int) -> Use | None:
+        if node not in self._by_node:
             return None
-        heard_us, uses = self._by_node[job.node]
-        return uses.get(AttemptId(submission, index, job.attempts)) if now_us - heard_us < _FRESH_FOR_US else None
+        heard_us, uses = self._by_node[node]
+        return uses.get(attempt) if now_us - heard_us < _FRESH_FOR_US else None
 
     def within(self, queue: Queue, spans: Iterable[Span], now_us: int) -> Iterator[tuple[AttemptId, Use]]:
         for span in spans:

@@ -20,5 +20,6 @@ def match(
         node = state.nodes[share.node]
         if not node.is_open or any(amount > node.free.get(name, 0) for name, amount in share.resources.items()):
             raise Refused("conflict", f"node {node.name} has no room for job {job_id}")
-    attempt, tasks = AttemptId(job_id.submission, job_id.index, job.attempts + 1), submission.specs[job.spec_at].tasks
+    attempt = AttemptId(job_id.submission, job_id.index, job.attempts + 1)
+    tasks = sum(share.tasks or 0 for share in shares) if len(shares) > 1 else submission.specs[job.spec_at].tasks
     return Matched(attempt, shares[0].node, shares, tasks, limits, actor=SCHEDULER, cause=submission.cause)

@@ -1,13 +1,25 @@
 """What workers say, what they are told, and what follows when one falls silent."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from jobtrail.ads import check_attributes
 from jobtrail.events import limits, sentences
-from jobtrail.events.catalog import Event, LateReport, NodeJoined, NodeLost, PhaseEntered, Started
+from jobtrail.events.catalog import (
+    Event,
+    ExecRequested,
+    LateReport,
+    Matched,
+    NodeJoined,
+    NodeLost,
+    PhaseEntered,
+    ShareEnded,
+    ShareReady,
+    Signalled,
+    Started,
+)
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.formats.format_1 import upcast_result
 from jobtrail.events.ids import AttemptId, Position, check_name, node_actor, system_actor
@@ -16,6 +28,7 @@ from jobtrail.events.spec import CPUS, JobSpec, check_resources, is_gpu
 from jobtrail.events.workers import (
     ASSIGNMENTS_PER_REPLY,
     Assignment,
+    ExecOrder,
     Heartbeat,
     Indices,
     Join,
@@ -26,10 +39,10 @@ from jobtrail.events.workers import (
     SignalOrder,
 )
 from jobtrail.projections.lifecycle import Job
-from jobtrail.projections.memory.jobs import Submission
+from jobtrail.projections.memory.jobs import Change, Submission
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.attempts import endings, output_files
+from jobtrail.services.core.attempts import output_files, shares
 from jobtrail.services.core.node_health import hooks
 
 LEASE_ACTOR = system_actor("lease")
@@ -56,17 +69,17 @@ def _joined(state: PoolState, name: str, request: Join, now_us: int) -> list[Eve
     if node.incarnation.store == request.incarnation.store:
         if request.incarnation.start < node.incarnation.start:
             raise Refused("conflict", f"a later start of this worker has already joined as {name}")
-    elif node.lost is None or node.attempts:
+    elif node.lost is None or shares.live(state, node):
         raise Refused(
             "conflict",
             f"another worker is already running as {name}; choose another --name, stop that worker, "
             "or if it is dead wait until `jobtrail node list` shows it as lost",
         )
     gone = Result("lost", error="the restarted worker found no trace of it")
-    missing = sorted(node.attempts.keys() - request.attempts)
+    missing = sorted(set(shares.live(state, node)).difference(request.attempts))
     return [
         joined,
-        *(event for attempt in missing for event in endings.end(state, node, attempt, gone, actor, now_us)),
+        *(event for attempt in missing for event in shares.end(state, node, attempt, gone, actor, now_us)),
     ]
 
 
@@ -80,19 +93,29 @@ def heartbeat(state: PoolState, name: str, request: Heartbeat, now_us: int) -> l
         events.append(NodeLost(name, actor=actor, reason="its worker shut down"))
     for report in {report.attempt: report for report in request.reports}.values():
         result = report.result and _checked(upcast_result(report.result))
-        if live := node.attempts.get(report.attempt):
-            submission, job = _live(state, report.attempt)
-            if report.pid is not None and job.started_us is None:
-                events.append(_started(submission.specs[job.spec_at], name, report, report.pid, live.matched_at))
-            if report.phase and not result and _is_news(report.phase, report, job):
-                events.append(PhaseEntered(report.attempt, name, report.phase, actor=actor, cause=live.matched_at))
+        if shares.is_live(state, node, report.attempt):
+            events += _progress(state, node, report)
             if result:
-                events += endings.end(state, node, report.attempt, result, actor, now_us)
+                events += shares.end(state, node, report.attempt, result, actor, now_us)
         elif result and report.attempt in node.unreported:
             events.append(LateReport(report.attempt, name, result, actor=actor))
             if result.hook_failure:
                 events += hooks.after_failure(name, node.drained, result.hook_failure)
     return events
+
+
+def _progress(state: PoolState, node: Node, report: Report) -> Iterator[Event]:
+    """What is new in the report of a live share, short of its end."""
+    attempt, name, actor = report.attempt, node.name, node_actor(node.name)
+    (submission, job), cause = _live(state, attempt), node.attempts[attempt].matched_at
+    if job.node != name:
+        if report.pid is not None and not report.result and name in state.wide[attempt].unready:
+            yield ShareReady(attempt, name, report.cores[: limits.REASON_CHARS], actor=actor, cause=cause)
+        return
+    if report.pid is not None and job.started_us is None:
+        yield _started(submission.specs[job.spec_at], name, report, report.pid, cause)
+    if report.phase and not report.result and _is_news(report.phase, report, job):
+        yield PhaseEntered(attempt, name, report.phase, actor=actor, cause=cause)
 
 
 def _started(spec: JobSpec, node: str, report: Report, pid: int, cause: Position) -> Started:
@@ -107,8 +130,8 @@ def expire(state: PoolState, name: str, now_us: int, reason: str = "") -> list[E
     node = state.nodes[name]
     reason = reason or f"its worker was silent for over {state.policy.lease_s:,} s"
     events: list[Event] = [NodeLost(name, actor=LEASE_ACTOR, reason=reason)] if node.lost is None else []
-    for attempt in node.attempts:
-        events += endings.end(state, node, attempt, Result("lost", error=reason), LEASE_ACTOR, now_us)
+    for attempt in shares.live(state, node):
+        events += shares.end(state, node, attempt, Result("lost", error=reason), LEASE_ACTOR, now_us)
     return events
 
 
@@ -119,26 +142,46 @@ def orders(state: PoolState, name: str, request: Join | Heartbeat) -> Orders | R
         return Rejoin()
     reports = request.reports if isinstance(request, Heartbeat) else [Report(attempt) for attempt in request.attempts]
     has = {report.attempt: report for report in reports}
-    stop = [report.attempt for report in reports if not report.result and report.attempt not in node.attempts]
+    stop = [each.attempt for each in reports if not each.result and not shares.is_live(state, node, each.attempt)]
     spared: list[AttemptId] = []
     start: list[Assignment] = []
     room, more = _REPLY_BYTES, False
-    for attempt in node.attempts:
-        _, job = _live(state, attempt)
+    for attempt in shares.live(state, node):
+        (_, job), wide = _live(state, attempt), state.wide.get(attempt)
+        is_head = job.node == name
+        # A stop reaches the head first. If its tasks elsewhere ended before that, it would seem to end by itself.
+        is_to_stop = bool(job.stop and is_head) or bool(wide and wide.results)
         if attempt in has:
-            if job.stop == "removal":
+            if is_to_stop and (job.stop == "removal" or not is_head):
                 stop.append(attempt)
-            elif job.stop and not _is_past_run(has[attempt]):
+            elif is_to_stop and not _is_past_run(has[attempt]):
                 spared.append(attempt)
-        elif job.stop or node.lost is not None:
+        elif is_to_stop or node.lost is not None:
             stop.append(attempt)
+        elif wide and is_head and wide.unready:
+            continue
         elif len(start) == ASSIGNMENTS_PER_REPLY or room <= 0:
             more = True
         else:
             start.append(_assignment(state, node, attempt))
             room -= len(msgspec.json.encode(start[-1]))
     policy, signals = state.policy, _signals(node, reports)
-    return Orders(policy.lease_s, policy.kill_grace_s, tuple(start), (*stop, *spared), more, signals, tuple(spared))
+    terms, execs = (policy.lease_s, policy.kill_grace_s), _execs(node, reports)
+    return Orders(*terms, tuple(start), (*stop, *spared), more, signals, tuple(spared), execs)
+
+
+def to_nudge(state: PoolState, event: Event, changes: list[Change]) -> Sequence[str]:
+    """The nodes whose orders the event has changed."""
+    if changes:
+        is_match = type(event) is Matched
+        return [share.node for change in changes if is_match or change.new.stop for share in change.new.shares]
+    if not isinstance(event, Signalled | ExecRequested | ShareReady | ShareEnded):
+        return ()
+    if not (wide := state.wide.get(event.attempt)) or isinstance(event, ExecRequested):
+        return (event.node,)
+    if isinstance(event, ShareReady):
+        return () if wide.unready else wide.nodes[:1]
+    return wide.nodes if isinstance(event, Signalled) or len(wide.results) == 1 else ()
 
 
 def blob_owner(state: PoolState, name: str, attempt: AttemptId, blob: str) -> str:
@@ -161,13 +204,24 @@ def _signals(node: Node, reports: Iterable[Report]) -> tuple[SignalOrder, ...]:
     )
 
 
+def _execs(node: Node, reports: Iterable[Report]) -> tuple[ExecOrder, ...]:
+    return tuple(
+        order
+        for report in reports
+        if report.pid is not None and (live := node.attempts.get(report.attempt))
+        for order in live.execs
+        if order.ordinal > report.execs
+    )
+
+
 def _assignment(state: PoolState, node: Node, attempt: AttemptId) -> Assignment:
     submission, job = _live(state, attempt)
-    spec = submission.specs[job.spec_at].filled(attempt.job, submission.parameters(attempt.index), node.name)
+    spec = submission.specs[job.spec_at].filled(attempt.job, submission.parameters(attempt.index), job.node)
     if excepted := state.policy.propagate_except:
         spec = replace(spec, soft_limits={name: n for name, n in spec.soft_limits.items() if name not in excepted})
     owner, share = state.users[submission.owner], node.attempts[attempt]
     timeouts, appends_to = timeouts_s(state.policy, spec), output_files.appended_to(spec, job)
+    wide = state.wide.get(attempt)
     return Assignment(
         attempt,
         submission.owner,
@@ -179,6 +233,8 @@ def _assignment(state: PoolState, node: Node, attempt: AttemptId) -> Assignment:
         appends_to,
         submission.submitted_us,
         _indices(submission) if spec.dialect and spec.templated else None,
+        nodes=wide.nodes if wide else (),
+        shares=job.shares if wide and job.node == node.name else (),
     )
 
 

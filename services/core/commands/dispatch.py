@@ -4,11 +4,13 @@ from jobtrail.events import limits
 from jobtrail.events.commands import (
     AddUser,
     ApplyPolicy,
+    Attend,
     Command,
     CreateReservation,
     DeleteReservation,
     Drain,
     Edit,
+    Exec,
     Hold,
     ModifyReservation,
     Release,
@@ -25,7 +27,7 @@ from jobtrail.events.commands import (
 from jobtrail.events.errors import Invalid
 from jobtrail.events.steps import Steps
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.commands import clock, edit, jobs, nodes, policy, submit, users
+from jobtrail.services.core.commands import clock, edit, jobs, nodes, policy, sessions, submit, users
 from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.commands.decision import Decision
 from jobtrail.services.core.reservations import commands
@@ -55,6 +57,10 @@ def decide(state: PoolState, matchmaker: Matchmaker, sent: SentCommand, now_us: 
             return (yield from jobs.requeue(state, actor, command, now_us))
         case SendSignal():
             return (yield from jobs.signal(state, actor, command, now_us))
+        case Exec():
+            return (yield from sessions.execute(state, actor, command, now_us))
+        case Attend():
+            raise Invalid("`attend` cannot be spooled")  # the core answers any other itself
         case Resubmit():
             return (yield from submit.resubmit(state, matchmaker, actor, command, sent.originals or []))
         case AddUser():
@@ -88,7 +94,7 @@ def name_of(command: Command) -> str:
 def selector_text(command: Command) -> str:
     """What the command is aimed at, as it is typed."""
     match command:
-        case Submit() | ApplyPolicy() | SetClock():
+        case Submit() | ApplyPolicy() | SetClock() | Attend():
             text = ""
         case AddUser() | RevokeUser():
             text = command.user

@@ -25,6 +25,8 @@ _Variant = tuple[Position, bool]
 def edit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Edit, now_us: int) -> Steps[Decision]:
     if not (fields := tuple(command.change.fields)):
         raise Invalid("the edit changes nothing; give an option, such as --priority, --cpus or --time")
+    if "spread" in fields:
+        fields = tuple(dict.fromkeys((*fields, "tasks", "resources")))
     tally = Tally("edit")
     specs: dict[_Variant, JobSpec | None] = {}  # None where the edit makes no difference
     told_apart = PerIndexLimit(matchmaker)

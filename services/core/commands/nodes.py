@@ -3,6 +3,7 @@
 from jobtrail import hosts
 from jobtrail.events.catalog import Event, NodeDrained, NodeResumed, Stopping
 from jobtrail.events.commands import Drain, Outcome, Resume
+from jobtrail.events.ids import AttemptId
 from jobtrail.events.selector import unknown_name
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
@@ -14,17 +15,19 @@ from jobtrail.services.core.scheduler.occupancy import occupants_of
 def drain(state: PoolState, actor: str, command: Drain) -> Decision:
     check_admin(state, actor, "drain a node")
     events: list[Event] = []
-    changed = running = 0
+    changed = 0
+    seen: set[AttemptId] = set()
     for node in _named(state, command.hosts):
         before = len(events)
         if _replaces(command.reason, node):
             events.append(NodeDrained(node.name))
-        occupants = [occupant for occupant in occupants_of(state, node) if not occupant.is_stopping]
+        occupants = [each for each in occupants_of(state, node) if not each.is_stopping and each.attempt not in seen]
+        seen.update(occupant.attempt for occupant in occupants)
         if command.force:
             reason = f"{node.name} was drained" + (f": {command.reason}" if command.reason else "")
-            events += (Stopping(occupant.attempt, node.name, "eviction", reason=reason) for occupant in occupants)
+            events += (Stopping(occupant.attempt, occupant.head, "eviction", reason=reason) for occupant in occupants)
         changed += len(events) > before
-        running += len(occupants)
+    running = len(seen)
     note = f"{running:,} running {'job' if running == 1 else 'jobs'} " + (
         "will go back to the queue" if command.force else "may finish; --force evicts them"
     )

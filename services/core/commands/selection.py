@@ -87,7 +87,7 @@ class Selection:
             if not submission or (owners and submission.owner not in owners):
                 continue
             for first, last, job in submission.live.scan(span.first, span.last):
-                if (not states or job.state in states) and (not nodes or job.node in nodes):
+                if (not states or job.state in states) and (not nodes or job.is_on(nodes)):
                     run = Span(submission.id, first, last)
                     if select_in_steps := (yield from _passing(where, run, submission, job)) if where else [run]:
                         yield from self._choose(select_in_steps, submission, job, chosen)

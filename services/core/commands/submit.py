@@ -118,6 +118,9 @@ def resubmit(
         if owners and whole.owner not in owners:
             continue
         for run in _resubmittable(state, actor, whole, tally):
+            if old.session:
+                tally.skip(run.jobs, Skip("conflict", "interactive"))
+                continue
             variants = chosen[run.jobs.submission]
             encoded = encodings.get(id(old)) or encodings.setdefault(id(old), msgspec.json.encode(old))
             if encoded not in variants:

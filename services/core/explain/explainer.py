@@ -11,7 +11,6 @@ from jobtrail.events import blockers, sentences
 from jobtrail.events.blockers import Blocker
 from jobtrail.events.ids import SECOND_US, JobId
 from jobtrail.events.reasons import ReservationOver
-from jobtrail.events.spec import CPUS
 from jobtrail.events.steps import Steps
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Submission
@@ -22,8 +21,9 @@ from jobtrail.services.core.node_health.node_avoidance import avoidance
 from jobtrail.services.core.scheduler.backlog import Cohort, Submitter
 from jobtrail.services.core.scheduler.ceilings import ceilings
 from jobtrail.services.core.scheduler.negotiator import Negotiator
+from jobtrail.services.core.scheduler.passes import cpus_of
 from jobtrail.services.core.scheduler.placement import WORK_PER_SEARCH, Shape
-from jobtrail.services.core.scheduler.timeline import Plan
+from jobtrail.services.core.scheduler.plans import Plan
 
 ABOUT_TO_START = "about to start"
 
@@ -90,14 +90,14 @@ class Explainer:
         found = self._dependencies(job_id, _DEPENDENCIES_SHOWN) if job.is_blocked else []
         bounds = list(self._bounds(submission, job, shape, submitter))
         diagnosis = diagnose(self._negotiator, shape, self._allowed)
-        is_unsatisfiable = 0 < diagnosis.incapable == len(self._state.nodes)
+        is_unsatisfiable = diagnosis.is_hopeless(len(self._state.nodes))
         found += diagnosis.blockers() + bounds if is_unsatisfiable else bounds + diagnosis.blockers()
         if job.is_ready and not found:
             last = self._kept_from_free_node(job_id, cohort) if cohort else blockers.Unknown("not_indexed")
             found = [last] if last else []
 
         lines = [ABOUT_TO_START] if cohort and not found else list(map(sentences.blocker, found))
-        if cohort or not diagnosis.ready:
+        if cohort or not diagnosis.has_room:
             lines += diagnosis.lines()
         if cohort and self.plan and self.plan.job == job_id:
             lines.append(place_in_line.expectation(self.plan))
@@ -142,7 +142,7 @@ class Explainer:
         if shape not in self._placements:
             diagnosis = diagnose(self._negotiator, shape, self._allowed, _NODES_FOR_A_HEADLINE)
             main = self._placements[shape] = next(iter(diagnosis.blockers()), None)
-            if main and 0 < diagnosis.incapable == len(self._state.nodes):
+            if main and diagnosis.is_hopeless(len(self._state.nodes)):
                 shape.unsatisfiable = self._negotiator.matchmaker.nodes_version, main
         return self._placements[shape]
 
@@ -177,8 +177,8 @@ class Explainer:
                 yield blockers.ReservationAhead(usable[0].id, usable[0].start_us)
         if submission.throttled:
             yield blockers.Throttled(submission.throttle or 0)
-        node = shape.best_node() if needs.exclusive else None
-        for ceiling in ceilings(self._state, submitter, node.capacity[CPUS] if node else needs.cpus, needs.limits):
+        shares = shape.best_shares(lambda node: False, may_grow=False) if needs.exclusive else None
+        for ceiling in ceilings(self._state, submitter, cpus_of(shares) if shares else needs.cpus, needs.limits):
             if ceiling.is_hit:
                 yield ceiling
             elif claimant := self._claims.get(ceiling.key):
@@ -186,8 +186,10 @@ class Explainer:
 
     def _kept_from_free_node(self, job_id: JobId, cohort: Cohort) -> Blocker | None:
         """What keeps a job from a node that has room for it."""
-        best = cohort.shape.best_node()
-        if best and not cohort.shape.best_node_except(avoidance(self._state, cohort, self._now_us)):
+        shares, avoids = cohort.shape.best_shares(lambda node: False), avoidance(self._state, cohort, self._now_us)
+        if shares and not cohort.shape.best_shares(avoids):
+            nodes = [self._state.nodes[share.node] for share in shares]
+            best = next(filter(avoids, nodes), nodes[0])
             if best.quarantine_for(cohort.submission.owner):
                 return blockers.Quarantined(best.name)
             return blockers.Avoided(best.name, best.name in cohort.failed_on)

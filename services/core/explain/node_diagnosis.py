@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from jobtrail.events import blockers, sentences
-from jobtrail.events.blockers import Blocker, NodesBusy, Objection, Reserved
+from jobtrail.events.blockers import Blocker, NodesBusy, Objection, Reserved, TooFewFree, TooWide
 from jobtrail.events.ids import SECOND_US
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.services.core.scheduler.needs import Needs
@@ -15,6 +15,7 @@ from jobtrail.services.core.scheduler.negotiator import Negotiator
 from jobtrail.services.core.scheduler.occupancy import NEVER_US
 from jobtrail.services.core.scheduler.placement import WORK_PER_NODE, Shape
 from jobtrail.services.core.scheduler.timeline import Timeline
+from jobtrail.services.core.scheduler.wide_placement import WideShape
 
 _MOST_SHOWN = 20
 _OBJECTIONS_IN_A_BLOCKER = 3
@@ -39,14 +40,27 @@ class NodeDiagnosis(Struct):
     """Suitable nodes that are not up."""
     ready: int = 0
     unexamined: int = 0
+    too_few: TooFewFree | TooWide | None = None
+    """For a job of several nodes that some suit, if they are not enough."""
+
+    @property
+    def has_room(self) -> bool:
+        return bool(self.ready) and not self.too_few
+
+    def is_hopeless(self, nodes: int) -> bool:
+        """Whether the job could never run on the pool's nodes, which are so many."""
+        return 0 < self.incapable == nodes or isinstance(self.too_few, TooWide)
 
     def blockers(self) -> list[Blocker]:
         """What keeps the job from every node, the main thing first. Empty if one is free for it."""
-        if self.ready:
+        if self.has_room:
             return []
+        if isinstance(self.too_few, TooWide):
+            return [self.too_few]
         found: list[Blocker] = [
             replace(each, fitting_limit_s=self.longest_s or None) for each, _ in self.reserved.most_common(_MOST_SHOWN)
         ]
+        found += [self.too_few] if self.too_few else []
         found += (each for each, _ in self.exhausted.most_common())
         if self.outside:
             found.append(blockers.ReservationFull())
@@ -72,7 +86,7 @@ class NodeDiagnosis(Struct):
         if self.absent:
             yield f"{_nodes(self.absent)} suitable, but not up"
         if self.ready:
-            yield f"{_nodes(self.ready)} free for it now"
+            yield f"{_nodes(self.ready)} free for {'a part of it' if self.too_few else 'it'} now"
         if self.unexamined:
             yield f"{_nodes(self.unexamined)} not counted, as the expressions take too much work"
 
@@ -81,7 +95,7 @@ def diagnose(negotiator: Negotiator, shape: Shape, allowed: int, enough: int | N
     """Looks at the nodes until the matchmaker's meter passes `allowed`, or it has seen `enough` that suit."""
     diagnosis, needs, matchmaker = NodeDiagnosis(), shape.needs, negotiator.matchmaker
     suitable = 0
-    if enough and shape.best_node():
+    if enough and shape.has_room():
         return NodeDiagnosis(ready=1)
     for examined, node in enumerate(negotiator.state.nodes.values()):
         if matchmaker.meter.spent > allowed:
@@ -98,7 +112,18 @@ def diagnose(negotiator: Negotiator, shape: Shape, allowed: int, enough: int | N
             suitable += 1
             if suitable == enough:
                 break
+    if isinstance(shape, WideShape) and suitable and not diagnosis.unexamined:
+        diagnosis.too_few = _too_few(shape)
     return diagnosis
+
+
+def _too_few(shape: WideShape) -> TooFewFree | TooWide | None:
+    width, is_wider_than_pool = shape.width, not shape.is_satisfiable()
+    tally = shape.idle_tally() if is_wider_than_pool else shape.free_tally()
+    if width.fits(tally):
+        return None
+    found = tally.total() - tally[0], width.held_by(tally) * width.tasks_per_chunk
+    return (TooWide if is_wider_than_pool else TooFewFree)(width.least_nodes, width.most_nodes, width.tasks, *found)
 
 
 def round_down(seconds: int) -> int:

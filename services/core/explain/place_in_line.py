@@ -9,7 +9,7 @@ from jobtrail.services.core.scheduler.backlog import Cohort, Submitter
 from jobtrail.services.core.scheduler.ceilings import ceilings
 from jobtrail.services.core.scheduler.fair_share import fair_share_rank
 from jobtrail.services.core.scheduler.negotiator import Negotiator
-from jobtrail.services.core.scheduler.timeline import Plan
+from jobtrail.services.core.scheduler.plans import Plan
 
 _COHORTS_COUNTED = 100_000
 
@@ -17,8 +17,10 @@ _COHORTS_COUNTED = 100_000
 def expectation(plan: Plan) -> str:
     """What is planned for the job that is first in line."""
     if plan.is_known:
-        return f"it is first in line, and expected to start on {plan.node} by {format_time(plan.start_us)}"
-    return f"it is first in line, and {plan.node} is kept for it; jobs there have no time limit, so no start is known"
+        place = f" on {plan.node}" if plan.node else ""
+        return f"it is first in line, and expected to start{place} by {format_time(plan.start_us)}"
+    kept = f"{plan.node} is" if plan.node else "enough nodes are"
+    return f"it is first in line, and {kept} kept for it; jobs there have no time limit, so no start is known"
 
 
 def ahead(negotiator: Negotiator, cohort: Cohort, job_id: JobId, now_us: int, allowed: int) -> Iterator[str]:

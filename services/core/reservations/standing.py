@@ -17,7 +17,7 @@ from jobtrail.events.catalog import (
     Stopping,
 )
 from jobtrail.events.errors import Refused
-from jobtrail.events.ids import Span, system_actor
+from jobtrail.events.ids import AttemptId, Span, system_actor
 from jobtrail.events.policy import key_path
 from jobtrail.events.reasons import ReservationOver
 from jobtrail.events.reservations import Claim, Reservation, StandingRule, Terms
@@ -98,9 +98,11 @@ def _evictions(state: PoolState) -> Iterator[Stopping]:
     active = [ReservationView.of(each) for each in begun if "ignore_jobs" not in each.terms.flags]
     if not active:
         return
+    stops: dict[AttemptId, Stopping] = {}  # one for an attempt, however many of its nodes are reserved
     for node in state.nodes.values():
         if here := [reservation for reservation in active if reservation.covers(node.name)]:
-            yield from _evictions_on(state, node, here)
+            stops |= {stop.attempt: stop for stop in _evictions_on(state, node, here)}
+    yield from stops.values()
 
 
 def _evictions_on(state: PoolState, node: Node, reservations: list[ReservationView]) -> Iterator[Stopping]:
@@ -115,7 +117,7 @@ def _evictions_on(state: PoolState, node: Node, reservations: list[ReservationVi
         used = sum((Counter(each.resources) for each in (occupant, *outsiders)), Counter())
         overbooked = (name for name in reserved if used[name] + reserved[name] > node.capacity.get(name, 0))
         if any(occupant.resources.get(name) for name in overbooked):
-            yield Stopping(occupant.attempt, node.name, "eviction", reason=f"the reservation {closed[-1].id} began")
+            yield Stopping(occupant.attempt, occupant.head, "eviction", reason=f"the reservation {closed[-1].id} began")
         else:
             kept.append(occupant)
 

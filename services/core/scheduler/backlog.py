@@ -22,6 +22,7 @@ from jobtrail.services.core.scheduler.needs import Needs
 from jobtrail.services.core.scheduler.occupancy import duration_us
 from jobtrail.services.core.scheduler.placement import NodeIndex, Shape
 from jobtrail.services.core.scheduler.quotas import Branch, Quotas
+from jobtrail.services.core.scheduler.wide_placement import shape_of
 
 _IDLE_SHAPES = 256  # kept, so that a stream of like submits does not judge every node anew for each
 _ANY_INDEX = -1
@@ -115,7 +116,7 @@ class Backlog:
         needs = self._node_index.matchmaker.needs(job)
         if shape := self.shapes.get(needs) or self._idle_shapes.get(needs):
             return shape
-        shape = Shape(needs, self._node_index)
+        shape = shape_of(needs, self._node_index)
         self._keep_idle(shape)
         return shape
 

@@ -3,7 +3,7 @@
 from jobtrail.events.blockers import Ceiling, GroupQuota, MaxCpus, MaxRunning, PoolLimit
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.scheduler.backlog import Submitter
-from jobtrail.services.core.scheduler.needs import Amounts
+from jobtrail.services.core.scheduler.width import Amounts
 
 
 def ceilings(state: PoolState, submitter: Submitter, cpus: int, limits: Amounts = ()) -> list[Ceiling]:

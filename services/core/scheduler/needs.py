@@ -15,12 +15,12 @@ from jobtrail.events.blockers import Objection
 from jobtrail.events.nodes import Allocation, Gpu, gpu_resources
 from jobtrail.events.reservations import Reservation
 from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, JobSpec, Resources, is_gpu
-from jobtrail.events.versions import ABILITY_FOR_FIELD, needed_abilities
+from jobtrail.events.versions import ALL_ABILITIES, SHARES, needed_abilities
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.scheduler.occupancy import Identity
+from jobtrail.services.core.scheduler.occupancy import Identity, is_short
+from jobtrail.services.core.scheduler.width import Amounts, Width
 
-Amounts = tuple[tuple[str, int], ...]
 Ad = dict[str, Value | Expression]
 
 _NODE_CONDITIONS = ("requirements", "start")
@@ -30,8 +30,9 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
     """What a job needs of a node. What no node or reservation tells apart is left out, so more jobs are alike."""
 
     cpus: int
+    """On all its nodes."""
     demand: Amounts
-    """The resources that it takes of one node."""
+    """The least that it takes of a node."""
     limits: Amounts
     """The resources that it takes of the whole pool."""
     exclusive: bool
@@ -47,6 +48,13 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
     """Its time limit, if the pool has a reservation to run into."""
     abilities: frozenset[str] = frozenset()
     """What its node's worker must be able to do, of the things that some worker cannot."""
+    width: Width | None = None
+    """None unless it may have several nodes."""
+
+    @property
+    def least_cpus(self) -> int:
+        """On a node."""
+        return dict(self.demand)[CPUS] if self.width else self.cpus
 
     def as_ad(self) -> Ad:
         return {name: parse(str(value)) if kind is Expression else cast(Value, value) for name, kind, value in self.ad}
@@ -66,15 +74,24 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
                 return False
         return node.is_open and not (self.exclusive and node.attempts)
 
-    def allocation(self, node: Node) -> Allocation:
+    def chunks_on(self, node: Node, room: Resources) -> int:
+        """How many chunks of a job that has a width would fit into that room of the node."""
+        assert self.width
+        if self.exclusive and is_short(room, node.capacity):
+            return 0
+        chunks = self.width.chunks_in(room)
+        return chunks if SHARES in node.software.abilities or chunks == self.width.chunks else 0
+
+    def allocation(self, node: Node, demand: Resources | None = None, tasks: int | None = None) -> Allocation:
+        """`demand` and `tasks` are for a share that is not the least."""
         if self.exclusive:
-            return Allocation(node.name, dict(node.capacity), tuple(gpu.id for gpu in node.spec.gpus))
-        demand = dict(self.demand)
+            return Allocation(node.name, dict(node.capacity), tuple(gpu.id for gpu in node.spec.gpus), tasks)
+        demand = demand or dict(self.demand)
         if GPUS not in demand:
-            return Allocation(node.name, demand)
+            return Allocation(node.name, demand, (), tasks)
         gpus = _free_gpus(node, demand)
-        others = {name: amount for name, amount in self.demand if not is_gpu(name)}
-        return Allocation(node.name, others | gpu_resources(gpus), tuple(gpu.id for gpu in gpus))
+        others = {name: amount for name, amount in demand.items() if not is_gpu(name)}
+        return Allocation(node.name, others | gpu_resources(gpus), tuple(gpu.id for gpu in gpus), tasks)
 
 
 class Matchmaker:
@@ -107,7 +124,7 @@ class Matchmaker:
     def note_node(self, node: Node) -> bool:
         """Returns whether the node tells jobs apart by something that no node did before."""
         before = len(self._read_by_nodes), self._nodes_read_all, self.accounts_matter, self._lacked_abilities
-        self._lacked_abilities |= set(ABILITY_FOR_FIELD.values()).difference(node.software.abilities)
+        self._lacked_abilities |= ALL_ABILITIES.difference(node.software.abilities)
         self._ads.pop(node.name, None)
         self.nodes_version += 1
         self.accounts_matter |= node.spec.only_for is not None
@@ -131,6 +148,9 @@ class Matchmaker:
         if policy.limits:
             limits = tuple(pair for pair in demand if pair[0] in policy.limits)
             demand = tuple(pair for pair in demand if pair not in limits)
+        width = Width.of(spec.spread, spec.tasks, demand) if spec.spread else None
+        if width:
+            demand = tuple(sorted(width.share(1).items()))
         return Needs(
             cpus=spec.resources.get(CPUS, 1),
             demand=demand,
@@ -146,6 +166,7 @@ class Matchmaker:
             ),
             time_limit_s=spec.time_limit_s if self._time_matters else None,
             abilities=self._lacked_abilities and self._lacked_abilities & needed_abilities(spec),
+            width=width,
         )
 
     def objections(self, needs: Needs, job: Ad, node: Node) -> Iterator[Objection]:

@@ -82,15 +82,18 @@ class Negotiator:
             if new.node or (old and old.node):
                 self.timeline.observe(change)
             if new.node and (new.stop or isinstance(event, Edited)) and self.timeline.reservations:
-                self._note_room(new.node)  # it may now end before a reservation begins
+                for share in new.shares:
+                    self._note_room(share.node)  # it may now end before a reservation begins
         match event:
             case Matched():
                 self._charge(account_of(changes[0]))
-                self._free_nodes.note_use(event.node)
+                for share in event.allocations:
+                    self._free_nodes.note_use(share.node)
             case AttemptEnded():
                 self._charge(account_of(changes[0]))
                 self._placeable.unchecked |= dict.fromkeys(self.backlog.unthrottle(event.attempt.submission))
-                self._note_room(event.node)
+                for share in changes[0].old.shares if changes[0].old else ():
+                    self._note_room(share.node)
             case NodeEvent():
                 node = self.state.nodes[event.node]
                 if self.matchmaker.note_node(node):

@@ -34,11 +34,13 @@ class Occupant(NamedTuple):
     resources: Resources
     identity: Identity
     is_stopping: bool
+    head: str
 
     @classmethod
     def of(cls, name: AttemptId, attempt: Share, owner: str, spec: JobSpec, job: Job) -> Self:
         end_us = attempt.matched_us + (0 if job.stop else duration_us(spec.time_limit_s))
-        return cls(end_us, name, attempt.allocation.resources, (owner, spec.group or ""), job.stop is not None)
+        identity = owner, spec.group or ""
+        return cls(end_us, name, attempt.allocation.resources, identity, job.stop is not None, job.node or "")
 
 
 class ReservationView(Struct, frozen=True):
@@ -111,3 +113,11 @@ def occupants_of(state: PoolState, node: Node) -> list[Occupant]:
         submission, job = found
         occupants.append(Occupant.of(name, attempt, submission.owner, submission.specs[job.spec_at], job))
     return sorted(occupants)
+
+
+def minus(amounts: Resources, taken: Resources) -> Resources:
+    return {name: amount - taken.get(name, 0) for name, amount in amounts.items()}
+
+
+def is_short(room: Resources, taken: Resources) -> bool:
+    return any(room.get(name, 0) < amount for name, amount in taken.items())

@@ -1,10 +1,10 @@
 """One pass over the waiting jobs: EASY backfill, within the order of fair share and under the ceilings.
 
-Jobs start in order until one has no room. That one gets a plan: the node and the time at which running jobs and
-reservations first leave it room. The rest may then start in order, wherever that does not delay the plan.
+Jobs start in order until one has no room. That one gets a plan: the time at which running jobs and reservations first
+leave it room, and where. The rest may then start in order, wherever that does not delay the plan.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -17,10 +17,11 @@ from jobtrail.services.core.node_health.node_avoidance import Avoids, avoidance,
 from jobtrail.services.core.scheduler.backlog import Backlog, Cohort
 from jobtrail.services.core.scheduler.ceilings import ceilings
 from jobtrail.services.core.scheduler.fair_share import Cursor, in_fair_share_order
-from jobtrail.services.core.scheduler.needs import Amounts
 from jobtrail.services.core.scheduler.placeable_shapes import PlaceableShapes
-from jobtrail.services.core.scheduler.placement import Shape
-from jobtrail.services.core.scheduler.timeline import Plan, Timeline
+from jobtrail.services.core.scheduler.placement import Shape, Shares
+from jobtrail.services.core.scheduler.plans import Plan
+from jobtrail.services.core.scheduler.timeline import Timeline
+from jobtrail.services.core.scheduler.width import Amounts
 
 _PLANS_TRIED = 50
 
@@ -29,7 +30,7 @@ class Proposal(Struct, gc=False):
     """A match that the scheduler asks for, and that a decider has yet to validate."""
 
     job: JobId
-    allocation: Allocation
+    shares: Shares
     limits: Amounts
 
 
@@ -49,8 +50,8 @@ class Pass:
         self._state, self._backlog, self._placeable, self._timeline = state, backlog, placeable, timeline
 
     def matches(self) -> Iterator[Proposal]:
-        for cohort, node in self._in_order():
-            yield Proposal(self._job_for(cohort, node), cohort.shape.needs.allocation(node), cohort.shape.needs.limits)
+        for cohort, shares in self._in_order():
+            yield self._proposal(cohort, shares)
             if not self._placeable.shapes or self._placeable.budget_spent:
                 return
         if self._state.policy.backfill or not self.plan:
@@ -66,8 +67,8 @@ class Pass:
             next(self._in_order(), None)
         return self.plan
 
-    def _in_order(self) -> Iterator[tuple[Cohort, Node]]:
-        """The jobs that can start in order, each with its node, up to the first that has no room and gets the plan."""
+    def _in_order(self) -> Iterator[tuple[Cohort, Shares]]:
+        """The jobs that can start in order, with their shares, up to the first that has no room and gets the plan."""
         unplannable: set[Shape] = set()
         plans_left = _PLANS_TRIED
         self.claims.clear()
@@ -75,17 +76,15 @@ class Pass:
             if not (cohort := self._eligible(cursor, cursor.next_except(unplannable))):
                 continue
             shape, avoids = cohort.shape, avoidance(self._state, cohort, self._timeline.now_us)
-            node = self._node_for(cohort, avoids) if shape in self._placeable.shapes else None
-            if not self._is_under_ceilings(cohort, node):
+            shares = self._shares_for(cohort, avoids) if shape in self._placeable.shapes else None
+            if not self._is_under_ceilings(cohort, shares):
                 cursor.skip(cohort)
-            elif node:
-                yield cohort, node
+            elif shares:
+                yield cohort, shares
             else:
                 if self._may_plan(shape) and plans_left > 0:
                     plans_left -= 1
-                    self.plan = self._timeline.plan(
-                        cohort.first_job, shape.needs, cohort.limit_s, _excluding(shape.node_filter(), avoids)
-                    )
+                    self.plan = shape.plan(cohort.first_job, cohort.limit_s, avoids)
                 if self.plan:
                     bounds = ceilings(self._state, cohort.submitter, shape.needs.cpus, shape.needs.limits)
                     self._kept_for_plan = {ceiling.key: ceiling.wanted for ceiling in bounds}
@@ -102,44 +101,53 @@ class Pass:
                 return
             if not (cohort := self._eligible(cursor, cursor.next_among(shapes))):
                 continue
-            needs, avoids = cohort.shape.needs, avoidance(self._state, cohort, self._timeline.now_us)
-            if not (node := self._node_for(cohort, avoids)):
+            avoids = avoidance(self._state, cohort, self._timeline.now_us)
+            if not (shares := self._shares_for(cohort, avoids)):
                 cursor.pass_over(cohort)
                 continue
             # The plan, if this job would still be running when the planned one is to start.
             overlapped = plan if plan and now_us + cohort.length_us > plan.start_us else None
-            if overlapped and self._kept_for_plan and self._takes_planned_room(cohort):
-                cursor.pass_over(cohort, overlapped.start_us - now_us)
-                continue
-            if overlapped and node.name == overlapped.node and not overlapped.leaves_room_for(needs.taken(node)):
-                node = self._node_for(cohort, _or_named(avoids, node.name))
-                if not node:
+            if overlapped and not overlapped.leaves_room_for(shares):
+                shares = self._shares_beside(overlapped, cohort, avoids)
+                if not shares:
                     # The next in line may go to a node that this one avoids, however long it runs.
                     cursor.pass_over(cohort, None if self._avoids_nodes(cohort) else overlapped.start_us - now_us)
                     continue
-            if not self._is_under_ceilings(cohort, node):
+            if overlapped and self._kept_for_plan and self._takes_planned_room(cohort, shares):
+                cursor.pass_over(cohort, overlapped.start_us - now_us)
+                continue
+            if not self._is_under_ceilings(cohort, shares):
                 cursor.skip(cohort)
                 continue
-            allocation = needs.allocation(node)
-            if overlapped and node.name == overlapped.node:
-                overlapped.give_up(allocation.resources)
-            yield Proposal(self._job_for(cohort, node), allocation, needs.limits)
+            if overlapped:
+                overlapped.give_up(shares)
+            yield self._proposal(cohort, shares)
+
+    def _shares_beside(self, plan: Plan, cohort: Cohort, avoids: Avoids) -> Shares | None:
+        """The fewest shares that do not delay the plan."""
+        needs = cohort.shape.needs
+
+        def is_unfit(node: Node) -> bool:
+            return not plan.leaves_room_for((Allocation(node.name, needs.taken(node)),)) or avoids(node)
+
+        shares = self._shares_for(cohort, is_unfit, may_grow=False)
+        return shares if shares and plan.leaves_room_for(shares) else None
 
     def _avoids_nodes(self, cohort: Cohort) -> bool:
         """Whether failures, its own or those of jobs like it, may keep it from nodes that suit it."""
         failure_stats = self._state.queue.failure_stats(cohort.submission)
         return bool(cohort.failed_on or (failure_stats and failure_stats.streaks))
 
-    def _job_for(self, cohort: Cohort, node: Node) -> JobId:
-        """The cohort's job to start on the node, which is its first but for a trial.
+    def _proposal(self, cohort: Cohort, shares: Shares) -> Proposal:
+        """For the cohort's first job, unless this is a node's trial.
 
         A trial takes the job furthest from those that failed, unless a throttle may be there to keep their order.
         """
-        submission = cohort.submission
-        if submission.throttle is None and awaits_trial(self._state, submission, node):
+        submission, job = cohort.submission, cohort.first_job
+        if submission.throttle is None and awaits_trial(self._state, submission, self._state.nodes[shares[0].node]):
             _, last, _ = cohort.indices.runs[-1]
-            return JobId(submission.id, last)
-        return cohort.first_job
+            job = JobId(submission.id, last)
+        return Proposal(job, shares, cohort.shape.needs.limits)
 
     def _may_plan(self, shape: Shape) -> bool:
         """Whether a job of this shape may get the plan.
@@ -149,10 +157,9 @@ class Pass:
         is_deferred = shape.needs.reservation and not self._timeline.has_begun(shape.needs.reservation)
         return not (is_deferred or self._placeable.budget_spent) and shape.is_satisfiable()
 
-    def _takes_planned_room(self, cohort: Cohort) -> bool:
+    def _takes_planned_room(self, cohort: Cohort, shares: Shares) -> bool:
         """Whether starting the job would leave the planned one too little under a ceiling that both have."""
-        needs = cohort.shape.needs
-        bounds = ceilings(self._state, cohort.submitter, needs.cpus, needs.limits)
+        bounds = ceilings(self._state, cohort.submitter, cpus_of(shares), cohort.shape.needs.limits)
         return any(
             each.used + each.wanted + self._kept_for_plan[each.key] > each.most
             for each in bounds
@@ -175,42 +182,40 @@ class Pass:
             return None
         return cohort
 
-    def _node_for(self, cohort: Cohort, avoids: Avoids) -> Node | None:
-        """The best node for the cohort's next job. An exclusive job prefers one that its ceilings have room for."""
+    def _shares_for(self, cohort: Cohort, avoids: Avoids, *, may_grow: bool = True) -> Shares | None:
+        """The best shares for the cohort's next job. If they are more than it asks for, its ceilings have a say."""
         shape, placeable = cohort.shape, self._placeable
-        if (node := placeable.node_for(shape)) and avoids(node):
-            node = placeable.node_except(shape, avoids)
-        if not (node and shape.needs.exclusive):
-            return node
+        shares = placeable.shares_for(shape, avoids, may_grow=may_grow)
+        if not (shares and (shape.needs.exclusive or shape.needs.width)):
+            return shares
 
-        def is_unfit(whole: Node) -> bool:
-            return avoids(whole) or any(
-                each.is_hit for each in ceilings(self._state, cohort.submitter, whole.capacity[CPUS])
-            )
+        def is_over_a_ceiling(cpus: int) -> bool:
+            return any(each.is_hit for each in ceilings(self._state, cohort.submitter, cpus))
 
-        return placeable.node_except(shape, is_unfit) or node
+        def is_unfit(node: Node) -> bool:
+            return avoids(node) or (shape.needs.exclusive and is_over_a_ceiling(node.capacity[CPUS]))
 
-    def _is_under_ceilings(self, cohort: Cohort, node: Node | None) -> bool:
+        if not is_over_a_ceiling(cpus_of(shares)):
+            return shares
+        return placeable.shares_for(shape, is_unfit, may_grow=False) or shares
+
+    def _is_under_ceilings(self, cohort: Cohort, shares: Shares | None) -> bool:
         """Whether the ceilings let the job start.
 
         If just one stops it, the job claims the room that comes free there.
         """
         needs = cohort.shape.needs
-        cpus = node.capacity[CPUS] if node and needs.exclusive else needs.cpus
+        cpus = cpus_of(shares) if shares else needs.cpus
         if not (bounds := ceilings(self._state, cohort.submitter, cpus, needs.limits)):
             return True
         job = cohort.first_job
         if any(self.claims.get(ceiling.key, job) != job or ceiling.wanted > ceiling.most for ceiling in bounds):
             return False
         hit = [ceiling.key for ceiling in bounds if ceiling.is_hit]
-        if len(hit) == 1 and (node or cohort.shape.is_satisfiable()):
+        if len(hit) == 1 and (shares or cohort.shape.is_satisfiable()):
             self.claims |= dict.fromkeys(hit, job)
         return not hit
 
 
-def _excluding(is_suitable: Callable[[Node], bool], avoids: Avoids) -> Callable[[Node], bool]:
-    return lambda node: not avoids(node) and is_suitable(node)
-
-
-def _or_named(avoids: Avoids, name: str) -> Avoids:
-    return lambda node: node.name == name or avoids(node)
+def cpus_of(shares: Shares) -> int:
+    return sum([share.resources[CPUS] for share in shares])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from jobtrail.events.spec import CPUS
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.services.core.scheduler.backlog import Backlog
-from jobtrail.services.core.scheduler.placement import WORK_PER_SEARCH, NodeIndex, Shape
+from jobtrail.services.core.scheduler.placement import WORK_PER_SEARCH, NodeIndex, Shape, Shares
 
 _WORK_PER_PASS = 2 * WORK_PER_SEARCH
 
@@ -34,7 +34,7 @@ class PlaceableShapes:
         free_nodes = self._node_index.free_nodes
         if gained := free_nodes.since(self._seen_version):
             most = max(free_nodes.nodes[name].free[CPUS] for name in gained)
-            self.unchecked |= {shape: None for needs, shape in self._backlog.shapes.items() if needs.cpus <= most}
+            self.unchecked |= {shape: None for shape in self._backlog.shapes.values() if shape.least_cpus <= most}
             self._seen_version = free_nodes.version
         to_check = [*self.shapes.difference(self.unchecked), *self.unchecked]
         self.unchecked = {}
@@ -44,22 +44,23 @@ class PlaceableShapes:
             if self.budget_spent:
                 self.unchecked = dict.fromkeys(to_check[at:]) | self.unchecked
                 break
-            if shape.cohorts and self.node_for(shape):
+            if self._has_room(shape):
                 self.shapes.add(shape)
         self.renew_budget()
 
-    def node_for(self, shape: Shape) -> Node | None:
-        """The shape's best node. If it has none, it is no longer placeable."""
-        if shape.cohorts and (node := shape.best_node()):
-            return node
-        self.shapes.discard(shape)
+    def shares_for(self, shape: Shape, is_unfit: Callable[[Node], bool], *, may_grow: bool = True) -> Shares | None:
+        """The shape's best shares of nodes that are not unfit. If it has no room at all, it is no longer placeable."""
+        if shape.cohorts and (shares := shape.best_shares(is_unfit, may_grow=may_grow)):
+            return shares
         if shape.undecided:
             self.unchecked[shape] = None
+        if not self._has_room(shape):
+            self.shapes.discard(shape)
         return None
 
-    def node_except(self, shape: Shape, is_unfit: Callable[[Node], bool]) -> Node | None:
-        """The shape's best node that is not unfit. The shape stays placeable if there is none."""
-        node = shape.best_node_except(is_unfit)
+    def _has_room(self, shape: Shape) -> bool:
+        if shape.cohorts and shape.has_room():
+            return True
         if shape.undecided:
             self.unchecked[shape] = None
-        return node
+        return False

@@ -15,10 +15,12 @@ from typing import NamedTuple
 from sortedcontainers import SortedSet
 
 from jobtrail.events.blockers import Blocker
-from jobtrail.events.nodes import NodeSpec
+from jobtrail.events.ids import JobId
+from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.spec import CPUS
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.services.core.scheduler.needs import Matchmaker, Needs
+from jobtrail.services.core.scheduler.plans import Plan
 from jobtrail.services.core.scheduler.timeline import Timeline
 
 WORK_PER_SEARCH = 50_000
@@ -30,6 +32,9 @@ WORK_PER_NODE = 5
 
 _UNRANKED = float("-inf")
 _END = "~"  # sorts after every node's name
+
+Shares = tuple[Allocation, ...]
+"""An attempt's, the head's first."""
 
 _Verdict = tuple[NodeSpec | None, Node | None, float | None]
 """A cached verdict, after the spec and the node that it was reached on."""
@@ -79,6 +84,7 @@ class Shape:
         self.needs = needs
         self.ad = needs.as_ad()
         self.cohorts = 0
+        self.least_cpus = needs.least_cpus
         self.undecided = False
         """Whether the last search ran out of work before it ran out of nodes."""
         self._free_nodes, self._matchmaker, self._timeline = node_index
@@ -99,6 +105,19 @@ class Shape:
             """The search of `is_satisfiable`: the nodes' version, how many it has tried, and whether one will do."""
             self.unsatisfiable: tuple[int, Blocker] | None = None
             """The nodes' version at which none of them could ever run such a job, and why."""
+
+    def has_room(self) -> bool:
+        return self.best_node() is not None
+
+    def plan(self, job: JobId, limit_s: int | None, avoids: Callable[[Node], bool]) -> Plan | None:
+        """The earliest start of such a job."""
+        is_suitable = self.node_filter()
+        return self._timeline.plan(job, self.needs, limit_s, lambda node: not avoids(node) and is_suitable(node))
+
+    def best_shares(self, is_unfit: Callable[[Node], bool], *, may_grow: bool = True) -> Shares | None:
+        """What such a job would get now, of the nodes that are not unfit."""
+        node = self.best_node_except(is_unfit)
+        return (self.needs.allocation(node),) if node else None
 
     def is_satisfiable(self) -> bool:
         """Whether some node that takes jobs could run such a job, once it has room."""

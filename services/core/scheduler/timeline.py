@@ -4,8 +4,6 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from msgspec import Struct
-
 from jobtrail.events.ids import SECOND_US, AttemptId, JobId
 from jobtrail.events.spec import CPUS, Resources
 from jobtrail.projections.memory.jobs import Change
@@ -13,39 +11,19 @@ from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.scheduler.needs import Needs
 from jobtrail.services.core.scheduler.occupancy import (
-    FOREVER_US,
     NEVER_US,
     Occupant,
     ReservationView,
     duration_us,
     future_instances,
+    is_short,
+    minus,
     occupants_of,
 )
+from jobtrail.services.core.scheduler.plans import NodePlan, Plan
 
 _DAY_US = 86_400 * SECOND_US
 _INSTANCES_AHEAD = 10
-
-
-class Plan(Struct, gc=False):
-    """The earliest start of the first job in line that has no room now. No later job may delay it."""
-
-    job: JobId
-    node: str
-    start_us: int
-    spare: Resources
-    """What the node has left at that time, beside the planned job."""
-
-    @property
-    def is_known(self) -> bool:
-        """Whether its start is a real time. Otherwise it waits for jobs that have no time limit."""
-        return self.start_us < FOREVER_US
-
-    def leaves_room_for(self, resources: Resources) -> bool:
-        return all(self.spare.get(name, 0) >= amount for name, amount in resources.items())
-
-    def give_up(self, resources: Resources) -> None:
-        """Takes what a backfilled job will still use out of the spare room."""
-        self.spare = _minus(self.spare, resources)
 
 
 class Timeline:
@@ -69,11 +47,14 @@ class Timeline:
         for index in range(change.first, change.last + 1):
             name = AttemptId(submission.id, index, new.attempts)
             if old and old.node:
-                occupants = self._occupants[old.node]
-                del occupants[bisect_left(occupants, (self._ends.pop(name), name))]
-            if new.node and (attempt := self._state.nodes[new.node].attempts.get(name)):
-                occupant = Occupant.of(name, attempt, submission.owner, submission.specs[new.spec_at], new)
-                insort(self._occupants.setdefault(new.node, []), occupant)
+                key = self._ends.pop(name), name
+                for held in old.shares:
+                    occupants = self._occupants[held.node]
+                    del occupants[bisect_left(occupants, key)]
+            for held in new.shares if new.phase else ():
+                share = self._state.nodes[held.node].attempts[name]
+                occupant = Occupant.of(name, share, submission.owner, submission.specs[new.spec_at], new)
+                insort(self._occupants.setdefault(held.node, []), occupant)
                 self._ends[name] = occupant.end_us
 
     def allows(self, needs: Needs, node: Node) -> bool:
@@ -97,7 +78,7 @@ class Timeline:
         """The first reservation that the job would run into if it started now."""
         reservations = self._on(node)
         for moment_us in self._moments(reservations, self.now_us, self.now_us + duration_us(needs.time_limit_s)):
-            if _is_short(self._room(needs, node, reservations, moment_us), needs.taken(node)):
+            if is_short(self._room(needs, node, reservations, moment_us), needs.taken(node)):
                 closed = [each for each in reservations if each.overlaps(moment_us, moment_us + 1)]
                 return next((each for each in reversed(closed) if not each.admits(needs.identity)), None)
         return None
@@ -115,19 +96,40 @@ class Timeline:
         )
 
     def plan(self, job: JobId, needs: Needs, limit_s: int | None, is_suitable: Callable[[Node], bool]) -> Plan | None:
-        """The earliest start of the job on any suitable node."""
-        best = None
+        """The earliest start of a job of one node on any that is suitable."""
+        best: Plan | None = None
         for node in self._state.nodes.values():
             before_us = best.start_us if best else NEVER_US
             if node.is_open and (start_us := self._room_at(needs, node, before_us)) < before_us and is_suitable(node):
                 if self.reservations or needs.reservation:
                     best = self._plan_around(job, needs, duration_us(limit_s), node, start_us, before_us) or best
                 else:
-                    best = Plan(job, node.name, start_us, {})
-        if best and not self.reservations:
-            node = self._state.nodes[best.node]
-            best.spare = _minus(self._free_at(node, best.start_us), needs.taken(node))
+                    best = NodePlan(job, start_us, node.name, minus(self._free_at(node, start_us), needs.taken(node)))
         return best
+
+    def room_now(self, needs: Needs, node: Node) -> Resources:
+        """What a job that starts now may take of the node."""
+        if not self.reservations:
+            return {} if needs.reservation else node.free
+        return self._lasting_room(needs, node, self._on(node), self.now_us, duration_us(needs.time_limit_s))
+
+    def rooms_left_by_jobs(self, node: Node) -> Iterator[tuple[int, Resources]]:
+        """What is free on the node now, and from each time at which an attempt ends there."""
+        yield self.now_us, (free := node.free)
+        for occupant in self._occupants.get(node.name, ()):
+            free = {name: amount + occupant.resources.get(name, 0) for name, amount in free.items()}
+            yield max(occupant.end_us, self.now_us + 1), free
+
+    def rooms_around_reservations(
+        self, needs: Needs, length_us: int, earliest_us: int, node: Node
+    ) -> Iterator[tuple[int, Resources]]:
+        """What a job of that length may take of the node, from each time of its start at which that changes."""
+        reservations, horizon_us = self._calendar(node, earliest_us)
+        changes = self._changes(node, reservations, earliest_us)
+        changes.update(each.start_us - length_us + 1 for each in reservations)
+        for start_us in sorted(moment_us for moment_us in changes if earliest_us <= moment_us < horizon_us):
+            yield start_us, self._lasting_room(needs, node, reservations, start_us, length_us)
+        yield horizon_us, {}
 
     def _room_at(self, needs: Needs, node: Node, before_us: int) -> int:
         """When the running jobs alone leave the job room on the node. `NEVER_US` unless that is before `before_us`."""
@@ -148,27 +150,56 @@ class Timeline:
         self, job: JobId, needs: Needs, length_us: int, node: Node, earliest_us: int, before_us: int
     ) -> Plan | None:
         """The job's first start on the node, between the two times, from which it would run into no reservation."""
-        reservations = list(self._on(node))
-        if (day := earliest_us // _DAY_US) not in self._future_by_day:
-            self._future_by_day[day] = list(future_instances(self._state, day * _DAY_US, _INSTANCES_AHEAD))
-        for later in self._future_by_day[day]:
-            if later[0].covers(node.name):
-                reservations += later
-                before_us = min(before_us, later[-1].start_us)  # what fits no gap by then never will
-        changes = {earliest_us, *(occupant.end_us for occupant in self._occupants.get(node.name, ()))}
-        changes.update(moment_us for each in reservations for moment_us in (each.start_us, each.end_us))
+        reservations, horizon_us = self._calendar(node, earliest_us)
+        changes, before_us = self._changes(node, reservations, earliest_us), min(before_us, horizon_us)
         for start_us in sorted(moment_us for moment_us in changes if earliest_us <= moment_us < before_us):
             if not self.is_inside(needs, node, start_us):
                 continue
             spare = node.capacity
             for moment_us in self._moments(reservations, start_us, start_us + length_us):
                 room = self._room(needs, node, reservations, moment_us)
-                if _is_short(room, needs.taken(node)):
+                if is_short(room, needs.taken(node)):
                     break
-                spare = {name: min(amount, room.get(name, 0)) for name, amount in spare.items()}
+                spare = _least(spare, room)
             else:
-                return Plan(job, node.name, start_us, _minus(spare, needs.taken(node)))
+                return NodePlan(job, start_us, node.name, minus(spare, needs.taken(node)))
         return None
+
+    def _calendar(self, node: Node, from_us: int) -> tuple[list[ReservationView], int]:
+        """The node's reservations, with instances that are yet to be made, and how far they are known.
+
+        What fits no gap by then never will.
+        """
+        reservations, horizon_us = list(self._on(node)), NEVER_US
+        if (day := from_us // _DAY_US) not in self._future_by_day:
+            self._future_by_day[day] = list(future_instances(self._state, day * _DAY_US, _INSTANCES_AHEAD))
+        for later in self._future_by_day[day]:
+            if later[0].covers(node.name):
+                reservations += later
+                horizon_us = min(horizon_us, later[-1].start_us)
+        return reservations, horizon_us
+
+    def _changes(self, node: Node, reservations: list[ReservationView], earliest_us: int) -> set[int]:
+        """The times at which the node may gain room."""
+        changes = {earliest_us, *(occupant.end_us for occupant in self._occupants.get(node.name, ()))}
+        changes.update(moment_us for each in reservations for moment_us in (each.start_us, each.end_us))
+        return changes
+
+    def _lasting_room(
+        self, needs: Needs, node: Node, reservations: list[ReservationView], start_us: int, length_us: int
+    ) -> Resources:
+        """What a job may take of the node for all that time, and within its own reservation if it names one."""
+        room = node.capacity
+        for moment_us in self._moments(reservations, start_us, start_us + length_us):
+            room = _least(room, self._room(needs, node, reservations, moment_us))
+        if not needs.reservation:
+            return room
+        own = (
+            _least(room, room | unused)
+            for reservation, unused in self._unused(node, reservations, start_us)
+            if reservation.is_named(needs.reservation) and reservation.admits(needs.identity)
+        )
+        return max(own, key=lambda each: each[CPUS], default={})
 
     def _on(self, node: Node) -> list[ReservationView]:
         """The reservations that cover the node, by their start."""
@@ -198,7 +229,7 @@ class Timeline:
         room = self._free_at(node, moment_us)
         for reservation, unused in self._unused(node, reservations, moment_us):
             if not reservation.admits(needs.identity):
-                room = _minus(room, unused)
+                room = minus(room, unused)
         return room
 
     def _unused(
@@ -225,9 +256,5 @@ class Timeline:
             yield reservation, unused
 
 
-def _minus(amounts: Resources, taken: Resources) -> Resources:
-    return {name: amount - taken.get(name, 0) for name, amount in amounts.items()}
-
-
-def _is_short(room: Resources, taken: Resources) -> bool:
-    return any(room.get(name, 0) < amount for name, amount in taken.items())
+def _least(amounts: Resources, others: Resources) -> Resources:
+    return {name: min(amount, others.get(name, 0)) for name, amount in amounts.items()}

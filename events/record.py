@@ -1,0 +1,7 @@
+"""The base of the contract's records."""
+
+from msgspec import Struct
+
+
+class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """Base of what travels as a JSON object. An unknown field is an error, so nothing is ignored silently."""

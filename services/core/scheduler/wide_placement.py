@@ -1,0 +1,160 @@
+"""Finding a set of nodes for a job that may have several.
+
+Its shape finds the nodes that have room for the least share, in the usual order and at the usual cost. They are taken
+until they hold the job.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from heapq import heapify, heappop, heappush, heapreplace
+
+from jobtrail import hosts
+from jobtrail.events.ids import JobId
+from jobtrail.events.spec import Resources
+from jobtrail.events.versions import SHARES
+from jobtrail.projections.memory.nodes import Node
+from jobtrail.services.core.scheduler.needs import Needs
+from jobtrail.services.core.scheduler.occupancy import NEVER_US, duration_us
+from jobtrail.services.core.scheduler.placement import WORK_PER_SEARCH, NodeIndex, Shape, Shares
+from jobtrail.services.core.scheduler.plans import Plan, WidePlan
+from jobtrail.services.core.scheduler.width import Tally, Width
+
+_LOOK_AHEAD = 64  # nodes that are looked at once there are enough, in case fewer and roomier ones will do
+
+_Rooms = Callable[[Node], Iterator[tuple[int, Resources]]]
+"""Gives a node's room from each time at which it changes."""
+
+
+class WideShape(Shape):
+    """The shape of jobs that may have several nodes."""
+
+    def __init__(self, needs: Needs, width: Width, node_index: NodeIndex) -> None:
+        super().__init__(needs, node_index)
+        self.width = width
+
+    def invalidate(self, *, verdicts_too: bool) -> None:
+        super().invalidate(verdicts_too=verdicts_too)
+        self._idle_tally: tuple[int, Tally] = -1, Counter()
+        """A version of the nodes, and what they would hold if they were idle."""
+
+    def has_room(self) -> bool:
+        return self.width.fits(self.free_tally())
+
+    def free_tally(self) -> Tally:
+        """What the nodes hold now. It counts no further than is enough."""
+        return Counter(chunks for _, chunks in self._search(lambda node: False, self.width.least_nodes, 0))
+
+    def best_shares(self, is_unfit: Callable[[Node], bool], *, may_grow: bool = True) -> Shares | None:
+        width = self.width
+        wanted = width.most_nodes if may_grow and width.most_nodes else width.least_nodes
+        found = self._search(is_unfit, wanted, 0 if width.most_nodes else _LOOK_AHEAD)
+        if not width.fits(Counter(chunks for _, chunks in found)):
+            return None
+        given = {found[place][0].name: n for place, n in width.laid_out([room for _, room in found], wanted).items()}
+        nodes = [self._free_nodes.nodes[name] for name in sorted(given, key=hosts.in_order)]
+        if older := [node for node in nodes if SHARES not in node.software.abilities]:
+            nodes = older[:1]  # it has room for the whole job, or it would not have been found
+        if len(nodes) == 1:
+            return (self.needs.allocation(nodes[0], width.share(width.chunks)),)
+        return tuple(
+            self.needs.allocation(node, width.share(given[node.name]), given[node.name] * width.tasks_per_chunk)
+            for node in nodes
+        )
+
+    def is_satisfiable(self) -> bool:
+        return self.width.fits(self.idle_tally())
+
+    def is_satisfiable_without(self, avoids: Callable[[Node], bool]) -> bool:
+        nodes = (node for node in self._suitable(avoids) if not self._timeline.excludes(self.needs, node))
+        return self._would_hold(nodes)
+
+    def idle_tally(self) -> Tally:
+        """What the nodes that are up and suit such a job would hold, if they were idle."""
+        version, tally = self._idle_tally
+        if version != self._matchmaker.nodes_version:
+            meter = self._matchmaker.meter
+            allowed = meter.spent + WORK_PER_SEARCH
+            tally = Counter(self.needs.chunks_on(node, node.capacity) for node in self._suitable(lambda node: False))
+            if meter.spent <= allowed:  # else the next try gets further, by the verdicts of this one
+                self._idle_tally = self._matchmaker.nodes_version, tally
+        return tally
+
+    def plan(self, job: JobId, limit_s: int | None, avoids: Callable[[Node], bool]) -> Plan | None:
+        timeline, nodes = self._timeline, list(self._suitable(avoids))
+        found = self._first_fit(nodes, timeline.rooms_left_by_jobs)
+        if found and (timeline.reservations or self.needs.reservation):
+            earliest_us, _ = found
+            rooms_of = partial(timeline.rooms_around_reservations, self.needs, duration_us(limit_s), earliest_us)
+            found = self._first_fit(nodes, rooms_of)
+        if not found:
+            return None
+        start_us, rooms = found
+        return WidePlan(job, start_us, self.needs, self._free_nodes.nodes, rooms)
+
+    def _suitable(self, avoids: Callable[[Node], bool]) -> Iterator[Node]:
+        is_suitable = self.node_filter()
+        return (
+            node for node in self._free_nodes.nodes.values() if node.is_open and not avoids(node) and is_suitable(node)
+        )
+
+    def _would_hold(self, nodes: Iterable[Node]) -> bool:
+        tally: Tally = Counter()
+        for node in nodes:
+            tally[self.needs.chunks_on(node, node.capacity)] += 1
+            if self.width.fits(tally):
+                return True
+        return False
+
+    def _search(self, is_unfit: Callable[[Node], bool], wanted: int, look_ahead: int) -> list[tuple[Node, int]]:
+        """The first nodes that together hold the job, or else all that have room, each with its room in chunks.
+
+        It goes on until it has `wanted` of them and, if those do not hold it alone, `look_ahead` more.
+        """
+        width, meter = self.width, self._matchmaker.meter
+        allowed = meter.spent + 2 * WORK_PER_SEARCH
+        found: list[tuple[Node, int]] = []
+        tally: Tally = Counter()
+        passed, held = [], 0
+        while node := self.best_node():
+            passed.append(heappop(self._candidates))
+            if meter.spent > allowed:
+                self.undecided = True
+                break
+            if is_unfit(node) or not (chunks := self.needs.chunks_on(node, self._timeline.room_now(self.needs, node))):
+                continue
+            found.append((node, chunks))
+            tally[chunks] += 1
+            held += chunks
+            if len(found) >= wanted and held >= width.chunks and width.fits(tally):
+                if not look_ahead or chunks * wanted >= width.chunks:
+                    break
+                look_ahead -= 1
+        for entry in passed:
+            heappush(self._candidates, entry)
+        return found
+
+    def _first_fit(self, nodes: list[Node], rooms_of: _Rooms) -> tuple[int, dict[str, Resources]] | None:
+        """The first time at which the nodes hold the job, and the room of each then."""
+        steps = [rooms_of(node) for node in nodes]
+        coming = [(moment_us, place, room) for place, (moment_us, room) in enumerate(map(next, steps))]
+        heapify(coming)
+        rooms: dict[str, Resources] = {}
+        chunks, tally = [0] * len(nodes), Counter({0: len(nodes)})
+        while coming and (start_us := coming[0][0]) < NEVER_US:
+            while coming and coming[0][0] == start_us:
+                _, place, room = coming[0]
+                tally[chunks[place]] -= 1
+                rooms[nodes[place].name], chunks[place] = room, self.needs.chunks_on(nodes[place], room)
+                tally[chunks[place]] += 1
+                if step := next(steps[place], None):
+                    heapreplace(coming, (step[0], place, step[1]))
+                else:
+                    heappop(coming)
+            if self.width.fits(tally):
+                return start_us, rooms
+        return None
+
+
+def shape_of(needs: Needs, node_index: NodeIndex) -> Shape:
+    return WideShape(needs, needs.width, node_index) if needs.width else Shape(needs, node_index)
