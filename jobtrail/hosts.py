@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import groupby
 
 from jobtrail.events.errors import Invalid
 
@@ -11,6 +12,7 @@ MOST_HOSTS = 100_000
 
 _ITEM = re.compile(r"(?:[A-Za-z0-9_.-]|\[[0-9,-]+\])+")
 _NUMBER = re.compile("([0-9]+)")
+_LAST_DIGITS = re.compile("[0-9]{1,9}$")
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 
 
@@ -39,13 +41,32 @@ def folded(names: Iterable[str]) -> str:
 
 
 def shown(names: Sequence[str]) -> str:
-    """As `folded`, and at no cost for the one node that most jobs have."""
-    return folded(names) if len(names) > 1 else "".join(names)
+    """A host list that expands to the names in their order. As Slurm does, it folds only a name's last digits."""
+    if len(names) < 2:
+        return "".join(names)
+    items = []
+    for stem, alike in groupby(names, lambda name: _LAST_DIGITS.sub("[]", name, count=1)):
+        first, *others = alike
+        if others and stem.endswith("[]"):
+            items.append(f"{stem[:-2]}[{_as_ranges(name[len(stem) - 2 :] for name in (first, *others))}]")
+        else:
+            items += first, *others
+    return ",".join(items)
 
 
 def in_order(name: str) -> list[str | int]:
     """A sort key by which `n2` comes before `n10`."""
     return [int(part) if at % 2 else part for at, part in enumerate(_NUMBER.split(name))]
+
+
+def _as_ranges(numbers: Iterable[str]) -> str:
+    ranges: list[list[str]] = []
+    for number in numbers:
+        if ranges and number == str(int(ranges[-1][-1]) + 1).zfill(len(ranges[-1][0])):
+            ranges[-1][1:] = [number]
+        else:
+            ranges.append([number])
+    return ",".join(map("-".join, ranges))
 
 
 def _size(item: str) -> int:

@@ -121,7 +121,7 @@ def test_sstat_takes_every_field_that_it_lists(slurm):
         ("sbatch missing.sh", 1, "", "Unable to open file missing.sh"),
         ("sbatch -c 99 --wrap true", 1, "", "failed: Requested node configuration is not available\n"),
         ("sbatch -d afterok:999 --wrap true", 1, "", "failed: Job dependency problem\n"),
-        ("sbatch -N2 --wrap true", 1, "", "several nodes"),
+        ("sbatch -N4-2 --wrap true", 1, "", "rising range"),
         ("sbatch --test-only --wrap true", 0, "", "nothing was submitted"),
         ("srun true", 1, "", "only inside a job"),
     ],

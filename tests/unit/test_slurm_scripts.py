@@ -117,9 +117,12 @@ def test_time_limits(text, seconds):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("-N 2", "several nodes"),
-        ("-n 8 --ntasks-per-node=4", "several nodes"),
-        ("-w n[1-2]", "several nodes"),
+        ("-N 4-2", "rising range"),
+        ("-N 0", "from 1 up"),
+        ("-N 10001", "at most 10,000 nodes"),
+        ("-N 1 -n 8 --ntasks-per-node=4", "need more nodes than the job's 1"),
+        ("-N 3 -w n[1-2]", "only 2 of the job's 3 nodes"),
+        ("-N 3 --gpus 2", "needs a GPU"),
         ("hetjob", "hetjob"),
         ("--propagate=STACK,HEAP", "'HEAP' is not"),
         ("--bogus", "--bogus"),

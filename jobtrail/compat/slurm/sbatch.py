@@ -37,11 +37,13 @@ _FROM_ENVIRONMENT = {
     **{name.upper().replace("-", "_"): name for name in (
         "account", "constraint", "exclusive", "export", "gpus", "gpus-per-node", "gpus-per-task", "gres", "job-name",
         "mem-per-cpu", "mem-per-gpu", "cpus-per-gpu", "open-mode", "output", "error", "input", "partition", "qos",
-        "reservation", "signal", "wait", "wckey", "clusters", "container",
+        "reservation", "signal", "wait", "wckey", "clusters", "container", "distribution",
     )},
     "ARRAY_INX": "array", "MEM_PER_NODE": "mem", "TIMELIMIT": "time",
 }  # fmt: skip
-_SWITCHES = {"SBATCH_REQUEUE": "requeue", "SBATCH_NO_REQUEUE": "no-requeue", "SBATCH_GET_USER_ENV": "get-user-env"}
+_SWITCHES = {
+    f"SBATCH_{name.upper().replace('-', '_')}": name for name in ("requeue", "no-requeue", "get-user-env", "spread-job")
+}
 _IS_ON = re.compile("(?i)|yes|0*[1-9][0-9]*")  # to Slurm, one that is set and empty is on
 
 

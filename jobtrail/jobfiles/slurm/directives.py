@@ -63,7 +63,7 @@ def _options(text: str) -> list[tuple[str, str]]:
     except ValueError:
         raise Invalid("a quote is not closed, or the line ends in a backslash") from None
     if others and others[0].lower() in ("hetjob", "packjob"):
-        raise Invalid(f"{others[0]} is not supported: a job has one node")
+        raise Invalid(f"{others[0]} is not supported: all of a job's nodes get the same request")
     if others:
         raise Invalid(f"Invalid directive found in batch script: {others[0][:80]!r} is not an option")
     return given

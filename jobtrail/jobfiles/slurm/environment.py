@@ -13,7 +13,6 @@ from jobtrail.jobfiles.slurm.options import Options
 
 _EXPORTED = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 _SETTLED = {
-    "SLURM_NTASKS_PER_NODE": "ntasks-per-node",
     "SLURM_NTASKS_PER_CORE": "ntasks-per-core",
     "SLURM_NTASKS_PER_SOCKET": "ntasks-per-socket",
     "SLURM_NTASKS_PER_GPU": "ntasks-per-gpu",
@@ -24,7 +23,11 @@ _SETTLED = {
     "SLURM_JOB_DEPENDENCY": "dependency",
     "SLURM_JOB_RESERVATION": "reservation",
 }
-_COUNTS = {"SLURM_CPUS_PER_TASK": "cpus-per-task", "SLURM_CPUS_PER_GPU": "cpus-per-gpu"}
+_COUNTS = {
+    "SLURM_CPUS_PER_TASK": "cpus-per-task",
+    "SLURM_CPUS_PER_GPU": "cpus-per-gpu",
+    "SLURM_NTASKS_PER_NODE": "ntasks-per-node",
+}
 _LISTS = {
     "SLURM_GPUS": "gpus",
     "SLURM_GPUS_PER_NODE": "gpus-per-node",

@@ -57,7 +57,7 @@ def _spec(options: Options, folder: str, argv: Sequence[str], usual_name: str) -
     is_array = "array" in options
     plain: Callable[[str], str] = literally if is_array else str
     name = options.text("job-name") or usual_name
-    amounts, tasks = resources.request(options)
+    amounts, tasks, spread = resources.request(options)
     cwd = posixpath.normpath(posixpath.join(folder, options.text("chdir") or ""))
     image = containers.image(options, cwd)
     kills = options.parsed("kill-on-invalid-dep", lambda text: values.choice(text, "yes", "no")) == "yes"
@@ -77,6 +77,7 @@ def _spec(options: Options, folder: str, argv: Sequence[str], usual_name: str) -
         name=name,
         resources=amounts,
         tasks=tasks,
+        spread=spread,
         exclusive=resources.is_exclusive(options),
         time_limit_s=options.parsed("time", values.time_limit_s),
         priority=_priority(options),

@@ -18,7 +18,8 @@ _HONOURED = f"""
     e|error= x|exclude= exclusive? export= G|gpus= gpus-per-node= gpus-per-task= gres= H|hold i|input= J|job-name=
     kill-on-invalid-dep= L|licenses= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? w|nodelist= N|nodes= n|ntasks=
     ntasks-per-gpu= ntasks-per-node|tasks-per-node= open-mode= o|output= p|partition= prefer= priority= requeue
-    reservation= signal= t|time= tmp= ignore-pbs no-requeue propagate? get-user-env? {OF_CONTAINERS}
+    reservation= signal= t|time= tmp= ignore-pbs no-requeue propagate? get-user-env? m|distribution= spread-job
+    {OF_CONTAINERS}
 """
 OF_THE_COMMAND = "h|help|usage parsable Q|quiet test-only v|verbose V|version W|wait wrap="
 NOTED = {
@@ -26,10 +27,13 @@ NOTED = {
     "jobtrail has no such label": "q|qos= wckey= mcs-label= extra=",
     "there is one pool": "M|clusters|cluster= cluster-constraint=",
     "tasks are not bound to particular cores": """
-        B|extra-node-info= cores-per-socket= cpu-bind|cpu_bind= m|distribution= gpu-bind= gres-flags= hint= mem-bind=
+        B|extra-node-info= cores-per-socket= cpu-bind|cpu_bind= gpu-bind= gres-flags= hint= mem-bind=
         ntasks-per-core= ntasks-per-socket= sockets-per-node= threads-per-core= tres-bind=
     """,
-    "a job has one node": "contiguous k|no-kill? spread-job switches= use-min-nodes wait-all-nodes= network=",
+    "jobtrail does not know the network": "contiguous switches= network=",
+    "the loss of any node ends the job": "k|no-kill?",
+    "a job gets as many of its range of nodes as are free": "use-min-nodes",
+    "a job always starts once all its nodes are ready": "wait-all-nodes=",
     "nodes are left as they are": "cpu-freq= gpu-freq= delay-boot= S|core-spec= thread-spec=",
     "every job's use is recorded alike": "acctg-freq= profile=",
     "a CPU serves one job": "s|oversubscribe",

@@ -1,47 +1,85 @@
-"""What a job takes from its node, and which nodes will do."""
+"""What a job takes from its nodes, and which nodes will do."""
 
+import math
 import re
 from collections import Counter
+from typing import NamedTuple
 
 from jobtrail.classad.values import quoted
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, Resources, check_resources, is_gpu
-from jobtrail.jobfiles.slurm import values
+from jobtrail.events.spread import Spread
+from jobtrail.jobfiles.slurm import layout, values
+from jobtrail.jobfiles.slurm.layout import Layout
 from jobtrail.jobfiles.slurm.options import Options
 
 _COUNTED = re.compile(r"(?:gres[:/])?([\w.@-]+?)(?::([\w.-]+?))??(?:[:=]([0-9]{1,12})([kmgt]?))?")
 _FEATURE_TOKEN = re.compile(r"([\w.:=/+-]+)(?:\*1\b)?|\S")
+_OF_GPUS = ("gpus", "gpus-per-node", "gpus-per-task")
 _JOINTS = {"&": "&&", ",": "&&", "|": "||"}
 
 
-def request(options: Options) -> tuple[Resources, int]:
-    """The job's totals, and its number of tasks."""
-    options.parsed("nodes", check_one_node)
+class Request(NamedTuple):
+    """The parts of a spec that say how large the job is."""
+
+    resources: Resources
+    tasks: int
+    spread: Spread | None
+
+
+def request(options: Options) -> Request:
     resources = (options.parsed("gres", counted) or {}) | (options.parsed("licenses", counted) or {})
-    asked = options.parsed("ntasks", values.positive)
-    per_node = options.parsed("ntasks-per-node", values.positive)
-    if asked and per_node and asked > per_node:
-        raise options.fault("ntasks", f"--ntasks={asked} at {per_node} per node needs several nodes; a job has one")
-    tasks = asked or per_node or 1
-
-    per_task = {name: count * tasks for name, count in (options.parsed("gpus-per-task", gpus) or {}).items()}
-    if chosen := options.parsed("gpus", gpus) or options.parsed("gpus-per-node", gpus) or per_task:
-        resources = {name: count for name, count in resources.items() if not is_gpu(name)} | chosen
-    gpu_count = gpus_in(resources)
+    option = next((name for name in _OF_GPUS if options.parsed(name, gpus)), None)
+    if option:
+        resources = {name: count for name, count in resources.items() if not is_gpu(name)}
+        resources |= options.parsed(option, gpus) or {}
     for name in ("ntasks-per-gpu", "cpus-per-gpu", "mem-per-gpu"):
-        if name in options and not gpu_count:
+        if name in options and not gpus_in(resources):
             raise options.fault(name, f"--{name} needs GPUs; ask for them with --gpus or --gres")
-    tasks = asked or gpu_count * (options.parsed("ntasks-per-gpu", values.positive) or 0) or tasks
 
-    cpus = max(
-        tasks * (options.parsed("cpus-per-task", values.positive) or 1),
-        gpu_count * (options.parsed("cpus-per-gpu", values.positive) or 0),
-        options.parsed("mincpus", values.positive) or 0,
-    )
+    laid = _layout(options, option, gpus_in(resources))
+    if option == "gpus-per-task":
+        resources = {name: count * laid.tasks if is_gpu(name) else count for name, count in resources.items()}
+    divides_gpus, gpu_count = option in ("gpus", "gpus-per-task"), gpus_in(resources)
+    for_gpus = gpu_count * (options.parsed("cpus-per-gpu", values.positive) or 0)
+    on_each_node = max(options.parsed("mincpus", values.positive) or 0, 0 if divides_gpus else for_gpus)
+    laid, cpus = _with_cpus(laid, options.parsed("cpus-per-task", values.positive) or 1, on_each_node)
+    cpus = max(cpus, for_gpus)
+
     multipliers = {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": gpu_count}
     memory = sum((options.parsed(name, values.size_mib) or 0) * count for name, count in multipliers.items())
+    per_task = [name for name in resources if divides_gpus and is_gpu(name)]
+    if memory and ("mem-per-cpu" in options or ("mem-per-gpu" in options and divides_gpus)):
+        per_task.append(MEMORY)
     resources |= {CPUS: cpus, MEMORY: memory, DISK: options.parsed("tmp", values.size_mib) or 0}
-    return {name: amount for name, amount in resources.items() if amount}, tasks
+    spread = laid.spread(tuple(per_task))
+    if spread and re.search(r"\[.*\|", options.text("constraint") or ""):
+        options.note("constraint", "is met by each node on its own, so the nodes may differ in a [a|b]")
+    return Request({name: amount for name, amount in resources.items() if amount}, laid.tasks, spread)
+
+
+def _layout(options: Options, gpu_option: str | None, gpu_count: int) -> Layout:
+    """`gpu_count` is for the job, a task or a node, as `gpu_option` has it."""
+    tasks, each = (options.parsed(name, values.positive) for name in ("ntasks", "ntasks-per-node"))
+    if not tasks and (for_gpus := gpu_count * (options.parsed("ntasks-per-gpu", values.positive) or 0)):
+        tasks, each = (for_gpus, each) if gpu_option == "gpus" else (None, for_gpus)
+    laid = layout.read(options, tasks, each, may_grow=gpu_option != "gpus")
+    if gpu_option != "gpus":
+        return laid
+    if gpu_count < laid.least:
+        raise options.fault("gpus", f"each of the job's {laid.least:,} nodes needs a GPU, and it has {gpu_count:,}")
+    if whole := laid.in_chunks_of(laid.tasks // math.gcd(laid.tasks, gpu_count)):
+        return whole
+    if gpu_count % laid.least or laid.tasks % laid.least:
+        options.note("gpus", "does not divide as the tasks do, so each node's part is rounded up")
+    return laid.on_fewest_nodes()
+
+
+def _with_cpus(laid: Layout, for_each_task: int, on_each_node: int) -> tuple[Layout, int]:
+    """The job's CPUs. They are divided as its tasks are, so a node's least number may narrow how the tasks lie."""
+    if laid.fewest_on_a_node * for_each_task < on_each_node and not laid.grows:
+        laid = laid.in_chunks_of(-(-on_each_node // for_each_task)) or laid.on_fewest_nodes()
+    return laid, max(laid.tasks * for_each_task, -(-on_each_node * laid.tasks // laid.fewest_on_a_node))
 
 
 def is_exclusive(options: Options) -> bool:
@@ -56,8 +94,6 @@ def is_exclusive(options: Options) -> bool:
 def requirements(options: Options) -> str | None:
     clauses = [options.parsed("constraint", features)]
     if wanted := options.parsed("nodelist", values.hostnames):
-        if len(set(wanted)) > 1 and "nodes" not in options:
-            raise options.fault("nodelist", "--nodelist names several nodes; add --nodes=1 to run on any one of them")
         clauses.append(_is_among(wanted))
     if unwanted := options.parsed("exclude", values.hostnames):
         clauses.append(f"!{_is_among(unwanted)}")

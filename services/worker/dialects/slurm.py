@@ -3,13 +3,15 @@
 import re
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from jobtrail import hosts
 from jobtrail.events.dialects import SLURM_IDS_PER_ARRAY, SLURM_USUAL_PARTITION, is_from_first_release
 from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, is_gpu
 from jobtrail.events.workers import Assignment
 from jobtrail.services.worker.accounts import Account
+from jobtrail.services.worker.dialects import shares
 
 _YEAR_S = 365 * 86_400  # what Slurm counts for a job with no time limit
 _KINDS = {"ok": "afterok", "notok": "afternotok", "any": "afterany", "each": "aftercorr", "singleton": "singleton"}
@@ -26,13 +28,14 @@ def variables(assignment: Assignment, account: Account) -> dict[str, object]:
     return {
         "ENVIRONMENT": "BATCH",
         "HOSTNAME": socket.gethostname(),
-        "SLURMD_NODENAME SLURM_JOB_NODELIST SLURM_NODELIST SLURM_TOPOLOGY_ADDR": given.node,
+        "SLURMD_NODENAME SLURM_TOPOLOGY_ADDR": given.node,
         "SLURM_TOPOLOGY_ADDR_PATTERN": "node",
         "SLURM_JOB_ID SLURM_JOBID": job_id(assignment),
         "SLURM_JOB_NAME": spec.title,
-        "SLURM_JOB_NUM_NODES SLURM_NNODES": 1,
-        "SLURM_NODEID SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_PRIO_PROCESS": 0,
-        "SLURM_CPUS_ON_NODE SLURM_JOB_CPUS_PER_NODE": given.resources[CPUS],
+        "SLURM_NNODES": len(shares.nodes(assignment)),
+        "SLURM_NODEID": shares.place(assignment),
+        "SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_PRIO_PROCESS": 0,
+        "SLURM_CPUS_ON_NODE": given.resources[CPUS],
         "SLURM_GPUS_ON_NODE": given.resources.get(GPUS),
         "SLURM_JOB_GPUS": ",".join(given.gpus) or None,
         "SLURM_JOB_PARTITION": spec.partition or SLURM_USUAL_PARTITION,
@@ -47,10 +50,27 @@ def variables(assignment: Assignment, account: Account) -> dict[str, object]:
         "SLURM_JOB_END_TIME": now_s + (spec.time_limit_s or _YEAR_S),
         "SLURM_RESTART_COUNT": attempt.number - 1 or None,
         "JOBTRAIL_STEP": None,
+        **of_nodes(assignment),
         **_of_array(assignment),
         **_of_tasks(assignment),
-        **_as_asked(spec),
+        **_as_asked(assignment),
     }
+
+
+def of_nodes(assignment: Assignment) -> dict[str, object]:
+    """Those that hooks get too. Only the head knows the CPUs of each node."""
+    nodes = shares.nodes(assignment)
+    return {
+        **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hosts.shown(nodes)),
+        "SLURM_JOB_NUM_NODES": len(nodes),
+        "SLURM_JOB_CPUS_PER_NODE": _by_node(share.resources.get(CPUS, 1) for share in shares.known(assignment)),
+    }
+
+
+def _by_node(counts: Iterable[int]) -> str | None:
+    """Like `2(x3),1`."""
+    runs = ((count, len(list(alike))) for count, alike in groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs) or None
 
 
 def _of_array(assignment: Assignment) -> dict[str, object]:
@@ -66,11 +86,12 @@ def _of_array(assignment: Assignment) -> dict[str, object]:
 
 def _of_tasks(assignment: Assignment) -> dict[str, object]:
     """Without a number of tasks, there is room for as many as the CPUs allow, and SLURM_NTASKS is not set."""
-    spec = assignment.spec
+    spec, known = assignment.spec, shares.known(assignment)
     if "SLURM_NTASKS" in spec.variables or is_from_first_release(spec):  # which did not record whether one was given
-        return {"SLURM_NTASKS SLURM_NPROCS SLURM_TASKS_PER_NODE": spec.tasks}
-    room = assignment.allocation.resources[CPUS] // (_cpus_per_task(spec) or 1)
-    return {"SLURM_NTASKS SLURM_NPROCS": None, "SLURM_TASKS_PER_NODE": max(1, room)}
+        each = (share.tasks or spec.tasks for share in known)
+        return {"SLURM_NTASKS SLURM_NPROCS": shares.tasks(assignment), "SLURM_TASKS_PER_NODE": _by_node(each)}
+    rooms = (max(1, share.resources[CPUS] // (_cpus_per_task(spec) or 1)) for share in known)
+    return {"SLURM_NTASKS SLURM_NPROCS": None, "SLURM_TASKS_PER_NODE": _by_node(rooms)}
 
 
 def _cpus_per_task(spec: JobSpec) -> int | None:
@@ -81,9 +102,10 @@ def _cpus_per_task(spec: JobSpec) -> int | None:
     return int(typed) if spec.variables.get("SLURM_JOB_CPUS_PER_NODE") == str(cpus) else cpus // spec.tasks
 
 
-def _as_asked(spec: JobSpec) -> dict[str, object]:
+def _as_asked(assignment: Assignment) -> dict[str, object]:
     """The job's resources, in the terms of the options that asked for them."""
-    demand = spec.demand
+    spec, here = assignment.spec, shares.asked_of(assignment.allocation, assignment.spec)
+    demand = here.demand
     cpus, gpus, memory = demand[CPUS], demand.get(GPUS, 0), demand.get(MEMORY, 0)
     licenses = (entry.partition(":")[0] for entry in spec.variables.get("SLURM_JOB_LICENSES", "").lower().split(","))
     amounts = {
@@ -92,12 +114,14 @@ def _as_asked(spec: JobSpec) -> dict[str, object]:
         "SLURM_MEM_PER_CPU": memory // cpus,
         "SLURM_MEM_PER_GPU": gpus and memory // gpus,
         "SLURM_GPUS": ",".join(_gpus(spec, 1)),
-        "SLURM_GPUS_PER_NODE": ",".join(_gpus(spec, 1)),
+        "SLURM_GPUS_PER_NODE": ",".join(_gpus(here, 1)),
         "SLURM_GPUS_PER_TASK": ",".join(_gpus(spec, spec.tasks)),
         "SLURM_JOB_LICENSES": ",".join(f"{name}:{demand[name]}" for name in licenses if name in demand),
     }
     found: dict[str, object] = {name: amount or None for name, amount in amounts.items() if name in spec.variables}
     is_in_parts = found.get("SLURM_MEM_PER_CPU") or found.get("SLURM_MEM_PER_GPU")
+    if spec.spread and "SLURM_NTASKS_PER_NODE" in spec.variables:
+        found["SLURM_NTASKS_PER_NODE"] = spec.spread.tasks_per_node
     return found | {
         "SLURM_MEM_PER_NODE": None if is_in_parts else memory or None,
         "SLURM_TRES_PER_TASK": ",".join(_of_each_task(spec)) or None,
