@@ -18,7 +18,8 @@ pip wheel --no-deps --wheel-dir "$added/wheels" .
 pip download --python-version 3.11 --only-binary :all: --constraint constraints.txt --dest "$added/wheels" \
     "$added"/wheels/jobtrail-*.whl pytest pytest-timeout
 cp "$bin/nats-server" "$added/opt/jobtrail/bin/"
-cp --recursive --parents compose/systemd tests/kernel tests/support/waiting.py "$added/checkout/"
+cp --recursive --parents compose/systemd tests/kernel tests/support/hardware.py tests/support/waiting.py \
+    "$added/checkout/"
 cp tests/kernel/kernel-tests.service "$added/etc/systemd/system/"
 printf '%s\n' "${PYTEST_ADDOPTS:-}" >"$added/checkout/options"
 echo n1.example.org >"$added/etc/hostname"
@@ -36,9 +37,11 @@ as_root /sbin/mke2fs -q -t ext4 -O ^has_journal -d "$root" "$work/disk"
 # With no udev, a login prompt would wait for its device until that timed out.
 units='systemd.mask=getty.target systemd.wants=kernel-tests.service'
 # The serial ports carry the kernel's console, pytest's output and its exit code.
-timeout --foreground 900 qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -m 2G -nodefaults -nic none -display none \
-    -no-reboot -kernel "$folder/kernel" \
-    -append "root=/dev/nvme0n1 rw console=ttyS0 panic=-1 mitigations=off $units" \
+# tsc=reliable keeps the guest of a busy host from changing to a clock that is slow to read.
+# One thread runs both CPUs, so the guest takes one core of the host.
+timeout --foreground 900 qemu-system-x86_64 -accel tcg,thread=single -cpu Nehalem -smp 2 -m 2G \
+    -nodefaults -nic none -display none -no-reboot -kernel "$folder/kernel" \
+    -append "root=/dev/nvme0n1 rw console=ttyS0 panic=-1 mitigations=off tsc=reliable $units" \
     -drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" -device nvme,drive=disk,serial=disk \
     -serial "file:$work/console" -serial stdio -serial "file:$work/code" </dev/null || echo "QEMU ended with $?." >&2
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ import anyio
 from jobtrail.events.ids import AttemptId
 from jobtrail.events.limits import MIB
 from jobtrail.services.worker.shepherd import device_filter
+from jobtrail.services.worker.shepherd.cgroup import remove_tree
 from jobtrail.services.worker.shepherd.messages import CgroupTerms
 
 _MOUNT = Path("/sys/fs/cgroup")
@@ -99,14 +101,26 @@ class Subtree:
 async def _destroy(cgroup: Path) -> None:
     pause_s = 0.001
     try:
-        while (cgroup / "cgroup.procs").read_text():
-            (cgroup / "cgroup.kill").write_text("1")
+        # cgroup.procs would leave out the processes of cgroups within it.
+        while "populated 1" in (cgroup / "cgroup.events").read_text():
+            _kill(cgroup)
             await anyio.sleep(pause_s := min(2 * pause_s, 1))
-        cgroup.rmdir()
+        remove_tree(str(cgroup))
     except FileNotFoundError:
         pass
     except OSError as error:
         _log.warning("cannot remove the cgroup %s: %s", cgroup, error)
+
+
+def _kill(cgroup: Path) -> None:
+    if (switch := cgroup / "cgroup.kill").exists():
+        switch.write_text("1")
+        return
+    for members in cgroup.rglob("cgroup.procs"):  # Linux before 5.14
+        for pid in map(int, members.read_text().split()):
+            if pid:  # 0 stands for a process of another pid namespace, and would kill our own group
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
 
 
 def _is_delegated(cgroup: Path) -> bool:

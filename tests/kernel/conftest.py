@@ -16,18 +16,18 @@ def pool():
     with jobtrail.connect_sync(ADMIN_PROFILE, timeout=guest.PATIENCE_S) as admin:
         admin.apply_config({"kill_grace": "1s"})  # some jobs ignore TERM
     with jobtrail.connect_sync(PROFILE, timeout=guest.PATIENCE_S) as pool:
-        guest.wait_until(pool.nodes)
         yield pool
 
 
 @pytest.fixture
 def submit(pool):
     """Starts a bash script as a job. After each test no job may have left a process or a cgroup."""
+    earlier = set(guest.attempts_cgroups())  # for which another test has failed
     yield partial(Job, pool)
     if pool.queue():
         pool.remove(all=True)
     guest.wait_until(lambda: not pool.nodes()[0].jobs)
-    assert guest.attempts_cgroups() == []
+    assert set(guest.attempts_cgroups()) <= earlier
     assert guest.shell("pgrep --list-full --uid ana || [ $? = 1 ]") == ""
 
 

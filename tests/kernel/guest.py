@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support import waiting
 
-PATIENCE_S = 120
+PATIENCE_S = 240
 WORKER_CGROUP = Path("/sys/fs/cgroup/system.slice/jobtrail-worker.service")
 
 wait_until = partial(waiting.wait_until, timeout=PATIENCE_S)

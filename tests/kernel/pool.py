@@ -4,6 +4,8 @@ import itertools
 import shutil
 from pathlib import Path
 
+import jobtrail
+from tests.kernel import cards
 from tests.kernel.guest import PATIENCE_S, shell, unit_property, wait_until
 
 JOBTRAIL = "/opt/jobtrail/bin/jobtrail"
@@ -34,10 +36,14 @@ def install():
         cp pool/enrolled/n1.json /etc/jobtrail/node.json
         echo JOBTRAIL_WEB_TOKEN={WEB_TOKEN} >/etc/jobtrail/web.env
     """)
+    cards.install()
     give_worker_options()
     shell("systemctl enable --now jobtrail-bus")
     shell(f"{JOBTRAIL} deploy /root/pool --create-streams")
     shell("systemctl enable --now jobtrail-controller jobtrail-projector jobtrail-worker jobtrail-web")
+    # On a busy host they take longer to start than the command line waits.
+    with jobtrail.connect_sync(ADMIN_PROFILE, timeout=PATIENCE_S) as admin:
+        wait_until(admin.nodes)
     shell(f"""
         {ADMIN} user add {OWNER} --out {PROFILE}
         cp /root/pool/servers/1/nats.conf /var/lib/jobtrail-bus/

@@ -1,6 +1,7 @@
 """The filter of devices. The stand-ins have no driver, so an open that the filter allows finds no such device."""
 
 from jobtrail.services.worker.shepherd import device_filter
+from tests.kernel import cards
 from tests.kernel.guest import cgroup_of, shell
 
 ALLOWED, DENIED = "No such device or address", "Operation not permitted"
@@ -9,6 +10,21 @@ ALLOWED, DENIED = "No such device or address", "Operation not permitted"
 def opening(*paths):
     """A script that prints a line for each path, with what keeps it from being opened."""
     return f"""perl -le 'open(DEVICE, "+<", $_) or print $! for @ARGV' {" ".join(paths)}"""
+
+
+def test_a_job_can_open_its_own_gpu_and_no_other(submit):
+    paths = [path for files in cards.FILES.values() for path in files]
+    script = f"{opening(*paths)} >opened; echo $ROCR_VISIBLE_DEVICES >given; sleep infinity"
+    jobs = [submit(script, gpus=1), submit(script, gpus=1)]
+    assert {job.said("given") for job in jobs} == cards.FILES.keys()
+    for job in jobs:
+        own = cards.FILES[job.said("given")]
+        assert job.said("opened").splitlines() == [ALLOWED if path in own else DENIED for path in paths]
+
+
+def test_a_job_with_no_gpu_can_open_none(submit):
+    paths = [path for files in cards.FILES.values() for path in files]
+    assert submit(opening("/dev/null", *paths)).output().splitlines() == [DENIED] * len(paths)
 
 
 def test_the_filter_denies_just_the_devices_that_it_is_given(submit):

@@ -31,6 +31,11 @@ class Detached:
         assert self.cgroup.parent == WORKER_CGROUP
         assert self.cgroup != cgroup_of(self.shepherd)
 
+    def nest(self):
+        """Moves the child to a cgroup within the job's, as a job can that has its worker's account."""
+        (inner := self.cgroup / "inner/most").mkdir(parents=True)
+        (inner / "cgroup.procs").write_text(str(self.child))
+
     def assert_gone(self):
         assert not self.cgroup.exists()
         wait_until(lambda: not exists(self.child))  # it may still be a zombie
@@ -41,7 +46,10 @@ def detached(submit):
     return Detached(submit(DETACH))
 
 
-def test_after_the_job_exits(detached):
+@pytest.mark.parametrize("nested", [False, True], ids=["flat", "nested"])
+def test_after_the_job_exits(detached, nested):
+    if nested:
+        detached.nest()
     os.kill(detached.main, signal.SIGUSR1)
     assert detached.job.ended().state == "completed"
     detached.assert_gone()
@@ -53,7 +61,10 @@ def test_after_a_remove(pool, detached):
     detached.assert_gone()
 
 
-def test_after_its_shepherd_is_killed(detached):
+@pytest.mark.parametrize("nested", [False, True], ids=["flat", "nested"])
+def test_after_its_shepherd_is_killed(detached, nested):
+    if nested:
+        detached.nest()
     os.kill(detached.shepherd, signal.SIGKILL)
     detached.job.said("child-2")
     detached.assert_gone()

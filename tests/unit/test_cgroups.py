@@ -1,6 +1,8 @@
 """What is written to a cgroup's files, with plain ones in their place. `make test-kernel` has the real ones."""
 
+import asyncio
 import os
+import signal
 
 import pytest
 
@@ -48,6 +50,20 @@ def test_a_kill_for_the_whole_machines_memory_is_not_the_jobs_fault(delegated):
     assert not cgroup.ran_out_of_memory()
     (delegated / "attempt-7.1-2/memory.events").write_text("max 35\noom 1\noom_kill 2\n")
     assert cgroup.ran_out_of_memory()
+
+
+async def test_where_the_kernel_cannot_kill_a_whole_cgroup_each_process_is_killed(delegated):
+    subtree = Subtree.claim(delegated)
+    process = await asyncio.create_subprocess_exec("sleep", "20")
+    (inner := delegated / "attempt-7.1-2/inner").mkdir(parents=True)
+    (inner / "cgroup.procs").write_text(f"{process.pid}\n")
+    (events := inner.parent / "cgroup.events").write_text("populated 1\n")
+
+    clearing = asyncio.create_task(subtree.clear(AttemptId(7, 1, 2)))
+    assert await process.wait() == -signal.SIGKILL
+    assert not clearing.done()
+    events.unlink()
+    await clearing
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 # pathlib would cost every shepherd memory.
 # ruff: noqa: PTH102, PTH106, PTH123
 
+import errno
 import os
 from contextlib import suppress
 
@@ -56,7 +57,7 @@ class Cgroup:
 
     def remove(self) -> None:
         with suppress(OSError):
-            os.rmdir(self._terms.path)
+            remove_tree(self._terms.path)
 
     def _file(self, name: str) -> str:
         return f"{self._terms.path}/{name}"
@@ -64,3 +65,14 @@ class Cgroup:
     def _write(self, name: str, value: str) -> None:
         with open(self._file(name), "wb", buffering=0) as file:
             file.write(value.encode())
+
+
+def remove_tree(cgroup: str) -> None:
+    """Removes a cgroup that has no processes, with any that its job has made within it. Raises OSError."""
+    try:
+        os.rmdir(cgroup)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        for folder, _, _ in os.walk(cgroup, topdown=False):
+            os.rmdir(folder)
