@@ -63,7 +63,7 @@ def test_a_file_as_an_editor_saves_it_reads_like_the_clean_one(saved):
         "#pbs -N fit -l NODES=1:PPN=4,Mem=2GB,WallTime=90:00",
         "  #PBS\t-Nfit # Ana's\n\n# a comment\n#PBS -l 'nodes=1:ppn=4', mem=2048m, walltime=5400.5",
         "#PBS -N fit \\\n#PBS -l nodes=1:ppn=4,\\\n  pmem=512mb,walltime=00:90:00",
-        "#PBS -N old -l mem=1gb,walltime=1\n##PBS -l mem=9gb\n#PBS -N fit -l procs=4,mem=2g,walltime=0:01:30:00",
+        "#PBS -N old -l mem=1gb,walltime=1\n##PBS -l mem=9gb\n#PBS -N fit -l procs=4,nodes=1,mem=2g,walltime=0:1:30:0",
     ],
 )
 def test_other_spellings_mean_the_same(header):
@@ -200,9 +200,10 @@ def test_a_directive_after_the_first_command_is_a_comment():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("-l nodes=2:ppn=8", "nodes: several nodes"),
-        ("-l nodes=n1+n2", "nodes: several nodes"),
-        ("-l select=2:ncpus=4", "select: several nodes"),
+        ("-l nodes=10001", "nodes: a job has at most 10,000 nodes"),
+        ("-l nodes=n1+2", "nodes: name a host of its own for every part"),
+        ("-l nodes=2+", "nodes: '2+' is not"),
+        ("-l select=2:host=n1+1:host=n2", "select: name a host of its own for every part"),
         ("-l nodes=1,select=1", "select does not go with nodes"),
         ("-l nodes=1:ppn=0", "nodes: '0' is not"),
         ("-l walltime=2h", "walltime: '2h' is not"),

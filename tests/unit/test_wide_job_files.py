@@ -12,7 +12,7 @@ from jobtrail.events.workers import Heartbeat, Incarnation, Join, Report
 from jobtrail.jobfiles.slurm.values import hostnames
 from jobtrail.services.worker import dialects, hooks
 from tests.support.rig import Rig
-from tests.unit.test_dialect_variables import ANA, pairs, sbatch
+from tests.unit.test_dialect_variables import ANA, pairs, qsub, sbatch
 
 NODES = ("n1", "n2", "n3", "n4")
 
@@ -109,6 +109,49 @@ def test_another_node_knows_its_place_and_its_own_share():
     assert expected.items() <= variables(last).items()
     of_hooks = hooks.attempt_variables(last, ANA, {})
     assert (of_hooks["SLURM_JOB_NODELIST"], of_hooks["SLURM_JOB_NUM_NODES"]) == ("n[1-4]", "4")
+
+
+@pytest.mark.parametrize(
+    ("options", "cpus", "memory", "gpus"),
+    [
+        ("-l nodes=2", [1, 1], [0, 0], [0, 0]),
+        ("-l nodes=2:ppn=3:gpus=1,mem=600mb", [3, 3], [300, 300], [1, 1]),
+        ("-l nodes=2,tpn=3,pmem=100mb,gpus=2", [3, 3], [300, 300], [2, 2]),
+        ("-l nodes=1:ppn=1+2:ppn=4", [4] * 3, [0] * 3, [0] * 3),
+        ("-l procs=8,pmem=10mb", [8], [80], [0]),
+        ("-l procs=9,pmem=10mb", [5, 4], [50, 40], [0, 0]),
+        ("-l procs=9,tpn=3", [6, 3], [0, 0], [0, 0]),
+        ("-l select=2:ncpus=4:mem=100mb", [8], [200], [0]),
+        ("-l select=3:ncpus=4:mpiprocs=2:mem=100mb:ngpus=1", [8, 4], [200, 100], [2, 1]),
+        ("-l select=2:ncpus=2:mem=100mb,place=scatter", [2, 2], [100, 100], [0, 0]),
+        ("-l select=2:ncpus=2,place=scatter:excl", [8, 8], [8000, 8000], [4, 4]),
+        ("-l select=3:ncpus=4,place=pack", [], [], []),
+    ],
+)
+def test_what_each_node_gives_a_pbs_job(options, cpus, memory, gpus):
+    found = placed(qsub(options))
+    assert [amounts(found, name) for name in ("cpus", "memory_mib", "gpus")] == [cpus, memory, gpus]
+
+
+@pytest.mark.parametrize(
+    ("options", "lines", "notes"),
+    [
+        ("-l nodes=n4:ppn=2+n2:ppn=2", "n2 n2 n4 n4", 0),
+        ("-l select=host=n3+host=n2:ncpus=2", "n2 n3", 1),
+        ("-l select=3:ncpus=4:mpiprocs=2", "n1 n1 n1 n1 n2 n2", 0),
+    ],
+)
+def test_the_node_file_has_a_line_for_each_task(options, lines, notes):
+    head, *_ = placed(file := qsub(options))
+    assert (dialects.files(head, NodeSpec({}))["hosts"].decode().split(), len(file.notes)) == (lines.split(), notes)
+    assert variables(head)["PBS_NP"] == str(len(lines.split()))
+
+
+def test_the_variables_of_pbs_and_moab():
+    head, other = map(variables, placed(qsub("-l nodes=2:ppn=3", "#MSUB")))
+    both = pairs("PBS_NP=6 PBS_NUM_NODES=2 PBS_NUM_PPN=3 MOAB_NODELIST=n1&n2 MOAB_NODECOUNT=2")
+    assert (both | pairs("PBS_NODENUM=0 MOAB_PROCCOUNT=6 MOAB_TASKMAP=n1:3&n2:3")).items() <= head.items()
+    assert (both | pairs("PBS_NODENUM=1")).items() <= other.items()
 
 
 @settings(max_examples=60)

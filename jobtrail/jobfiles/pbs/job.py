@@ -19,7 +19,8 @@ from jobtrail.jobfiles.pbs import values
 from jobtrail.jobfiles.pbs.directives import Dialect
 from jobtrail.jobfiles.pbs.options import Options
 from jobtrail.jobfiles.pbs.outputs import Outputs
-from jobtrail.jobfiles.pbs.resources import Request, request
+from jobtrail.jobfiles.pbs.parts import Request
+from jobtrail.jobfiles.pbs.resources import request
 from jobtrail.jobfiles.slurm.values import choice, integer, positive
 
 _ORIGINS = ("PATH", "MAIL", "SHELL", "LANG", "TZ")
@@ -53,6 +54,7 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
         name=name,
         resources=wanted.resources,
         tasks=wanted.tasks,
+        spread=wanted.spread,
         exclusive=wanted.exclusive,
         requirements=wanted.requirements,
         time_limit_s=limit_s,
@@ -96,7 +98,8 @@ def _check_project_and_user(options: Options) -> None:
 
 def _threads_that_follow(wanted: Request) -> dict[str, str]:
     """PBS Pro's thread for each CPU. As a variable of the spec, the node keeps it up to date."""
-    return {"OMP_NUM_THREADS": str(wanted.threads)} if wanted.threads == wanted.amounts[CPUS] else {}
+    follows = wanted.threads == wanted.amounts[CPUS] and not wanted.spread
+    return {"OMP_NUM_THREADS": str(wanted.threads)} if follows else {}
 
 
 def _umask(options: Options) -> int | None:

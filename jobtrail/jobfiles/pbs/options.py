@@ -31,7 +31,7 @@ _REFUSED = {
     "name the image in container_image": "container",
     "ask for resources with -l": "-L",
     "put those commands in the script": "-T prologue epilogue stagein stageout",
-    "a job has one node": "mppwidth mppnppn nodeset",
+    "ask for nodes with nodes or select": "mppwidth mppnppn nodeset",
 }
 _WHY_NOTED = {name: cause for cause, names in _NOTED.items() for name in names.split()}
 _WHY_REFUSED = {name: cause for cause, names in _REFUSED.items() for name in names.split()}

@@ -1,66 +1,50 @@
-"""What a job takes from its node, and which nodes will do: Torque's `nodes`, PBS Pro's `select`, and Moab's own."""
+"""What a job takes from its nodes, and which nodes will do: Torque's `nodes`, PBS Pro's `select`, and Moab's own."""
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec.structs import replace
 
 from jobtrail.classad.values import quoted
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, Resources, check_resources, is_gpu
+from jobtrail.events.spread import Spread
 from jobtrail.jobfiles.pbs.options import Options
+from jobtrail.jobfiles.pbs.parts import Parts, Request, packed, spread_out
 from jobtrail.jobfiles.pbs.values import size_mib
 from jobtrail.jobfiles.slurm.resources import features
 from jobtrail.jobfiles.slurm.values import choice, hostnames, not_a, positive
 
-_SEVERAL_NODES = "several nodes are not supported; a job has one"
 _GPU_MODES = ("shared", "exclusive_process", "exclusive_thread", "default", "reseterr")
 _OF_THE_WHOLE_JOB = ("walltime", "cput", "pmem", "pvmem", "file", "place", "container_image")
 _PLACES = ("free", "pack", "scatter", "vscatter", "shared", "excl", "exclhost")
 _ACCESS = ("shared", "singlejob", "singletask", "singleuser", "uniqueuser")
 
 
-@dataclass
-class Request:
-    """What a job, or one chunk of it, asks of its node."""
-
-    amounts: Counter[str] = field(default_factory=Counter)
-    tasks: int = 0
-    threads: int | None = None
-    exclusive: bool = False
-    clauses: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def resources(self) -> Resources:
-        return dict(+self.amounts)
-
-    @property
-    def requirements(self) -> str | None:
-        return " && ".join(dict.fromkeys(filter(None, self.clauses))) or None
-
-
 def request(options: Options) -> Request:
     if "nodes" in options and "select" in options:
         raise options.fault("select", "does not go with nodes; give one of them")
     place = options.parsed("place", lambda text: [choice(word, *_PLACES) for word in text.split(":")]) or []
-    wanted = options.parsed("select", partial(_select, packed="pack" in place)) or options.parsed("nodes", _nodes)
-    wanted = wanted or Request()
+    wanted = options.parsed("select", partial(_select, place=place)) or options.parsed("nodes", _nodes) or Request()
     for note in wanted.notes:
         options.note("select" if "select" in options else "nodes", note)
 
-    amounts = wanted.amounts
-    wanted.tasks = max(wanted.tasks, *(options.parsed(name, positive) or 1 for name in ("ppn", "tpn", "procs")))
+    amounts, of_parts = wanted.amounts, set(wanted.resources)
+    _add_tasks(wanted, options, is_packed="pack" in place)
     amounts[CPUS] = max(amounts[CPUS], wanted.tasks, options.parsed("ncpus", positive) or 1)
     if "ncpus" in options and "nodes" not in options:  # which is PBS Pro's way
         wanted.threads = wanted.threads or amounts[CPUS]
     amounts[MEMORY] = _memory_mib(options, amounts)
-    amounts[DISK] = max(amounts[DISK], *(_size(options, name) for name in ("file", "jobfs")))
-    amounts[DISK] = max(amounts[DISK], _size(options, "ddisk") * amounts[CPUS])
+    disk_of_a_node = max(_size(options, name) for name in ("file", "jobfs"))
+    amounts[DISK] = max(amounts[DISK], disk_of_a_node, _size(options, "ddisk") * amounts[CPUS])
     if not any(map(is_gpu, +amounts)):
         amounts[GPUS] = options.parsed("gpus", _count) or options.parsed("ngpus", _count) or 0
     for name in ("gres", "software"):
         amounts |= Counter(options.parsed(name, _generic))
+    if wanted.spread:
+        divided = ({MEMORY, DISK} | of_parts) - {CPUS, *[DISK] * bool(disk_of_a_node)}
+        wanted.spread = replace(wanted.spread, per_task=tuple(sorted(divided & set(wanted.resources))))
 
     access = options.parsed("naccesspolicy", lambda text: choice(text, *_ACCESS)) or "shared"
     if access.endswith("user"):
@@ -72,16 +56,35 @@ def request(options: Options) -> Request:
     return wanted
 
 
+def _add_tasks(wanted: Request, options: Options, *, is_packed: bool) -> None:
+    """Moab's `procs` are the job's, and its `ppn` and `tpn` a node's."""
+    each, procs = max(options.parsed(name, positive) or 1 for name in ("ppn", "tpn")), options.parsed("procs", positive)
+    if spread := wanted.spread:
+        parts = wanted.tasks // (spread.tasks_per_node or spread.chunk)
+        each = max(each, -(-max(wanted.tasks, procs or 0) // parts))
+        wanted.tasks = parts * each
+        wanted.spread = replace(spread, tasks_per_node=each) if spread.tasks_per_node else replace(spread, chunk=each)
+        return
+    wanted.tasks = max(wanted.tasks, each, procs or 0)
+    if wanted.tasks > each and not (is_packed or "nodes" in options or "select" in options):
+        wanted.spread = Spread(chunk=1 if wanted.tasks % each else each)
+
+
 def _nodes(text: str) -> Request:
-    """Reads `-l nodes`, like `1:ppn=8:gpus=1:bigmem`. In place of the count there may be a host or a feature."""
-    first, *properties = text.split(":")
-    if "+" in text or (first.isdecimal() and positive(first) > 1):
-        raise Invalid(_SEVERAL_NODES)
+    """Reads `-l nodes`, like `2:ppn=8:gpus=1:bigmem`. In place of the count there may be a host or a feature."""
+    specs = [spec.split(":") for spec in text.split("+")]
+    if [""] in specs and len(specs) > 1:
+        raise not_a("like 2:ppn=8 or n1+n2", text)
+    return spread_out([(positive(spec[0]) if spec[0].isdecimal() else 1, _node(*spec)) for spec in specs], apart=True)
+
+
+def _node(first: str, *others: str) -> Request:
+    properties = list(others)
     wanted = Request()
     if "=" in first:
         properties.append(first)
     elif not first.isdecimal():
-        wanted.clauses.append(f"({_is_among(first)} || {features(first)})")
+        wanted.on_host(f"({_is_among(first)} || {features(first)})")
     for word in properties:
         name, equals, value = word.partition("=")
         if name.lower() == "ppn":
@@ -95,22 +98,13 @@ def _nodes(text: str) -> Request:
     return wanted
 
 
-def _select(text: str, *, packed: bool) -> Request:
-    """Reads `-l select`, like `1:ncpus=4:mem=16gb`. Several chunks are one node only if they are packed."""
-    total, chunks = Request(), 0
+def _select(text: str, *, place: list[str]) -> Request:
+    """Reads `-l select`, like `2:ncpus=4:mem=16gb`."""
+    parts: Parts = []
     for spec in text.split("+"):
         words = spec.split(":")
-        count = positive(words.pop(0)) if "=" not in words[0] else 1
-        chunks += count
-        if chunks > 1 and not packed:
-            raise Invalid(f"{_SEVERAL_NODES}. To have all the chunks on it, add -l place=pack")
-        chunk = _chunk(words)
-        total.amounts.update({name: amount * count for name, amount in chunk.amounts.items()})
-        total.tasks += chunk.tasks * count
-        total.threads = total.threads or chunk.threads
-        total.clauses += chunk.clauses
-        total.notes += chunk.notes
-    return total
+        parts.append((positive(words.pop(0)) if "=" not in words[0] else 1, _chunk(words)))
+    return packed(parts) if "pack" in place else spread_out(parts, apart="scatter" in place or "vscatter" in place)
 
 
 def _chunk(words: list[str]) -> Request:
@@ -149,7 +143,7 @@ def _add(wanted: Request, name: str, value: str) -> None:
     elif name.startswith("scratch"):
         wanted.amounts[DISK] += size_mib(value)
     elif name in ("host", "vnode"):
-        wanted.clauses.append(_is_among(value))
+        wanted.on_host(_is_among(value))
     elif value.lower() in ("true", "false"):
         wanted.clauses.append(_has(name) if value.lower() == "true" else f"!{_has(name)}")
     elif value.isdecimal():

@@ -1,23 +1,31 @@
 """The variables and files of a job of Torque, PBS Pro or Moab. Those that would lead MPI to pbs_mom are left out."""
 
+from collections.abc import Iterable
+
 from jobtrail.events.dialects import PBS_USUAL_QUEUE
-from jobtrail.events.spec import CPUS
+from jobtrail.events.nodes import Allocation
+from jobtrail.events.spec import CPUS, JobSpec
 from jobtrail.events.workers import Assignment
+from jobtrail.services.worker.dialects import shares
 
 _HOSTS, _GPUS = "hosts", "gpus"
 _MOST_SLOTS = 100_000
+_LONGEST_LIST = 100_000  # Linux starts no program with a variable of over 128 KiB
 
 
 def files(assignment: Assignment) -> dict[str, bytes]:
-    given = assignment.allocation
-    hosts = f"{given.node}\n" * min(_slots(assignment), _MOST_SLOTS)
-    gpus = "".join(f"{given.node}-gpu{place}\n" for place in range(len(given.gpus)))  # as the job itself counts them
+    """Only the head has the lists of all the nodes."""
+    known = shares.known(assignment)
+    hosts = "".join(f"{share.node}\n" * min(_slots(share, assignment.spec), _MOST_SLOTS) for share in known)
+    # GPUs are numbered as the job itself counts them.
+    gpus = "".join(f"{share.node}-gpu{place}\n" for share in known for place in range(len(share.gpus)))
     return {name: text.encode() for name, text in {_HOSTS: hosts, _GPUS: gpus}.items() if text}
 
 
 def variables(assignment: Assignment, folder: str) -> dict[str, object]:
     attempt, spec, given = assignment.attempt, assignment.spec, assignment.allocation
-    threads = {"OMP_NUM_THREADS": spec.resources.get(CPUS, 1)} if "OMP_NUM_THREADS" in spec.variables else {}
+    cpus = shares.asked_of(given, spec).resources.get(CPUS, 1)
+    threads = {"OMP_NUM_THREADS": cpus} if "OMP_NUM_THREADS" in spec.variables else {}
     return {
         "ENVIRONMENT": "BATCH",
         "PBS_ENVIRONMENT": "PBS_BATCH",
@@ -26,11 +34,14 @@ def variables(assignment: Assignment, folder: str) -> dict[str, object]:
         "PBS_JOBDIR": spec.cwd,
         "PBS_ARRAYID PBS_ARRAY_INDEX": attempt.index if spec.templated else None,
         "PBS_ARRAY_ID": f"{attempt.submission}[]" if spec.templated else None,
-        "PBS_NODEFILE": f"{folder}/{_HOSTS}",
-        "PBS_GPUFILE": f"{folder}/{_GPUS}" if given.gpus else None,
-        "PBS_NP PBS_NUM_PPN": _slots(assignment),
-        "PBS_NUM_NODES PBS_TASKNUM": 1,
-        "PBS_NODENUM PBS_VNODENUM": 0,
+        "PBS_NODEFILE": f"{folder}/{_HOSTS}" if assignment.is_head else None,
+        "PBS_GPUFILE": f"{folder}/{_GPUS}" if given.gpus and assignment.is_head else None,
+        "PBS_NP": shares.tasks(assignment) if assignment.nodes else _slots(given, spec),
+        "PBS_NUM_PPN": _slots(given, spec),
+        "PBS_NUM_NODES": len(shares.nodes(assignment)),
+        "PBS_TASKNUM": 1,
+        "PBS_NODENUM": shares.place(assignment),
+        "PBS_VNODENUM": 0,
         "PBS_QUEUE": spec.partition or PBS_USUAL_QUEUE,
         "PBS_WALLTIME": spec.time_limit_s,
         "NCPUS": given.resources[CPUS],
@@ -39,17 +50,18 @@ def variables(assignment: Assignment, folder: str) -> dict[str, object]:
 
 
 def of_moab(assignment: Assignment) -> dict[str, object]:
-    spec, given, array = assignment.spec, assignment.allocation, assignment.array
+    spec, array, nodes = assignment.spec, assignment.array, shares.nodes(assignment)
+    cpus = {share.node: share.resources[CPUS] for share in shares.known(assignment)}
     return {
         "MOAB_BATCH": "",
         "MOAB_JOBID": _job_id(assignment),
         "MOAB_JOBNAME": spec.title,
         "MOAB_JOBARRAYINDEX": assignment.attempt.index if spec.templated else None,
         "MOAB_JOBARRAYRANGE": array.count if array else None,
-        "MOAB_NODELIST": given.node,
-        "MOAB_NODECOUNT": 1,
-        "MOAB_PROCCOUNT": given.resources[CPUS],
-        "MOAB_TASKMAP": f"{given.node}:{given.resources[CPUS]}",
+        "MOAB_NODELIST": _listed(nodes),
+        "MOAB_NODECOUNT": len(nodes),
+        "MOAB_PROCCOUNT": sum(cpus.values()) or None,
+        "MOAB_TASKMAP": _listed(f"{node}:{count}" for node, count in cpus.items()),
         "MOAB_USER": assignment.owner,
         "MOAB_CLASS": spec.partition or PBS_USUAL_QUEUE,
         "MOAB_ACCOUNT": spec.group,
@@ -61,6 +73,10 @@ def _job_id(assignment: Assignment) -> str:
     return f"{attempt.submission}[{attempt.index}]" if assignment.spec.templated else str(attempt.submission)
 
 
-def _slots(assignment: Assignment) -> int:
-    spec = assignment.spec
-    return spec.tasks if spec.tasks > 1 else spec.resources.get(CPUS, 1)
+def _listed(items: Iterable[str]) -> str | None:
+    text = "&".join(items)
+    return text if 0 < len(text) <= _LONGEST_LIST else None
+
+
+def _slots(share: Allocation, spec: JobSpec) -> int:
+    return share.tasks or (spec.tasks if spec.tasks > 1 else spec.resources.get(CPUS, 1))
