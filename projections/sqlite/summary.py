@@ -16,7 +16,7 @@ from jobtrail.projections.summaries import FAILURES_SHOWN, SUBMISSIONS_PER_PAGE,
 
 _FROM_TALLIES = "SELECT tallies.*, NULL AS node FROM spans CROSS JOIN tallies USING (submission)"
 _FROM_JOBS = f"""
-    SELECT jobs.submission, state, failure, exit_code, node,
+    SELECT jobs.submission, state, failure, exit_code, node, other_nodes,
         min(jobs.last, spans.last) - max(jobs.first, spans.first) + 1 AS count
     FROM {RUNS_IN_SPANS}"""
 

@@ -10,7 +10,9 @@ from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.policy import Policy
 from jobtrail.events.reservations import Terms
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import JobSpec
+from jobtrail.events.spec import JobSpec, resized
+from jobtrail.events.spread import Resize
+from jobtrail.events.versions import ALL_ABILITIES, FIRST_SOFTWARE, Software
 from jobtrail.events.workers import Heartbeat, Incarnation, Join, Report, Result
 from jobtrail.projections.memory.state import PoolState, apply
 from jobtrail.services.core.attempts import workers
@@ -19,10 +21,17 @@ from jobtrail.services.core.state_machine import Core
 
 ADMIN = "root"
 START_US = 1_767_225_600 * SECOND_US  # Thursday 2026-01-01, 00:00 UTC
+ABLE = Software("test", tuple(sorted(ALL_ABILITIES)))
 
 
 def spec(cpus=1, resources=None, **fields):
     return JobSpec(("job",), "/", resources={"cpus": cpus} | (resources or {}), **fields)
+
+
+def wide(nodes=None, tasks=None, tasks_per_node=None, cpus=1, resources=None, **fields):
+    """What the options of those names make of a job. `nodes` is a number, or the least and the most."""
+    plain, nodes = spec(cpus, resources, **fields), (nodes, nodes) if isinstance(nodes, int) else nodes
+    return resized(plain, Resize(nodes, tasks, tasks_per_node), given=plain.resources)
 
 
 def jobs(*ids, **filters):
@@ -116,19 +125,33 @@ class Rig:
             self.core.hear(draft, node, request)
         return workers.orders(self.state, node, request)
 
-    def join(self, name="n1", cpus=4, resources=None, **node):
-        return self.hear(name, Join(Incarnation(name, 1), NodeSpec({"cpus": cpus} | (resources or {}), **node)))
+    def join(self, name="n1", cpus=4, resources=None, software=FIRST_SOFTWARE, **node):
+        offer = NodeSpec({"cpus": cpus} | (resources or {}), **node)
+        return self.hear(name, Join(Incarnation(name, 1), offer, software=software))
+
+    def join_many(self, count, cpus=4, resources=None, first=1, **node):
+        """Nodes from n1 on, whose workers can do everything."""
+        for number in range(first, first + count):
+            self.join(f"n{number}", cpus, resources, ABLE, **node)
 
     def report(self, node, *reports):
         return self.hear(node, Heartbeat(self.state.nodes[node].incarnation, reports))
 
     def start(self, job):
-        node, attempt = self.attempt(job)
-        self.report(node, Report(attempt, 1))
+        _, attempt = self.attempt(job)
+        for node in reversed(self.nodes_of(job)):
+            self.report(node, Report(attempt, 1))
 
     def finish(self, job, exit_code=0, ending="exited", **result):
-        node, attempt = self.attempt(job)
+        (node, attempt), others = self.attempt(job), self.nodes_of(job)[1:]
+        if others:
+            self.start(job)
         self.report(node, Report(attempt, 1, Result(ending, exit_code, **result)))
+        for other in others:
+            self.report(other, Report(attempt, 1, Result("stopped")))
+
+    def nodes_of(self, job):
+        return [share.node for share in self.job(job).shares]
 
     def attempt(self, job):
         node = self.job(job).node
@@ -147,7 +170,7 @@ class Rig:
         return [state for first, last, state in sorted(runs) for _ in range(first, last + 1)]
 
     def running(self):
-        return sorted(str(attempt.job) for node in self.state.nodes.values() for attempt in node.attempts)
+        return sorted({str(attempt.job) for node in self.state.nodes.values() for attempt in node.attempts})
 
     def why(self, job):
         return self.core.explainer(self.now_us).everything(job_id(job)).lines
@@ -169,7 +192,7 @@ class Rig:
             assert len(gpus) == len(set(gpus))
             on_nodes.update((attempt.job, attempt.number, node.name) for attempt in node.attempts)
 
-        in_queue = Counter()
+        in_queue, on_several = Counter(), set()
         for submission in self.state.queue.submissions.values():
             running = 0
             for first, last, job in submission.live.runs:
@@ -177,10 +200,12 @@ class Rig:
                 assert job.node or (job.state == "held") == bool(job.holds)
                 assert not submission.ended.overlaps(first, last)
                 for index in range(first, last + 1) if job.node else ():
-                    in_queue[JobId(submission.id, index), job.attempts, job.node] += 1
+                    in_queue.update((JobId(submission.id, index), job.attempts, share.node) for share in job.shares)
+                    on_several |= {JobId(submission.id, index)} if len(job.shares) > 1 else set()
                     running += 1
             assert running == submission.running <= (submission.throttle or running)
         assert on_nodes == in_queue
+        assert sorted(attempt.job for attempt in self.state.wide) == sorted(on_several)
 
         used = Counter()
         for node in self.state.nodes.values():

@@ -14,7 +14,7 @@ from jobtrail.events.versions import Software
 from jobtrail.events.workers import Incarnation, Join, Report, Result
 from jobtrail.projections.sqlite import usage
 from jobtrail.services.admin.verify.invariants import InvariantChecker
-from tests.support.rig import jobs, spec
+from tests.support.rig import jobs, spec, wide
 from tests.support.views import views
 
 HUNG = Result("launch_failed", failed_in="prolog", timed_out=True)
@@ -152,7 +152,7 @@ def test_a_file_that_no_attempt_has_written_is_begun_anew(rig):
 async def test_every_share_is_taken_counted_and_released(rig, tmp_path):
     rig.join("n1")
     rig.join("n2")
-    rig.submit(hold=True)
+    rig.submit(wide(2), hold=True)
     attempt, shares = AttemptId(1, 0, 1), (Allocation("n1", {"cpus": 1}), Allocation("n2", {"cpus": 3}))
     with rig.round(advances=False) as draft:
         rig.core.command(draft, "root", Release(jobs(1)))

@@ -6,6 +6,7 @@ from jobtrail.events.catalog import (
     Commanded,
     Completed,
     Edited,
+    ExecRequested,
     Held,
     Matched,
     NodeDrained,
@@ -13,6 +14,8 @@ from jobtrail.events.catalog import (
     NodeQuarantined,
     Released,
     Removed,
+    ShareEnded,
+    ShareReady,
     Started,
     Submitted,
 )
@@ -27,7 +30,7 @@ from jobtrail.services.admin.verify import snapshot, views
 from jobtrail.services.admin.verify.invariants import InvariantChecker
 from jobtrail.services.runtime.replica import Replica
 from tests.incidents.test_no_interleaving_loses_a_job import EVERYTHING
-from tests.support.rig import ADMIN, Rig, spec
+from tests.support.rig import ADMIN, Rig, spec, wide
 from tests.support.world import World
 
 FORGED = Position(1000, 0)
@@ -112,6 +115,65 @@ def test_a_forged_event_is_named(honest, events, job, cause):
 )
 def test_its_lawful_twin_passes(honest, events):
     assert first_breach(forged(honest, events)) is None
+
+
+@pytest.fixture(scope="module")
+def matched_wide():
+    """Job 1, which is ana's, has n1 to n3. Jobs 2 and 3 ask for two nodes and for one, and are held."""
+    rig = Rig()
+    rig.add_users("ana", "ben")
+    rig.join_many(4)
+    rig.submit(wide(3), "ana")
+    rig.submit(wide(2), hold=True)
+    rig.submit(hold=True)
+    return rig.entries
+
+
+WIDE, SUCCESS = AttemptId(1, 0, 1), Result("exited", 0)
+READY = [ShareReady(WIDE, node) for node in ("n2", "n3")]
+ENDED = [ShareEnded(WIDE, node, SUCCESS) for node in ("n1", "n2", "n3")]
+
+
+def match_on(number, *nodes, head=None, cpus=1):
+    shares = tuple(Allocation(node, {"cpus": cpus}) for node in nodes)
+    return [Released((Span(number, 0, 0),), ("user",)), Matched(AttemptId(number, 0, 1), head or nodes[0], shares)]
+
+
+def entering(actor, *argv):
+    return ExecRequested(WIDE, "n1", "s" * 16, argv, None if argv else "output", actor=actor)
+
+
+@pytest.mark.parametrize(
+    ("events", "cause"),
+    [
+        ([*READY, Started(WIDE, "n1", 1), *ENDED, Completed(WIDE, "n1", SUCCESS)], None),
+        ([READY[0], Started(WIDE, "n1", 1)], "comes before n3 was ready"),
+        ([*READY, Started(WIDE, "n2", 1)], "on n2, which is not live"),
+        ([*ENDED[:2], Completed(WIDE, "n1", SUCCESS)], "share of n3 has not ended"),
+        (READY[:1] * 2, "for which the head does not wait"),
+        ([ShareReady(WIDE, "n1")], "for which the head does not wait"),
+        ([ShareReady(WIDE, "n4")], "share of n4 in attempt 1, which is not live"),
+        ([ShareReady(AttemptId(1, 0, 2), "n2")], "share of n2 in attempt 2, which is not live"),
+        ([ENDED[1], READY[0]], "share of n2 in attempt 1, which is not live"),
+        (ENDED[:1] * 2, "share of n1 in attempt 1, which is not live"),
+        ([*match_on(3, "n4"), ShareEnded(AttemptId(3, 0, 1), "n4", SUCCESS)], "which is not live"),
+        (match_on(2, "n4", "n3", cpus=3), None),
+        (match_on(2, "n4", "n3", cpus=4), "overcommits n3"),
+        ([*ENDED[1:], *match_on(2, "n4", "n3", cpus=4)], "overcommits n3"),
+        (match_on(2, "n4", "n4"), "one share on each of its nodes"),
+        (match_on(2, "n3", "n4", head="n4"), "with the first on n4"),
+        (match_on(2, "n4"), "gives the job 1 nodes"),
+        (match_on(2, "n2", "n3", "n4"), "gives the job 3 nodes"),
+        (match_on(3, "n3", "n4"), "gives the job 2 nodes"),
+        ([entering("ana", "id"), entering("ana"), entering(ADMIN)], None),
+        ([entering("ben")], "lets ben into a job of ana"),
+        ([entering(ADMIN, "id")], "lets root into a job of ana"),
+    ],
+)
+def test_a_forged_event_of_a_wide_job_is_named_and_its_lawful_twin_passes(matched_wide, events, cause):
+    entries = forged(matched_wide, events)
+    finding = first_breach(entries)
+    assert (finding.position == entries[-1].position and cause in finding.cause) if cause else finding is None
 
 
 @pytest.mark.parametrize("seed", range(6))

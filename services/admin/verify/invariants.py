@@ -159,7 +159,8 @@ class InvariantChecker:
             yield f"does not have one share on each of its nodes, with the first on {event.node}"
         submission = self.state.queue.submissions[job_id.submission]
         owner, spread = submission.owner, submission.specs[job.spec_at].spread
-        if spread and not spread.least_nodes <= len(names) <= (spread.most_nodes or len(names)):
+        least, most = (spread.least_nodes, spread.most_nodes) if spread else (1, 1)
+        if not least <= len(names) <= (most or len(names)):
             yield f"gives the job {len(names)} nodes, which it did not ask for"
         for allocation in event.allocations:
             node = self.state.nodes.get(allocation.node)

@@ -118,7 +118,7 @@ class _Decider:
         events = self._outcome()
         if not any(isinstance(event, Requeued) for event in events):
             return events
-        if not self._spec.requeue and (self._has_started() or self._result.ending == "lost"):
+        if not self._spec.requeue and self._may_have_started():
             if self.why == reasons.SUCCESS:
                 return [self._final(Completed, "")]
             cause = self._stop.cause if self._stop else None
@@ -280,6 +280,10 @@ class _Decider:
     def _has_started(self) -> bool:
         """As far as is known: a lost node may have started it without a word."""
         return self._job.started_us is not None or self._result.exit_code is not None or bool(self._result.run_us)
+
+    def _may_have_started(self) -> bool:
+        wide = self._state.wide.get(self._attempt)
+        return self._has_started() or (self._result.ending == "lost" and not (wide and wide.unready))
 
     def _files_written(self) -> tuple[str, ...]:
         if not self._has_started():

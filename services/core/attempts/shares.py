@@ -56,7 +56,7 @@ def _decisive(head: str, results: dict[str, Result]) -> str:
     has_succeeded = False
     for name, result in results.items():
         is_fault = result.ending not in ("exited", "stopped") or result.over_disk_mib
-        if is_fault and not (has_succeeded and result.ending == "lost"):
+        if is_fault and not (has_succeeded and result.ending in ("lost", "evicted")):
             return name
         has_succeeded |= name == head and result.ending == "exited" and result.exit_code == 0
     return head

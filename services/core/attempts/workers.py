@@ -109,7 +109,8 @@ def _progress(state: PoolState, node: Node, report: Report) -> Iterator[Event]:
     attempt, name, actor = report.attempt, node.name, node_actor(node.name)
     (submission, job), cause = _live(state, attempt), node.attempts[attempt].matched_at
     if job.node != name:
-        if report.pid is not None and not report.result and name in state.wide[attempt].unready:
+        wide = state.wide[attempt]
+        if report.pid is not None and name in wide.unready and not (report.result or wide.results):
             yield ShareReady(attempt, name, report.cores[: limits.REASON_CHARS], actor=actor, cause=cause)
         return
     if report.pid is not None and job.started_us is None:

@@ -42,7 +42,7 @@ def execute(state: PoolState, actor: str, command: Exec, now_us: int) -> Steps[D
 
 def _check(command: Exec) -> None:
     check_session(command.session)
-    if bool(command.argv and command.argv[0]) == bool(command.reads):
+    if bool(command.argv) == bool(command.reads) or command.argv[:1] == ("",):
         raise Invalid("give either a command to run or a file to read")
     if "\0" in "".join(command.argv):
         raise Invalid("an argument contains a NUL character")

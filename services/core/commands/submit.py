@@ -44,6 +44,8 @@ def submit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Submit
     parts: list[tuple[JobSpec, list[Span], bool]] = []
     for part, jobs in _parts(command, spans):
         spec = yield from admitted(state, actor, part.spec, tally)
+        if spec.session and (total > 1 or jobs[0].first):
+            raise Invalid("an interactive job is a single job, and cannot be part of an array")
         if spec.after:
             spec = yield from conditions.pinned(state.queue, actor, spec, state.queue.next_id)
             yield from conditions.check_counterparts(state.queue, spec, jobs)

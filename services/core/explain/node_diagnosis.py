@@ -118,7 +118,7 @@ def diagnose(negotiator: Negotiator, shape: Shape, allowed: int, enough: int | N
 
 
 def _too_few(shape: WideShape) -> TooFewFree | TooWide | None:
-    width, is_wider_than_pool = shape.width, not shape.is_satisfiable()
+    width, is_wider_than_pool = shape.width, shape.is_wider_than_pool()
     tally = shape.idle_tally() if is_wider_than_pool else shape.free_tally()
     if width.fits(tally):
         return None

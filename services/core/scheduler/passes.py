@@ -131,7 +131,10 @@ class Pass:
             return not plan.leaves_room_for((Allocation(node.name, needs.taken(node)),)) or avoids(node)
 
         shares = self._shares_for(cohort, is_unfit, may_grow=False)
-        return shares if shares and plan.leaves_room_for(shares) else None
+        if not shares or plan.leaves_room_for(shares):
+            return shares
+        # The plan can spare a part of each of those nodes, but not all that the job would take of them.
+        return self._shares_for(cohort, lambda node: plan.may_use(node.name) or avoids(node), may_grow=False)
 
     def _avoids_nodes(self, cohort: Cohort) -> bool:
         """Whether failures, its own or those of jobs like it, may keep it from nodes that suit it."""
@@ -188,12 +191,13 @@ class Pass:
         shares = placeable.shares_for(shape, avoids, may_grow=may_grow)
         if not (shares and (shape.needs.exclusive or shape.needs.width)):
             return shares
+        least_nodes = shape.needs.width.least_nodes if shape.needs.width else 1
 
         def is_over_a_ceiling(cpus: int) -> bool:
             return any(each.is_hit for each in ceilings(self._state, cohort.submitter, cpus))
 
         def is_unfit(node: Node) -> bool:
-            return avoids(node) or (shape.needs.exclusive and is_over_a_ceiling(node.capacity[CPUS]))
+            return avoids(node) or (shape.needs.exclusive and is_over_a_ceiling(least_nodes * node.capacity[CPUS]))
 
         if not is_over_a_ceiling(cpus_of(shares)):
             return shares

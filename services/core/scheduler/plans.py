@@ -30,6 +30,10 @@ class Plan(ABC):
     def leaves_room_for(self, shares: Sequence[Allocation]) -> bool:
         """Whether it can still start on time, if these shares are then taken."""
 
+    def may_use(self, node: str) -> bool:
+        """Whether the planned job could have a share of the node."""
+        return node in self._rooms
+
     def give_up(self, shares: Sequence[Allocation]) -> None:
         """Counts what a backfilled job will still use."""
         for share in shares:
@@ -66,6 +70,9 @@ class WidePlan(Plan):
     def leaves_room_for(self, shares: Sequence[Allocation]) -> bool:
         assert self._needs.width
         return self._needs.width.fits(self._tally_without(shares))
+
+    def may_use(self, node: str) -> bool:
+        return node in self._rooms and self._needs.chunks_on(self._nodes[node], self._rooms[node]) > 0
 
     def give_up(self, shares: Sequence[Allocation]) -> None:
         self._tally = self._tally_without(shares)

@@ -65,6 +65,10 @@ class WideShape(Shape):
     def is_satisfiable(self) -> bool:
         return self.width.fits(self.idle_tally())
 
+    def is_wider_than_pool(self) -> bool:
+        """False until every node has been judged."""
+        return not self.is_satisfiable() and self._idle_tally[0] == self._matchmaker.nodes_version
+
     def is_satisfiable_without(self, avoids: Callable[[Node], bool]) -> bool:
         nodes = (node for node in self._suitable(avoids) if not self._timeline.excludes(self.needs, node))
         return self._would_hold(nodes)

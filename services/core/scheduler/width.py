@@ -35,7 +35,7 @@ class Width(Struct, frozen=True, gc=False, cache_hash=True):
     def of(cls, spread: Spread, tasks: int, demand: Amounts) -> Self:
         least, most, size = spread.least_nodes, spread.most_nodes, spread.chunk
         each = spread.tasks_per_node or (1 if spread.grows else tasks)
-        is_exact = spread.tasks_per_node is not None and tasks % each == 0 and tasks // each >= least
+        is_exact = spread.tasks_per_node is not None and tasks % each == each % size == 0 and tasks // each >= least
         if is_exact:
             size = each
         chunks = tasks // size
