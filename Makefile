@@ -12,6 +12,7 @@ RELEASE := 86b7d10
 
 BIN := $(abspath $(VENV))/bin
 CLIENTS_VENV := tests/clients/.venv
+MPI_VENVS := tests/mpi/mpich/.venv tests/mpi/openmpi/.venv
 RELEASE_VENV := tests/released/.venv
 PYTHONS := .pythons
 GUEST := .guest
@@ -23,13 +24,14 @@ apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --
 
 .PHONY: demo test test-oldest test-newest test-extra test-clients test-released faults faults-short interleavings lint bench
 .PHONY: test-containers busybox test-kernel qemu
+.PHONY: test-mpi debian-mpi
 .PHONY: setup record-release chromium libfaketime clean
 
 demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one job's story
 	@PATH="$(BIN):$$PATH" scripts/demo.sh
 
 test: setup  ## The tests that need only this checkout, but for the slowest
-	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/released -m "not shared and not index and not browser and not slow"
+	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/mpi --ignore tests/released -m "not shared and not index and not browser and not slow"
 
 test-oldest: $(OLDEST)/installed  ## `make test` on the oldest Python with the oldest SQLite. Needs micromamba
 	$(MAKE) setup PYTHON="$(OLDEST)/bin/python" VENV="$(OLDEST)/venv"
@@ -43,13 +45,16 @@ test-newest: $(NEWEST)/installed  ## `make test`, and pools over TLS, on the new
 	"$(NEWEST)/venv/bin/python" -m pytest -m slow tests/integration/test_certificates.py
 
 test-extra: setup chromium libfaketime  ## The slowest tests, and those that need the package index, Chromium, or ../shared if it is there
-	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/released -m "slow or index or browser$(if $(wildcard ../shared), or shared)"
+	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/mpi --ignore tests/released -m "slow or index or browser$(if $(wildcard ../shared), or shared)"
 
 test-clients: setup $(CLIENTS_VENV)/installed  ## Dask, submitit, Parsl and Snakemake, unmodified, on a local pool
 	$(PYTEST) tests/clients
 
 test-containers: setup busybox  ## Jobs in real containers. Needs micromamba
 	scripts/with-apptainer.sh "$(BIN)/python" -m pytest tests/containers
+
+test-mpi: setup debian-mpi $(MPI_VENVS:=/installed)  ## Real programs of MPICH and Open MPI, in network namespaces
+	unshare $(if $(AS_ROOT),--map-root-user) --net "$(BIN)/python" -m pytest tests/mpi
 
 test-released: setup $(RELEASE_VENV)/installed  ## The release's client, shims, worker and files with today's pool, and an upgrade. Needs the git history
 	$(PYTEST) --dist loadfile tests/released
@@ -86,6 +91,10 @@ chromium:
 busybox:
 	dpkg --status busybox-static >/dev/null 2>&1 || $(call apt_install,busybox-static)
 
+debian-mpi: PACKAGES := gcc iproute2 mpich libmpich-dev openmpi-bin libopenmpi-dev
+debian-mpi:
+	dpkg --status $(PACKAGES) >/dev/null 2>&1 || $(call apt_install,$(PACKAGES))
+
 libfaketime:
 	ls /usr/lib*/faketime/libfaketime.so.1 /usr/lib/*/faketime/libfaketime.so.1 2>/dev/null | grep -q . || $(call apt_install,libfaketime)
 
@@ -93,7 +102,7 @@ qemu:
 	command -v qemu-system-x86_64 >/dev/null && test -x /sbin/mke2fs || $(call apt_install,qemu-system-x86 e2fsprogs)
 
 clean:
-	rm -rf "$(VENV)" $(CLIENTS_VENV) $(RELEASE_VENV) "$(PYTHONS)" $(GUEST) dist .hypothesis .*_cache
+	rm -rf "$(VENV)" $(CLIENTS_VENV) $(MPI_VENVS) $(RELEASE_VENV) "$(PYTHONS)" $(GUEST) dist .hypothesis .*_cache
 
 $(OLDEST)/installed: scripts/make-python.sh
 	$< "$(@D)" $(OLDEST_PYTHON) $(OLDEST_SQLITE)
@@ -108,7 +117,7 @@ $(GUEST)/root.tar: scripts/make-guest.sh
 	mkdir -p $(@D)
 	$(AS_ROOT) $< $(@D)
 
-$(VENV)/bin/pip $(CLIENTS_VENV)/bin/pip $(RELEASE_VENV)/bin/pip:
+$(VENV)/bin/pip $(CLIENTS_VENV)/bin/pip $(MPI_VENVS:=/bin/pip) $(RELEASE_VENV)/bin/pip:
 	scripts/make-venv.sh "$(PYTHON)" "$(@:/bin/pip=)"
 
 $(VENV)/installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
@@ -117,6 +126,10 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
 
 $(CLIENTS_VENV)/installed: tests/clients/requirements.txt | $(CLIENTS_VENV)/bin/pip
 	$(CLIENTS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+$(MPI_VENVS:=/installed): %/.venv/installed: %/requirements.txt | %/.venv/bin/pip
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
 $(RELEASE_VENV)/installed: | $(RELEASE_VENV)/bin/pip $(VENV)/bin/nats-server
