@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from jobtrail.events.ids import node_actor
+from jobtrail.events.ids import AttemptId, node_actor
 
 # In the account of users and workers.
 COMMANDS = "jobtrail.cmd.*"
@@ -10,6 +10,9 @@ QUERIES = "jobtrail.query.*"
 WORKERS = "jobtrail.worker.*"
 NUDGES = "jobtrail.nudge.*"
 INBOXES = "_INBOX.>"
+# The packets of streams: PREFIX.RECEIVER.SESSION.ATTEMPT.SENDER, where the receiver and the sender are logins.
+TO_AGENT = "jobtrail.agent"
+TO_CALLER = "jobtrail.caller"
 
 # In an account of its own, as the bus sends its acknowledgements wherever a sender asks. Users can only publish here.
 SPOOL_STREAM = "JOBTRAIL_SPOOL"
@@ -43,6 +46,21 @@ def worker(node: str) -> str:
 
 def nudge(node: str) -> str:
     return f"jobtrail.nudge.{_token(node)}"
+
+
+def stream(prefix: str, receiver: str, session: str, attempt: str, sender: str) -> str:
+    """Any part after the prefix may be `*`."""
+    return f"{prefix}.{_token(receiver)}.{session}.{attempt}.{_token(sender)}"
+
+
+def stream_parts(subject: str) -> tuple[str, str, str]:
+    """The session, the attempt and the sender."""
+    *_, session, attempt, _ = subject.split(".")
+    return session, attempt, sender(subject)
+
+
+def attempt_token(attempt: AttemptId) -> str:
+    return f"{attempt.submission}-{attempt.index}-{attempt.number}"
 
 
 def blob(owner: str, name: str) -> str:

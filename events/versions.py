@@ -21,7 +21,7 @@ A worker ignores a field that it does not know, so a job that sets one must not 
 and the login are not here: nearly every job has some, and during an upgrade older workers would get none.
 """
 ALL_ABILITIES = frozenset({*ABILITY_FOR_FIELD.values(), SHARES})
-ABILITIES = tuple(sorted(ALL_ABILITIES - {CONTAINERS, SHARES, STREAMS}))
+ABILITIES = tuple(sorted(ALL_ABILITIES - {CONTAINERS}))
 """Those of every worker of this version."""
 
 _PLAIN = JobSpec((), "")

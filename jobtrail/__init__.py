@@ -8,6 +8,7 @@ from jobtrail.events.errors import Error, Invalid, Refused, Unreachable
 if TYPE_CHECKING:
     from jobtrail import classad
     from jobtrail.client import (
+        Ending,
         EventRow,
         Explanation,
         HistoryRow,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Ending",
     "Error",
     "EventRow",
     "Explanation",

@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 
 # By section of the help: each command, and the module in which it is an attribute.
 _SECTIONS = {
-    "Run jobs": {"submit": "cli.submit", "wait": "cli.wait", "logs": "cli.logs"},
+    "Run jobs": {
+        "submit": "cli.submit",
+        **dict.fromkeys(("run", "exec"), "cli.interactive"),
+        "wait": "cli.wait",
+        "logs": "cli.logs",
+    },
     "Look at jobs": {
         "queue": "cli.jobs",
         "show": "cli.jobs",

@@ -1,18 +1,22 @@
-"""`jobtrail logs`. Output files are read from the file system that this machine shares with the nodes."""
+"""`jobtrail logs`. An output file is read here if this machine can see it, and else on the job's node while it runs."""
 
 import asyncio
 import codecs
+import os
 import stat
 import sys
 from pathlib import Path
+from typing import Literal
 
 import click
 
 from jobtrail.client import JobRow, Pool, rows
 from jobtrail.client.keywords import selector_of
 from jobtrail.client.link import FOLLOW_S, Link
+from jobtrail.events.errors import Error
 from jobtrail.events.queries import JobsPage, JobsQuery
 from jobtrail.events.spec import FINAL_STATES
+from jobtrail.streams.messages import Launch
 from jobtrail.terminal import output
 from jobtrail.terminal.exit_codes import FAILED
 from jobtrail.terminal.session import with_pool
@@ -34,25 +38,30 @@ def logs(job: str, follow: bool, stderr: bool) -> None:
     selector = selector_of(job, {})
 
     async def work(link: Link) -> bool:
-        pool, all_read = Pool(link), True
+        all_read = True
         async for page in link.pages(JobsQuery(selector), JobsPage):
             for row in rows.job_rows(page):
                 if len(page.runs) > 1 or page.runs[0].jobs.size > 1:
                     output.note(f"job {row.id}")
-                all_read &= await _print(pool, row, follow, stderr)
+                all_read &= await _print(link, row, follow, stderr)
         return all_read
 
     sys.exit(0 if with_pool(work) else FAILED)
 
 
-async def _print(pool: Pool, job: JobRow, follow: bool, stderr: bool) -> bool:
-    reader = _Reader()
+async def _print(link: Link, job: JobRow, follow: bool, stderr: bool) -> bool:
+    reader, pool = _Reader(), Pool(link)
+    read_on_node = 0  # the attempt
     while True:
         path = Path(job.stderr if stderr else job.stdout)
         over = not follow or job.state in FINAL_STATES or "system" in job.holds
         # Before a job has started, a file of that name is some earlier job's.
         began = job.attempts > 1 or (job.attempts == 1 and (job.started is not None or job.state != "running"))
-        if began and (problem := reader.print_new(path, last=over)) and over:
+        problem = reader.print_new(path, last=over) if began and read_on_node != job.attempts else None
+        if problem and job.state == "running" and job.started and not os.access(path, os.R_OK):
+            problem, read_on_node = await _print_from_node(link, job, reader, follow, stderr), job.attempts
+            over |= bool(problem)
+        if problem and over:
             output.note(f"cannot read {path}, the output of job {job.id}: {problem}; see `jobtrail why {job.id}`")
             return False
         if over:
@@ -64,6 +73,20 @@ async def _print(pool: Pool, job: JobRow, follow: bool, stderr: bool) -> bool:
     elif not stderr and job.stderr != job.stdout and output.terminal_width():
         output.note(f"its stderr is apart: `jobtrail logs --stderr {job.id}`")
     return True
+
+
+async def _print_from_node(link: Link, job: JobRow, reader: "_Reader", follow: bool, stderr: bool) -> str | None:
+    """Prints the file as the job's node has it, or returns why it cannot be read."""
+    from jobtrail.client import sessions  # late, as start-up time counts
+
+    console, selector = sessions.Console(bytes, reader.print, reader.print), selector_of(job.id, {})
+    try:
+        reads: Literal["output", "error"] = "error" if stderr else "output"
+        ending = await sessions.enter(link, selector, console, reads=reads, launch=Launch(follows=follow))
+    except Error as error:
+        return f"it is not on this machine, and {error}"
+    reader.print(b"", final=True)
+    return ending.reason or None
 
 
 class _Reader:
@@ -90,13 +113,13 @@ class _Reader:
                 self._tail = b""
                 file.seek(0)
             while chunk := file.read(_CHUNK_BYTES):
-                self._print(chunk)
+                self.print(chunk)
                 self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
             self._offset = file.tell()
-        self._print(b"", final=last)
+        self.print(b"", final=last)
         return None
 
-    def _print(self, content: bytes, *, final: bool = False) -> None:
+    def print(self, content: bytes, *, final: bool = False) -> None:
         if self._decoder:
             output.prose(self._decoder.decode(content, final).replace("\r\n", "\n"))
         else:

@@ -1,6 +1,6 @@
 """Options that several subcommands share. Each is passed on under the name of the client's keyword."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -98,4 +98,17 @@ def _job_flag(option: Option) -> Callable[[F], F]:
     return click.option(option.flag, metavar=option.metavar, help=option.help, **_CLICK_SETTINGS.get(option.type, {}))
 
 
+def spec_without(keywords: Container[str]) -> Callable[[F], F]:
+    return stacked(*(_job_flag(option) for option in OPTIONS if option.keyword not in keywords))
+
+
 spec = stacked(*map(_job_flag, OPTIONS))
+
+surroundings = stacked(
+    click.option("--cwd", type=click.Path(readable=False), metavar="FOLDER", help="Where to run. Default: here."),
+    click.option("--env", metavar="NAME=VALUE", multiple=True, callback=pairs, help="Set a variable."),
+    click.option("--clean-env", is_flag=True, help="Do not pass on your environment."),
+    click.option(
+        "--propagate", metavar="LIMITS", help="Which of your soft limits to pass on: all, none, or like stack,nofile."
+    ),
+)

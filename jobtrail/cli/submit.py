@@ -44,12 +44,7 @@ class _Submit(click.Command):
 @click.option("--each", type=click.Path(), metavar="CSV", help="Make a job for each row, with {column} filled in.")
 @click.option("--throttle", type=int, metavar="N", help="Run at most N of them at once.")
 @options.spec
-@click.option("--cwd", type=click.Path(readable=False), metavar="FOLDER", help="Where to run. Default: here.")
-@click.option("--env", metavar="NAME=VALUE", multiple=True, callback=options.pairs, help="Set a variable.")
-@click.option("--clean-env", is_flag=True, help="Do not pass on your environment.")
-@click.option(
-    "--propagate", metavar="LIMITS", help="Which of your soft limits to pass on: all, none, or like stack,nofile."
-)
+@options.surroundings
 @click.option("--hold", is_flag=True, help="Start out held.")
 @click.option("--key", metavar="KEY", help="The same key never submits twice.")
 @options.reason

@@ -116,6 +116,8 @@ class SyncPool:
         self.close()
 
     submit = _blocking(Pool.submit)
+    run = _blocking(Pool.run)
+    exec = _blocking(Pool.exec)
     hold = _blocking(Pool.hold)
     release = _blocking(Pool.release)
     remove = _blocking(Pool.remove)

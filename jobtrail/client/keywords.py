@@ -38,18 +38,21 @@ class EditOptions(Filters, SpecOptions, total=False):
     pass
 
 
-class SubmitOptions(SpecOptions, total=False):
+class RunOptions(SpecOptions, total=False):
+    env: Mapping[str, object] | None
+    clean_env: bool
+    propagate: str | Iterable[str] | None
+    cwd: FilePath | None
+    reason: str
+
+
+class SubmitOptions(RunOptions, total=False):
     count: int | None
     array: str | None
     each: FilePath | Iterable[Mapping[str, object]] | None
     throttle: int | None
     hold: bool
-    env: Mapping[str, object] | None
-    clean_env: bool
-    propagate: str | Iterable[str] | None
-    cwd: FilePath | None
     key: str | None
-    reason: str
     spool: bool
 
 

@@ -9,7 +9,7 @@ import itertools
 import socket
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from copy import copy
 from functools import partial
@@ -169,6 +169,23 @@ class Link:
         link = copy(self)
         link.spools = wanted
         return link
+
+    @asynccontextmanager
+    async def listening(self, subject: str, callback: Callable[[Msg], Awaitable[None]]) -> AsyncIterator[None]:
+        """A bus that denies it makes the next request raise Refused."""
+        self.check_open()
+        subscription = await self._bus.subscribe(subject, cb=callback)
+        try:
+            yield
+        finally:
+            with suppress(*BUS_ERRORS):
+                await subscription.unsubscribe()
+
+    async def publish(self, subject: str, payload: bytes) -> None:
+        """As best it can. Nothing is kept while the bus is away."""
+        if self._bus.is_connected:
+            with suppress(*BUS_ERRORS):
+                await self._bus.publish(subject, payload)
 
     async def time_us(self) -> int:
         """The time as of which queries are answered."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Generic, TypeVar, Unpack
+from typing import Any, BinaryIO, Generic, TypeVar, Unpack, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -15,8 +15,10 @@ from jobtrail.client.keywords import (
     Filters,
     HistoryFilters,
     Jobs,
+    RunOptions,
     SubmitOptions,
     change_of,
+    check_keywords,
     history_query,
     queue_query,
     required,
@@ -25,6 +27,7 @@ from jobtrail.client.keywords import (
 from jobtrail.client.link import TIMEOUT_S, Link
 from jobtrail.client.reserving import Names, ReservationOptions, ReservationRow
 from jobtrail.client.rows import (
+    Ending,
     EventRow,
     Explanation,
     HistoryRow,
@@ -35,7 +38,7 @@ from jobtrail.client.rows import (
     SummaryRow,
     Tally,
 )
-from jobtrail.client.submitting import Argv, Submitter, draft
+from jobtrail.client.submitting import Argv, Submitter, draft, words_of
 from jobtrail.client.values import Duration, FilePath, When, past_moment, position_of, seconds
 from jobtrail.events import queries
 from jobtrail.events.commands import (
@@ -104,6 +107,37 @@ class Pool:
     async def submit(self, argv: Argv, **options: Unpack[SubmitOptions]) -> Submission:
         """Queue a command. The keywords are the options of `jobtrail submit`."""
         return await self._submitter.submit(draft(argv, options), spool=options.get("spool", False))
+
+    async def run(
+        self,
+        argv: Argv,
+        *,
+        stdin: bytes | BinaryIO = b"",
+        stdout: BinaryIO | None = None,
+        stderr: BinaryIO | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Ending:
+        """Queue a command, connect its streams to these, or else to the program's own, and wait for its end."""
+        from jobtrail.client import sessions  # late, as start-up time counts
+
+        check_keywords(options, RunOptions)
+        drafted = sessions.interactive(draft(argv, cast(SubmitOptions, options)))
+        return await sessions.run(self._link, drafted, sessions.Console.of(stdin, stdout, stderr))
+
+    async def exec(
+        self,
+        job: int | str | Submission,
+        argv: Argv,
+        *,
+        stdin: bytes | BinaryIO = b"",
+        stdout: BinaryIO | None = None,
+        stderr: BinaryIO | None = None,
+    ) -> Ending:
+        """As `run`, but inside a running job of your own, and within its resources."""
+        from jobtrail.client import sessions
+
+        console = sessions.Console.of(stdin, stdout, stderr)
+        return await sessions.enter(self._link, selector_of([job], {}), console, words_of(argv))
 
     async def hold(
         self,

@@ -55,6 +55,16 @@ class Submission(Row, frozen=True):
     notes: tuple[str, ...] = ()
 
 
+class Ending(Row, frozen=True):
+    """How the command of `run` or `exec` ended."""
+
+    job: str
+    exit_code: int
+    """128 plus the signal's number if one killed it."""
+    reason: str = ""
+    """Why, if it did not simply exit: it could not be started, or its job was stopped."""
+
+
 class UseRow(Row, frozen=True):
     """What a running job uses. None is for what its node does not measure."""
 

@@ -46,8 +46,7 @@ class Draft(NamedTuple):
 def draft(argv: Argv, options: SubmitOptions) -> Draft:
     """Raises Invalid."""
     check_keywords(options, SubmitOptions)
-    if isinstance(argv, str | bytes | os.PathLike):
-        raise Invalid("give the command as a list, like ['sleep', '60'], or ['sh', '-c', 'a | b'] to use a shell")
+    words = words_of(argv)
     count, array, each = options.get("count"), options.get("array"), options.get("each")
     fields = spec_fields(options)
     if "resources" in fields:  # to ask for no GPUs is not to ask for GPUs
@@ -56,7 +55,7 @@ def draft(argv: Argv, options: SubmitOptions) -> Draft:
         fields["rules"] = Rules(**rules)
     resize = fields.pop("spread", None)
     spec = JobSpec(
-        argv=tuple(str(word) if isinstance(word, int | float) else os.fsdecode(word) for word in argv),
+        argv=words,
         cwd=_folder(options.get("cwd")),
         templated=not (count is None and array is None and each is None),
         variables=own_temporary_folder(options.get("env") or {}),
@@ -90,6 +89,12 @@ def draft(argv: Argv, options: SubmitOptions) -> Draft:
         return Draft(command, environment, *jobs_of(command, 0))
     except UnicodeEncodeError as error:
         raise not_utf8(error) from None
+
+
+def words_of(argv: Argv) -> tuple[str, ...]:
+    if isinstance(argv, str | bytes | os.PathLike):
+        raise Invalid("give the command as a list, like ['sleep', '60'], or ['sh', '-c', 'a | b'] to use a shell")
+    return tuple(str(word) if isinstance(word, int | float) else os.fsdecode(word) for word in argv)
 
 
 class Submitter:

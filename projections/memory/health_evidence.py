@@ -26,6 +26,8 @@ def record(
     if isinstance(event, Matched) or not change.old:
         return
 
+    if event.result.ending == "exited" and submission.specs[change.new.spec_at].session:
+        return  # a shell ends with the code of whatever was typed last
     node = nodes[event.node]
     if len(shares) > 1 and not isinstance(event, Completed):
         if not (isinstance(event, Requeued) and event.at_fault):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
@@ -19,8 +20,19 @@ from jobtrail.services.worker.environment import Blobs
 from jobtrail.services.worker.folder import StateFolder, as_report
 from jobtrail.services.worker.hooks import Hooks
 from jobtrail.services.worker.machine import Machine
+from jobtrail.services.worker.relay import Relay
 from jobtrail.services.worker.shepherd import linux
-from jobtrail.services.worker.shepherd.messages import NO_LEASE, Adopt, Deliver, Forget, Lease, Status, Stop
+from jobtrail.services.worker.shepherd.messages import (
+    NO_LEASE,
+    Access,
+    Adopt,
+    Deliver,
+    Forget,
+    Lease,
+    Serve,
+    Status,
+    Stop,
+)
 from jobtrail.services.worker.shepherds import Shepherd, Spares, clear_away
 
 SHEPHERD_PATIENCE_S = 10.0
@@ -65,6 +77,7 @@ class Attempts:
         accounts: Accounts,
         blobs: Blobs,
         site_hooks: Hooks,
+        relay: Relay,
         tasks: TaskGroup,
         wake: Callable[[], None],
     ) -> None:
@@ -74,6 +87,7 @@ class Attempts:
         self._accounts = accounts
         self._blobs = blobs
         self._hooks = site_hooks
+        self._relay = relay
         self._tasks = tasks
         self._wake = wake
         self._spares = Spares(folder, tasks)
@@ -136,6 +150,11 @@ class Attempts:
                 Deliver(order.ordinal, order.signal.number, order.signal.to_all, order.signal.to_steps)
             )
 
+    def serve(self, name: AttemptId, order: Serve) -> None:
+        attempt = self._all.get(name)
+        if attempt and attempt.shepherd and not attempt.outcome:
+            attempt.shepherd.send(order)
+
     async def evict(self) -> None:
         """Stops every attempt, and waits for all but those with a process that not even KILL ends."""
         for name in self._all:
@@ -148,6 +167,7 @@ class Attempts:
     def forget(self, committed: Iterable[AttemptId]) -> None:
         for name in committed:
             attempt = self._all.pop(name)
+            self._relay.close(name)
             if attempt.on_disk:
                 self._folder.discard(name)
             if attempt.shepherd:
@@ -205,6 +225,8 @@ class Attempts:
         name = AttemptId(*status.attempt)
         attempt = self._all[name] = _Attempt(Report(name), shepherd, Lease(*status.lease), gpus=tuple(status.gpus))
         attempt.cores, attempt.epilog_variables = self._machine.cores.hold(status.cores), owed.get(name)
+        if status.access:
+            self._relay.open(name, Access(*status.access), partial(self.serve, name))
         self._hear_shepherd(attempt, status)
         self._tasks.start_soon(self._follow, attempt, shepherd)
         return True
@@ -217,7 +239,7 @@ class Attempts:
             with attempt.waiting:
                 with anyio.fail_after(timeouts_s.get("prolog")):
                     account = await self._accounts.of(assignment)
-                script = await self._blobs.script(assignment)
+                script = await self._blobs.script(assignment) if assignment.is_head else None
                 submitted = await self._blobs.environment(assignment)
             if self._hooks.around_attempts and not attempt.outcome:
                 await self._prolog(attempt, assignment, account)
@@ -243,6 +265,8 @@ class Attempts:
         attempt.shepherd, attempt.lease, attempt.cores, attempt.gpus = shepherd, self._lease, order.cores, order.gpus
         phases: tuple[Phase, ...] = ("prolog", "stage_in") if spec.transfer or spec.container else ("prolog",)
         attempt.launch_due_s = linux.boot_time_s() + sum(timeouts_s.get(phase, float("inf")) for phase in phases)
+        assert order.access
+        self._relay.open(assignment.attempt, order.access, partial(self.serve, assignment.attempt))
         shepherd.send(attempt.lease, order._replace(soft_limits=soft_limits) if soft_limits else order)
         await self._follow(attempt, shepherd)
 

@@ -4,7 +4,9 @@ from collections import OrderedDict
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
+from jobtrail import layout
 from jobtrail.events.commands import Refusal
 from jobtrail.events.environment import unpacked
 from jobtrail.events.errors import Refused
@@ -22,7 +24,7 @@ _FETCH_RETRY_S = 0.2
 _MISSING = "cannot get the job's environment or script"
 
 
-def of_the_node(assignment: Assignment, start_in: str) -> dict[str, str | None]:
+def of_the_node(assignment: Assignment, start_in: str, scratch: str, relay: str) -> dict[str, str | None]:
     """The variables that tell a job who and where it is."""
     attempt, allocation = assignment.attempt, assignment.allocation
     return {
@@ -33,6 +35,10 @@ def of_the_node(assignment: Assignment, start_in: str) -> dict[str, str | None]:
         "JOBTRAIL_NODE": allocation.node,
         "JOBTRAIL_CPUS": str(allocation.resources.get(CPUS, 1)),
         "JOBTRAIL_MEMORY_MIB": str(allocation.resources[MEMORY]) if MEMORY in allocation.resources else None,
+        "JOBTRAIL_SCRATCH": scratch,
+        "JOBTRAIL_RELAY": relay if assignment.nodes else None,
+        "JOBTRAIL_STEP": None,
+        **layout.variables(assignment.shares or (replace(allocation, tasks=assignment.spec.tasks),)),
     }
 
 

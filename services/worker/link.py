@@ -1,8 +1,8 @@
-"""Requests to the controller, over a bus that comes and goes."""
+"""The worker's connection to a bus that comes and goes, and its requests to the controller."""
 
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 import msgspec
@@ -39,6 +39,17 @@ class Link:
         self._told: tuple[int, int] | None = None
         """When by the boot clock the leader last heard our clock, and its skew then."""
         self._in_flight: set[anyio.CancelScope] = set()
+        self._listeners: dict[str, Callable[[Msg], Awaitable[None]]] = {subjects.nudge(node): self._nudged}
+
+    def listen(self, subject: str, callback: Callable[[Msg], Awaitable[None]]) -> None:
+        """Before it is connected."""
+        self._listeners[subject] = callback
+
+    async def publish(self, subject: str, payload: bytes) -> None:
+        """As best it can. Nothing is kept while the bus is away."""
+        if self._client and self._client.is_connected:
+            with suppress(*bus.BUS_ERRORS):
+                await self._client.publish(subject, payload)
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -46,7 +57,8 @@ class Link:
             self._profile, on_error=self._on_error, on_reconnect=self._reconnected
         ) as self._client:
             self._failover = bus.FailoverTimer(self._client, _SERVER_PATIENCE_S)
-            await self._client.subscribe(subjects.nudge(self._node), cb=self._nudged)
+            for subject, callback in self._listeners.items():
+                await self._client.subscribe(subject, cb=callback)
             yield
 
     @property

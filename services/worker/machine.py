@@ -8,13 +8,13 @@ from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.spec import CPUS, DISK, MEMORY, JobSpec
 from jobtrail.events.versions import ABILITIES, CONTAINERS, VERSION, Software
 from jobtrail.events.workers import Assignment
-from jobtrail.services.worker import cgroups, containers, cores, dialects, environment
+from jobtrail.services.worker import cgroups, containers, cores, dialects, environment, relay
 from jobtrail.services.worker.accounts import Account
 from jobtrail.services.worker.folder import as_tuple
 from jobtrail.services.worker.gpus import Gpus
 from jobtrail.services.worker.scratch import Scratch
 from jobtrail.services.worker.settings import Settings
-from jobtrail.services.worker.shepherd.messages import SCRATCH, CgroupTerms, Login, Staging, Start
+from jobtrail.services.worker.shepherd.messages import SCRATCH, Access, CgroupTerms, Login, Staging, Start
 from jobtrail.services.worker.soft_limits import SoftLimits
 
 _SCRIPT = "script"
@@ -32,6 +32,7 @@ class Machine:
         self.gpus = Gpus(offer.gpus)
         self.scratch = Scratch(store, settings.scratch)
         self.soft_limits = SoftLimits()
+        self.relay = relay.socket_name(store)
 
     @property
     def software(self) -> Software:
@@ -61,6 +62,9 @@ class Machine:
         self, assignment: Assignment, account: Account, submitted: dict[str, str], script: bytes | None
     ) -> Start:
         """It takes the attempt's cores, which the caller must release."""
+        if not assignment.is_head:  # the job's files are the head's business
+            unfiled = replace(assignment.spec, input=None, output=os.devnull, error=None, transfer=None, login=None)
+            assignment = replace(assignment, spec=replace(unfiled, session=None))
         spec, allocation = assignment.spec, assignment.allocation
         folder = self.scratch.new(assignment.attempt)
         files = dialects.files(assignment, self._offer) | ({} if script is None else {_SCRIPT: script})
@@ -68,7 +72,11 @@ class Machine:
         scratch = f"{folder}/{SCRATCH}" if staging else folder
         start_in = scratch if spec.transfer else spec.cwd
         of_gpus = self.gpus.variables(allocation.gpus)
-        fixed = environment.of_the_node(assignment, start_in) | of_gpus | dialects.for_steps(assignment, of_gpus)
+        fixed = (
+            environment.of_the_node(assignment, start_in, scratch, self.relay)
+            | of_gpus
+            | dialects.for_steps(assignment, of_gpus)
+        )
         container: tuple[str, ...] = ()
         if spec.container and self._runtime:
             gpu_flags = self.gpus.container_flags(allocation.gpus)
@@ -83,18 +91,22 @@ class Machine:
             spec.error,
             assignment.appends_to,
             identity=account.identity,
-            memory_mib=spec.resources.get(MEMORY),
+            memory_mib=_granted(assignment, MEMORY),
             cgroup=self._cgroup_terms(assignment, own_cores),
             input=spec.input,
             staging=staging,
             timeouts_s=dict(assignment.timeouts_s.items()),
             scratch=scratch,
-            disk_mib=spec.resources.get(DISK),
+            disk_mib=_granted(assignment, DISK),
             cores=own_cores,
             umask=spec.umask,
             login=Login(account.shell, spec.login == "shell", list(fixed)) if spec.login else None,
             gpus=allocation.gpus,
             container=container,
+            access=Access(assignment.owner, account.uid, list(assignment.nodes)),
+            relay=self.relay,
+            session=spec.session,
+            only_waits=not assignment.is_head,
         )
 
     def lacks(self, spec: JobSpec) -> str | None:
@@ -109,14 +121,27 @@ class Machine:
             assignment.attempt,
             cpus=cpus,
             cores=cores.as_text(own_cores),
-            memory_mib=assignment.spec.resources.get(MEMORY),
+            memory_mib=_granted(assignment, MEMORY),
             processes=cpus * self._settings.processes_per_cpu,
             hidden_devices=self.gpus.hidden_devices(assignment.allocation.gpus),
         )
 
 
+def _granted(assignment: Assignment, resource: str) -> int | None:
+    """The most that the job may use of it on this node. A whole node's worth is no limit, unless it was asked for."""
+    asked = assignment.spec.resources.get(resource)
+    return asked and min(asked, assignment.allocation.resources.get(resource, asked))
+
+
 def _staging(spec: JobSpec, folder: str, files: dict[str, bytes]) -> Staging | None:
     texts = {name: content.decode("latin-1") for name, content in files.items()}  # any bytes, as text for JSON
     if moved := spec.transfer:
-        return Staging(folder, texts, moved.inputs, moved.executable and not spec.script, moved.outputs, moved.remaps)
+        return Staging(
+            folder,
+            texts,
+            moved.inputs,
+            moved.executable and not (spec.script or spec.session),
+            moved.outputs,
+            moved.remaps,
+        )
     return Staging(folder, texts) if texts else None

@@ -20,9 +20,10 @@ from jobtrail.services.worker.folder import StateFolder, claimed
 from jobtrail.services.worker.hooks import Hooks
 from jobtrail.services.worker.link import Link
 from jobtrail.services.worker.machine import Machine
+from jobtrail.services.worker.relay import Relay
 from jobtrail.services.worker.settings import Settings
 from jobtrail.services.worker.shepherd import linux
-from jobtrail.services.worker.shepherd.messages import Lease
+from jobtrail.services.worker.shepherd.messages import Lease, Serve
 
 FAREWELL_S = 3.0
 """How long a worker that is shutting down tries to deliver its results, once its jobs have ended."""
@@ -78,7 +79,10 @@ class _Worker:
         self._news = asyncio.Event()
         self._link = Link(profile, name, self._news.set)
         accounts, blobs = Accounts(node.only_for), Blobs(self._link)
-        self.attempts = Attempts(folder, self._machine, accounts, blobs, self._hooks, tasks, self._news.set)
+        self._relay = Relay(self._link, name, self._machine.relay)
+        self.attempts = Attempts(
+            folder, self._machine, accounts, blobs, self._hooks, self._relay, tasks, self._news.set
+        )
         self._health: Health | None = None
         """The verdict of the latest health check, until the controller has it."""
         self._interval_s = HEARTBEAT_S
@@ -90,6 +94,7 @@ class _Worker:
 
     async def run(self, shutdown: anyio.Event) -> None:
         await self.attempts.adopt()
+        self._tasks.start_soon(self._relay.listen)
         self._tasks.start_soon(self._check_health)
         if self._machine.node.gpus:
             self._tasks.start_soon(self._measure_gpus)
@@ -196,6 +201,8 @@ class _Worker:
         self.attempts.renew(Lease(sent_s + orders.lease_s, orders.kill_grace_s))
         for signal in orders.signals:
             self.attempts.signal(signal)
+        for order in orders.execs:
+            self.attempts.serve(order.attempt, Serve(order.session, order.user, order.argv, order.reads, order.ordinal))
         for name in orders.stop:
             self.attempts.stop(name, "stopped", spares_outputs=name in orders.spare_outputs)
         for assignment in orders.start:

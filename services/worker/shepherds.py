@@ -15,6 +15,7 @@ from typing import Self
 import anyio
 from anyio.abc import TaskGroup
 
+from jobtrail import streams
 from jobtrail.services.worker import children
 from jobtrail.services.worker.folder import StateFolder
 from jobtrail.services.worker.shepherd import linux, messages
@@ -23,7 +24,9 @@ SURPLUS_IDLE_S = 60.0
 
 _RETIREMENT_S = 1.0
 _NEXT_JOB_S = 0.005
-_BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from shepherd.main import main; main(sys.argv[2])"
+_BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from shepherd.main import main; main(sys.argv[1])"
+_IMPORT_PATH = str(Path(__file__).parent), str(Path(streams.__file__).parents[2])
+_LONGEST_STATUS_BYTES = 4 << 20  # it may name every node of the job
 _log = logging.getLogger(__name__)
 
 
@@ -43,7 +46,7 @@ class Shepherd:
 
     @classmethod
     async def connect(cls, folder: StateFolder, mark: int) -> Self:
-        return cls(folder, mark, *await asyncio.open_unix_connection(folder.address(mark)))
+        return cls(folder, mark, *await asyncio.open_unix_connection(folder.address(mark), limit=_LONGEST_STATUS_BYTES))
 
     @classmethod
     async def spawn(cls, folder: StateFolder) -> Self:
@@ -180,7 +183,7 @@ def _kill_marked(marks: list[int]) -> bool:
 
 
 def _spawn(listener: socket.socket, folder: Path) -> int:
-    argv = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, str(Path(__file__).parent), str(folder)]
+    argv = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, str(folder), *_IMPORT_PATH]
     # Python may need the rest, but our own variables would make it pass for the worker. A job gets none of it.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JOBTRAIL_")}
     with (

@@ -9,8 +9,10 @@ import uuid
 
 import pytest
 
-from jobtrail.compat.slurm import srun, tasks
+from jobtrail.compat.slurm import srun
 from jobtrail.events.errors import Error
+from jobtrail.steps import running
+from jobtrail.streams.messages import Exit, Hello
 
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 
@@ -22,14 +24,25 @@ def step(tmp_path, monkeypatch):
     job = {"SLURM_JOB_ID": "12", "JOBTRAIL_JOB_ID": uuid.uuid4().hex, "JOBTRAIL_CPUS": "4", "JOBTRAIL_NODE": "n1"}
     for name, value in (job | {"TMPDIR": str(tmp_path), "SLURM_CPUS_ON_NODE": "4"}).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(tasks, "run", lambda argv, started, **_: (argv, [task.environment for task in started]))
+    launches = []
+
+    def run(step):
+        launches.append(step.launch("n1", Hello(dict(os.environ), [])))
+        return [Exit(0)]
+
+    monkeypatch.setattr(running, "run", run)
 
     def step(options, **variables):
         for name, value in variables.items():
             monkeypatch.setenv(name, value or "")
             if value is None:
                 monkeypatch.delenv(name)
-        return srun.main([*shlex.split(options), "true"])
+        srun.main([*shlex.split(options), "true"])
+        launch = launches.pop()
+        variables = ({**os.environ, **launch.variables, **task.variables} for task in launch.tasks)
+        return list(launch.argv), [
+            {name: text for name, text in each.items() if text is not None} for each in variables
+        ]
 
     return step
 

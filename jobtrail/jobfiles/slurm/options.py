@@ -1,6 +1,6 @@
 """The options of sbatch, and those that a job has once script, environment and command line have had their say."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple, TypeVar
 
 from jobtrail.events.errors import Invalid
@@ -75,15 +75,18 @@ class Option(NamedTuple):
 class Options:
     """A job's options by name, and the notes on them."""
 
-    def __init__(self, source: str, *layers: Iterable[Option]) -> None:
-        """Takes the options in layers, of which a later one overrides an earlier one."""
+    def __init__(self, source: str, *layers: Iterable[Option], honoured: Container[str] = ()) -> None:
+        """Takes the options in layers, of which a later one overrides an earlier one.
+
+        `honoured` are those that have an effect here, though they have none for sbatch.
+        """
         self._source = source
         self._given: dict[str, Option] = {}
         self.notes: list[str] = []
         for layer in layers:
             self._add(list(layer))
         for name in self._given:
-            if name in _WHY_NOTED:
+            if name in _WHY_NOTED and name not in honoured:
                 self.note(name, f"has no effect: {_WHY_NOTED[name]}")
 
     def __contains__(self, name: str) -> bool:

@@ -100,12 +100,6 @@ def requirements(options: Options) -> str | None:
     return " && ".join(filter(None, clauses)) or None
 
 
-def check_one_node(text: str) -> None:
-    """Refuses a count of nodes that is more than one. A range like 1-4 is content with one."""
-    if values.positive(re.split("[-,]", text)[0]) > 1:
-        raise Invalid(f"several nodes ({text[:80]}) are not supported; a job has one")
-
-
 def counted(text: str) -> Resources:
     """The resources in a list like `gpu:a100:2,fpga`."""
     amounts: Counter[str] = Counter()

@@ -69,11 +69,16 @@ def _permissions(login: str) -> dict[str, Any]:
     subscribe: list[str]
     match login.split(":"):
         case [user]:
-            publish, subscribe = [subjects.command(user), subjects.query(user), subjects.spool(user)], []
+            publish = [subjects.command(user), subjects.query(user), subjects.spool(user)]
+            publish.append(subjects.stream(subjects.TO_AGENT, "*", "*", "*", login))
+            subscribe = [subjects.stream(subjects.TO_CALLER, login, "*", "*", "*")]
         case ["local", "probe"]:
             publish, subscribe = [subjects.query(login)], []
         case ["node", node]:
             publish, subscribe = [subjects.worker(node)], [subjects.nudge(node)]
+            for prefix in (subjects.TO_AGENT, subjects.TO_CALLER):
+                publish.append(subjects.stream(prefix, "*", "*", "*", login))
+                subscribe.append(subjects.stream(prefix, login, "*", "*", "*"))
         case ["service", "controller"]:
             publish, subscribe = [subjects.INBOXES, subjects.NUDGES], [subjects.COMMANDS, subjects.WORKERS]
         case ["service", "projector"]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from jobtrail import hosts
+from jobtrail import hosts, layout
 from jobtrail.events.dialects import SLURM_IDS_PER_ARRAY, SLURM_USUAL_PARTITION, is_from_first_release
 from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, is_gpu
 from jobtrail.events.workers import Assignment
@@ -49,7 +49,6 @@ def variables(assignment: Assignment, account: Account) -> dict[str, object]:
         "SLURM_JOB_START_TIME": now_s,
         "SLURM_JOB_END_TIME": now_s + (spec.time_limit_s or _YEAR_S),
         "SLURM_RESTART_COUNT": attempt.number - 1 or None,
-        "JOBTRAIL_STEP": None,
         **of_nodes(assignment),
         **_of_array(assignment),
         **_of_tasks(assignment),
@@ -68,9 +67,7 @@ def of_nodes(assignment: Assignment) -> dict[str, object]:
 
 
 def _by_node(counts: Iterable[int]) -> str | None:
-    """Like `2(x3),1`."""
-    runs = ((count, len(list(alike))) for count, alike in groupby(counts))
-    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs) or None
+    return layout.folded_counts(counts) or None
 
 
 def _of_array(assignment: Assignment) -> dict[str, object]:

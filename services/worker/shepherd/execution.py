@@ -18,7 +18,7 @@ from typing import Any
 
 from . import launch, linux, switch
 from .confinement import Confinement
-from .messages import Deliver, Identity, Lease, Login, Staging, Start
+from .messages import Deliver, Identity, Lease, Login, Serve, Staging, Start
 
 _LONGEST_WAIT_S = 1.0  # timeouts pause while the machine sleeps, and a lease does not
 _NOTABLE_S = 0.5  # a shorter phase is not worth a message, and an event in the log
@@ -58,6 +58,9 @@ class Execution:
         self._identity = Identity(*order.identity) if order.identity else None
         # A spawn costs far less than a fork, but only a fork can change itself before it becomes the job.
         self._forks = any((order.identity, order.cgroup, order.soft_limits, order.login, order.container))
+        self._forks |= bool(order.session) or order.only_waits
+        self._sessions: set[str] = set()
+        self.execs = 0
         self._own_umask = os.umask(0o077)
         os.umask(self._own_umask)
         # Imports come now, as the job's owner may not be able to read our code.
@@ -65,6 +68,8 @@ class Execution:
             import_module(".staging", __package__)
         if order.login or order.container:
             import_module(".preludes", __package__)
+        if order.session:
+            import_module(".sessions", __package__)
         if self._forks:
             self._fork()
         else:
@@ -97,8 +102,9 @@ class Execution:
         if self.pid is None or self.result is not None or self._finishing or order.ordinal != self.signals + 1:
             return
         self.signals = order.ordinal
-        if order.to_steps:
-            for pid in list(linux.steps()):
+        if order.to_steps or (self.order.session and not order.to_all):
+            of_the_agent = (process.pid for process in linux.descendants() if process.parent == self.pid)
+            for pid in list(linux.steps() if order.to_steps else of_the_agent):
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(pid, order.number)
         elif order.to_all:
@@ -106,6 +112,18 @@ class Execution:
         elif "exit_code" not in self._facts:  # once it is reaped, its pid may be a stranger's
             with suppress(PermissionError):
                 os.kill(self.pid, order.number)
+
+    def serve(self, order: Serve) -> None:
+        """Starts an agent, which counts as one more of the job's processes."""
+        self.execs = max(self.execs, order.ordinal)
+        if self.pid is None or "ending" in self._facts or order.session in self._sessions:
+            return
+        from .sessions import be_agent
+
+        with suppress(launch.LaunchError):  # its caller asks again, or gives up
+            work = partial(be_agent, self.order, order)
+            os.close(switch.Child(work, self._identity, "run", self._confinement.cgroup).fd)
+            self._sessions.add(order.session)
 
     def measure(self) -> bool:
         """Renews `use` if the job runs and that is due, and says whether it did."""
@@ -324,7 +342,9 @@ def _become_job(order: Start) -> None:
             order = order._replace(environment=environment)
         else:
             complaint = f"jobtrail: the login shell {login.shell} gave no environment, so the job runs without it\n"
-    prepared = launch.prepare(order, switch.report_phase)
+    # An agent looks for its command itself, and tells its caller.
+    has_command = not (order.session or order.only_waits)
+    prepared = launch.prepare(order if has_command else order._replace(argv=("/bin/sh",)), switch.report_phase)
     if complaint:
         os.write(prepared.streams[2], os.fsencode(complaint))
     if order.container:
@@ -334,7 +354,16 @@ def _become_job(order: Start) -> None:
         order = order._replace(container=working_container(order.container, prepared.executable, order.environment))
     if order.login or order.container:
         switch.report_spent_cpu()
-    launch.become(order, prepared)
+    if has_command:
+        launch.become(order, prepared)
+    elif order.session:
+        from .sessions import be_first_process
+
+        be_first_process(order)
+    else:
+        switch.report_launched()
+        while True:
+            signal.pause()
 
 
 def _removed_if_empty(folder: str) -> bool:

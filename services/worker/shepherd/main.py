@@ -13,12 +13,12 @@ from contextlib import suppress
 
 from . import linux, messages
 from .execution import Execution
-from .messages import Adopt, Deliver, Forget, Lease, Message, Start, Status, Stop
+from .messages import Adopt, Deliver, Forget, Lease, Message, Serve, Start, Status, Stop
 
 _DISMISSALS = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
 _KEEP_RETRY_S = 5.0
 _SHORT_JOB_S = 0.01
-_NOTHING = None, False, 0, None
+_NOTHING = None, False, 0, None, 0
 
 
 class Shepherd:
@@ -31,8 +31,10 @@ class Shepherd:
         self._unread = b""
         self._lease = messages.NO_LEASE
         self._execution: Execution | None = None
-        self._told: tuple[int | None, bool, int, str | None] | None = None
-        """What the worker knows: the pid, whether there is a result, the count of signals, and the phase."""
+        self._told: tuple[int | None, bool, int, str | None, int] | None = None
+        """What the worker knows: the pid, whether there is a result, the signals, the phase and the execs."""
+        self._is_adopted = False
+        """Whether a new worker has yet to be told who may reach the job."""
         self._dismissed = False
         self._death_signal = linux.DeathSignal()
         self._wakeups, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -98,8 +100,10 @@ class Shepherd:
                 self._execution.stop(ending, grace_s=float("inf") if spares_outputs else self._lease.kill_grace_s)
             case Deliver() if self._execution:
                 self._execution.deliver(order)
+            case Serve() if self._execution:
+                self._execution.serve(order)
             case Adopt():
-                self._told = None
+                self._told, self._is_adopted = None, True
             case Forget():
                 self._execution = None
 
@@ -114,11 +118,18 @@ class Shepherd:
         return execution.began_s + _SHORT_JOB_S - linux.boot_time_s()
 
     def _tell(self, execution: Execution) -> None:
-        news = (execution.pid, execution.result is not None, execution.signals, execution.notable_phase)
+        news = (
+            execution.pid,
+            execution.result is not None,
+            execution.signals,
+            execution.notable_phase,
+            execution.execs,
+        )
         if self._worker and news != self._told:
             self._told = news
             with suppress(ConnectionError):  # the worker is dead, but its last orders are still to be read
                 self._worker.sendall(messages.encode(self._status(execution)))
+            self._is_adopted = False
 
     def _leave_result(self, execution: Execution) -> bool:
         try:
@@ -140,6 +151,8 @@ class Shepherd:
             execution.use,
             execution.order.cores,
             execution.order.gpus,
+            execution.execs,
+            execution.order.access if self._is_adopted else None,
         )
 
 

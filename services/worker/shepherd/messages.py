@@ -56,6 +56,28 @@ class Login(NamedTuple):
     """The variables that it can neither set nor change."""
 
 
+class Access(NamedTuple):
+    """Who may reach an attempt's streams."""
+
+    owner: str
+    uid: int
+    nodes: list[str]
+    """All the attempt's, if it has several."""
+
+
+class Serve(NamedTuple):
+    """The order to start an agent for a session. The shepherd does so once, however often it is told."""
+
+    session: str
+    caller: str
+    """A login on the bus."""
+    argv: tuple[str, ...] = ()
+    reads: str | None = None
+    """`output` or `error`. With neither this nor `argv`, it is a step."""
+    ordinal: int = 0
+    """Of the attempt's execs, if it is one."""
+
+
 class Start(NamedTuple):
     """The order to begin an attempt."""
 
@@ -89,6 +111,13 @@ class Start(NamedTuple):
     """Only to tell a worker that adopts the job."""
     container: tuple[str, ...] = ()
     """The command that runs its further arguments in the job's container."""
+    access: Access | None = None
+    relay: str = ""
+    """The name of the socket at which the worker passes the packets of streams on."""
+    session: str | None = None
+    """That of an interactive job, whose first process is its agent."""
+    only_waits: bool = False
+    """For a share other than the head: its first process does nothing, and its tasks come as steps."""
 
 
 class Lease(NamedTuple):
@@ -147,9 +176,12 @@ class Status(NamedTuple):
     """The fields of a `Use`."""
     cores: tuple[int, ...] = ()
     gpus: tuple[str, ...] = ()
+    execs: int = 0
+    access: Access | None = None
+    """Only in the answer to `Adopt`."""
 
 
-Message = Start | Lease | Stop | Deliver | Adopt | Forget | Status
+Message = Start | Lease | Stop | Deliver | Serve | Adopt | Forget | Status
 
 _TYPES: dict[str, type[Message]] = {kind.__name__: kind for kind in Message.__args__}
 

@@ -79,6 +79,11 @@ def report_spent_cpu() -> None:
     _report("spent", str(round(sum(usage.ru_utime + usage.ru_stime for usage in usages) * 1e6)))
 
 
+def report_launched() -> None:
+    """In a child that goes on without an `exec`: tells the shepherd that it has nothing more to say."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), _REPORT_FD, inheritable=False)
+
+
 def report_failure(error: Exception) -> None:
     """In a child: tells the shepherd that the phase has gone wrong."""
     _report("failure", (str(error) or type(error).__name__)[:_LONGEST_ERROR])

@@ -1,0 +1,94 @@
+"""The start of one task, in a fork of its agent."""
+
+import errno
+import fcntl
+import os
+import resource
+import signal
+import termios
+import warnings  # noqa: F401 (`execvpe` imports it, by when the job's owner may be unable to read it)
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, NoReturn
+
+from jobtrail.streams.messages import Launch
+
+PMI_FD = 3
+
+
+class NotStarted(Exception):
+    def __init__(self, number: int, what: str) -> None:
+        super().__init__(f"{what}: {os.strerror(number)}")
+        self.errno = number
+
+
+class Process(NamedTuple):
+    """All that a task starts with, beside the terms of its launch."""
+
+    argv: Sequence[str]
+    environment: Mapping[str, str]
+    descriptors: Sequence[int]
+    """Those that it gets, from 0."""
+    cores: Sequence[int]
+    has_session: bool
+    has_terminal: bool
+
+
+def spawn(process: Process, launch: Launch) -> int:
+    """Gives the pid. Raises NotStarted."""
+    failure, report = os.pipe()
+    with open(failure, "rb") as reported:  # noqa: PTH123
+        try:
+            if not (pid := os.fork()):
+                _become(process, launch, report)
+        except OSError as error:
+            raise NotStarted(error.errno or errno.EAGAIN, "cannot start a process") from None
+        finally:
+            os.close(report)
+        if said := reported.read():
+            os.waitpid(pid, 0)
+            number, _, what = os.fsdecode(said).partition(" ")
+            raise NotStarted(int(number), what)
+    return pid
+
+
+def _become(process: Process, launch: Launch, report: int) -> NoReturn:
+    what = "cannot prepare its process"
+    try:
+        # Out of the way first, as any of these may have a number that another is to get.
+        report, *sources = (fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, PMI_FD + 1) for fd in (report, *process.descriptors))
+        for number, source in enumerate(sources):
+            os.dup2(source, number)
+        if process.has_session:
+            os.setsid()
+        if process.has_terminal:
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        _take_limits(process, launch)
+        if launch.cwd:
+            what = f"cannot enter {launch.cwd}"
+            os.chdir(launch.cwd)
+        what = process.argv[0]
+        _execute(process.argv, process.environment)
+    except (OSError, ValueError) as error:
+        os.write(report, os.fsencode(f"{getattr(error, 'errno', None) or errno.EINVAL} {what}"))
+    finally:
+        os._exit(127)
+
+
+def _take_limits(process: Process, launch: Launch) -> None:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
+        signal.signal(number, signal.SIG_DFL)
+    if process.cores:
+        os.sched_setaffinity(0, process.cores)
+    for kind, limit in launch.soft_limits:
+        _, hard = resource.getrlimit(kind)
+        is_allowed = hard == resource.RLIM_INFINITY or 0 <= limit <= hard
+        resource.setrlimit(kind, (limit if is_allowed else hard, hard))
+
+
+def _execute(argv: Sequence[str], environment: Mapping[str, str]) -> None:
+    try:
+        os.execvpe(argv[0], list(argv), environment)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        os.execve("/bin/sh", ["sh", "-c", '"$@"', "sh", *argv], environment)  # a script with no #! line

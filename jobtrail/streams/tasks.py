@@ -1,0 +1,241 @@
+"""The tasks that an agent runs, and the bytes that pass between them and the session."""
+
+import errno
+import fcntl
+import os
+import select
+import signal
+import socket
+import struct
+import termios
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+
+from jobtrail.streams.channel import Channel
+from jobtrail.streams.messages import CHUNK_BYTES, Exit, Kind, Launch, Message, Stream, TaskTerms
+from jobtrail.streams.spawning import PMI_FD, NotStarted, Process, spawn
+
+_NOT_FOUND, _CANNOT_RUN = 127, 126
+_IUTF8 = 0o40000  # which `termios` names only from Python 3.13
+
+
+class _Task:
+    """One task, with our ends of its streams."""
+
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+        self.pid = 0
+        self.has_session = False
+        self.exit: Exit | None = None
+        self.terminal: int | None = None
+        self.sources: dict[Kind, int] = {}
+        self.sinks: dict[Kind, int] = {}
+        self.unwritten: dict[Kind, bytes] = {}
+
+    def close(self, ends: dict[Kind, int], kind: Kind) -> None:
+        if kind in ends:
+            os.close(ends.pop(kind))
+        if ends is self.sinks:
+            self.unwritten.pop(kind, None)
+
+
+class Tasks:
+    """The tasks of one launch. `apart` gives each a session of its own, to which its signals then go."""
+
+    def __init__(
+        self, channel: Channel, launch: Launch, argv: Sequence[str], environment: Mapping[str, str], *, apart: bool
+    ) -> None:
+        self._channel, self._launch = channel, launch
+        self._tasks: dict[int, _Task] = {}
+        self._files: dict[str, int] = {}
+        self.last_exit = Exit(0)
+        if launch.umask is not None:
+            os.umask(launch.umask)
+        for terms in launch.tasks:
+            task = self._tasks[terms.rank] = _Task(terms.rank)
+            try:
+                self._start(task, terms, argv, _environment(environment, launch, terms), apart)
+            except NotStarted as error:
+                task.exit = Exit(_NOT_FOUND if error.errno == errno.ENOENT else _CANNOT_RUN, error.errno, str(error))
+        for fd in self._files.values():
+            os.close(fd)
+
+    @property
+    def is_done(self) -> bool:
+        return not self._tasks
+
+    @property
+    def wants_input(self) -> bool:
+        return not any(Kind.INPUT in task.unwritten for task in self._tasks.values())
+
+    def watch(self, poll: select.poll) -> float | None:
+        """Registers what to wait for, and gives the longest wait."""
+        has_room = self._channel.has_room
+        for task in self._tasks.values():
+            if task.exit and (has_room or not task.sources):
+                return 0
+            for kind, fd in task.sources.items():
+                if has_room or kind == Kind.PMI:
+                    poll.register(fd, select.POLLIN)
+            for kind in task.unwritten:
+                poll.register(task.sinks[kind], select.POLLOUT)
+        return None
+
+    def obey(self, message: Message) -> None:
+        for task in self._tasks.values():
+            match message.kind:
+                case Kind.INPUT if not message.payload:
+                    self._end_input(task)
+                case Kind.INPUT:
+                    self._write(task, Kind.INPUT, message.payload)
+                case Kind.PMI if task.rank == message.rank:
+                    self._write(task, Kind.PMI, message.payload)
+                case Kind.RESIZE if task.terminal is not None:
+                    _resize(task.terminal, message.value)
+                case Kind.CLOSE:
+                    task.close(task.sources, Kind(message.value))
+                    if task.terminal is not None:
+                        _signal(task, signal.SIGHUP)
+                case Kind.SIGNAL:
+                    _signal(task, message.value)
+
+    def hang_up(self) -> None:
+        """An interactive shell ignores TERM, and ends when its terminal does."""
+        for task in self._tasks.values():
+            if task.terminal is not None:
+                _signal(task, signal.SIGHUP)
+
+    def signal(self, number: int) -> None:
+        for task in self._tasks.values():
+            _signal(task, number)
+
+    def advance(self, ready: set[int], *, child_exited: bool) -> None:
+        for task in list(self._tasks.values()):
+            if child_exited and not task.exit:
+                ended, status = os.waitpid(task.pid, os.WNOHANG)
+                task.exit = Exit(os.waitstatus_to_exitcode(status)) if ended else None
+            for kind in list(task.unwritten):
+                self._write(task, kind, b"")
+            for kind, fd in list(task.sources.items()):
+                if (task.exit or fd in ready) and (self._channel.has_room or kind == Kind.PMI):
+                    self._read(task, kind)
+            if task.exit and not task.sources:
+                self._finish(task, task.exit)
+
+    def _start(
+        self, task: _Task, terms: TaskTerms, argv: Sequence[str], environment: dict[str, str], apart: bool
+    ) -> None:
+        launch = self._launch
+        has_terminal = launch.terminal is not None and terms is launch.tasks[0]
+        task.has_session = apart or has_terminal
+        with ExitStack() as theirs:
+            try:
+                if launch.terminal and has_terminal:
+                    descriptors = [self._open_terminal(task, launch.terminal, theirs)] * 3
+                else:
+                    kinds = Kind.INPUT, Kind.OUTPUT, Kind.ERROR
+                    descriptors = [self._open(task, *pair, theirs) for pair in zip(kinds, terms.streams, strict=True)]
+                if launch.pmi:
+                    ours, its = (end.detach() for end in socket.socketpair())
+                    theirs.callback(os.close, its)
+                    task.sources[Kind.PMI], task.sinks[Kind.PMI] = ours, os.dup(ours)
+                    descriptors.append(its)
+            except OSError as error:
+                raise NotStarted(error.errno or errno.EIO, f"cannot open {error.filename or 'its streams'}") from None
+            finally:
+                for fd in (*task.sources.values(), *task.sinks.values()):
+                    os.set_blocking(fd, False)
+            process = Process(argv, environment, descriptors, terms.cores, task.has_session, has_terminal)
+            task.pid = spawn(process, launch)
+
+    def _open(self, task: _Task, kind: Kind, stream: Stream, theirs: ExitStack) -> int:
+        """The task's end of one of its streams."""
+        if isinstance(stream, int):
+            return stream
+        if stream is not None and kind != Kind.INPUT:
+            if stream not in self._files:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if self._launch.appends else os.O_TRUNC)
+                self._files[stream] = os.open(stream, flags, 0o666)
+            return self._files[stream]
+        if stream is not None:
+            its = os.open(stream, os.O_RDONLY)
+        elif kind == Kind.INPUT:
+            its, task.sinks[kind] = os.pipe()
+        else:
+            task.sources[kind], its = os.pipe()
+        theirs.callback(os.close, its)
+        return its
+
+    def _open_terminal(self, task: _Task, size: Sequence[int], theirs: ExitStack) -> int:
+        task.terminal, its = os.openpty()
+        theirs.callback(os.close, its)
+        task.sources[Kind.OUTPUT], task.sinks[Kind.INPUT] = os.dup(task.terminal), os.dup(task.terminal)
+        modes = termios.tcgetattr(its)
+        modes[0] |= _IUTF8
+        termios.tcsetattr(its, termios.TCSANOW, modes)
+        _resize(task.terminal, size)
+        return its
+
+    def _read(self, task: _Task, kind: Kind) -> None:
+        """Once a task has exited, what it left running cannot keep its streams open."""
+        try:
+            chunk = os.read(task.sources[kind], CHUNK_BYTES)
+        except BlockingIOError:
+            if not task.exit:
+                return
+            chunk = b""
+        except OSError:  # the end of a terminal or a socket
+            chunk = b""
+        if chunk:
+            self._channel.send(Message(kind, chunk, task.rank))
+        else:
+            task.close(task.sources, kind)
+
+    def _write(self, task: _Task, kind: Kind, more: bytes) -> None:
+        if kind not in task.sinks:
+            return
+        unwritten = task.unwritten.pop(kind, b"") + more
+        try:
+            unwritten = unwritten[os.write(task.sinks[kind], unwritten) :]
+        except BlockingIOError:
+            pass
+        except OSError:
+            task.close(task.sinks, kind)
+            return
+        if unwritten:
+            task.unwritten[kind] = unwritten
+
+    def _end_input(self, task: _Task) -> None:
+        if task.terminal is None:
+            task.close(task.sinks, Kind.INPUT)
+        else:  # twice, as the first only ends a line that has no newline
+            self._write(task, Kind.INPUT, 2 * termios.tcgetattr(task.terminal)[-1][termios.VEOF])
+
+    def _finish(self, task: _Task, ending: Exit) -> None:
+        for kind in list(task.sinks):
+            task.close(task.sinks, kind)
+        if task.terminal is not None:
+            os.close(task.terminal)
+        del self._tasks[task.rank]
+        self.last_exit = ending
+        self._channel.send(Message.of(Kind.EXIT, ending, task.rank))
+
+
+def _environment(of_job: Mapping[str, str], launch: Launch, terms: TaskTerms) -> dict[str, str]:
+    variables = {**of_job, **launch.variables, **terms.variables}
+    if launch.pmi:
+        variables["PMI_FD"] = str(PMI_FD)
+    if launch.argv:  # by this the shepherd tells the tasks of steps from their children
+        variables["JOBTRAIL_STEP"] = str(os.getpid())
+    return {name: value for name, value in variables.items() if value is not None}
+
+
+def _signal(task: _Task, number: int) -> None:
+    if not task.exit:  # once it is reaped, its pid may be a stranger's
+        with suppress(OSError):
+            (os.killpg if task.has_session else os.kill)(task.pid, number)
+
+
+def _resize(terminal: int, size: Sequence[int]) -> None:
+    rows, columns = size
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))

@@ -1,0 +1,78 @@
+"""This program's own standard streams, terminal and signals, lent to a command that runs in a job."""
+
+import asyncio
+import signal
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager
+
+from jobtrail.client.link import Link
+from jobtrail.client.rows import Ending
+from jobtrail.client.sessions import Console
+from jobtrail.streams.caller import Peer, reader_of, writer_to
+from jobtrail.streams.messages import Kind, Launch, Message
+from jobtrail.terminal.lending import lent_terminal, with_terminal
+from jobtrail.terminal.session import with_pool
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+PASSED_ON = (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
+
+_TWICE_S = 1.0
+
+
+class OwnConsole(Console):
+    """Until the command runs, a signal ends the wait. Then it is passed on, and two Ctrl-Cs at once end the session."""
+
+    def __init__(self, note: Callable[[str], None], *, wants_terminal: bool = False) -> None:
+        super().__init__(reader_of(0), writer_to(1), writer_to(2))
+        self._note, self._wants_terminal = note, wants_terminal
+        self._peer: Peer | None = None
+        self._interrupted_s = float("-inf")
+        self._ended_by: int | None = None
+
+    def note(self, text: str) -> None:
+        self._note(text)
+
+    def serve(self, work: Callable[[Link], Awaitable[Ending]]) -> int:
+        """Connects to the pool and does the work. Gives the exit code for this program."""
+
+        async def minding_signals(link: Link) -> int:
+            loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work(link))
+            for number in PASSED_ON:
+                if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                    loop.add_signal_handler(number, self._on_signal, number, task)
+            try:
+                ending = await task
+            except asyncio.CancelledError:
+                if self._ended_by is None:
+                    raise
+                return 128 + self._ended_by
+            if ending.reason:
+                self.note(ending.reason)
+            return ending.exit_code
+
+        return with_pool(minding_signals)
+
+    @asynccontextmanager
+    async def attached(self, peer: Peer, launch: Launch) -> AsyncIterator[Launch]:
+        with ExitStack() as stack:
+            if self._wants_terminal:
+                stack.enter_context(lent_terminal(peer))
+                launch = with_terminal(launch)
+            self._peer = peer
+            try:
+                yield launch
+            finally:
+                self._peer = None
+
+    def _on_signal(self, number: int, task: "asyncio.Future[Ending]") -> None:
+        is_second = number == signal.SIGINT and time.monotonic() - self._interrupted_s < _TWICE_S
+        if number == signal.SIGINT:
+            self._interrupted_s = time.monotonic()
+        if self._peer and not is_second:
+            self._peer.send(Message.of(Kind.SIGNAL, number))
+            if self._wants_terminal and number == signal.SIGTERM:  # which an interactive shell ignores
+                self._peer.send(Message.of(Kind.SIGNAL, signal.SIGHUP))
+        elif number in ENDING_SIGNALS:
+            self._ended_by = number
+            task.cancel()
