@@ -54,7 +54,11 @@ def assigned(spec, attempt=1):
 def on_the_node(spec, submitted, attempt=1):
     assignment = assigned(spec, attempt)
     of_gpus = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if (gpus := assignment.allocation.gpus) else {}
-    fixed = environment.of_the_node(assignment, spec.cwd) | of_gpus | dialects.for_steps(assignment, of_gpus)
+    fixed = (
+        environment.of_the_node(assignment, spec.cwd, "/private/scratch", "relay")
+        | of_gpus
+        | dialects.for_steps(assignment, of_gpus)
+    )
     return environment.merged(assignment, ANA, submitted, fixed, "/private", "/private/scratch")
 
 

@@ -112,8 +112,9 @@ def test_the_variables_of_a_step(step, tmp_path):
     _, [_, task] = step("-n2 -c1 -J bash --export=NONE")
     assert {name.removeprefix("SLURM_"): value for name, value in task.items() if "JOBTRAIL" not in name} == {
         **dict.fromkeys(("NTASKS", "NPROCS", "TASKS_PER_NODE", "STEP_NUM_TASKS", "STEP_TASKS_PER_NODE"), "2"),
-        **dict.fromkeys(("PROCID", "LOCALID", "CPUS_PER_TASK", "STEP_NUM_NODES"), "1"),
-        **dict.fromkeys(("STEP_ID", "STEPID"), "0"),
+        **dict.fromkeys(("PROCID", "LOCALID", "CPUS_PER_TASK", "STEP_NUM_NODES", "NNODES"), "1"),
+        **dict.fromkeys(("STEP_ID", "STEPID", "NODEID"), "0"),
+        "SLURMD_NODENAME": "n1",
         "JOB_ID": "12",
         "JOB_NAME": "bash",
         "GTIDS": "0,1",

@@ -178,6 +178,14 @@ def test_a_lost_node_ends_the_attempt_everywhere_and_alone_is_blamed(running, no
     assert running.nodes_of(1) == [name for name in running.state.nodes if name != node]
 
 
+def test_a_script_that_goes_on_after_a_shutdown_has_ended_its_tasks_has_not_succeeded(running):
+    running.hear("n2", Heartbeat(running.state.nodes["n2"].incarnation, (Report(FIRST, 1),), leaving=True))
+    running.hear(HEAD, Heartbeat(running.state.nodes[HEAD].incarnation, (Report(FIRST, 1, Result("exited", 0)),)))
+    shut_down(running, "n2")
+    ending = stop_the_rest(running, HEAD, "n2")
+    assert (ending.type, ending.why.code) == ("requeued", "evicted")
+
+
 def shut_down(rig, node):
     rig.hear(node, Heartbeat(rig.state.nodes[node].incarnation, (Report(FIRST, 1, Result("evicted")),), leaving=True))
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from jobtrail.events.catalog import Event, ShareEnded
 from jobtrail.events.ids import AttemptId
 from jobtrail.events.workers import Result
+from jobtrail.projections.memory.attempts import WideAttempt
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.attempts import endings
@@ -35,6 +36,8 @@ def end(state: PoolState, node: Node, attempt: AttemptId, result: Result, actor:
         head = wide.nodes[0]
         if node.name != head and result.ending == "exited":  # only a stop may end it
             result = replace(result, ending="lost", error="the agent that runs its tasks there died")
+        elif result.ending == "exited" and _is_losing_a_node(state, wide):  # which may be why its script went on
+            result = replace(result, ending="stopped")
         events = [ShareEnded(attempt, node.name, result, actor=actor, cause=cause)]
         if len(wide.results) + 1 == len(wide.nodes):
             results = wide.results | {node.name: result}
@@ -45,6 +48,11 @@ def end(state: PoolState, node: Node, attempt: AttemptId, result: Result, actor:
     if result.hook_failure:
         events += hooks.after_failure(node.name, node.drained, result.hook_failure, cause)
     return events
+
+
+def _is_losing_a_node(state: PoolState, wide: WideAttempt) -> bool:
+    """Whether the worker of another node is shutting down, and so ending the job's tasks there."""
+    return any(state.nodes[name].lost is not None and name not in wide.results for name in wide.nodes[1:])
 
 
 def _decisive(head: str, results: dict[str, Result]) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import resource
+from contextlib import suppress
 
 from jobtrail.streams import agent
 from jobtrail.streams.wire import Endpoint, RelayWire
@@ -22,13 +23,16 @@ def be_first_process(order: Start) -> None:
 
 
 def be_agent(order: Start, serve: Serve) -> None:
-    """Beside the job's own processes."""
-    launch.bind_to(order.cores)
-    os.chdir(order.environment["PWD"])
+    """Beside the job's own processes. What goes wrong here is left for the caller to find, as nobody else listens."""
+    with suppress(launch.LaunchError):
+        launch.bind_to(order.cores)
+    with suppress(OSError):  # the job may have removed its own folder
+        os.chdir(order.environment["PWD"])
     if order.umask is not None:
         os.umask(order.umask)
     if order.container and not serve.reads:
-        order = order._replace(container=working_container(order.container, "/bin/sh", order.environment))
+        with suppress(launch.LaunchError):
+            order = order._replace(container=working_container(order.container, "/bin/sh", order.environment))
     _serve(order, serve, EXEC_PATIENCE_S if serve.ordinal else float("inf"))
 
 
