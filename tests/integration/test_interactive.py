@@ -21,6 +21,7 @@ from jobtrail.events.profile import find_profile
 from jobtrail.events.transport.bus import connected
 from jobtrail.streams.channel import RESET, Channel
 from jobtrail.streams.messages import Kind, Launch, Message
+from tests.support.cluster import Cluster
 from tests.support.harness import closed_gate, is_alive
 from tests.support.pool import JOBTRAIL, assert_denied
 from tests.support.terminal import Terminal
@@ -36,7 +37,7 @@ def client(shared_pool):
 @contextmanager
 def started(pool, *args):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([*JOBTRAIL, *args], cwd=pool.work, env=pool.env, bufsize=0, **pipes) as process:
+    with subprocess.Popen([*JOBTRAIL, *args], cwd=pool.work, env=pool.env, **pipes) as process:
         try:
             yield process
         finally:
@@ -222,11 +223,12 @@ def talk_through(process, harms):
         while not stopping.wait(0.002):
             sent.append(b"%d\n" % len(sent))
             process.stdin.write(sent[-1])
+            process.stdin.flush()
         process.stdin.close()
 
     writer = threading.Thread(target=write)
     writer.start()
-    output, got = io.BufferedReader(process.stdout), []
+    output, got = process.stdout, []
     try:
         for harm in (lambda: None, *harms):
             harm()
@@ -274,11 +276,10 @@ def test_a_gibibyte_passes_intact_in_bounded_memory(pool):
     def write():
         for number in range(1024):
             sent.update(content := b"%8d" % number + block[8:])
-            writer.write(content)
-        writer.close()
+            process.stdin.write(content)
+        process.stdin.close()
 
     with started(pool, "run", "--", "cat") as process:
-        writer = io.BufferedWriter(process.stdin)
         threading.Thread(target=write, daemon=True).start()
         size, peaks = 0, {}
         while chunk := process.stdout.read(1 << 20):

@@ -206,7 +206,8 @@ def test_srun_starts_tasks_and_steps_share_the_jobs_cpus(slurm):
         "0: 0 of 2 fed",
         "1: 1 of 2 fed",
         "code 1",
-        f"srun: error: Unable to create step for job {job}: More processors requested than permitted",
+        f"srun: error: Unable to create step for job {job}: More processors requested than permitted "
+        "(the step asks for 3 CPUs; the job has 2)",
         "first",
         f"srun: Job {job} step creation temporarily disabled, retrying (Requested nodes are busy)",
         "second",

@@ -201,9 +201,13 @@ async def test_a_job_sees_its_submitters_environment_and_none_of_the_workers(sce
         "JOBTRAIL_ATTEMPT": "2",
         "JOBTRAIL_NODE": "n1",
         "JOBTRAIL_CPUS": "2",
+        "JOBTRAIL_SCRATCH": seen[0]["TMPDIR"],
+        "JOBTRAIL_NODES": "n1",
+        "JOBTRAIL_TASKS_PER_NODE": "1",
+        **dict.fromkeys(("JOBTRAIL_CPUS_PER_NODE", "JOBTRAIL_GPUS_PER_NODE"), "2"),
     }
     assert seen[1]["CUDA_VISIBLE_DEVICES"] == ""
-    assert seen[3].keys() == seen[0].keys()
+    assert seen[3].keys() == seen[1].keys()
     assert [fetch.attempt for fetch in scene.heard(FetchBlob)] == [names[0], names[2]]  # once for each owner
 
 
