@@ -8,6 +8,11 @@ SLURM_USUAL_PARTITION = "main"
 PBS_USUAL_QUEUE = "batch"
 """Both for a job that is in no partition."""
 
+HTCONDOR_PARALLEL = "WantParallelScheduling"
+HTCONDOR_TASK = "#pArAlLeLnOdE#"
+"""What HTCondor leaves in a job for `$(Node)`, until a task's number is known."""
+HTCONDOR_TASK_STREAMS = {name: f"JOBTRAIL_{name.upper()}_OF_TASKS" for name in ("input", "output", "error")}
+"""For these fields of a spec, the variable that has the file's name if each task has its own."""
 HTCONDOR_THREAD_VARIABLES = (
     "CUBACORES", "GOMAXPROCS", "JULIA_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS", "OMP_NUM_THREADS",
     "OMP_THREAD_LIMIT", "OPENBLAS_NUM_THREADS", "PYTHON_CPU_COUNT", "ROOT_MAX_THREADS", "TF_LOOP_PARALLEL_ITERATIONS",
@@ -19,3 +24,8 @@ HTCONDOR_THREAD_VARIABLES = (
 def is_from_first_release(spec: JobSpec) -> bool:
     """Whether a client of 0.1 submitted the job. Every later one records the umask."""
     return spec.umask is None
+
+
+def is_parallel_universe(spec: JobSpec) -> bool:
+    """Whether it is a job of HTCondor whose program runs once for each of its tasks."""
+    return spec.dialect == "htcondor" and spec.attributes.get(HTCONDOR_PARALLEL) == "true"

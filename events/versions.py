@@ -1,5 +1,6 @@
 """The version of jobtrail, and what a worker of any version says that it can do."""
 
+from jobtrail.events.dialects import is_parallel_universe
 from jobtrail.events.spec import JobSpec, Record
 
 VERSION = "0.2.0"
@@ -39,4 +40,5 @@ FIRST_SOFTWARE = Software(FIRST_VERSION, ("scripts", "transfer"))
 
 def needed_abilities(spec: JobSpec) -> set[str]:
     needed = {ability for name, ability in ABILITY_FOR_FIELD.items() if getattr(spec, name) != getattr(_PLAIN, name)}
-    return needed | {SHARES} if spec.spread and spec.spread.least_nodes > 1 else needed
+    is_wide = spec.spread is not None and spec.spread.least_nodes > 1
+    return needed | {SHARES} if is_wide or is_parallel_universe(spec) else needed

@@ -6,7 +6,8 @@ from typing import Protocol
 
 from jobtrail.classad import ParseError
 from jobtrail.classad.expression import Expression, Value, parse
-from jobtrail.events import limits
+from jobtrail.events import limits, sizes
+from jobtrail.events.dialects import is_parallel_universe
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US, JobId, system_actor
 from jobtrail.events.nodes import NodeSpec
@@ -133,6 +134,11 @@ class JobAd:
         return self.spec.filled(JobId(self.number, self.index), self._parameters(self.index))
 
     @property
+    def asked(self) -> JobSpec:
+        """In the parallel universe, a request is that of one task."""
+        return sizes.on_a_node(self.spec, 1) if self.spec.spread and is_parallel_universe(self.spec) else self.spec
+
+    @property
     def peak_memory_kib(self) -> int:
         return (self.use or self.job).peak_memory_kib
 
@@ -146,7 +152,7 @@ class JobAd:
             return later(self)
         if name == "filesystemdomain":  # all nodes share one file system, whatever each calls it
             return self.parse("TARGET.FileSystemDomain")
-        return self.spec.resources.get(name[7:]) if name.startswith("request") else None
+        return self.asked.resources.get(name[7:]) if name.startswith("request") else None
 
 
 def hold_code(hold: HoldRecord) -> int:
@@ -160,6 +166,13 @@ def _seconds(time_us: int | None) -> int | None:
     return None if time_us is None else time_us // SECOND_US
 
 
+def _hosts(spec: JobSpec) -> tuple[int, int]:
+    """The least and the most. To HTCondor, each task of the parallel universe has a host."""
+    if is_parallel_universe(spec):
+        return spec.tasks, spec.tasks
+    return (spec.spread.least_nodes, spec.spread.most_nodes or spec.tasks) if spec.spread else (1, 1)
+
+
 def _expression(ad: JobAd, source: str | None) -> Expression | None:
     return None if source is None else ad.parse(source)
 
@@ -170,7 +183,7 @@ JOB_ATTRIBUTES: dict[str, Callable[[JobAd], Value | Expression | None]] = {
     "user": lambda ad: ad.owner,
     "clusterid": lambda ad: ad.number,
     "procid": lambda ad: ad.index,
-    "jobuniverse": lambda ad: 5,
+    "jobuniverse": lambda ad: 11 if is_parallel_universe(ad.spec) else 5,
     "jobstatus": lambda ad: _STATUS[ad.job.state],
     "jobstate": lambda ad: ad.job.state,
     "jobprio": lambda ad: ad.spec.priority,
@@ -180,10 +193,10 @@ JOB_ATTRIBUTES: dict[str, Callable[[JobAd], Value | Expression | None]] = {
     "iwd": lambda ad: ad.spec.cwd,
     "out": lambda ad: ad.filled.output,
     "err": lambda ad: ad.filled.error or ad.filled.output,
-    "requestcpus": lambda ad: ad.spec.resources.get(CPUS, 1),
-    "requestmemory": lambda ad: ad.spec.resources.get(MEMORY, 0),
-    "requestdisk": lambda ad: ad.spec.resources.get(DISK, 0) * 1024,
-    "requestgpus": lambda ad: ad.spec.demand.get(GPUS, 0),
+    "requestcpus": lambda ad: ad.asked.resources.get(CPUS, 1),
+    "requestmemory": lambda ad: ad.asked.resources.get(MEMORY, 0),
+    "requestdisk": lambda ad: ad.asked.resources.get(DISK, 0) * 1024,
+    "requestgpus": lambda ad: ad.asked.demand.get(GPUS, 0),
     "timelimit": lambda ad: ad.spec.time_limit_s,
     "partition": lambda ad: ad.spec.partition,
     "acctgroup": lambda ad: ad.spec.group,
@@ -215,6 +228,8 @@ _LATER_ATTRIBUTES: dict[str, Callable[[JobAd], Value | None]] = {
     "holdreasonname": lambda ad: ad.job.holds[-1].why if ad.job.holds else None,
     "lastholdreasoncode": lambda ad: hold_code(ad.job.holds[-1]) if ad.job.holds else None,
     "containerimage": lambda ad: ad.spec.container,
+    "minhosts": lambda ad: _hosts(ad.spec)[0],
+    "maxhosts": lambda ad: _hosts(ad.spec)[1],
     "cpususage": lambda ad: ad.use.cpu_us / ad.use.run_us if ad.use and ad.use.run_us else None,
     "diskusage": lambda ad: ad.use.disk_kib if ad.use else None,
     "gpususage": lambda ad: ad.use.gpu_percent / 100 if ad.use and ad.use.gpu_percent is not None else None,

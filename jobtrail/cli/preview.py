@@ -27,8 +27,19 @@ def preview(drafted: Draft, how: SubmitOptions, file: JobFile | None, as_json: b
         output.Table("INDEX", "OUTPUT", "COMMAND").add(
             (str(row["index"]), row["stdout"], shlex.join([row["executable"], *row["argv"]])) for row in rows
         )
-    for text in (*drafted.environment.notes, f"a dry run: {plural(drafted.size)} would be submitted"):
+    summary = f"a dry run: {plural(drafted.size)} would be submitted{_width(drafted.command.spec)}"
+    for text in (*drafted.environment.notes, summary):
         output.note(text)
+
+
+def _width(spec: JobSpec) -> str:
+    if not (spread := spec.spread):
+        return ""
+    least, most = spread.least_nodes, spread.most_nodes
+    nodes = f"{least:,} or more" if most is None else f"{least:,}" if least == most else f"{least:,} to {most:,}"
+    if spread.grows:
+        return f", with {plural(spread.tasks_per_node or 1, 'task')} on each of {nodes} nodes"
+    return f", with {plural(spec.tasks, 'task')} on {nodes} nodes"
 
 
 def _planned(drafted: Draft, how: SubmitOptions, file: JobFile | None) -> Iterator[dict[str, Any]]:

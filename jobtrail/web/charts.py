@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
+from jobtrail import hosts
 from jobtrail.client import ReservationRow
 from jobtrail.client.values import coming_us
 from jobtrail.events.ids import SECOND_US
@@ -43,7 +44,7 @@ def timeline(entries: list[HistoryEntry], now_us: int) -> Chart:
     """A lane for a job's waits, for each kind of its holds, and for each of its attempts."""
     lanes: defaultdict[str, list[Bar]] = defaultdict(list)
     unended: dict[str, Bar] = {}
-    final = False
+    final, attempt = False, ""
 
     def begin(lane: str, entry: HistoryEntry, look: str, text: str) -> None:
         unended.setdefault(lane, Bar(entry.time_us, now_us, look, text))
@@ -53,14 +54,14 @@ def timeline(entries: list[HistoryEntry], now_us: int) -> Chart:
             lanes[lane].append(Bar(bar.start_us, entry.time_us, look or bar.look, text or bar.text))
 
     for entry in entries:
-        attempt = f"attempt {entry.attempt} on {entry.node}"
-        if entry.type == "held":
+        if entry.type == "matched":
+            attempt = f"attempt {entry.attempt} on {hosts.shown(entry.details.get('nodes') or [entry.node or ''])}"
+            begin(attempt, entry, "running", "running")
+        elif entry.type == "held":
             begin(f"{entry.details['kind']} hold", entry, "held", ": ".join(filter(None, [entry.actor, entry.reason])))
         elif entry.type == "released":
             for kind in entry.details["kinds"]:
                 end(f"{kind} hold", entry)
-        elif entry.type == "matched":
-            begin(attempt, entry, "running", "running")
         elif entry.type in _ATTEMPT_ENDS:
             end(attempt, entry, entry.type, entry.reason or entry.type)
         final = final or entry.type in FINAL_STATES

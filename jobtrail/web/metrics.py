@@ -35,6 +35,7 @@ class JobUse(Collector):
     """What these jobs use now. What is not measured has no series."""
 
     def __init__(self, runs: list[JobRun]) -> None:
+        self._nodes = {(str(run.jobs), run.owner, run.node or ""): len(run.nodes) for run in runs if run.use}
         self._uses = [((str(run.jobs), run.owner, run.node or ""), run.use) for run in runs if run.use]
 
     def collect(self) -> Iterator[Metric]:
@@ -43,6 +44,10 @@ class JobUse(Collector):
         for labels, use in self._uses:
             cpu.add_metric(labels, use.cpu_us / SECOND_US)
         yield cpu
+        nodes = GaugeMetricFamily("jobtrail_job_nodes", "Its nodes, of which `node` is the head.", labels=_JOB_LABELS)
+        for labels, count in self._nodes.items():
+            nodes.add_metric(labels, count)
+        yield nodes
         for name, (meaning, figure, unit) in _JOB_GAUGES.items():
             gauge = GaugeMetricFamily(f"jobtrail_job_{name}", meaning, labels=_JOB_LABELS)
             for labels, use in self._uses:

@@ -26,7 +26,7 @@ _CALENDAR_DAYS = 14
 _ANY_STATE = "any"
 _ROUTINE = {"command", "refused", "matched", "started", "stopping", "stopped", "completed", "requeued", "unblocked"}
 
-_looks = attrgetter("state", "name", "group", "resources", "time_limit_s", "node", "reason")
+_looks = attrgetter("state", "name", "group", "resources", "time_limit_s", "nodes", "least_nodes", "reason")
 
 
 class _Line(NamedTuple):

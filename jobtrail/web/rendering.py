@@ -12,7 +12,7 @@ from jobtrail.events.catalog import EVENT_TYPES
 from jobtrail.events.ids import abbreviated
 from jobtrail.events.spec import JOB_STATES
 from jobtrail.events.wording import format_duration
-from jobtrail.hosts import folded
+from jobtrail.hosts import folded, shown
 from jobtrail.rendering.settings import admitted, new_values, overrides
 from jobtrail.rendering.text import local_time, localised, plural, safe
 from jobtrail.units import format_size
@@ -54,6 +54,7 @@ templates.filters |= {
     "cpu_time": lambda seconds: f"{seconds:.2f}s" if seconds < 60 else format_duration(round(seconds)),
     "duration": format_duration,
     "folded": folded,
+    "hosts": shown,
     "local": _local,
     "localised": localised,
     "new_values": new_values,

@@ -65,7 +65,7 @@ class Machine:
         if not assignment.is_head:  # the job's files are the head's business
             unfiled = replace(assignment.spec, input=None, output=os.devnull, error=None, transfer=None, login=None)
             assignment = replace(assignment, spec=replace(unfiled, session=None))
-        spec, allocation = assignment.spec, assignment.allocation
+        spec, allocation = dialects.as_started(assignment.spec), assignment.allocation
         folder = self.scratch.new(assignment.attempt)
         files = dialects.files(assignment, self._offer) | ({} if script is None else {_SCRIPT: script})
         staging = _staging(spec, folder, files)

@@ -110,7 +110,8 @@ def test_commands(text, fields):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("universe = parallel", "only the vanilla, container"),
+        ("universe = java", "only the vanilla, container"),
+        ("universe = parallel", "needs a machine_count"),
         ("machine_count = 2", "2 nodes"),
         ("cron_minute = 5", "not supported"),
         ("executable = none", "there is no file"),

@@ -9,10 +9,12 @@ from jobtrail.client.files import draft_file
 from jobtrail.events.nodes import Gpu, NodeSpec
 from jobtrail.events.versions import ALL_ABILITIES, Software
 from jobtrail.events.workers import Heartbeat, Incarnation, Join, Report
+from jobtrail.jobfiles.model import BadJobFile
 from jobtrail.jobfiles.slurm.values import hostnames
 from jobtrail.services.worker import dialects, hooks
 from tests.support.rig import Rig
-from tests.unit.test_dialect_variables import ANA, pairs, qsub, sbatch
+from tests.support.submit_files import folder  # noqa: F401
+from tests.unit.test_dialect_variables import ANA, condor_submit, pairs, qsub, sbatch
 
 NODES = ("n1", "n2", "n3", "n4")
 
@@ -152,6 +154,32 @@ def test_the_variables_of_pbs_and_moab():
     both = pairs("PBS_NP=6 PBS_NUM_NODES=2 PBS_NUM_PPN=3 MOAB_NODELIST=n1&n2 MOAB_NODECOUNT=2")
     assert (both | pairs("PBS_NODENUM=0 MOAB_PROCCOUNT=6 MOAB_TASKMAP=n1:3&n2:3")).items() <= head.items()
     assert (both | pairs("PBS_NODENUM=1")).items() <= other.items()
+
+
+PARALLEL = "universe = parallel\nmachine_count = 5\n"
+
+
+@pytest.mark.usefixtures("folder")
+def test_each_task_of_the_parallel_universe_has_the_whole_request():
+    found = placed(condor_submit(f"{PARALLEL}request_cpus = 2\nrequest_memory = 100\nrequest_gpus = 1"))
+    assert [amounts(found, name) for name in ("cpus", "memory_mib", "gpus")] == [[6, 4], [300, 200], [3, 2]]
+    ad = dialects.files(found[1], NodeSpec({}))[".job.ad"].decode().splitlines()
+    assert {"JobUniverse = 11", "RequestCpus = 2", "RequestMemory = 100"} <= set(ad)
+    assert dialects.defaults(found[1])["OMP_NUM_THREADS"] == "2"
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        ("queue", "its file's only one"),
+        ("container_image = docker://debian", "not supported with an image"),
+        ('+ParallelShutdownPolicy = "never"', "not one of wait_for_node0, wait_for_all"),
+    ],
+)
+def test_what_the_parallel_universe_refuses(more, cause):
+    with pytest.raises(BadJobFile, match=cause):
+        condor_submit(PARALLEL + more)
 
 
 @settings(max_examples=60)

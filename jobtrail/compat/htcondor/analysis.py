@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from jobtrail.ads import JobAd
 from jobtrail.classad.expression import Expression, is_true, parse
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import slots
 from jobtrail.compat.htcondor.jobs import IDLE, CondorAd, Restriction, Run
 from jobtrail.compat.htcondor.printing import PlainAd, say, source_of, value_of
+from jobtrail.events import sizes
+from jobtrail.events.ids import JobId
 from jobtrail.events.queries import Explanation, NodeRow, WhyQuery
 from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY
 
@@ -25,7 +28,7 @@ _STATES = ("", "", "Job is running.", "Job is removed.", "Job is completed.", "J
 async def analyze(link: Link, runs: list[Run], *, in_detail: bool) -> None:
     """The first job of each run, as the rest are like it."""
     nodes = [(node, slots.machine(node)) for node in await slots.nodes(link) if node.state != "lost"]
-    busy = {(run.jobs.node, run.jobs.owner) for run in await Restriction((), ()).queued(link) if run.jobs.node}
+    busy = {(name, run.jobs.owner) for run in await Restriction((), ()).queued(link) for name in run.jobs.nodes}
     for run in runs:
         ad = run.ad()
         job = f"{ad.number:03}.{ad.index:03}"
@@ -45,10 +48,15 @@ async def analyze(link: Link, runs: list[Run], *, in_detail: bool) -> None:
 
 
 def _clauses(ad: CondorAd) -> list[Expression]:
-    """The job's own, and one for each resource that it requests."""
+    """The job's own, and one for each resource that it needs of a node."""
     own = parse(ad.spec.requirements).clauses() if ad.spec.requirements else ()
-    names = [_REQUESTS.get(name, name) for name in ad.spec.demand if name.isidentifier()]
-    return [*own, *(parse(f"TARGET.{name} >= Request{name}") for name in names)]
+    least = JobAd(JobId(ad.number, 0), ad.owner, ad.submitted_us, sizes.smallest_share(ad.spec), ad.job)
+    clauses = list(own)
+    for name in (_REQUESTS.get(name, name) for name in ad.spec.demand if name.isidentifier()):
+        amount = least.get(f"request{name.lower()}")
+        is_whole = amount == ad.get(f"request{name.lower()}")
+        clauses.append(parse(f"TARGET.{name} >= {f'Request{name}' if is_whole else amount}"))
+    return clauses
 
 
 def _conditions(ad: CondorAd, machines: list[PlainAd]) -> Iterator[str]:
@@ -70,10 +78,10 @@ def _conditions(ad: CondorAd, machines: list[PlainAd]) -> Iterator[str]:
 def _verdict(ad: CondorAd, node: NodeRow, machine: PlainAd, runs_own: bool) -> int:
     """An index into the verdicts."""
 
+    demand = sizes.smallest_share(ad.spec).demand
+
     def fits(taken: dict[str, int]) -> bool:
-        return all(
-            amount + taken.get(name, 0) <= node.resources.get(name, 0) for name, amount in ad.spec.demand.items()
-        )
+        return all(amount + taken.get(name, 0) <= node.resources.get(name, 0) for name, amount in demand.items())
 
     if not fits({}) or not is_true(value_of(parse(ad.spec.requirements or "true"), ad, machine)):
         return 0

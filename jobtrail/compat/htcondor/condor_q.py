@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import PurePath
 
+from jobtrail import hosts
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import analysis, printing, wording
 from jobtrail.compat.htcondor.jobs import (
@@ -98,7 +99,7 @@ def _times(ad: CondorAd) -> str:
 
 
 def _host(ad: CondorAd) -> str:
-    return f"{_times(ad)} {ad.job.node}"
+    return f"{_times(ad)} {hosts.shown(ad.run.jobs.nodes)}"
 
 
 def _job(ad: CondorAd) -> str:

@@ -49,8 +49,8 @@ def main(arguments: list[str]) -> int:
 async def _slots(link: Link, *, are_absent: bool) -> list[PlainAd]:
     jobs: dict[str, list[CondorAd]] = defaultdict(list)
     for run in await Restriction((), ()).queued(link):
-        if run.jobs.node and run.jobs.ended_us is None:
-            jobs[run.jobs.node] += run.ads()
+        for name in run.jobs.nodes if run.jobs.ended_us is None else ():
+            jobs[name] += run.ads()
     nodes = [node for node in await slots.nodes(link) if (node.state == "lost") == are_absent]
     return [slot for node in nodes for slot in slots.of(node, jobs[node.name])]
 

@@ -15,6 +15,7 @@ from jobtrail.compat.htcondor import wording
 from jobtrail.compat.htcondor.printing import Constraint, Printer, value_of
 from jobtrail.compat.htcondor.store import JobSet, Store
 from jobtrail.events import limits
+from jobtrail.events.dialects import is_parallel_universe
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import SECOND_US, JobId, Span, now_us
 from jobtrail.events.queries import HistoryQuery, JobRun, JobsPage, JobsQuery
@@ -37,6 +38,7 @@ _SPELLINGS = """
     NumJobCompletions
 """
 _NAMES = {name: name for name in JOB_ATTRIBUTES} | {name.lower(): name for name in _SPELLINGS.split()}
+_OF_HOSTS = {name.lower(): name for name in ("MinHosts", "MaxHosts", "CurrentHosts", "RemoteHosts")}
 
 Past = dict[tuple[str, int], RangeMap[str]]
 """For an attribute and a submission, the last reason of each job."""
@@ -94,7 +96,8 @@ class CondorAd(JobAd):
 
     def names(self) -> Iterable[str]:
         requests = {f"request{name}": f"Request{name}" for name in self.spec.resources if name.isalnum()}
-        return (requests | _NAMES | {name.lower(): name for name in self.spec.attributes}).values()
+        of_hosts = _OF_HOSTS if self.spec.spread else {}
+        return (requests | _NAMES | of_hosts | {name.lower(): name for name in self.spec.attributes}).values()
 
     def get(self, name: str) -> Value | Expression | None:
         run, job = self.run, self.run.jobs
@@ -109,6 +112,10 @@ class CondorAd(JobAd):
                 return float(run.run_s)
             case "remotehost" if job.state in FINAL_STATES:
                 return None
+            case "remotehosts" if self.spec.spread:
+                return ",".join(self._hosts) or None
+            case "currenthosts" if self.spec.spread:
+                return len(self._hosts)
             case "lastremotehost" if job.state in FINAL_STATES:
                 return job.node
             case "holdreason" | "holdreasoncode" if self._was_submitted_on_hold:
@@ -118,6 +125,16 @@ class CondorAd(JobAd):
         if reasons := run.past.get((name, self.number)):
             return reasons.get(self.index)
         return super().get(name)
+
+    @property
+    def _hosts(self) -> list[str]:
+        """In the parallel universe, a node counts once for each of its tasks."""
+        job = self.run.jobs
+        if job.state in FINAL_STATES or not job.node:
+            return []
+        if not is_parallel_universe(self.spec):
+            return job.nodes
+        return [share.node for share in job.shares for _ in range(share.tasks or 1)] or [job.node] * self.spec.tasks
 
     @property
     def _was_submitted_on_hold(self) -> bool:

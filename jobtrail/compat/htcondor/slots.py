@@ -60,7 +60,10 @@ def of(node: NodeRow, jobs: list[CondorAd]) -> Iterator[PlainAd]:
             "RemoteGroup": job.spec.group or "<none>",
         }
         charged = job.get("accountinggroup")
-        yield PlainAd(whole, _amounts(job.spec.demand), own, {"AccountingGroup": charged} if charged else {})
+        shares = (share.resources for share in job.run.jobs.shares if share.node == node.name)
+        yield PlainAd(
+            whole, _amounts(next(shares, job.spec.demand)), own, {"AccountingGroup": charged} if charged else {}
+        )
 
 
 def _whole(node: NodeRow) -> dict[str, Value | Expression]:

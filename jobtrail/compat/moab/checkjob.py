@@ -10,6 +10,7 @@ from jobtrail.compat.moab import jobs, times
 from jobtrail.compat.moab.command import Arguments, BadUsage, moab_command, moab_refusal
 from jobtrail.compat.moab.jobs import Jobs
 from jobtrail.events.errors import Refused
+from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY
 from jobtrail.terminal.output import say
 from jobtrail.terminal.session import with_pool
 
@@ -69,17 +70,19 @@ def _single(job: Jobs, is_verbose: bool) -> Iterator[str]:
     if job.start:
         yield f"StartTime: {times.date(job.start)}"
     yield from (f"Total Requested Tasks: {row.cpus}", "", f"Req[0]  TaskCount: {row.cpus}  Partition: ALL")
-    sizes = (("MEM", row.memory_mib), ("DISK", row.disk_mib))
-    amounts = [f"{name}: {-(-mib // row.cpus)}M" for name, mib in sizes if mib]
+    sizes = (("MEM", job.asked.get(MEMORY)), ("DISK", job.asked.get(DISK)))
+    amounts = [f"{name}: {-(-mib // job.asked[CPUS])}M" for name, mib in sizes if mib]
     yield "  ".join(("Dedicated Resources Per Task: PROCS: 1", *amounts))
+    if job.node_count > 1:
+        yield f"NodeCount:  {job.node_count}"
     if row.node:
-        yield from ("", "Allocated Nodes:", f"[{row.node}:{row.cpus}]")
+        yield from ("", "Allocated Nodes:", "".join(f"[{node}:{cpus}]" for node, cpus in job.places.items()))
     facts = {
         "IWD": row.cwd,
         "Executable": shlex.join(row.argv),
         "OutputFile": is_verbose and row.stdout,
         "ErrorFile": is_verbose and row.stderr,
-        "GPUs": row.gpus,
+        "GPUs": job.asked.get(GPUS),
         "Requirements": row.requirements,
         "Depend": ",".join(row.after),
         "StartCount": row.attempts,

@@ -7,11 +7,12 @@ from functools import cached_property
 from jobtrail.client.link import Link
 from jobtrail.client.rows import JobRow, folded_job_row
 from jobtrail.compat.moab import times
+from jobtrail.events import sizes
 from jobtrail.events.dialects import PBS_USUAL_QUEUE
 from jobtrail.events.ids import JobId
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import FINAL_STATES, JobSpec
+from jobtrail.events.spec import CPUS, FINAL_STATES, JobSpec, Resources
 from jobtrail.jobfiles.pbs.values import job_id
 
 _ABORTED_WITH_ITS_NODE = -4  # JOB_EXEC_INITABT
@@ -41,6 +42,22 @@ class Jobs:
     @property
     def indices(self) -> range:
         return range(self.run.jobs.first, self.run.jobs.last + 1)
+
+    @property
+    def places(self) -> dict[str, int]:
+        """The CPUs that each job has on each of its nodes."""
+        shares = {share.node: share.resources[CPUS] for share in self.run.shares}
+        return shares or dict.fromkeys(self.run.nodes, self.row.cpus)
+
+    @property
+    def node_count(self) -> int:
+        """As many as each has, or else needs."""
+        return len(self.run.nodes) or sizes.least_nodes(self.spec)
+
+    @cached_property
+    def asked(self) -> Resources:
+        """On all its nodes."""
+        return sizes.in_all(self.spec).demand
 
     def id(self, index: int | None) -> str:
         """None is the whole array."""

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import NamedTuple
 
 from jobtrail.compat.moab import times
 from jobtrail.compat.moab.jobs import Jobs
+from jobtrail.events.spec import GPUS, MEMORY
 
 _BRIEF = "{:<25} {:<16.16} {:<15} {:>8} {} {}"
 _ALTERNATIVE = "{:<23} {:<11} {:<8} {:<16.16} {:>6} {:>5} {:>6} {:>9} {:>9} {} {:>9}"
@@ -37,11 +39,11 @@ def alternative(entries: Iterable[Entry], *, with_nodes: bool, on_one_line: bool
     yield _rule(23, 11, 8, 16, 6, 5, 6, 9, 9, 1, 9)
     for each, index in entries:
         row = each.row
-        memory = f"{row.memory_mib}mb" if row.memory_mib else _UNKNOWN
+        memory = _memory(each) or _UNKNOWN
         limit = times.hours(row.time_limit_s) if row.time_limit_s else _UNKNOWN
         elapsed = times.hours(each.elapsed_s) if each.start else _UNKNOWN
         who = each.id(index), row.owner, each.queue, _one_word(row.name)
-        line = _ALTERNATIVE.format(*who, _UNKNOWN, 1, row.cpus, memory, limit, each.pbs_state, elapsed)
+        line = _ALTERNATIVE.format(*who, _UNKNOWN, each.node_count, row.cpus, memory, limit, each.pbs_state, elapsed)
         hosts = [f"   {_exec_host(each) or _UNKNOWN}"] * with_nodes
         yield from ["".join((line, *hosts))] if on_one_line else (line, *hosts)
 
@@ -92,11 +94,11 @@ def _attributes(each: Jobs, index: int | None) -> dict[str, object]:
         "Output_Path": row.stdout,
         "Priority": row.own_priority,
         "Rerunable": each.spec.requeue,
-        "Resource_List.gpus": row.gpus or None,
-        "Resource_List.mem": row.memory_mib and f"{row.memory_mib}mb",
+        "Resource_List.gpus": each.asked.get(GPUS),
+        "Resource_List.mem": _memory(each),
         "Resource_List.ncpus": row.cpus,
-        "Resource_List.nodect": 1,
-        "Resource_List.nodes": f"1:ppn={row.cpus}",
+        "Resource_List.nodect": each.node_count,
+        "Resource_List.nodes": _nodes(each),
         "Resource_List.walltime": row.time_limit_s and times.hours(row.time_limit_s),
         "comment": row.reason or None,
         "exit_status": each.exit_status,
@@ -108,7 +110,18 @@ def _attributes(each: Jobs, index: int | None) -> dict[str, object]:
 
 
 def _exec_host(each: Jobs) -> str | None:
-    return each.row.node and f"{each.row.node}/0" + f"-{each.row.cpus - 1}" * (each.row.cpus > 1)
+    return "+".join(f"{node}/0" + f"-{cpus - 1}" * (cpus > 1) for node, cpus in each.places.items()) or None
+
+
+def _nodes(each: Jobs) -> str:
+    """Like `2:ppn=8+1:ppn=4`. Until it has its nodes, as evenly as may be."""
+    even, rest = divmod(each.row.cpus, each.node_count)
+    cpus = each.places.values() or [even + 1] * rest + [even] * (each.node_count - rest)
+    return "+".join(f"{len(list(alike))}:ppn={count}" for count, alike in groupby(cpus))
+
+
+def _memory(each: Jobs) -> str | None:
+    return f"{each.asked[MEMORY]}mb" if MEMORY in each.asked else None
 
 
 def _one_word(name: str) -> str:

@@ -51,7 +51,7 @@ async def _look(pattern: str | None, link: Link) -> tuple[list[_Booking], list[_
     pool = Pool(link)
     rows, cpus = await pool.reservations(), {node.name: node.cpus for node in await pool.nodes()}
     everything = [
-        _Booking(job, "Job", start, each.deadline(start), {each.row.node: each.row.cpus}, each.row.cpus)
+        _Booking(job, "Job", start, each.deadline(start), each.places, each.row.cpus)
         for each in await jobs.find(link, Selector(states=("running", "stopping")))
         for job in each.ids()
         if (start := each.start) and each.row.node

@@ -1,7 +1,11 @@
 """What several listings say of a job in the same words."""
 
+from collections import Counter
+
+from jobtrail import hosts
 from jobtrail.client.dependencies import slurm_pair
 from jobtrail.compat.slurm.jobs import Job
+from jobtrail.events import sizes
 from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, MEMORY, Resources, is_gpu
 from jobtrail.units import format_size
 
@@ -9,17 +13,70 @@ NULL = "(null)"
 
 
 def cpus(job: Job) -> int:
-    return job.spec.demand[CPUS]
+    """Those that it has, or else asks for."""
+    return job.run.cpus(job.spec)
 
 
-def memory(job: Job) -> str:
-    return format_size(job.spec.resources[MEMORY]) if MEMORY in job.spec.resources else "0"
+def cpus_per_task(job: Job) -> int:
+    return job.spec.demand[CPUS] // job.spec.tasks
+
+
+def least_cpus(job: Job) -> int:
+    """On a node."""
+    return sizes.smallest_share(job.spec).demand[CPUS]
+
+
+def nodes(job: Job) -> int:
+    """As many as it has, or else needs."""
+    return len(job.run.nodes) or sizes.least_nodes(job.spec)
+
+
+def node_range(job: Job) -> str:
+    """Like `2-4`, until it has its nodes."""
+    most = job.spec.spread.most_nodes if job.spec.spread else None
+    return f"{nodes(job)}-{most}" if most and not job.run.node else str(nodes(job))
+
+
+def node_list(job: Job) -> str:
+    return hosts.shown(job.run.nodes)
+
+
+def has_memory_per_cpu(job: Job) -> bool:
+    return job.spec.spread is not None and MEMORY in job.spec.spread.per_task
+
+
+def least_memory(job: Job) -> str:
+    """Of a node, or of a CPU if it goes with the tasks."""
+    amount = job.spec.resources.get(MEMORY, 0)
+    return _size(-(-amount // job.spec.demand[CPUS]) if has_memory_per_cpu(job) else amount)
+
+
+def requested_memory(job: Job) -> str:
+    return _size(sizes.in_all(job.spec).resources.get(MEMORY, 0))
+
+
+def requested_tres(job: Job) -> str:
+    return _tres(sizes.in_all(job.spec).demand, sizes.least_nodes(job.spec))
 
 
 def tres(job: Job) -> str:
-    demand = job.spec.demand
-    amounts = {"cpu": cpus(job), "mem": MEMORY in demand and memory(job), "node": 1, "billing": cpus(job)}
-    return ",".join(f"{name}={amount}" for name, amount in (amounts | {"gres/gpu": demand.get(GPUS)}).items() if amount)
+    """What it has, or else asks for."""
+    if not job.run.shares:
+        return requested_tres(job)
+    amounts: Counter[str] = Counter()
+    for share in job.run.shares:
+        amounts.update(share.resources)
+    return _tres(amounts, nodes(job))
+
+
+def _tres(amounts: Resources, nodes: int) -> str:
+    size = MEMORY in amounts and _size(amounts[MEMORY])
+    found = {"cpu": amounts[CPUS], "mem": size, "node": nodes, "billing": amounts[CPUS], "gres/gpu": amounts.get(GPUS)}
+    return ",".join(f"{name}={amount}" for name, amount in found.items() if amount)
+
+
+def _size(mib: int) -> str:
+    return format_size(mib) if mib else "0"
 
 
 def gres(resources: Resources) -> list[str]:

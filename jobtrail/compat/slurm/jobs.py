@@ -30,8 +30,9 @@ _STATES = {
 }  # fmt: skip
 _FAILED_STATES = {
     "time_limit": "TIMEOUT", "out_of_memory": "OUT_OF_MEMORY", "node_lost": "NODE_FAIL", "evicted": "NODE_FAIL",
+    "client_lost": "CANCELLED",
 }  # fmt: skip
-_FAILURES = {"TIMEOUT": "TimeLimit", "NODE_FAIL": "NodeDown"}
+_FAILURES = {"TIMEOUT": "TimeLimit", "NODE_FAIL": "NodeDown", "CANCELLED": "None"}
 _SYSTEM_HOLDS = {
     "dependency_failed": "DependencyNeverSatisfied",
     "launch_failed": "JobLaunchFailure",
@@ -54,6 +55,7 @@ _BLOCKERS = {
     "reserved": "ReqNodeNotAvail",
     "no_node_up": "ReqNodeNotAvail",
     "no_suitable_node": "BadConstraints",
+    "too_wide": "PartitionNodeLimit",
     "group_quota": "AssocGrpCpuLimit",
     "max_running": "AssocMaxJobsLimit",
     "max_cpus": "MaxCpuPerUserLimit",

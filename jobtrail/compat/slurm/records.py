@@ -7,7 +7,7 @@ from jobtrail.compat.slurm.command import VERSION
 from jobtrail.compat.slurm.facts import NULL
 from jobtrail.compat.slurm.jobs import MIN_JOB_AGE_S, Job
 from jobtrail.compat.slurm.nodes import Queue
-from jobtrail.events import limits
+from jobtrail.events import limits, sizes
 from jobtrail.events.ids import SECOND_US, now_us
 from jobtrail.events.policy import Policy
 from jobtrail.events.queries import NodeRow
@@ -19,7 +19,7 @@ _NODE_STATES = {"draining": "ALLOCATED+DRAIN", "drained": "IDLE+DRAIN"}
 
 
 def of_job(job: Job) -> list[str]:
-    run, spec, cpus = job.run, job.spec, facts.cpus(job)
+    run, spec = job.run, job.spec
     number, comment = run.jobs.submission, job.attribute("Comment")
     identity = f"JobId={job.number}"
     if job.is_array:
@@ -29,18 +29,22 @@ def of_job(job: Job) -> list[str]:
         f"UserId={_user(run.owner)} GroupId={NULL} MCS_label=N/A",
         f"Priority={job.priority} Nice={max(0, -spec.priority)} Account={spec.group or NULL} QOS={NULL}",
         f"JobState={job.state} Reason={job.reason} Dependency={facts.dependency(job)}",
-        f"Requeue={spec.requeue:d} Restarts={facts.restarts(job)} BatchFlag=1 Reboot=0 ExitCode={job.exit_code}",
+        f"Requeue={spec.requeue:d} Restarts={facts.restarts(job)} BatchFlag={spec.session is None:d} Reboot=0 "
+        f"ExitCode={job.exit_code}",
         f"RunTime={clock(job.elapsed_s)} TimeLimit={_limit(spec.time_limit_s)} TimeMin=N/A",
         f"SubmitTime={timestamp(run.submitted_us)} EligibleTime={timestamp(facts.eligible_us(job))}",
         f"StartTime={timestamp(job.start_us)} EndTime={timestamp(job.end_us)} Deadline=N/A",
         f"Partition={job.partition}",
         f"ReqNodeList={job.attribute('ReqNodeList') or NULL} ExcNodeList={job.attribute('ExcNodeList') or NULL}",
-        f"NodeList={run.node or ''}",
+        f"NodeList={facts.node_list(job)}",
         run.node and f"BatchHost={run.node}",
-        f"NumNodes=1 NumCPUs={cpus} NumTasks={spec.tasks} CPUs/Task={cpus // spec.tasks} ReqB:S:C:T=0:0:*:*",
-        f"ReqTRES={facts.tres(job)}",
+        f"NumNodes={facts.node_range(job)} NumCPUs={facts.cpus(job)} NumTasks={run.tasks(spec)} "
+        f"CPUs/Task={facts.cpus_per_task(job)} ReqB:S:C:T=0:0:*:*",
+        f"ReqTRES={facts.requested_tres(job)}",
         f"AllocTRES={facts.tres(job) if run.node else NULL}",
-        f"MinCPUsNode={cpus} MinMemoryNode={facts.memory(job)} MinTmpDiskNode={spec.resources.get(DISK, 0)}",
+        f"Socks/Node=* NtasksPerN:B:S:C={spec.spread.tasks_per_node or 0}:0:*:* CoreSpec=*" if spec.spread else "",
+        f"MinCPUsNode={facts.least_cpus(job)} MinMemory{'CPU' if facts.has_memory_per_cpu(job) else 'Node'}="
+        f"{facts.least_memory(job)} MinTmpDiskNode={sizes.smallest_share(spec).resources.get(DISK, 0)}",
         f"Features={job.attribute('ReqFeatures') or NULL}",
         spec.reservation and f"Reservation={spec.reservation}",
         spec.container and f"Container={spec.container}",
@@ -79,7 +83,7 @@ def of_partition(queue: Queue) -> list[str]:
         f"PartitionName={queue.name}",
         f"Default={'YES' if policy.default else 'NO'}",
         f"DefaultTime={_limit(policy.default_time_s, 'NONE')}",
-        f"MaxNodes=1 MaxTime={_limit(policy.max_time_s)}",
+        f"MaxNodes=UNLIMITED MaxTime={_limit(policy.max_time_s)}",
         f"Nodes={nodes.host_list(queue.nodes) or NULL}",
         f"State=UP TotalCPUs={sum(node.cpus for node in queue.nodes)} TotalNodes={len(queue.nodes)}",
     ]

@@ -11,7 +11,9 @@ from jobtrail.compat.slurm import accounting, facts, filters, jobs
 from jobtrail.compat.slurm.columns import Column, Field, clock, timestamp
 from jobtrail.compat.slurm.command import Arguments, split
 from jobtrail.compat.slurm.jobs import Job
+from jobtrail.events import sizes
 from jobtrail.events.ids import SECOND_US
+from jobtrail.events.spec import CPUS
 from jobtrail.jobfiles.slurm import values
 from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
@@ -59,7 +61,7 @@ def _limit(job: Job, *, raw: bool = False) -> object:
 _FIELDS: list[Field[Job]] = [
     Field("10", "Account", lambda job: job.spec.group or ""),
     Field("10", "AllocCPUS", lambda job: facts.cpus(job) if job.run.node else 0),
-    Field("10", "AllocNodes", lambda job: int(bool(job.run.node))),
+    Field("10", "AllocNodes", lambda job: len(job.run.nodes)),
     Field("10", "AllocTRES", lambda job: facts.tres(job) if job.run.node else ""),
     Field("10", "Cluster", lambda job: CLUSTER),
     Field("14", "Comment", lambda job: job.attribute("Comment")),
@@ -77,18 +79,18 @@ _FIELDS: list[Field[Job]] = [
     Field("10", "JobName", lambda job: job.spec.title),
     Field("10", "MaxRSS", _peak_memory),
     Field("10", "NCPUS", facts.cpus),
-    Field("8", "NNodes", lambda job: 1),
-    Field("15", "NodeList", lambda job: job.run.node or "None assigned"),
-    Field("8", "NTasks", lambda job: job.spec.tasks),
+    Field("8", "NNodes", facts.nodes),
+    Field("15", "NodeList", lambda job: facts.node_list(job) or "None assigned"),
+    Field("8", "NTasks", lambda job: job.run.tasks(job.spec)),
     Field("10", "Partition", lambda job: job.partition),
     Field("10", "Planned", lambda job: clock(job.run.waited_us // SECOND_US)),
     Field("10", "Priority", lambda job: job.priority),
     Field("10", "QOS", lambda job: ""),
     Field("22", "Reason", lambda job: job.reason),
-    Field("8", "ReqCPUS", facts.cpus),
-    Field("10", "ReqMem", facts.memory),
-    Field("8", "ReqNodes", lambda job: 1),
-    Field("10", "ReqTRES", facts.tres),
+    Field("8", "ReqCPUS", lambda job: job.spec.demand[CPUS]),
+    Field("10", "ReqMem", facts.requested_memory),
+    Field("8", "ReqNodes", lambda job: sizes.least_nodes(job.spec)),
+    Field("10", "ReqTRES", facts.requested_tres),
     Field("20", "Reservation", lambda job: job.spec.reservation or ""),
     Field("8", "Restarts", facts.restarts),
     Field("19", "Start", lambda job: timestamp(job.run.started_us, "None" if job.run.ended_us else "Unknown")),

@@ -5,6 +5,7 @@ import signal
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from jobtrail import hosts
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.compat.output import complain, say_all
@@ -31,7 +32,9 @@ _CHANGES: dict[str, Callable[..., Command]] = {
     "requeuehold": Hold,
 }
 _VERBS = (*_CHANGES, "show", "update", "ping")
-_ENTITIES = ("jobs", "jobid", "nodes", "partitions", "reservations", "configuration", "hostnames", "hostlist")
+_ENTITIES = (
+    "jobs", "jobid", "nodes", "partitions", "reservations", "configuration", "hostnames", "hostlist", "hostlistsorted",
+)  # fmt: skip
 _STOP_PATIENCE_S = 30
 
 
@@ -106,8 +109,8 @@ def _report(causes: dict[str, str], call: str) -> int:
 
 
 async def _update(settings: dict[str, str], link: Link) -> int:
-    if hosts := settings.pop("nodename", None) or settings.pop("node", None):
-        complain(*(await link.send(updates.node_change(hosts, settings))).notes)
+    if host_list := settings.pop("nodename", None) or settings.pop("node", None):
+        complain(*(await link.send(updates.node_change(host_list, settings))).notes)
         return 0
     if not (named := settings.pop("jobid", None) or settings.pop("job", None)):
         raise Invalid("No valid entity in update command; give JobId= or NodeName=")
@@ -127,14 +130,13 @@ async def _update(settings: dict[str, str], link: Link) -> int:
 def _show(typed: Arguments, words: list[str]) -> int:
     entity, names = _keyword([*words[0].split("=", 1), *words[1:]] if words else [], _ENTITIES)
     if entity == "hostnames":
-        if not (hosts := ",".join(names) or os.environ.get("SLURM_JOB_NODELIST")):
+        if not (folded := ",".join(names) or os.environ.get("SLURM_JOB_NODELIST")):
             raise Invalid("host list is empty")
-        say_all(hostnames(hosts))
+        say_all(hostnames(folded))
         return 0
-    if entity == "hostlist":
-        from jobtrail.hosts import folded
-
-        say(folded(hostnames(",".join(names))))
+    if entity.startswith("hostlist"):
+        listed = hostnames(",".join(names))
+        say(hosts.shown(listed if entity == "hostlist" else sorted(listed, key=hosts.in_order)))
         return 0
     return with_pool(partial(_show_records, typed, entity, names))
 

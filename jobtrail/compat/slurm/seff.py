@@ -13,6 +13,7 @@ from jobtrail.compat.slurm.jobs import Job
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US, Span
 from jobtrail.events.selector import Selector
+from jobtrail.events.spec import MEMORY
 from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.terminal.session import with_pool
@@ -50,8 +51,8 @@ def _identity(job: Job) -> Iterator[str]:
     yield f"User/Group: {job.run.owner}/{job.spec.group or job.run.owner}"
     has_ended = job.state not in ("PENDING", "RUNNING", "COMPLETING")
     yield f"State: {job.state} (exit code {job.run.exit_code or 0})" if has_ended else f"State: {job.state}"
-    cpus = facts.cpus(job)
-    yield from ["Cores: 1"] if cpus == 1 else ["Nodes: 1", f"Cores per node: {cpus}"]
+    cpus, nodes = facts.cpus(job), facts.nodes(job)
+    yield from ["Cores: 1"] if cpus == 1 else [f"Nodes: {nodes}", f"Cores per node: {cpus // nodes}"]
 
 
 def _efficiency(job: Job) -> Iterator[str]:
@@ -66,9 +67,9 @@ def _efficiency(job: Job) -> Iterator[str]:
     yield f"CPU Utilized: {clock(round(row.cpu_s))}"
     yield f"CPU Efficiency: {row.cpu_efficiency:.2%} of {clock(wall_s * facts.cpus(job))} core-walltime"
     yield f"Job Wall-clock time: {clock(wall_s)}"
-    yield f"Memory Utilized: {_size(run.peak_memory_kib)}"
+    yield f"Memory Utilized: {_size(run.peak_memory_kib)}" + " (on the fullest node)" * bool(run.shares)
     if row.memory_mib and row.memory_efficiency is not None:
-        requested = _size(row.memory_mib * 1024)
+        requested = _size(max((share.resources[MEMORY] for share in run.shares), default=row.memory_mib) * 1024)
         yield f"Memory Efficiency: {row.memory_efficiency:.2%} of {requested} ({requested}/node)"
     else:
         yield "Memory Efficiency: not available, as the job asked for no amount"

@@ -57,6 +57,7 @@ _FIELDS: list[Field[Queue]] = [
     Field("P partition", "PARTITION", lambda row: row.name + "*" * row.policy.default),
     Field("R partitionname", "PARTITION", lambda row: row.name),
     Field("a available", "AVAIL", lambda row: "up"),
+    Field("s size", "JOB_SIZE", lambda row: "1-infinite"),
     Field("l time", "TIMELIMIT", lambda row: _limit(row.policy.max_time_s, "infinite")),
     Field("L defaulttime", "DEFAULTTIME", lambda row: _limit(row.policy.default_time_s, "n/a")),
     Field("D nodes", "NODES", lambda row: len(row.nodes)),

@@ -11,6 +11,7 @@ from jobtrail.compat.slurm.columns import Field, Layout, short_clock, sort, time
 from jobtrail.compat.slurm.command import Arguments, split
 from jobtrail.compat.slurm.facts import NULL
 from jobtrail.compat.slurm.jobs import STATE_CODES, Job
+from jobtrail.events import sizes
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import DISK
 from jobtrail.jobfiles.slurm.environment import CLUSTER
@@ -39,7 +40,14 @@ def _limit(job: Job, used_s: int = 0) -> str:
 
 
 def _nodes_or_reason(job: Job) -> str:
-    return f"({job.reason})" if job.state == "PENDING" or job.run.state == "failed" else job.run.node or ""
+    has_failed = job.run.state == "failed" and job.state != "CANCELLED"
+    return f"({job.reason})" if job.state == "PENDING" or has_failed else facts.node_list(job)
+
+
+def _gres_per_node(job: Job) -> str:
+    divided = job.spec.spread.per_task if job.spec.spread else ()
+    amounts = {name: amount for name, amount in job.spec.resources.items() if name not in divided}
+    return ",".join(f"gres/{each}" for each in facts.gres(amounts)) or "N/A"
 
 
 _FIELDS: list[Field[Job]] = [
@@ -56,25 +64,21 @@ _FIELDS: list[Field[Job]] = [
     Field("T state", "STATE", lambda job: job.state),
     Field("r reason", "REASON", lambda job: job.reason),
     Field("R reasonlist", "NODELIST(REASON)", _nodes_or_reason),
-    Field("N nodelist", "NODELIST", lambda job: job.run.node or ""),
+    Field("N nodelist", "NODELIST", facts.node_list),
     Field("B batchhost", "EXEC_HOST", lambda job: job.run.node or "n/a"),
     Field("Y schednodes", "SCHEDNODES", lambda job: NULL),
     Field("n reqnodes", "REQ_NODES", lambda job: job.attribute("ReqNodeList")),
     Field("x", "EXC_NODES", lambda job: job.attribute("ExcNodeList")),
     Field("f feature", "FEATURES", lambda job: job.attribute("ReqFeatures") or NULL),
     Field("k comment", "COMMENT", lambda job: job.attribute("Comment") or NULL),
-    Field("D numnodes", "NODES", lambda job: 1),
+    Field("D numnodes", "NODES", facts.nodes),
     Field("C numcpus", "CPUS", facts.cpus),
-    Field("c mincpus", "MIN_CPUS", facts.cpus),
-    Field("numtasks", "TASKS", lambda job: job.spec.tasks),
-    Field("cpus-per-task", "CPUS_PER_TASK", lambda job: facts.cpus(job) // job.spec.tasks),
-    Field("m minmemory", "MIN_MEMORY", facts.memory),
-    Field("d mintmpdisk", "MIN_TMP_DISK", lambda job: job.spec.resources.get(DISK, 0)),
-    Field(
-        "b gres tres-per-node",
-        "TRES_PER_NODE",
-        lambda job: ",".join(f"gres/{each}" for each in facts.gres(job.spec.resources)) or "N/A",
-    ),
+    Field("c mincpus", "MIN_CPUS", facts.least_cpus),
+    Field("numtasks", "TASKS", lambda job: job.run.tasks(job.spec)),
+    Field("cpus-per-task", "CPUS_PER_TASK", facts.cpus_per_task),
+    Field("m minmemory", "MIN_MEMORY", facts.least_memory),
+    Field("d mintmpdisk", "MIN_TMP_DISK", lambda job: sizes.smallest_share(job.spec).resources.get(DISK, 0)),
+    Field("b gres tres-per-node", "TRES_PER_NODE", _gres_per_node),
     Field("tres-alloc tres", "TRES_ALLOC", facts.tres),
     Field("M timeused", "TIME", lambda job: short_clock(job.elapsed_s)),
     Field("l timelimit", "TIME_LIMIT", _limit),

@@ -5,7 +5,7 @@ from functools import partial
 
 from jobtrail.client.link import Link
 from jobtrail.compat.output import complain, say_all
-from jobtrail.compat.slurm import accounting, jobs
+from jobtrail.compat.slurm import accounting, facts, jobs
 from jobtrail.compat.slurm.columns import Field, clock
 from jobtrail.compat.slurm.command import Arguments, split
 from jobtrail.compat.slurm.jobs import Job
@@ -28,10 +28,10 @@ def _measured(width: int, heading: str, figure: Callable[[Use], str]) -> Field[J
 
 
 def _extreme(width: int, heading: str, figure: Callable[[Use], str], place_width: int) -> list[Field[Job]]:
-    """A highest or lowest figure, with the node and the task that have it."""
+    """A highest or lowest figure, with its node and task. Of several nodes, it is not known which has it."""
     return [
         _measured(width, heading, figure),
-        Field(str(place_width), f"{heading}Node", lambda job: job.run.node if job.run.use else ""),
+        Field(str(place_width), f"{heading}Node", lambda job: facts.node_list(job) if job.run.use else ""),
         _measured(place_width, f"{heading}Task", lambda use: "0"),
     ]
 
@@ -68,7 +68,7 @@ def _tres_places(heading: str, figures: Callable[[Use], str]) -> list[Field[Job]
 
     return [
         _measured(14, heading, figures),
-        Field("18", f"{heading}Node", lambda job: at(job, job.run.node)),
+        Field("18", f"{heading}Node", lambda job: at(job, facts.node_list(job))),
         Field("18", f"{heading}Task", lambda job: at(job, 0)),
     ]
 
@@ -99,7 +99,7 @@ _USUAL: list[Field[Job]] = [
 ]
 _FIELDS: list[Field[Job]] = [
     *_USUAL,
-    Field("20", "Nodelist", lambda job: job.run.node),
+    Field("20", "Nodelist", facts.node_list),
     *_unmeasured("ConsumedEnergyRaw%17 Pids%20 ReqCPUFreq%10"),
 ]
 

@@ -7,7 +7,9 @@ from jobtrail.classad.values import quoted
 from jobtrail.events.commands import Drain, Resume
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import CPUS, DISK, MEMORY, SpecChange
+from jobtrail.events.spread import Resize
 from jobtrail.jobfiles.slurm import values
+from jobtrail.jobfiles.slurm.layout import node_range
 from jobtrail.jobfiles.slurm.resources import counted
 
 # Each of Slurm's keys, with the field of the spec that it sets. A mapping is merged into the job's.
@@ -22,11 +24,14 @@ _JOB_KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "Name": ("name", str),
     "Nice": ("priority", lambda text: -values.integer(text)),
     "NumCPUs": ("resources", lambda text: {CPUS: values.positive(text)}),
+    "NumNodes": ("spread", lambda text: {"nodes": node_range(text)}),
+    "NumTasks": ("spread", lambda text: {"tasks": values.positive(text)}),
     "Partition": ("partition", lambda text: text or None),
     "Priority": ("priority", values.integer),
     "Requeue": ("requeue", lambda text: values.choice(text, "0", "1") == "1"),
     "ReservationName": ("reservation", lambda text: text or None),
     "StartTime": ("begin_us", values.moment_us),
+    "TasksPerNode": ("spread", lambda text: {"tasks_per_node": values.positive(text)}),
     "TimeLimit": ("time_limit_s", values.time_limit_s),
 }
 
@@ -58,6 +63,12 @@ def job_change(settings: dict[str, str]) -> SpecChange:
         raise Invalid("No changes specified")
     if fields.get("resources", {}).get(MEMORY) == 0:  # which is all of a node's
         fields["exclusive"] = True
+    if "spread" in fields:
+        fields["spread"] = resize = Resize(**fields["spread"])
+        if cpus := fields.get("resources", {}).get(CPUS):  # beside a new size, the change has those of each task
+            if not resize.tasks or cpus % resize.tasks:
+                raise Invalid("beside a change of nodes or tasks, NumCPUs must be a multiple of a NumTasks")
+            fields["resources"][CPUS] = cpus // resize.tasks
     return SpecChange(**fields)
 
 

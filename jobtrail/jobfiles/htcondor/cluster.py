@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from jobtrail.events import limits
 from jobtrail.events.commands import Part, Submit
+from jobtrail.events.dialects import is_parallel_universe
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.htcondor.job import Common, Job, inherited, job_of
 from jobtrail.jobfiles.htcondor.macros import Definition, Expansion, Macros, key_of
@@ -100,6 +101,8 @@ class Cluster:
 
     def _append(self, job: Job, count: int) -> None:
         self._size += count
+        if self._size > 1 and any(is_parallel_universe(each.spec) for each in (job, *self._jobs[:1])):
+            raise Invalid("a parallel job must be its file's only one, as all its tasks are alike; raise machine_count")
         if self._jobs and self._jobs[-1] == job:
             self._counts[-1] += count
             return

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from jobtrail.events.dialects import HTCONDOR_TASK
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import Transfer
 from jobtrail.jobfiles.htcondor import values
@@ -110,7 +111,7 @@ def transfer(job: Settings, cwd: str, program: Program) -> Transfer | None:
         return tuple(map(job.template, paths(text)))
 
     for path in job.read("transfer_input_files", paths) or ():
-        if not has_id(cwd + path) and not _exists(_within(cwd, path)):
+        if not has_id(cwd + path) and not _exists(_within(cwd, path.replace(HTCONDOR_TASK, "0"))):
             job.note("transfer_input_files", f"names {path[:200]}, which is missing; a job is held if it still is")
     inputs = job.read("transfer_input_files", templates) or ()
     fed = stream(job, "input") if job.truth("transfer_input") is not False else None

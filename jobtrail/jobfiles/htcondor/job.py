@@ -6,10 +6,21 @@ from typing import NamedTuple
 
 from jobtrail.classad.expression import literal
 from jobtrail.events import limits
+from jobtrail.events.dialects import HTCONDOR_TASK
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.spec import JobSpec
 from jobtrail.jobfiles import outer_job
-from jobtrail.jobfiles.htcondor import containers, expressions, files, ids, requests, resources, values, vocabulary
+from jobtrail.jobfiles.htcondor import (
+    containers,
+    expressions,
+    files,
+    ids,
+    parallel,
+    requests,
+    resources,
+    values,
+    vocabulary,
+)
 from jobtrail.jobfiles.htcondor.settings import Settings
 
 
@@ -34,16 +45,21 @@ class Job(NamedTuple):
 
 def job_of(job: Settings) -> Job:
     _judge_what_is_not_honoured(job)
-    cwd, universe = files.folder(job), _universe(job)
+    universe = _universe(job)
+    if tasks := parallel.tasks(job, universe):
+        job.expansion.node = HTCONDOR_TASK
+    cwd = files.folder(job)
     program = files.program(job, may_be_in_image=containers.is_own_universe(job, universe))
     transfer = None if universe == "local" else files.transfer(job, cwd, program)
     image = containers.image(job, universe, cwd, transfer)
+    if tasks and image:
+        raise job.error("machine_count", "is not supported with an image; start Apptainer from the executable")
     output, error = (files.stream(job, command) or os.devnull for command in ("output", "error"))
     amounts, requirements = resources.needs(job, has_image=image is not None)
     rules, retries = expressions.policy(job)
     attributes = expressions.attributes(job)
     if log := files.log(job, cwd):
-        attributes["UserLog"] = literal(log)
+        attributes["UserLog"] = literal(log.replace(HTCONDOR_TASK, "0"))
     variables = job.read("environment", values.environment) or {}
     variables = {job.expansion.known(name): value for name, value in variables.items()}
     group, user = (_plain(job, command) for command in ("accounting_group", "accounting_group_user"))
@@ -78,7 +94,7 @@ def job_of(job: Settings) -> Job:
         container_mounts=containers.mounts(job, cwd, None if transfer else program.own_file) if image else (),
     )
     return Job(
-        spec,
+        parallel.widened(spec, tasks) if tasks else spec,
         hold=bool(job.truth("hold")),
         fixed_variables={name: value for name, value in variables.items() if not ids.has_id(value)},
         common=Common(_getenv(job), job.integer("max_materialize", 0, 2**31) or None),
@@ -106,8 +122,8 @@ def _judge_what_is_not_honoured(job: Settings) -> None:
     universe = _universe(job)
     if universe == "local":
         job.note("universe", "= local runs on a node like any other job, in its folder and with no file transfer")
-    elif universe not in ("vanilla", *containers.UNIVERSES):
-        why = "only the vanilla, container, docker and local universes are"
+    elif universe not in ("vanilla", "parallel", *containers.UNIVERSES):
+        why = "only the vanilla, container, docker, parallel and local universes are"
         raise job.error("universe", f"= {universe[:80]} is not supported: {why}")
     for command in job.commands:
         refusal = vocabulary.REFUSED.get(command)

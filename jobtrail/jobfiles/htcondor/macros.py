@@ -42,7 +42,7 @@ class Macros:
         self.built_in = {
             **dict.fromkeys(("cluster", "clusterid"), CLUSTER),
             **dict.fromkeys(("process", "procid"), PROCESS),
-            **dict.fromkeys(("", "item", "node"), ""),
+            **dict.fromkeys(("", "item"), ""),
             **dict(zip(("year", "month", "day"), time.strftime("%Y %m %d").split(), strict=True)),
             "jobid": f"{CLUSTER}.{PROCESS}",
             "dollar": "$",
@@ -72,6 +72,8 @@ class Expansion:
         self.macros, self.folder, self.place = macros, macros.folder, place
         self.varies = False
         """Whether something was expanded that does not hold for the later steps of the row too."""
+        self.node = ""
+        """What `$(Node)` stands for."""
         self._process, self._row, self._step = process, row, step
         self._values: dict[str, str | None] = {}
 
@@ -137,7 +139,7 @@ class Expansion:
             return str(self._row)
         if key == "step":
             return PROCESS if self._step == self._process else self._own_step()
-        return self.macros.built_in.get(key)
+        return self.node if key == "node" else self.macros.built_in.get(key)
 
     def _own_step(self) -> str:
         self.varies = True

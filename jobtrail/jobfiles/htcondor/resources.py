@@ -39,10 +39,6 @@ def needs(job: Settings, *, has_image: bool) -> tuple[Resources, str | None]:
     image, which goes only to nodes that can run it anyway.
     """
     resources = _requests(job) | (job.read("concurrency_limits", lambda text: _limits(job, text)) or {})
-    nodes = job.integer("machine_count", 0, limits.RESOURCE_AMOUNT) or 1
-    if nodes > 1:
-        raise job.error("machine_count", f"asks for {nodes:,} nodes, and a job runs on one")
-
     clauses = []
     for command in ("require_gpus", "requirements"):
         if whole := job.read(command, lambda text: values.parsed(job.expression(text))):

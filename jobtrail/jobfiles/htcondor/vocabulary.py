@@ -103,7 +103,6 @@ REFUSED = {
 REFUSED_ATTRIBUTES = {
     **_because("the pool has no images of its own; name one in container_image", "wantos"),
     **_because("run it from the job's own script", "precmd", "postcmd"),
-    **_because("a job runs on one node", "wantparallelscheduling"),
     **_because("ask for the CPUs with request_cpus", "requireswholemachine", "wantwholenode"),
     **_because("jobs are not checkpointed", "wantftoncheckpoint", "successcheckpointexitcode"),
 }  # fmt: skip

@@ -8,10 +8,11 @@ from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.workers import Assignment
 from jobtrail.services.worker.accounts import Account
 from jobtrail.services.worker.dialects import htcondor, pbs, slurm
+from jobtrail.services.worker.dialects.htcondor import as_started
 from jobtrail.services.worker.dialects.slurm import job_id as slurm_job_id
 from jobtrail.services.worker.dialects.slurm import of_nodes as slurm_nodes
 
-__all__ = ["defaults", "files", "for_steps", "slurm_job_id", "slurm_nodes", "variables"]
+__all__ = ["as_started", "defaults", "files", "for_steps", "slurm_job_id", "slurm_nodes", "variables"]
 
 
 def files(assignment: Assignment, node: NodeSpec) -> dict[str, bytes]:

@@ -1,21 +1,25 @@
 """The variables of an HTCondor job, and the files with its ad and its slot's."""
 
+import sys
 import time
 from collections.abc import Mapping
 
+import msgspec
 from msgspec.structs import replace
 
 from jobtrail.ads import JobAd
 from jobtrail.classad.expression import Meter, literal
-from jobtrail.events.dialects import HTCONDOR_THREAD_VARIABLES, is_from_first_release
+from jobtrail.events import sizes
+from jobtrail.events.dialects import HTCONDOR_THREAD_VARIABLES, is_from_first_release, is_parallel_universe
 from jobtrail.events.ids import SECOND_US, Span
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.queries import JobRun
-from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY, Resources
+from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY, JobSpec, Resources
 from jobtrail.events.workers import Assignment
 
 _JOB_AD, _MACHINE_AD = ".job.ad", ".machine.ad"
 _SLOT = "slot1"
+_PARALLEL_UNIVERSE = "jobtrail.steps.parallel_universe"
 _OF_THE_JOB = (
     "MyType", "ClusterId", "ProcId", "Owner", "User", "JobUniverse", "JobStatus", "JobPrio", "JobBatchName", "Cmd",
     "Args", "Iwd", "Out", "Err", "RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs", "TimeLimit", "AcctGroup",
@@ -24,7 +28,19 @@ _OF_THE_JOB = (
 
 
 def threads(assignment: Assignment) -> dict[str, str]:
-    return dict.fromkeys(HTCONDOR_THREAD_VARIABLES, str(assignment.allocation.resources[CPUS]))
+    spec = assignment.spec
+    own = sizes.on_a_node(spec, 1) if is_parallel_universe(spec) else assignment.allocation
+    return dict.fromkeys(HTCONDOR_THREAD_VARIABLES, str(own.resources.get(CPUS, 1)))
+
+
+def as_started(spec: JobSpec) -> JobSpec:
+    """In the parallel universe the job's first process is ours, and each task moves its own files."""
+    if not is_parallel_universe(spec):
+        return spec
+    terms = msgspec.json.encode(JobSpec(spec.argv, spec.cwd, transfer=spec.transfer, appends=spec.appends)).decode()
+    policy = next((text for name, text in spec.attributes.items() if name.lower() == "parallelshutdownpolicy"), "")
+    waits = ["--wait-for-all"] if "wait_for_all" in policy.lower() else []
+    return replace(spec, argv=(sys.executable, "-I", "-m", _PARALLEL_UNIVERSE, terms, *waits), transfer=None)
 
 
 def variables(assignment: Assignment, folder: str, scratch: str) -> dict[str, object]:
@@ -39,6 +55,7 @@ def variables(assignment: Assignment, folder: str, scratch: str) -> dict[str, ob
         "_CONDOR_SLOT": _SLOT,
         "_CONDOR_AssignedGPUs": ",".join(assignment.allocation.gpus) or None,
         "TMP TEMP": scratch,
+        **({"_CONDOR_NPROCS": spec.tasks, "JOBTRAIL_PYTHON": sys.executable} if is_parallel_universe(spec) else {}),
     }
 
 

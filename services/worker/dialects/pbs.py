@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from jobtrail.events import sizes
 from jobtrail.events.dialects import PBS_USUAL_QUEUE
 from jobtrail.events.nodes import Allocation
 from jobtrail.events.spec import CPUS, JobSpec
@@ -24,7 +25,7 @@ def files(assignment: Assignment) -> dict[str, bytes]:
 
 def variables(assignment: Assignment, folder: str) -> dict[str, object]:
     attempt, spec, given = assignment.attempt, assignment.spec, assignment.allocation
-    cpus = shares.asked_of(given, spec).resources.get(CPUS, 1)
+    cpus = sizes.on_a_node(spec, given.tasks).resources.get(CPUS, 1)
     threads = {"OMP_NUM_THREADS": cpus} if "OMP_NUM_THREADS" in spec.variables else {}
     return {
         "ENVIRONMENT": "BATCH",

@@ -1,9 +1,6 @@
 """What a node knows of a job's shares, alike for a job of one node and of several."""
 
-from msgspec.structs import replace
-
 from jobtrail.events.nodes import Allocation
-from jobtrail.events.spec import CPUS, JobSpec
 from jobtrail.events.workers import Assignment
 
 
@@ -27,13 +24,3 @@ def tasks(assignment: Assignment) -> int:
     if spec.spread and spec.spread.grows:
         return len(nodes(assignment)) * (spec.spread.tasks_per_node or 1)
     return spec.tasks
-
-
-def asked_of(share: Allocation, spec: JobSpec) -> JobSpec:
-    """The spec with only that share's tasks and their resources. An exclusive share has more."""
-    if not (spec.spread and share.tasks):
-        return spec
-    asked = {CPUS: 1} | spec.resources
-    for name in asked.keys() & {CPUS, *spec.spread.per_task}:
-        asked[name] = -(-asked[name] * share.tasks // spec.tasks)
-    return replace(spec, resources=asked, tasks=share.tasks, spread=None)

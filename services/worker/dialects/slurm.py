@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from jobtrail import hosts, layout
+from jobtrail.events import sizes
 from jobtrail.events.dialects import SLURM_IDS_PER_ARRAY, SLURM_USUAL_PARTITION, is_from_first_release
 from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, is_gpu
 from jobtrail.events.workers import Assignment
@@ -101,7 +102,7 @@ def _cpus_per_task(spec: JobSpec) -> int | None:
 
 def _as_asked(assignment: Assignment) -> dict[str, object]:
     """The job's resources, in the terms of the options that asked for them."""
-    spec, here = assignment.spec, shares.asked_of(assignment.allocation, assignment.spec)
+    spec, here = assignment.spec, sizes.on_a_node(assignment.spec, assignment.allocation.tasks)
     demand = here.demand
     cpus, gpus, memory = demand[CPUS], demand.get(GPUS, 0), demand.get(MEMORY, 0)
     licenses = (entry.partition(":")[0] for entry in spec.variables.get("SLURM_JOB_LICENSES", "").lower().split(","))
