@@ -41,6 +41,7 @@ class Console:
     def __init__(self, read: Read, write_output: Write, write_error: Write) -> None:
         self.read = read
         self.writers = {Kind.OUTPUT: write_output, Kind.ERROR: write_error}
+        self._said = ""
 
     @classmethod
     def of(cls, stdin: bytes | BinaryIO, stdout: BinaryIO | None, stderr: BinaryIO | None) -> Self:
@@ -49,7 +50,13 @@ class Console:
         return cls(partial(read, CHUNK_BYTES), _writer(stdout, "stdout"), _writer(stderr, "stderr"))
 
     def note(self, text: str) -> None:
-        """Tells the user what the job waits for."""
+        """Tells the user something."""
+
+    def waits(self, run: JobRun) -> None:
+        """At each look at a job that is pending or held. To raise Error is to give the job up."""
+        if run.reason != self._said:
+            self._said = run.reason
+            self.note(f"job {run.jobs} is {run.reason if run.state == 'held' else f'pending: {run.reason}'}")
 
     @asynccontextmanager
     async def attached(self, peer: Peer, launch: Launch) -> AsyncIterator[Launch]:
@@ -162,7 +169,7 @@ class _Session:
         return Ending(self.job, ending.shell_code, ending.error)
 
     async def _await_agent(self, console: Console, patience_s: float) -> None:
-        said, pause_s = "", _FIRST_LOOK_S
+        pause_s = _FIRST_LOOK_S
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._is_called.wait(), pause_s)
@@ -178,9 +185,8 @@ class _Session:
                 raise Error(_fate(run))
             if self._peer.channel.silent_s > patience_s:
                 raise Unreachable(f"the node {run.node} has not answered in {patience_s:g} s")
-            if run.state in ("pending", "held") and run.reason != said:
-                console.note(f"job {self.job} is {run.reason if run.state == 'held' else f'pending: {run.reason}'}")
-                said = run.reason
+            if run.state in ("pending", "held"):
+                console.waits(run)
             pause_s = _LOOK_S
 
     async def _copy_output(self, console: Console) -> Exit:

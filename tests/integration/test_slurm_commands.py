@@ -123,7 +123,6 @@ def test_sstat_takes_every_field_that_it_lists(slurm):
         ("sbatch -d afterok:999 --wrap true", 1, "", "failed: Job dependency problem\n"),
         ("sbatch -N4-2 --wrap true", 1, "", "rising range"),
         ("sbatch --test-only --wrap true", 0, "", "nothing was submitted"),
-        ("srun true", 1, "", "only inside a job"),
     ],
 )
 def test_unknown_ids_and_bad_input(slurm, line, code, out, err):

@@ -26,7 +26,7 @@ from jobtrail.terminal.output import say
 from jobtrail.terminal.session import with_pool
 
 _FAILED = "Batch job submission failed"
-_SLURMS_WORDS = {
+SLURMS_WORDS = {
     "unknown_partition": "Invalid partition name specified",
     "unknown_group": "Invalid account or account/partition combination specified",
     "unknown_reservation": "Requested reservation is invalid",
@@ -97,7 +97,7 @@ async def _submit(draft: Draft, options: Options, link: Link) -> int:
                 raise Refused("conflict", blocker["text"], (blocker["code"],))
         submission = None if "test-only" in options else await Submitter(link).submit(draft)
     except Refused as refusal:
-        words = next(filter(None, map(_SLURMS_WORDS.get, refusal.causes)), None)
+        words = next(filter(None, map(SLURMS_WORDS.get, refusal.causes)), None)
         complain(*(f"sbatch: error: {line}" for line in (refusal, f"{_FAILED}: {words}" if words else _FAILED)))
         return 1
     # Notes come first: some tools join the two streams, and take the last word for the id.

@@ -9,7 +9,7 @@ from jobtrail.compat.output import complain
 from jobtrail.compat.slurm import step_size, steps
 from jobtrail.compat.slurm.command import Arguments
 from jobtrail.compat.slurm.step_files import StepFiles
-from jobtrail.events.errors import Error, Invalid
+from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.slurm import values
 from jobtrail.jobfiles.slurm.flags import Flags, names
 from jobtrail.jobfiles.slurm.options import NOTED, OF_CONTAINERS, REFUSED, Option, Options
@@ -19,9 +19,11 @@ from jobtrail.streams.messages import Exit, Hello, Launch
 
 _OF_THE_JOB = """
     A|account= C|constraint= p|partition= reservation= t|time= mem-per-gpu= cpus-per-gpu= no-requeue get-user-env?
+    b|begin= comment= d|dependency= H|hold I|immediate? L|licenses= mincpus= nice? ntasks-per-gpu= prefer= priority=
+    signal= spread-job tmp=
 """
 _ONLY_FOR_STEPS = ("O|overcommit", "container-workdir=")
-_FLAGS = Flags(
+FLAGS = Flags(
     f"""
     D|chdir= c|cpus-per-task= e|error= exact exclusive? export= G|gpus= gpus-per-node= gpus-per-task= gres= i|input=
     J|job-name= K|kill-on-bad-exit? l|label mpi= w|nodelist= N|nodes= n|ntasks= ntasks-per-node|tasks-per-node=
@@ -37,15 +39,23 @@ _BINDINGS = ("none", "no", "cores", "core", "threads", "thread", "rank")
 
 
 def main(arguments: list[str]) -> int:
-    typed = Arguments("srun", _FLAGS, arguments, anywhere=False)
+    typed = Arguments("srun", FLAGS, arguments, anywhere=False)
     if not typed.others:
         raise Invalid("No command given to execute.")
-    if "JOBTRAIL_JOB_ID" not in os.environ:
-        raise Error("srun works only inside a job; submit the command with `sbatch --wait --wrap`")
-    given = [Option(*each) for each in typed.given]
+    given, job = [Option(*each) for each in typed.given], typed.get("jobid")
+    if not _is_own(job):
+        from jobtrail.compat.slurm import srun_outside  # late, as a step needs no client
+
+        return srun_outside.run(given, job, typed.others)
     if typed.get("external-launcher") is not None:  # an MPI's daemons, beside which its ranks run
         given.append(Option("overlap", ""))
     return _run_step(Options("srun", given, honoured=("cpu-bind",)), typed.others)
+
+
+def _is_own(job: str | None) -> bool:
+    """Whether we run in a job, and no other is named."""
+    own = os.environ.get("JOBTRAIL_JOB_ID")
+    return bool(own) and (not job or own in (values.as_listed(job).replace("_", "."), f"{job}.0"))
 
 
 def _run_step(options: Options, argv: list[str]) -> int:

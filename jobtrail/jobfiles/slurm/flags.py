@@ -42,6 +42,10 @@ class Flags:
                 others += [word] if anywhere else [word, *words]
         return given, others
 
+    def spelt(self, name: str, value: str) -> str:
+        """One word that `parse` reads as this option."""
+        return f"--{name}={value}" if self._spellings[name][1] else f"--{name}"
+
     def _long(self, word: str, rest: Iterator[str]) -> tuple[str, str]:
         typed, equals, value = word.partition("=")
         start = typed if typed in self._spellings else typed.lower()  # --Format is not --format

@@ -28,8 +28,8 @@ def variables(assignment: Assignment, folder: str) -> dict[str, object]:
     cpus = sizes.on_a_node(spec, given.tasks).resources.get(CPUS, 1)
     threads = {"OMP_NUM_THREADS": cpus} if "OMP_NUM_THREADS" in spec.variables else {}
     return {
-        "ENVIRONMENT": "BATCH",
-        "PBS_ENVIRONMENT": "PBS_BATCH",
+        "ENVIRONMENT": None if spec.session else "BATCH",
+        "PBS_ENVIRONMENT": "PBS_INTERACTIVE" if spec.session else "PBS_BATCH",
         "PBS_JOBID": _job_id(assignment),
         "PBS_JOBNAME": spec.title,
         "PBS_JOBDIR": spec.cwd,
@@ -54,7 +54,7 @@ def of_moab(assignment: Assignment) -> dict[str, object]:
     spec, array, nodes = assignment.spec, assignment.array, shares.nodes(assignment)
     cpus = {share.node: share.resources[CPUS] for share in shares.known(assignment)}
     return {
-        "MOAB_BATCH": "",
+        "MOAB_BATCH": None if spec.session else "",
         "MOAB_JOBID": _job_id(assignment),
         "MOAB_JOBNAME": spec.title,
         "MOAB_JOBARRAYINDEX": assignment.attempt.index if spec.templated else None,

@@ -27,7 +27,7 @@ def variables(assignment: Assignment, account: Account) -> dict[str, object]:
     attempt, spec, given = assignment.attempt, assignment.spec, assignment.allocation
     now_s = int(time.time())
     return {
-        "ENVIRONMENT": "BATCH",
+        "ENVIRONMENT": None if spec.session else "BATCH",
         "HOSTNAME": socket.gethostname(),
         "SLURMD_NODENAME SLURM_TOPOLOGY_ADDR": given.node,
         "SLURM_TOPOLOGY_ADDR_PATTERN": "node",
