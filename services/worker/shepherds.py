@@ -100,7 +100,7 @@ class Shepherd:
         """Ends an idle shepherd. It has no descendants, which saves the search for them."""
         self.send()
         if not self._writer.is_closing():
-            with suppress(OSError), anyio.move_on_after(_RETIREMENT_S):
+            with suppress(OSError), anyio.move_on_after(_RETIREMENT_S, shield=True):  # from the worker's own end
                 self._writer.write_eof()
                 await self.status()
         await self._kill()
