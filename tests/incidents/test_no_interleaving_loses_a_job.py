@@ -11,18 +11,22 @@ from jobtrail.projections.sqlite import fold, jobs, summary
 from jobtrail.projections.sqlite.database import Database
 from tests.support.rig import ADMIN, spec
 from tests.support.seeds import seeds
-from tests.support.world import FAULTS, World
+from tests.support.world import FAULTS, WIDE, World
 
-EVERYTHING = FAULTS | {
-    World.submit: 3,
-    World.hold: 5,
-    World.release: 6,
-    World.remove: 1,
-    World.requeue: 2,
-    World.phase_lingers_or_fails: 4,
-    World.edit: 2,
-    World.process_exits: 10,
-}
+EVERYTHING = (
+    FAULTS
+    | WIDE
+    | {
+        World.submit: 3,
+        World.hold: 5,
+        World.release: 6,
+        World.remove: 1,
+        World.requeue: 2,
+        World.phase_lingers_or_fails: 4,
+        World.edit: 2,
+        World.process_exits: 10,
+    }
+)
 
 
 @pytest.mark.parametrize("seed", seeds(12, quick=3))
@@ -57,8 +61,9 @@ def test_a_job_ends_only_by_its_own_exit_or_by_a_removal(seed):
 def test_the_seeds_reach_every_kind_of_fault():
     world = World(2)
     world.run(2500, EVERYTHING)
-    assert len(world.faults) == 6
+    assert len(world.faults) == 7
     assert all(world.rig.events(kind) for kind in ("late_report", "stopped", "node_lost", "edited", "failed"))
+    assert {"exited", "lost", "stopped"} <= {event.result.ending for event in world.rig.events("share_ended")}
     assert {event.phase for event in world.rig.events("phase_entered")} == {"stage_in", "stage_out", "epilog"}
 
 

@@ -17,8 +17,8 @@ def run(seed, steps=STEPS):
         site.run(steps, ACTIONS)
         assert site.rig.replayed() == site.rig.state, "a replay differs"
         site.settle()
-        checker = InvariantChecker()
-        assert not any(map(checker.check, site.rig.entries)), "`verify` would not pass the log"
+        finding = next(filter(None, map(InvariantChecker().check, site.rig.entries)), None)
+        assert not finding, f"`verify` would not pass the log: {finding.cause}"
 
     def jobs_in(spans):
         return {JobId(span.submission, index) for span in spans for index in range(span.first, span.last + 1)}

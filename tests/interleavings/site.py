@@ -22,7 +22,7 @@ from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.commands.decision import Decision
 from tests.interleavings.clocks import Clocks
 from tests.support.rig import ADMIN, START_US, Rig, jobs, spec
-from tests.support.world import FAULTS, World
+from tests.support.world import FAULTS, WIDE, World
 
 _USERS = (ADMIN, "ana", "ben")
 _ONLY_PENDING = "JobStatus == 1 && ProcId % 2 == 0"
@@ -97,6 +97,9 @@ class Site(World):
         after = (Dependency("any", str(pick(list(self.sizes)))),) if self.sizes and pick((0, 1)) else ()
         begin_us = pick((None, self.clocks.real_us + 40 * SECOND_US))
         self.submit(spec(time_limit_s=pick((5, 30, 7200)), begin_us=begin_us, after=after), actor=None)
+
+    def submit_wide(self):
+        super().submit_wide(actor=None)
 
     def change_pending(self):
         self.send(self.random.choice((Hold, Hold, Remove))(jobs(all_users=True, where=_ONLY_PENDING)))
@@ -312,7 +315,7 @@ class Site(World):
         calm.settle()
 
 
-_OF_THE_WORLD = {getattr(Site, action.__name__): weight for action, weight in FAULTS.items()}
+_OF_THE_WORLD = {getattr(Site, action.__name__): weight for action, weight in (FAULTS | WIDE).items()}
 del _OF_THE_WORLD[Site.repeat_command]
 ACTIONS = _OF_THE_WORLD | {
     Site.submit: 2,

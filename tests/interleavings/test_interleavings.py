@@ -4,8 +4,10 @@ import pytest
 
 from jobtrail.events.transport.clock import PoolClock
 from jobtrail.projections import lifecycle
+from jobtrail.projections.memory import attempts
 from jobtrail.projections.memory.receipts import Receipts
 from jobtrail.services.controller import spool
+from jobtrail.services.core.attempts import shares
 from jobtrail.services.core.commands import copies, selection
 from tests.interleavings.run import run
 from tests.support.seeds import seeds
@@ -20,6 +22,14 @@ def _by_the_wall(sent, now_us, skew_us, check=copies.check_fresh):
     check(copies.SentCommand(sent.actor, sent.command, spool=sent.spool), now_us, skew_us)
 
 
+def _with_the_first_share(state, node, attempt, *facts):
+    return shares.endings.end(state, node, attempt, *facts)
+
+
+def _waits_for_none(nodes, unready, real=attempts.WideAttempt):
+    return real(nodes, set())
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name", "flawed", "finding"),
@@ -30,6 +40,9 @@ def _by_the_wall(sent, now_us, skew_us, check=copies.check_fresh):
         (Receipts, "has_forgotten", lambda *_: False, "two copies got different answers|applied twice"),
         (selection, "_is_current", lambda run: True, "stale selection|cannot happen"),
         (spool, "MOST_TRIES", 1, "harmless command is set aside"),
+        (shares, "end", _with_the_first_share, "a share is leaked|runs twice at once"),
+        (shares, "is_live", lambda state, node, attempt: attempt in node.attempts, "a share is (doubled|leaked)"),
+        (attempts, "WideAttempt", _waits_for_none, "without all its shares"),
     ],
 )
 def test_a_flaw_in_the_product_is_found(monkeypatch, owner, name, flawed, finding):

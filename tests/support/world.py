@@ -5,14 +5,15 @@ from collections import Counter
 
 import msgspec
 
-from jobtrail.events.commands import Edit, Hold, Release, Remove, Requeue, Submit
+from jobtrail.events.commands import Drain, Edit, Hold, Release, Remove, Requeue, Resume, Submit
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.nodes import Gpu, NodeSpec
 from jobtrail.events.spec import SpecChange
+from jobtrail.events.spread import Resize
 from jobtrail.events.workers import Heartbeat, Incarnation, Join, Orders, Report, Result
 from jobtrail.projections.memory.state import PoolState
-from tests.support.rig import ADMIN, Rig, jobs, spec
+from tests.support.rig import ABLE, ADMIN, Rig, jobs, spec, wide
 
 
 class Machine:
@@ -27,13 +28,21 @@ class Machine:
         self.phases = {}
         self.results = {}
         self.told_to_stop = set()
+        self.begun = set()
+        """Every attempt of which it ever had a share."""
+
+    @property
+    def commands(self):
+        """The attempts of which it is the head. For the others it runs an agent, which waits to be stopped."""
+        return [attempt for attempt, assignment in self.processes.items() if assignment.is_head]
 
     def request(self):
         incarnation = Incarnation(self.name, self.start)
         if not self.joined:
-            return Join(incarnation, self.node, (*self.processes, *self.results))
+            return Join(incarnation, self.node, (*self.processes, *self.results), ABLE)
         running = [self._report(attempt) for attempt in self.processes]
-        return Heartbeat(incarnation, (*running, *(Report(attempt, 1, end) for attempt, end in self.results.items())))
+        ended = [Report(attempt, 1 if attempt in self.begun else None, end) for attempt, end in self.results.items()]
+        return Heartbeat(incarnation, (*running, *ended))
 
     def _report(self, attempt):
         phase = self.phases.get(attempt)
@@ -46,7 +55,10 @@ class Machine:
         for report in request.reports if isinstance(request, Heartbeat) else ():
             if report.result:
                 del self.results[report.attempt]
-        self.processes |= {assignment.attempt: assignment for assignment in reply.start}
+        for assignment in reply.start:
+            assert assignment.attempt not in self.begun, "a share is doubled"
+            self.begun.add(assignment.attempt)
+            self.processes[assignment.attempt] = assignment
         for attempt in reply.stop:
             if attempt in self.processes:
                 self.told_to_stop.add(attempt)
@@ -119,6 +131,13 @@ class World:
         if outcome := self.send(Submit(job, count, **options), actor):
             self.sizes[outcome.submissions[0]] = count
 
+    def submit_wide(self, actor=ADMIN):
+        pick = self.random.choice
+        size = pick([{"nodes": 2}, {"nodes": 3}, {"nodes": (1, 3)}, {"nodes": 2, "tasks": 4}, {"tasks": 3, "cpus": 3}])
+        fields = {"exclusive": self.random.random() < 0.1, "retries": pick([0, 2]), "priority": pick([0, 5])}
+        job = wide(**size, resources=pick([{}, {"memory_mib": 500}]), time_limit_s=pick([None, 86_400]), **fields)
+        self.submit(job, self.random.randint(1, 3), actor)
+
     def some_jobs(self):
         number = self.random.choice(list(self.sizes or [1]))
         first = self.random.randrange(self.sizes.get(number, 1))
@@ -138,8 +157,16 @@ class World:
         self.send(Requeue(self.some_jobs()))
 
     def edit(self):
-        change = self.random.choice([SpecChange(priority=9), SpecChange(resources={"cpus": 2}), SpecChange(name="x")])
+        change = self.random.choice([SpecChange(priority=9), SpecChange(resources={"cpus": 4}), SpecChange(name="x")])
         self.send(Edit(self.some_jobs(), change))
+
+    def resize(self):
+        self.send(Edit(self.some_jobs(), SpecChange(resources={"cpus": 1}, spread=Resize((1, 3), tasks=2))))
+
+    def drain_or_resume(self):
+        name = self.random.choice(self.machines).name
+        is_drained = name in self.rig.state.nodes and self.rig.state.nodes[name].drained
+        self.send(Resume(name) if is_drained or self.random.random() < 0.5 else Drain(name, force=True))
 
     def repeat_command(self):
         if self._answered:
@@ -176,18 +203,25 @@ class World:
 
     def process_exits(self, machine=None, exit_code=None):
         machine = machine or self.random.choice(self.machines)
-        if machine.processes:
-            attempt = self.random.choice(list(machine.processes))
+        if machine.commands:
+            attempt = self.random.choice(machine.commands)
             exit_code = self.random.choice([0, 0, 0, 1]) if exit_code is None else exit_code
             self.exits.setdefault(attempt.job, set()).add(exit_code)
             machine.end(attempt, Result("exited", exit_code))
 
+    def agent_fails(self):
+        machine = self.random.choice(self.machines)
+        if agents := [attempt for attempt in machine.processes if attempt not in machine.commands]:
+            self.faults["a share failed"] += 1
+            result = self.random.choice([Result("exited", 0), Result("launch_failed"), Result("evicted")])
+            machine.end(self.random.choice(agents), result)
+
     def phase_lingers_or_fails(self):
         """Reports of phases come in any order, as a late heartbeat's would."""
         machine = self.random.choice(self.machines)
-        if not machine.processes:
+        if not machine.commands:
             return
-        attempt = self.random.choice(list(machine.processes))
+        attempt = self.random.choice(machine.commands)
         phase = machine.phases[attempt] = self.random.choice(["stage_in", "stage_out", "epilog"])
         if self.random.random() < 0.7:
             return
@@ -220,26 +254,41 @@ class World:
 
     def check(self):
         self.rig.check()
-        running = [attempt.job for machine in self.machines for attempt in machine.processes]
-        assert len(running) == len(set(running)), "a job runs twice at once"
+        commands = [attempt.job for machine in self.machines for attempt in machine.commands]
+        attempts = {attempt for machine in self.machines for attempt in machine.processes}
+        assert len(commands) == len(set(commands)), "a job runs twice at once"
+        assert len(attempts) == len({attempt.job for attempt in attempts}), "a job runs twice at once"
         for machine in self.machines:
             used = sum((Counter(given.allocation.resources) for given in machine.processes.values()), Counter())
             assert not used - Counter(machine.node.capacity), f"{machine.name} really is overcommitted"
+            self._check_shares(machine)
         for number, size in self.sizes.items():
             assert len(self.rig.states(number)) == size, "a job is lost"
         assert self.rig.state.queue.next_id == len(self.sizes) + 1, "a submission is there twice"
 
+    def _check_shares(self, machine):
+        for attempt, given in machine.processes.items():
+            share = self.rig.state.nodes[machine.name].attempts.get(attempt)
+            assert share and share.allocation == given.allocation, "a share is leaked: it runs, and the log frees it"
+            others = [each for each in self.machines if given.is_head and each.name in given.nodes]
+            assert all(attempt in each.begun for each in others), "a command runs without all its shares"
+
     def settle(self):
         """No more faults: everything is released, and runs to its end."""
+        for node in [node for node in self.rig.state.nodes.values() if node.drained]:
+            self.send(Resume(node.name))
         self.send(Release(jobs(all=True, all_users=True)))
         for _ in range(1000):
             if not self.rig.state.queue.submissions:
+                assert not any(machine.processes for machine in self.machines), "a share is leaked"
                 return
             self.rig.pass_time(60)
             for machine in self.machines:
                 self.heartbeat(machine, "answered")
-                while machine.processes:
+                while machine.commands:
                     self.process_exits(machine, 0)
+                for attempt in sorted(machine.told_to_stop):
+                    machine.end(attempt, Result("stopped"))
             self.send(Release(jobs(all=True, all_users=True)))
             self.check()
         raise AssertionError(f"jobs are stuck: {self.rig.state.queue.submissions}")
@@ -254,3 +303,4 @@ FAULTS = {
     World.restart_worker: 1,
     World.lease_runs_out: 0.5,
 }
+WIDE = {World.submit_wide: 2, World.resize: 0.5, World.drain_or_resume: 1, World.agent_fails: 1}
