@@ -3,18 +3,20 @@
 import gc
 import random
 import time
+from collections import defaultdict
 from statistics import median
 
 from jobtrail.events.commands import AddUser, ApplyPolicy, Submit
 from jobtrail.events.commit import Draft, Tip
+from jobtrail.events.ids import SECOND_US
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.policy import Policy
 from jobtrail.events.spec import Rules
 from jobtrail.events.workers import Heartbeat, Incarnation, Join, Report, Result
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.state_machine import Core
-from tests.benchmarks.measure import figure, timed
-from tests.support.rig import ADMIN, START_US, spec
+from tests.benchmarks.measure import figure, spread, timed
+from tests.support.rig import ABLE, ADMIN, START_US, spec, wide
 
 MATCHES_PER_ROUND = 250
 
@@ -68,6 +70,72 @@ def negotiation():
     yield figure("after-one-exit", 1000 * median(passes), "ms")
 
 
+def cpu_ms(action, *args):
+    start = time.process_time()
+    action(*args)
+    return 1000 * (time.process_time() - start)
+
+
+def large_core(is_half_busy, nodes=10_000):
+    """Every other node of a half-busy pool is full, each with a job that ends at a time of its own."""
+    gc.set_threshold(50_000, 20, 100)
+    core = Core(PoolState())
+    core.take_over(draft(), "bench", ADMIN)
+    for number in range(nodes):
+        node = NodeSpec({"cpus": 16, "memory_mib": 65_536, "odd": 1 + number % 2})
+        core.hear(draft(), f"n{number:05}", Join(Incarnation("store", 1), node, software=ABLE))
+    for number in range(nodes // 2 if is_half_busy else 0):
+        core.command(draft(), ADMIN, Submit(spec(16, {"odd": 2}, time_limit_s=3600 + number)))
+    while core.due_us == 0:
+        advance(core)
+    return core
+
+
+def wide_jobs(nodes=1000, rounds=5):
+    """Each round has a shape that the scheduler has not seen."""
+
+    def submit(core, job):
+        core.command(draft(), ADMIN, Submit(job))
+        advance(core)
+
+    def report(core, attempt, names, result=None):
+        for name in names:
+            core.hear(draft(), name, Heartbeat(core.state.nodes[name].incarnation, (Report(attempt, 1, result),)))
+
+    def end(core, attempt, last):
+        report(core, attempt, [last], Result("stopped"))
+        advance(core)
+
+    for pool in ("idle", "half-busy"):
+        core, times = large_core(pool == "half-busy"), defaultdict(list)
+        for memory_mib in range(1000, 1000 + rounds):
+            job = wide(nodes, tasks_per_node=16, resources={"memory_mib": memory_mib})
+            times["match"].append(cpu_ms(submit, core, job))
+            [(attempt, shares)] = core.state.wide.items()
+            head, *others = shares.nodes
+            assert len(others) == nodes - 1
+            reports_ms = cpu_ms(report, core, attempt, [*others, head])
+            reports_ms += cpu_ms(report, core, attempt, [head], Result("exited", 0))
+            times["reports"].append(reports_ms + cpu_ms(report, core, attempt, others[1:], Result("stopped")))
+            times["end"].append(cpu_ms(end, core, attempt, others[0]))
+            assert not core.state.wide
+        for name, values in times.items():
+            yield spread(f"{name}-{pool}", values, "ms")
+
+    yield from wide_plans(core, nodes, rounds)
+
+
+def wide_plans(core, nodes, rounds):
+    """Only the busy nodes suit the wide job, so each pass that starts a small one must first plan for it."""
+    core.command(draft(), ADMIN, Submit(wide(nodes, tasks_per_node=16, resources={"odd": 2})))
+    passes = []
+    for _ in range(rounds):
+        core.command(draft(), ADMIN, Submit(spec()))
+        passes.append(cpu_ms(advance, core))
+        assert core.negotiator.last_pass.plan.start_us == START_US + (3600 + nodes - 1) * SECOND_US
+    yield spread("plan-half-busy", passes, "ms")
+
+
 def rules(jobs=1_000_000):
     """The longest that a round of the commit loop, and so a command, waits for one slice of a sweep."""
     cases = (
@@ -91,4 +159,4 @@ def rules(jobs=1_000_000):
         yield figure(name, 1000 * max(slices), "ms", slices=len(slices), sweep_s=round(sum(slices), 2))
 
 
-WORKLOADS = {"negotiation": negotiation, "rules": rules}
+WORKLOADS = {"negotiation": negotiation, "wide-jobs": wide_jobs, "rules": rules}

@@ -80,6 +80,9 @@ class NodeIndex(NamedTuple):
 class Shape:
     """The needs that some jobs have in common, with the nodes that may still have room for them."""
 
+    _KEEPS_EVERY_VERDICT = False
+    """What took no expression is cheaper to find again than to keep, if a search ends at its first node."""
+
     def __init__(self, needs: Needs, node_index: NodeIndex) -> None:
         self.needs = needs
         self.ad = needs.as_ad()
@@ -158,7 +161,7 @@ class Shape:
         objection = next(matchmaker.objections(self.needs, self.ad, node), None)
         verdict = None if objection else matchmaker.rank(self.ad, node)
         self._latest = node.spec, node, verdict
-        if matchmaker.meter.spent > before:  # what took no expression is cheaper to find again than to keep
+        if self._KEEPS_EVERY_VERDICT or matchmaker.meter.spent > before:
             self._verdicts[node.name] = self._latest
         return verdict
 

@@ -29,6 +29,8 @@ _Rooms = Callable[[Node], Iterator[tuple[int, Resources]]]
 class WideShape(Shape):
     """The shape of jobs that may have several nodes."""
 
+    _KEEPS_EVERY_VERDICT = True
+
     def __init__(self, needs: Needs, width: Width, node_index: NodeIndex) -> None:
         super().__init__(needs, node_index)
         self.width = width
@@ -71,15 +73,15 @@ class WideShape(Shape):
 
     def is_satisfiable_without(self, avoids: Callable[[Node], bool]) -> bool:
         nodes = (node for node in self._suitable(avoids) if not self._timeline.excludes(self.needs, node))
-        return self._would_hold(nodes)
+        return self.width.fits(self._tally_if_idle(nodes))
 
     def idle_tally(self) -> Tally:
-        """What the nodes that are up and suit such a job would hold, if they were idle."""
+        """What the nodes that are up and suit such a job would hold, if they were idle. No more than is enough."""
         version, tally = self._idle_tally
         if version != self._matchmaker.nodes_version:
             meter = self._matchmaker.meter
             allowed = meter.spent + WORK_PER_SEARCH
-            tally = Counter(self.needs.chunks_on(node, node.capacity) for node in self._suitable(lambda node: False))
+            tally = self._tally_if_idle(self._suitable(lambda node: False))
             if meter.spent <= allowed:  # else the next try gets further, by the verdicts of this one
                 self._idle_tally = self._matchmaker.nodes_version, tally
         return tally
@@ -102,13 +104,13 @@ class WideShape(Shape):
             node for node in self._free_nodes.nodes.values() if node.is_open and not avoids(node) and is_suitable(node)
         )
 
-    def _would_hold(self, nodes: Iterable[Node]) -> bool:
+    def _tally_if_idle(self, nodes: Iterable[Node]) -> Tally:
         tally: Tally = Counter()
-        for node in nodes:
+        for count, node in enumerate(nodes, 1):
             tally[self.needs.chunks_on(node, node.capacity)] += 1
-            if self.width.fits(tally):
-                return True
-        return False
+            if count >= self.width.least_nodes and self.width.fits(tally):
+                break
+        return tally
 
     def _search(self, is_unfit: Callable[[Node], bool], wanted: int, look_ahead: int) -> list[tuple[Node, int]]:
         """The first nodes that together hold the job, or else all that have room, each with its room in chunks.

@@ -58,8 +58,11 @@ class Width(Struct, frozen=True, gc=False, cache_hash=True):
         for name, amount in self.per_node:
             if room.get(name, 0) < amount:
                 return 0
-        fitting = min(room.get(name, 0) * self.chunks // amount for name, amount in self.divided)
-        return max(0, min(fitting, self.most_on_a_node))
+        most = self.most_on_a_node
+        for name, amount in self.divided:
+            if (fitting := room.get(name, 0) * self.chunks // amount) < most:
+                most = fitting
+        return most if most > 0 else 0
 
     def held_by(self, tally: Tally) -> int:
         """How many chunks the roomiest nodes hold, of as many as the job may have."""
