@@ -14,12 +14,14 @@ from jobtrail.cli import options
 from jobtrail.client import NodeRow, Pool
 from jobtrail.client.link import Link
 from jobtrail.client.values import moment_us
+from jobtrail.events import limits
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.ids import SECOND_US, now_us
 from jobtrail.events.nodes import Gpu, NodeSpec
 from jobtrail.events.policy import Policy
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery, PolicyAnswer, PolicyQuery
 from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, JobSpec, is_gpu
+from jobtrail.events.spread import Spread
 from jobtrail.events.wording import format_duration
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
@@ -38,6 +40,7 @@ _LAUNCH_US = 5 * SECOND_US
 @click.option(
     "--cpus", type=click.IntRange(1, 10**9), metavar="N", help="The machine's size, if not the trace's MaxProcs."
 )
+@click.option("--node-cpus", type=click.IntRange(1), metavar="N", help="Divide the machine into nodes of this size.")
 @click.option("--from-history", is_flag=True, help="Replay this pool's own jobs on its nodes, instead of a trace.")
 @click.option("--config", type=click.Path(), metavar="FILE", help="The policy to replay them under.")
 @click.option("--since", metavar="WHEN", help="Only the jobs submitted since then, like 2025-03-01 or 7d.")
@@ -46,6 +49,7 @@ def simulate(
     trace: Path | None,
     policy: str | None,
     cpus: int | None,
+    node_cpus: int | None,
     from_history: bool,
     config: str | None,
     since: str | None,
@@ -57,12 +61,12 @@ def simulate(
     with no fair share. --from-history changes nothing in the pool.
     """
     gc.set_threshold(50_000, 20, 100)
-    if from_history and not (trace or policy or cpus):
+    if from_history and not (trace or policy or cpus or node_cpus):
         _replay(config, moment_us(since) or 0, as_json)
     elif trace and not (from_history or config or since):
-        _run_trace(trace, policy or "easy", cpus, as_json)
+        _run_trace(trace, policy or "easy", cpus, node_cpus, as_json)
     else:
-        raise Invalid("give either TRACE [--policy --cpus], or --from-history [--config --since]")
+        raise Invalid("give either TRACE [--policy --cpus --node-cpus], or --from-history [--config --since]")
 
 
 def _run(policy: Policy, nodes: Mapping[str, NodeSpec], arrivals: Sequence["Arrival"]) -> None:
@@ -73,19 +77,22 @@ def _run(policy: Policy, nodes: Mapping[str, NodeSpec], arrivals: Sequence["Arri
         simulation.run(arrivals, lambda done: draw(done, len(arrivals), "submissions"))
 
 
-def _run_trace(path: Path, policy: str, cpus: int | None, as_json: bool) -> None:
+def _run_trace(path: Path, policy: str, cpus: int | None, node_cpus: int | None, as_json: bool) -> None:
     from jobtrail.jobfiles.swf import read_trace
     from jobtrail.services.simulator.simulation import Arrival
 
     trace = read_trace(path, cpus)
     if trace.dropped:
         output.note(f"left out {plural(trace.dropped)} with no run time or requested time, or no size that fits")
+    nodes = _divided(trace.cpus, node_cpus or trace.cpus)
     specs = (JobSpec(("job",), "/", resources={CPUS: job.cpus}, time_limit_s=job.estimate_s) for job in trace.jobs)
+    if len(nodes) > 1:
+        specs = (_as_tasks(spec) for spec in specs)
     arrivals = [
         Arrival(job.submit_s * SECOND_US, "user", spec, [job.run_s * SECOND_US])
         for job, spec in zip(trace.jobs, specs, strict=True)
     ]
-    _run(Policy(backfill=policy == "easy"), {"machine": NodeSpec({CPUS: trace.cpus})}, arrivals)
+    _run(Policy(backfill=policy == "easy"), nodes, arrivals)
 
     waits = [
         (job, (each.starts_us[0] - each.at_us) / SECOND_US) for job, each in zip(trace.jobs, arrivals, strict=True)
@@ -103,6 +110,22 @@ def _run_trace(path: Path, policy: str, cpus: int | None, as_json: bool) -> None
         output.json_lines([row])
     else:
         output.Table("", "").add((name, str(value)) for name, value in row.items())
+
+
+def _divided(cpus: int, node_cpus: int) -> dict[str, NodeSpec]:
+    """The machine as nodes. The last has what is left over."""
+    if cpus > node_cpus and cpus > min(node_cpus * limits.NODES_PER_JOB, limits.TASKS_PER_JOB):
+        raise Invalid(
+            f"--node-cpus can divide at most {limits.TASKS_PER_JOB:,} CPUs into at most {limits.NODES_PER_JOB:,} "
+            f"nodes, and the machine has {cpus:,} CPUs"
+        )
+    firsts = range(0, cpus, node_cpus)
+    return {f"n{number:05}": NodeSpec({CPUS: min(node_cpus, cpus - first)}) for number, first in enumerate(firsts)}
+
+
+def _as_tasks(spec: JobSpec) -> JobSpec:
+    """With a task for each CPU, on as many nodes as they need."""
+    return replace(spec, tasks=tasks, spread=Spread()) if (tasks := spec.resources[CPUS]) > 1 else spec
 
 
 def _replay(config: str | None, since_us: int, as_json: bool) -> None:
@@ -149,9 +172,8 @@ def _arrivals(runs: list[tuple[JobRun, JobSpec]], policy: Policy) -> list[tuple[
         key = at_us if at_us > run.submitted_us + _LAUNCH_US else run.submitted_us, run.jobs.submission, repr(spec)
         if key not in alike:
             rule = spec.reservation and spec.reservation.partition(".")[0]
-            spec = replace(
-                spec, begin_us=None, after=(), rules=None, reservation=rule if rule in policy.reservations else None
-            )
+            reservation = rule if rule in policy.reservations else None
+            spec = replace(spec, begin_us=None, after=(), rules=None, session=None, reservation=reservation)
             alike[key] = Arrival(key[0], run.owner, spec, [], run.throttle), []
         arrival, waits_us = alike[key]
         arrival.durations_us += [(run.ended_us or now_us()) - run.started_us] * run.jobs.size

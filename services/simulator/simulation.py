@@ -10,15 +10,17 @@ from jobtrail.events.catalog import Event, Matched, Stopping
 from jobtrail.events.commands import AddUser, ApplyPolicy, Submit
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import SECOND_US, AttemptId, Position
-from jobtrail.events.nodes import NodeSpec
+from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.policy import Policy
 from jobtrail.events.spec import JobSpec
+from jobtrail.events.versions import ALL_ABILITIES, Software
 from jobtrail.events.workers import Heartbeat, Incarnation, Join, Report, Result
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.state_machine import Core
 
 _FOUNDER = "simulator"
 _WORKER = Incarnation("simulated", 1)
+_SOFTWARE = Software("simulated", tuple(sorted(ALL_ABILITIES)))
 _EXITED, _STOPPED = Result("exited", 0), Result("stopped")
 _NEVER = 2**63
 _PATIENCE_US = 90 * 86_400 * SECOND_US  # with nothing running or to come, only a reservation's end can still help
@@ -65,7 +67,7 @@ class Simulation:
         for user in users:
             self._core.command(self._journal, _FOUNDER, AddUser(user, admin=True, unix_user=_FOUNDER))
         for name, node in nodes.items():
-            self._core.hear(self._journal, name, Join(_WORKER, node))
+            self._core.hear(self._journal, name, Join(_WORKER, node, software=_SOFTWARE))
         self._core.command(self._journal, _FOUNDER, ApplyPolicy(policy, starting=True))
 
     def run(self, arrivals: Sequence[Arrival], progress: Callable[[int], object] = lambda done: None) -> None:
@@ -114,18 +116,23 @@ class Simulation:
     def _carry_out_orders(self, now_us: int) -> None:
         for order in self._journal.orders:
             attempt = order.attempt
+            found = self._core.state.queue.job(attempt)
+            assert found
+            submission, job = found
             if isinstance(order, Stopping):
                 self._reports[:] = sorted(report for report in self._reports if report[1] != attempt)
-                heappush(self._reports, (now_us, attempt, order.node, _STOPPED))
+                self._end(attempt, job.shares, now_us, _STOPPED)
                 continue
             arrival = self._submitted[attempt.submission]
             arrival.starts_us[attempt.index] = now_us
             duration_us = max(1, arrival.durations_us[attempt.index])
-            heappush(self._reports, (now_us + duration_us, attempt, order.node, _EXITED))
-            found = self._core.state.queue.job(attempt)
-            assert found
-            submission, job = found
+            self._end(attempt, job.shares, now_us + duration_us, _EXITED)
             limit_s = submission.specs[job.spec_at].time_limit_s
             if limit_s and duration_us > limit_s * SECOND_US:  # only then does it matter that the start is reported
                 heappush(self._reports, (now_us, attempt, order.node, None))
         self._journal.orders.clear()
+
+    def _end(self, attempt: AttemptId, shares: Sequence[Allocation], at_us: int, result: Result) -> None:
+        """The other nodes stop in the instant in which the head ends."""
+        for place, share in enumerate(shares):
+            heappush(self._reports, (at_us, attempt, share.node, _STOPPED if place else result))

@@ -5,7 +5,14 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from jobtrail.cli.simulate import _arrivals
+from jobtrail.events.ids import SECOND_US, Span
+from jobtrail.events.nodes import NodeSpec
+from jobtrail.events.policy import Policy
+from jobtrail.events.queries import JobRun
 from jobtrail.program import main
+from jobtrail.services.simulator.simulation import Simulation
+from tests.support.rig import START_US, wide
 
 TRACES = Path(__file__).parents[3] / "shared" / "traces"
 
@@ -34,9 +41,10 @@ def simulate(*arguments):
     ],
     ids=["plain", "gzip from Windows"],
 )
-def test_a_small_trace(tmp_path, name, content, policy, waits_s, end_s):
+@pytest.mark.parametrize("nodes", [(), ("--node-cpus", 1), ("--node-cpus", 3)], ids=["machine", "1 each", "3 and 1"])
+def test_a_small_trace(tmp_path, name, content, policy, nodes, waits_s, end_s):
     (tmp_path / name).write_bytes(content)
-    result = simulate(tmp_path / name, "--policy", policy)
+    result = simulate(tmp_path / name, "--policy", policy, *nodes)
     row = json.loads(result.stdout)
     assert (row["jobs"], row["mean_wait_s"]) == (3, round(waits_s / 3, 2))
     assert row["utilisation"] == round(480 / (4 * end_s), 4)
@@ -59,13 +67,39 @@ def test_a_damaged_trace_is_refused_by_line(tmp_path, name, content, message):
     assert message in result.stderr
 
 
+def test_too_many_nodes_are_refused(tmp_path):
+    (tmp_path / "t.swf").write_text(TRACE)
+    result = simulate(tmp_path / "t.swf", "--cpus", 10_001, "--node-cpus", 1)
+    assert result.exit_code == 2 and "at most 10,000 nodes" in result.stderr
+
+
+def test_wide_and_interactive_jobs_of_a_history_keep_their_nodes_until_they_end_or_run_out_of_time():
+    def ran(number, seconds):
+        times = {"submitted_us": START_US + number, "started_us": START_US, "ended_us": START_US + seconds * SECOND_US}
+        return JobRun(jobs=Span(number, 0, 0), state="completed", owner="ana", spec=0, priority=0, **times)
+
+    history = [
+        (ran(1, 100), wide(2, session="s" * 16, requeue=False)),
+        (ran(2, 100), wide(2, time_limit_s=30)),
+        (ran(3, 100), wide(tasks=2)),
+    ]
+    arrivals = [arrival for arrival, _ in _arrivals(history, Policy())]
+    Simulation(Policy(), dict.fromkeys(("n1", "n2"), NodeSpec({"cpus": 1})), ["ana"], START_US).run(arrivals)
+    assert [(each.starts_us[0] - START_US) // SECOND_US for each in arrivals] == [0, 100, 130]
+
+
 @pytest.mark.shared
 @pytest.mark.timeout(280)
 @pytest.mark.parametrize(
-    ("name", "jobs", "published"), [("KTH-SP2.swf.gz", 28_481, 92.577), ("CTC-SP2-1996-3.1-cln.swf.gz", 77_199, 49.571)]
+    ("name", "nodes", "jobs", "published"),
+    [
+        ("KTH-SP2.swf.gz", (), 28_481, 92.577),
+        ("KTH-SP2.swf.gz", ("--node-cpus", 1), 28_481, 92.577),
+        ("CTC-SP2-1996-3.1-cln.swf.gz", (), 77_199, 49.571),
+    ],
 )
-def test_easy_agrees_with_the_published_slowdown(name, jobs, published):
-    row = json.loads(simulate(TRACES / name).stdout)
+def test_easy_agrees_with_the_published_slowdown(name, nodes, jobs, published):
+    row = json.loads(simulate(TRACES / name, *nodes).stdout)
     assert (row["jobs"], row["mean_bounded_slowdown"]) == (jobs, pytest.approx(published, rel=0.03))
 
 
