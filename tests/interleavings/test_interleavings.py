@@ -38,7 +38,7 @@ def _waits_for_none(nodes, unready, real=attempts.WideAttempt):
         (lifecycle, "shifted", lambda job, step_us: job, "killed by a clock"),
         (copies, "check_fresh", _by_the_wall, "is locked out"),
         (Receipts, "has_forgotten", lambda *_: False, "two copies got different answers|applied twice"),
-        (selection, "_is_current", lambda run: True, "stale selection|cannot happen"),
+        (selection, "_is_current", lambda run: True, "stale selection|cannot happen|after the final state"),
         (spool, "MOST_TRIES", 1, "harmless command is set aside"),
         (shares, "end", _with_the_first_share, "a share is leaked|runs twice at once"),
         (shares, "is_live", lambda state, node, attempt: attempt in node.attempts, "a share is (doubled|leaked)"),
