@@ -8,9 +8,9 @@ import hashlib
 import json
 from collections import Counter, defaultdict
 from datetime import datetime
-from itertools import pairwise
+from itertools import combinations, pairwise
 
-from tests.faults.story import ENDS, jobs_of
+from tests.faults.story import ENDS, jobs_of, nodes_of
 
 _EFFECTS = {"submitted", "held", "released", "removed", "edited", "stopping"}
 _SECOND_US = 10**6
@@ -58,7 +58,7 @@ def nothing_is_applied_twice(evidence, story):
         "the command": [event["reason"] for event in story.of("command") if "reason" in event],
         "the key": [event["key"] for event in submitted if "key" in event],
         "the job id": [job for event in submitted for job in jobs_of(event)],
-        "the attempt": [f"{life.job}#{life.attempt}" for life in evidence.lives],
+        "the attempt": [f"{life.job}#{life.attempt} on {life.node}" for life in evidence.lives],
     }.items():
         yield from (f"{what} {name} was used {count} times" for name, count in Counter(names).items() if count > 1)
 
@@ -74,22 +74,45 @@ def the_spool_keeps_its_order(evidence, story):
 
 def no_job_has_two_live_attempts(evidence, story):
     yield from story.missteps
-    for a, b in pairwise(sorted(evidence.lives, key=lambda life: (life.job, life.first_us))):
-        if a.job == b.job and b.first_us <= a.last_us:
+    by_job = defaultdict(list)
+    for life in sorted(evidence.lives, key=lambda life: life.first_us):
+        by_job[life.job].append(life)
+    for a, b in (pair for lives in by_job.values() for pair in combinations(lives, 2)):
+        if a.attempt != b.attempt and b.first_us <= a.last_us:
             yield f"attempts {a.attempt} and {b.attempt} of {a.job} ran at once"
+
+
+def no_share_is_leaked_or_doubled(evidence, story):
+    ends, ready = story.by_attempt(*ENDS), story.by_share("share_ready")
+    ended, heads = defaultdict(list), {(life.job, life.attempt, life.node): life for life in evidence.lives}
+    for event in story.of("share_ended"):
+        ended[*jobs_of(event), event["attempt"][2]].append(event)
+    for (job, attempt), match in story.by_attempt("matched").items():
+        head, *others = nodes = nodes_of(match)
+        if not (end := ends.get((job, attempt))):
+            yield f"{job}#{attempt} still holds {nodes}, with the pool at rest"
+            continue
+        shares = sorted((event["node"], event["at"] < end["at"]) for event in ended[job, attempt])
+        if shares != [(node, True) for node in sorted(nodes) if others]:
+            yield f"{job}#{attempt} had {nodes}, and not each of them ended once before it did"
+        for node in others if (life := heads.get((job, attempt, head))) else ():
+            if (job, attempt, node) not in ready or life.first_us < ready[job, attempt, node]["stored_us"]:
+                yield f"{job}#{attempt} began before {node} was ready"
 
 
 def processes_did_what_the_log_says(evidence, story):
     matches, ends = story.by_attempt("matched"), story.by_attempt(*ENDS)
-    last_words = {(life.job, life.attempt): life.last_word for life in evidence.lives}
+    share_ends = story.by_share("share_ended")
+    last_words = {(life.job, life.attempt, life.node): life.last_word for life in evidence.lives}
     for life in evidence.lives:
         match, end = matches.get((life.job, life.attempt)), ends.get((life.job, life.attempt))
-        if not match or match["node"] != life.node or life.first_us < match["stored_us"]:
+        end = share_ends.get((life.job, life.attempt, life.node), end)
+        if not match or life.node not in nodes_of(match) or life.first_us < match["stored_us"]:
             yield f"{life.job}#{life.attempt} ran on {life.node} without having been matched to it"
         elif end and life.last_us > end["stored_us"]:
             yield f"{life.job}#{life.attempt} outlived its end in the log by {life.last_us - end['stored_us']:,} µs"
     for (job, attempt), end in ends.items():
-        result, word = end["result"], last_words.get((job, attempt))
+        result, word = end["result"], last_words.get((job, attempt, end["node"]))
         if result["ending"] == "exited" and word != f"exit={result['exit_code']}":
             yield f"{job}#{attempt} exited with {result['exit_code']} by the log, and its last word was {word}"
         elif result["ending"] == "launch_failed":
@@ -182,6 +205,7 @@ CHECKS = (
     nothing_is_applied_twice,
     the_spool_keeps_its_order,
     no_job_has_two_live_attempts,
+    no_share_is_leaked_or_doubled,
     processes_did_what_the_log_says,
     no_job_is_removed_without_a_cause,
     all_views_converge,

@@ -5,6 +5,7 @@ import textwrap
 
 from tests.faults import checker
 from tests.faults.kinds import HARMS, KINDS
+from tests.faults.story import nodes_of
 
 _SHOWN_FINDINGS = 10
 
@@ -13,6 +14,7 @@ def tally(recoveries, evidence, story, minutes):
     told = [sent for sent in evidence.commands if "told" in sent]
     faults = [fault for each in recoveries for fault in each.episode]
     overlaps = [each.episode for each in recoveries if len(each.episode) > 1]
+    wide = {name: match for name, match in story.by_attempt("matched").items() if len(nodes_of(match)) > 1}
     counts = {
         "faults": len(faults),
         "of them in overlaps": sum(map(len, overlaps)),
@@ -25,6 +27,10 @@ def tally(recoveries, evidence, story, minutes):
         ),
         "commands left in doubt": sum("doubt" in sent for sent in evidence.commands),
         "job processes": len(evidence.lives),
+        "attempts on several nodes": len(wide),
+        "tasks on their other nodes": sum(
+            life.node != match["node"] for life in evidence.lives if (match := wide.get((life.job, life.attempt)))
+        ),
         "takeovers": len(story.of("writer_started")) - 1,
         "nodes lost": len(story.of("node_lost")),
     }

@@ -196,6 +196,9 @@ class Stage:
         while len(ports) < 6:
             ports.add(registry.free_port(HOST))
         servers = [f"--server={HOST}:{ports.pop()}:{ports.pop()}" for _ in range(3)]
+        await asyncio.to_thread(
+            subprocess.run, [*_JOBTRAIL, "shims", self.folder / "work" / "shims"], check=True, capture_output=True
+        )
         await self._deploy(home, *servers, "--no-tls", "--node", ",".join(_NODES))
         self._logins = registry.load(home)
         for server, config in registry.server_folders(home, self._logins).items():

@@ -45,6 +45,9 @@ class Story:
     def by_attempt(self, *types):
         return {(*jobs_of(event), event["attempt"][2]): event for event in self.of(*types)}
 
+    def by_share(self, *types):
+        return {(*jobs_of(event), event["attempt"][2], event["node"]): event for event in self.of(*types)}
+
     def _step(self, name, event):
         kind, job = event["type"], self.jobs.get(name)
         if kind == "submitted":
@@ -67,6 +70,11 @@ class Story:
             job.priority = event["spec"].get("priority", 0)
         elif kind == "removed":
             job.fate = job.fate or "removed"
+
+
+def nodes_of(match):
+    """The head first."""
+    return [share["node"] for share in match["allocations"]]
 
 
 def jobs_of(event):

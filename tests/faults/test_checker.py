@@ -65,7 +65,25 @@ def about(kind, submission, sequence, /, **more):
 
 
 def attempt(kind, number, node, **more):
-    return {"type": kind, "attempt": [1, 0, number], "node": node, **more}
+    return {"type": kind, "attempt": [1, 0, number], "node": node, "allocations": [{"node": node}], **more}
+
+
+def widened(doctor=lambda case: None):
+    """The second attempt has n3 too, with a task there."""
+
+    def widen(case):
+        case.log[1][1]["allocations"].append({"node": "n3"})
+        case.log[1].append(attempt("share_ready", 2, "n3"))
+        case.log[2][:0] = [attempt("share_ended", 2, node) for node in ("n2", "n3")]
+        case.lives.append(Life("1.0", 2, "n3", 220, 295, "stopped"))
+        doctor(case)
+
+    return widen
+
+
+def move(case, old, new):
+    """An event, from one commit and index to the end of another commit."""
+    case.log[new].append(case.log[old[0]].pop(old[1]))
 
 
 def row(state, attempts=0):
@@ -138,12 +156,24 @@ DOCTORED = {
         "an attempt that is not live": lambda case: case.log[2][0].update(attempt=[1, 0, 1]),
         "never submitted": lambda case: case.log[0].pop(1),
         "ran at once": life(0, last_us=220),
+        "attempts 2 and 3 of 1.0 ran at once": widened(
+            lambda case: case.lives.append(Life("1.0", 3, "n1", 292, 299, ""))
+        ),
+    },
+    checker.no_share_is_leaked_or_doubled: {
+        "1.0#2 still holds ['n2']": lambda case: case.log[2].pop(),
+        "not each of them ended once": widened(lambda case: case.log[2].pop(1)),
+        "ended once before it did": widened(lambda case: move(case, (2, 1), 2)),
+        "1.0#2 had ['n2', 'n3']": widened(lambda case: case.log[2].insert(0, case.log[2][0])),
+        "began before n3 was ready": widened(lambda case: move(case, (1, 2), 2)),
+        "1.0#2 began before n3": widened(lambda case: case.log[1].pop()),
     },
     checker.processes_did_what_the_log_says: {
         "ran on n3 without": life(0, node="n3"),
         "ran on n2 without": life(1, first_us=195),
         "1.0#7 ran": life(0, attempt=7),
         "outlived its end": life(0, last_us=205),
+        "outlived its end in the log by 95": widened(lambda case: move(case, (2, 1), 1)),
         "its last word was exit=1": life(1, last_word="exit=1"),
         "its last word was None": lambda case: case.lives.pop(),
         "was not launched": lambda case: case.log[1][0].update(result={"ending": "launch_failed"}),
@@ -185,6 +215,7 @@ DOCTORED = {
 
 ALLOWED = {
     "nothing more": lambda case: None,
+    "a job on two nodes": widened(),
     "a limit that was reached": stopped_on_limit(120, after_s=120),
     "a deferral that is over": deferred_until("1970-01-01T00:00:00+00:00"),
     "a commit that waited for the bus": stored_after_an_outage,

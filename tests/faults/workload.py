@@ -22,6 +22,8 @@ import jobtrail
 _JOB = Path(__file__).with_name("job.sh")
 _VERBS = {"submit": 4, "repeat": 1, "hold": 3, "release": 4, "edit": 2, "requeue": 2, "remove": 1}
 _TENTHS = (0, 0, 0, 0, 1, 1, 2, 3, 5, 5, 10, 10, 20, 30, 150)  # the last outlives a lease
+_NODES = (*[None] * 21, 2, 3, "2-3")
+_WIDE_TENTHS = (0, 10, 20, 30, 50)  # most leave their tasks the time to start
 _LIMITS_S = (None, 120, 120, 3600)  # far above any job's run, and below many a step of a clock
 _DEFERRALS_S = (*[None] * 12, 5, 2 * 3600, 86_400)  # the first comes due in the run
 _PAUSE_S = {"commands": 0.2, "spool": 2.0}
@@ -61,6 +63,8 @@ class User:
         argv = ["bash", str(_JOB), str(choose(_TENTHS)), choose("0000000001"), choose(("meek", "meek", "stubborn"))]
         options = {"count": choose((1, 1, 1, 2)), "hold": choose((False, False, True)), "spool": spool}
         options |= {"output": os.devnull, "clean_env": True}
+        if nodes := choose(_NODES):
+            argv[2], options["nodes"] = str(choose(_WIDE_TENTHS)), nodes
         if choose((False, False, True)):  # so that a blob is stored, and fetched by a worker
             argv.append(salt := next(self._tokens))
             options["env"] = {"SALT": salt}
