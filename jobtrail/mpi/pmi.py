@@ -18,14 +18,9 @@ _LONGEST_MAPPING = 960  # with the rest of its reply, it must fit the 1,024 byte
 Replies = list[tuple[int, bytes]]
 
 
-def variables(rank: int, size: int, fd: int) -> dict[str, str]:
-    """What a task needs in its environment. `fd` is the number that its end of the socket has in the task."""
-    return {
-        "PMI_RANK": str(rank),
-        "PMI_SIZE": str(size),
-        "PMI_FD": str(fd),
-        "MPIR_CVAR_PMI_VERSION": "1",  # MPICH 5 refuses to choose if it finds PMIx's variables too
-    }
+def variables(rank: int, size: int) -> dict[str, str]:
+    """What a task needs in its environment, beside PMI_FD."""
+    return {"PMI_RANK": str(rank), "PMI_SIZE": str(size)}
 
 
 def process_mapping(nodes_of_ranks: Sequence[int]) -> str:

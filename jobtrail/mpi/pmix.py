@@ -12,17 +12,16 @@ import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from jobtrail.mpi import pmix_library
 from jobtrail.mpi.pmix_messages import Kind, Message, framed, take_frames
+from jobtrail.mpi.variables import SEGMENTS, SEGMENTS_PREFIX
 
 _LONGEST_NAME = 255
 _SERVER_NAME = "jobtrail-pmix"
-_SHARED_MEMORY = "/dev/shm"
 _URI_VERSIONS = ("2", "21", "3", "4", "41")  # a client reads the newest that it knows
 _HOST_EXIT_S = 2
 _RUN_HOST = "import sys; sys.path.append(sys.argv[1]); from jobtrail.mpi.pmix_host import main; main()"
@@ -31,7 +30,7 @@ _RUN_HOST = "import sys; sys.path.append(sys.argv[1]); from jobtrail.mpi.pmix_ho
 class PmixServer:
     """The server of node number `own_node`, among `node_names`. `nodes_of_ranks[rank]` is the number of a rank's node.
 
-    `name` is the same on all nodes. It admits a client, so it should hold a random part. The server makes a private
+    `name` is the same on all nodes. It admits a client, so it should hold a random part. The host gets a private
     folder in `folder`. `libraries` replaces the search for a libpmix. No method but `close` blocks.
     """
 
@@ -56,9 +55,10 @@ class PmixServer:
         self._host: subprocess.Popen[bytes] | None = None
         self._link: socket.socket | None = None
         self._unread, self._unsent = bytearray(), bytearray()
-        self._folder = Path(tempfile.mkdtemp(prefix="pmix-", dir=folder)).absolute()
+        self._folder = Path(folder, f"pmix-{os.urandom(6).hex()}").absolute()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
-        self._segments = self._make_segment_folder()
+        self._segments = segment_folder() if len(node_names) > 1 else None
+        self._made: list[Path] = []
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
 
@@ -79,7 +79,7 @@ class PmixServer:
             "PMIX_SERVER_TMPDIR": str(self._folder),
         }
         if self._segments:
-            found["OMPI_MCA_btl_vader_backing_directory"] = self._segments
+            found[SEGMENTS] = self._segments
         return found
 
     def fileno(self) -> int:
@@ -119,19 +119,15 @@ class PmixServer:
             except subprocess.TimeoutExpired:
                 self._host.kill()
                 self._host.wait()
-        shutil.rmtree(self._folder, ignore_errors=True)
-        if self._segments:
-            shutil.rmtree(self._segments, ignore_errors=True)
-
-    def _make_segment_folder(self) -> str | None:
-        """Open MPI 4 names shared memory by host and local rank, which two nodes on one host would have in common."""
-        if len(self._hosts) == 1 or not os.access(_SHARED_MEMORY, os.W_OK):
-            return None  # without /dev/shm, it uses our folder
-        return tempfile.mkdtemp(prefix="jobtrail-", dir=_SHARED_MEMORY)
+        for folder in self._made:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _start_host(self) -> None:
         # The port stays open even if the host fails: a task that is refused may carry on as a world of one.
         self._selector.unregister(self._listener)
+        for folder in (self._folder, Path(self._segments)) if self._segments else (self._folder,):
+            folder.mkdir(0o700)
+            self._made.append(folder)
         libraries, environment = pmix_library.of_tasks(self._name)
         settings = {
             "libraries": list(libraries if self._libraries is None else self._libraries),
@@ -189,6 +185,11 @@ class PmixServer:
             if lines := (self._folder / "log").read_text(errors="replace").strip().splitlines():
                 return lines[-1][:1000]
         return "its process has died"
+
+
+def segment_folder() -> str | None:
+    """A new name for the folder of one node's shared memory. With none, Open MPI uses its temporary folder."""
+    return SEGMENTS_PREFIX + os.urandom(8).hex() if os.access(Path(SEGMENTS_PREFIX).parent, os.W_OK) else None
 
 
 def _failed(reason: str) -> bytes:

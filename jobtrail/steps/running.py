@@ -11,12 +11,15 @@ from typing import NamedTuple
 
 from jobtrail.steps.agents import Agents
 from jobtrail.steps.outputs import Outputs
+from jobtrail.steps.worlds import Worlds
 from jobtrail.streams.caller import AgentGone, Peer, feed, reader_of
 from jobtrail.streams.messages import Exit, Hello, Kind, Launch, Message, Stream, exit_in, hello_in
 from jobtrail.terminal.lending import lent_terminal, with_terminal
 
 _PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_THE_KERNEL = 0x80  # si_code
+_LAST_WORDS_S = 0.5  # in which other ranks may print an error of their own
+_CHECKPOINT_S = 30.0  # after a TERM, the ranks that are left may be saving their work
 _LOST = Exit(-signal.SIGKILL, errno.ESRCH, "its agent has died")
 
 
@@ -41,6 +44,10 @@ class Step(NamedTuple):
     """Whether the first task that fails ends the others."""
     wait_s: float | None = None
     """How long the others may go on after the first has ended."""
+    mpi: bool = False
+    """Whether tasks that call MPI are one world."""
+    on_mpi_failure: Callable[[str], None] = lambda cause: None
+    """Told why that world cannot go on. The step then ends, and fails."""
 
 
 def run(step: Step) -> list[Exit]:
@@ -59,7 +66,8 @@ class _Running:
         self._step, self._agents = step, agents
         self._peers: dict[str, Peer] = {}
         self._exits: list[Exit] = []
-        self._is_launched = self._is_killed = False
+        self._is_launched = self._is_killed = self._is_terminated = False
+        self._worlds = Worlds([task.node for task in step.tasks]) if step.mpi else None
         self._input_ranks = {rank for rank, task in enumerate(step.tasks) if task.streams[0] == 0}
         by_lines = len(step.tasks) > 1 and not (step.unbuffered or step.terminal)
         self._outputs = Outputs(len(step.tasks), by_lines=by_lines, label=step.label)
@@ -90,6 +98,8 @@ class _Running:
     def _launch(self, node: str, hello: Hello) -> Launch:
         launch = self._step.launch(node, hello)
         launch = launch._replace(tasks=tuple(task._replace(streams=self._streams(task.rank)) for task in launch.tasks))
+        if self._worlds:
+            launch = self._worlds.offered_in(launch, node)
         return with_terminal(launch) if self._step.terminal and launch.tasks[0].rank == 0 else launch
 
     def _streams(self, rank: int) -> tuple[Stream, Stream, Stream]:
@@ -106,6 +116,11 @@ class _Running:
         try:
             while running:
                 message = await peer.next()
+                if self._worlds and message.kind in (Kind.PMI_REQUEST, Kind.PMIX_REQUEST):
+                    for receiver, reply in self._worlds.answer(node, message):
+                        self._peers[receiver].send(reply)
+                    self._mind_the_world(self._worlds)
+                    continue
                 if message.rank not in running:
                     continue
                 _, output, error = self._step.tasks[message.rank].streams
@@ -136,6 +151,20 @@ class _Running:
         if ending.errno or (ending.code and step.all_or_none):
             self._is_killed = True
             self._signal_all(signal.SIGKILL)
+        elif self._worlds:
+            self._worlds.exited(rank)
+            self._mind_the_world(self._worlds)
+
+    def _mind_the_world(self, worlds: Worlds) -> None:
+        if self._is_killed or not (failure := worlds.failure):
+            return
+        self._is_killed = True
+        self._step.on_mpi_failure(f"{worlds.culprit(failure)} {failure.text}")
+        is_deserted = failure.cause == "deserted"
+        if not (is_deserted and any(ending.code for ending in self._exits)):
+            self._exits.append(Exit(failure.exit_code % 256 or 1))
+        grace_s = (_CHECKPOINT_S if self._is_terminated else _LAST_WORDS_S) if is_deserted else 0
+        asyncio.get_running_loop().call_later(grace_s, self._signal_all, signal.SIGKILL)
 
     def _signal_all(self, number: int, *, here_too: bool = True) -> None:
         for node, peer in self._peers.items():
@@ -147,6 +176,7 @@ class _Running:
 
         def pass_on(number: int, here_too: bool) -> None:
             if self._is_launched:
+                self._is_terminated |= number == signal.SIGTERM
                 self._signal_all(number, here_too=here_too)
             else:
                 self._exits.append(Exit(-number))

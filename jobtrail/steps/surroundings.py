@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jobtrail.events.spec import PROCESS_LIMITS
+from jobtrail.mpi.variables import without_servers
 from jobtrail.streams.messages import Hello, Launch
 
 _OF_A_NODE = """
@@ -19,9 +20,9 @@ _OF_A_NODE = """
 
 def moved_to(hello: Hello, environment: Mapping[str, str]) -> dict[str, str]:
     """An environment of this node, as it would be on the agent's."""
-    there = hello.environment
+    there, environment = hello.environment, without_servers(environment)
     if there.get("JOBTRAIL_NODE") == os.environ.get("JOBTRAIL_NODE"):
-        return dict(environment)
+        return environment
     is_scratch = environment.get("TMPDIR") == os.environ.get("JOBTRAIL_SCRATCH")
     names = [*_OF_A_NODE, *(["TMPDIR"] if is_scratch else [])]
     kept = {name: value for name, value in environment.items() if name not in names}

@@ -4,8 +4,11 @@ The agent begins with `HELLO`, and the caller answers with `LAUNCH`. Every task 
 The two may be of different versions: an unknown kind is ignored, and a new field of a record goes last.
 """
 
+import binascii
 import json
 import struct
+import zlib
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
@@ -23,13 +26,17 @@ class Kind(IntEnum):
     RESIZE = 4
     CLOSE = 5
     """Nobody reads the output of this kind any more."""
+    PMI = 32
+    """For one task's PMI socket."""
+    PMIX = 33
+    """For the node's PMIx server: the next piece of a stream of frames."""
     # From the agent.
     HELLO = 16
     OUTPUT = 17
     ERROR = 18
     EXIT = 19
-    # Both ways.
-    PMI = 32
+    PMI_REQUEST = 20
+    PMIX_REQUEST = 21
 
 
 class Message(NamedTuple):
@@ -55,8 +62,11 @@ class Message(NamedTuple):
 
     @property
     def is_bulk(self) -> bool:
-        """Whether it waits in line with the tasks' bytes. The rest must pass a task that does not read."""
-        return self.kind in (Kind.INPUT, Kind.OUTPUT, Kind.ERROR, Kind.EXIT)
+        """Whether it waits in line with the tasks' bytes. The rest must pass a task that does not read.
+
+        MPI's requests do, or an exit could overtake the news that its task had finalised.
+        """
+        return self.kind in (Kind.INPUT, Kind.OUTPUT, Kind.ERROR, Kind.EXIT, Kind.PMI_REQUEST, Kind.PMIX_REQUEST)
 
 
 class Hello(NamedTuple):
@@ -79,6 +89,21 @@ class TaskTerms(NamedTuple):
     cores: tuple[int, ...] = ()
 
 
+class WorldTerms(NamedTuple):
+    """What a node's PMIx server must know of its step."""
+
+    name: str
+    nodes: Sequence[str]
+    layout: str
+    """From `packed_layout`."""
+    own_node: int
+
+    @property
+    def nodes_of_ranks(self) -> list[int]:
+        numbers: list[int] = json.loads(zlib.decompress(binascii.a2b_base64(self.layout)))
+        return numbers
+
+
 class Launch(NamedTuple):
     """What the agent is to start. Where the log has the command, as for `run` and `exec`, that is what runs."""
 
@@ -97,6 +122,8 @@ class Launch(NamedTuple):
     """Whether each task gets a socket at PMI_FD, whose bytes go to and from the caller."""
     follows: bool = False
     """For the reading of a file: whether to go on while the job runs."""
+    world: WorldTerms | None = None
+    """With it, the tasks get a PMIx server."""
 
 
 class Exit(NamedTuple):
@@ -111,6 +138,15 @@ class Exit(NamedTuple):
         return self.code if self.code >= 0 else 128 - self.code
 
 
+def packed_layout(nodes_of_ranks: Sequence[int]) -> str:
+    """The number of each rank's node, short enough for one packet however wide the step is."""
+    return binascii.b2a_base64(zlib.compress(json.dumps(nodes_of_ranks).encode())).decode()
+
+
+def in_chunks(kind: Kind, stream: bytes) -> Iterator[Message]:
+    return (Message(kind, stream[at : at + CHUNK_BYTES]) for at in range(0, len(stream), CHUNK_BYTES))
+
+
 def hello_in(message: Message) -> Hello:
     return Hello(*message.value[: len(Hello._fields)])
 
@@ -121,4 +157,6 @@ def exit_in(message: Message) -> Exit:
 
 def launch_in(message: Message) -> Launch:
     tasks, *others = message.value[: len(Launch._fields)]
-    return Launch(tuple(TaskTerms(*task[: len(TaskTerms._fields)]) for task in tasks), *others)
+    launch = Launch(tuple(TaskTerms(*task[: len(TaskTerms._fields)]) for task in tasks), *others)
+    world: Any = launch.world
+    return launch._replace(world=world and WorldTerms(*world[: len(WorldTerms._fields)]))

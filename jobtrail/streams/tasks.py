@@ -10,10 +10,15 @@ import struct
 import termios
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
 
+from jobtrail.mpi.variables import PMI_VERSION
 from jobtrail.streams.channel import Channel
 from jobtrail.streams.messages import CHUNK_BYTES, Exit, Kind, Launch, Message, Stream, TaskTerms
 from jobtrail.streams.spawning import PMI_FD, NotStarted, Process, spawn
+
+if TYPE_CHECKING:
+    from jobtrail.streams.pmix_node import PmixNode
 
 _NOT_FOUND, _CANNOT_RUN = 127, 126
 _IUTF8 = 0o40000  # which `termios` names only from Python 3.13
@@ -48,13 +53,15 @@ class Tasks:
         self._channel, self._launch = channel, launch
         self._tasks: dict[int, _Task] = {}
         self._files: dict[str, int] = {}
+        self._pmix: PmixNode | None = None
         self.last_exit = Exit(0)
         if launch.umask is not None:
             os.umask(launch.umask)
         for terms in launch.tasks:
             task = self._tasks[terms.rank] = _Task(terms.rank)
             try:
-                self._start(task, terms, argv, _environment(environment, launch, terms), apart)
+                variables = _environment(environment, launch, terms, self._offer_pmix(environment, terms.rank))
+                self._start(task, terms, argv, variables, apart)
             except NotStarted as error:
                 task.exit = Exit(_NOT_FOUND if error.errno == errno.ENOENT else _CANNOT_RUN, error.errno, str(error))
         for fd in self._files.values():
@@ -71,17 +78,21 @@ class Tasks:
     def watch(self, poll: select.poll) -> float | None:
         """Registers what to wait for, and gives the longest wait."""
         has_room = self._channel.has_room
+        if self._pmix:
+            poll.register(self._pmix.server, select.POLLIN)
         for task in self._tasks.values():
             if task.exit and (has_room or not task.sources):
                 return 0
             for kind, fd in task.sources.items():
-                if has_room or kind == Kind.PMI:
+                if has_room or kind == Kind.PMI_REQUEST:
                     poll.register(fd, select.POLLIN)
             for kind in task.unwritten:
                 poll.register(task.sinks[kind], select.POLLOUT)
         return None
 
     def obey(self, message: Message) -> None:
+        if message.kind == Kind.PMIX and self._pmix:
+            self._pmix.take_reply(message.payload)
         for task in self._tasks.values():
             match message.kind:
                 case Kind.INPUT if not message.payload:
@@ -110,6 +121,8 @@ class Tasks:
             _signal(task, number)
 
     def advance(self, ready: set[int], *, child_exited: bool) -> None:
+        if self._pmix and self._pmix.server.fileno() in ready:
+            self._pmix.pass_requests_on()
         for task in list(self._tasks.values()):
             if child_exited and not task.exit:
                 ended, status = os.waitpid(task.pid, os.WNOHANG)
@@ -117,10 +130,22 @@ class Tasks:
             for kind in list(task.unwritten):
                 self._write(task, kind, b"")
             for kind, fd in list(task.sources.items()):
-                if (task.exit or fd in ready) and (self._channel.has_room or kind == Kind.PMI):
+                if (task.exit or fd in ready) and (self._channel.has_room or kind == Kind.PMI_REQUEST):
                     self._read(task, kind)
             if task.exit and not task.sources:
                 self._finish(task, task.exit)
+
+    def _offer_pmix(self, environment: Mapping[str, str], rank: int) -> dict[str, str]:
+        """The variables that lead a task to the node's server. Raises NotStarted."""
+        if not (world := self._launch.world):
+            return {}
+        from jobtrail.streams.pmix_node import PmixNode  # late, as only steps need it; their shepherd has loaded it
+
+        try:
+            self._pmix = self._pmix or PmixNode(self._channel, world, environment)
+        except OSError as error:
+            raise NotStarted(error.errno or errno.EIO, "cannot open a port on loopback for MPI") from None
+        return self._pmix.server.variables(rank)
 
     def _start(
         self, task: _Task, terms: TaskTerms, argv: Sequence[str], environment: dict[str, str], apart: bool
@@ -138,7 +163,7 @@ class Tasks:
                 if launch.pmi:
                     ours, its = (end.detach() for end in socket.socketpair())
                     theirs.callback(os.close, its)
-                    task.sources[Kind.PMI], task.sinks[Kind.PMI] = ours, os.dup(ours)
+                    task.sources[Kind.PMI_REQUEST], task.sinks[Kind.PMI] = ours, os.dup(ours)
                     descriptors.append(its)
             except OSError as error:
                 raise NotStarted(error.errno or errno.EIO, f"cannot open {error.filename or 'its streams'}") from None
@@ -217,14 +242,20 @@ class Tasks:
         if task.terminal is not None:
             os.close(task.terminal)
         del self._tasks[task.rank]
+        if self._pmix:
+            self._pmix.pass_requests_on()
+            if not self._tasks:
+                self._pmix.server.close()
+                self._pmix = None
         self.last_exit = ending
         self._channel.send(Message.of(Kind.EXIT, ending, task.rank))
 
 
-def _environment(of_job: Mapping[str, str], launch: Launch, terms: TaskTerms) -> dict[str, str]:
-    variables = {**of_job, **launch.variables, **terms.variables}
+def _environment(of_job: Mapping[str, str], launch: Launch, terms: TaskTerms, of_mpi: dict[str, str]) -> dict[str, str]:
+    variables = {**of_job, **launch.variables, **terms.variables, **of_mpi}
     if launch.pmi:
         variables["PMI_FD"] = str(PMI_FD)
+        variables[PMI_VERSION] = variables.get(PMI_VERSION) or "1"
     if launch.argv:  # by this the shepherd tells the tasks of steps from their children
         variables["JOBTRAIL_STEP"] = str(os.getpid())
     return {name: value for name, value in variables.items() if value is not None}

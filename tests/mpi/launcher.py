@@ -66,7 +66,8 @@ class Step:
         self._sockets.append(stack.enter_context(ours))
         variables = {"PATH": os.environ["PATH"], "HOME": str(self._folder), "TMPDIR": str(self._folder)}
         variables |= {"SLURM_JOBID": "1", "SLURM_STEP_ID": "0", "SLURM_NODELIST": ",".join(self._names)}
-        variables |= self._servers[node].variables(rank) | pmi.variables(rank, size, theirs.fileno()) | env
+        variables |= self._servers[node].variables(rank) | pmi.variables(rank, size)
+        variables |= {"PMI_FD": str(theirs.fileno()), "MPIR_CVAR_PMI_VERSION": "1"} | env
         with theirs, inside(self._namespaces[node]), (self._folder / f"out.{rank}").open("wb") as out:
             task = subprocess.Popen(
                 command,

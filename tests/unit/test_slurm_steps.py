@@ -5,7 +5,6 @@ import resource
 import shlex
 import subprocess
 import sys
-import uuid
 
 import pytest
 
@@ -21,8 +20,9 @@ CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_D
 def step(tmp_path, monkeypatch):
     """Gives the command and each task's environment, in a job of 4 CPUs. No task is started."""
     monkeypatch.chdir(tmp_path)
-    job = {"SLURM_JOB_ID": "12", "JOBTRAIL_JOB_ID": uuid.uuid4().hex, "JOBTRAIL_CPUS": "4", "JOBTRAIL_NODE": "n1"}
-    for name, value in (job | {"TMPDIR": str(tmp_path), "SLURM_CPUS_ON_NODE": "4"}).items():
+    job = {"SLURM_JOB_ID": "12", "JOBTRAIL_JOB_ID": "12.0", "JOBTRAIL_CPUS": "4", "JOBTRAIL_NODE": "n1"}
+    folders = dict.fromkeys(("TMPDIR", "JOBTRAIL_SCRATCH"), str(tmp_path))
+    for name, value in (job | folders | {"SLURM_CPUS_ON_NODE": "4"}).items():
         monkeypatch.setenv(name, value)
     launches = []
 
@@ -112,14 +112,13 @@ def test_the_variables_of_a_step(step, tmp_path):
     _, [_, task] = step("-n2 -c1 -J bash --export=NONE")
     assert {name.removeprefix("SLURM_"): value for name, value in task.items() if "JOBTRAIL" not in name} == {
         **dict.fromkeys(("NTASKS", "NPROCS", "TASKS_PER_NODE", "STEP_NUM_TASKS", "STEP_TASKS_PER_NODE"), "2"),
-        **dict.fromkeys(("PROCID", "LOCALID", "CPUS_PER_TASK", "STEP_NUM_NODES", "NNODES"), "1"),
+        **dict.fromkeys(("PROCID", "LOCALID", "CPUS_PER_TASK", "STEP_NUM_NODES", "NNODES", "JOB_NUM_NODES"), "1"),
         **dict.fromkeys(("STEP_ID", "STEPID", "NODEID"), "0"),
-        "SLURMD_NODENAME": "n1",
-        "JOB_ID": "12",
+        **dict.fromkeys(("JOB_ID", "JOBID"), "12"),
+        **dict.fromkeys(("NODELIST", "JOB_NODELIST", "STEP_NODELIST", "SLURMD_NODENAME"), "n1"),
         "JOB_NAME": "bash",
         "GTIDS": "0,1",
         "CPUS_ON_NODE": "2",
-        "STEP_NODELIST": "n1",
         "TRES_PER_TASK": "cpu=1",
         "TMPDIR": str(tmp_path),
     }

@@ -1,6 +1,7 @@
 """`srun`. Inside a job it starts a step, for which it needs no login."""
 
 import os
+import re
 import signal
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from jobtrail.jobfiles.slurm.options import NOTED, OF_CONTAINERS, REFUSED, Optio
 from jobtrail.steps import running
 from jobtrail.steps.ledger import Ledger
 from jobtrail.streams.messages import Exit, Hello, Launch
+from jobtrail.terminal.output import say
 
 _OF_THE_JOB = """
     A|account= C|constraint= p|partition= reservation= t|time= mem-per-gpu= cpus-per-gpu= no-requeue get-user-env?
@@ -40,6 +42,9 @@ _BINDINGS = ("none", "no", "cores", "core", "threads", "thread", "rank")
 
 def main(arguments: list[str]) -> int:
     typed = Arguments("srun", FLAGS, arguments, anywhere=False)
+    if typed.get("mpi") == "list":
+        say("MPI plugin types are...", "\tnone", "\tpmi2", "\tpmix")
+        return 0
     if not typed.others:
         raise Invalid("No command given to execute.")
     given, job = [Option(*each) for each in typed.given], typed.get("jobid")
@@ -65,8 +70,6 @@ def _run_step(options: Options, argv: list[str]) -> int:
     ledger = Ledger()
     allotment = step_size.allot(options, ledger)
     nodes, number = allotment.nodes_of_ranks, ledger.next_step()
-    if options.text("mpi") not in (None, "none") and len(nodes) > 1:  # each would take itself for the only rank
-        raise Invalid("--mpi is not supported with several tasks: srun offers no PMI, so start them with mpirun")
     if folder := options.text("chdir"):
         os.chdir(folder)
         os.environ["PWD"] = str(Path.cwd())
@@ -84,6 +87,8 @@ def _run_step(options: Options, argv: list[str]) -> int:
         terminal="pty" in options,
         all_or_none=options.parsed("kill-on-bad-exit", lambda text: values.choice(text, "", "0", "1")) in ("", "1"),
         wait_s=None if options.text("wait") in (None, "0") else options.parsed("wait", values.positive),
+        mpi=(options.text("mpi") or os.environ.get("SLURM_MPI_TYPE")) != "none",
+        on_mpi_failure=lambda cause: complain(f"srun: error: MPI: {cause}; ending the step"),
     )
     return max(ending.errno if ending.errno and ending.code > 0 else ending.shell_code for ending in running.run(step))
 
@@ -92,6 +97,8 @@ def _check(options: Options) -> None:
     options.parsed("open-mode", lambda text: values.choice(text, "append", "truncate"))
     if "cpu-bind" in options and not set(steps.binding(options)).issubset(_BINDINGS):
         options.note("cpu-bind", "has no effect: tasks are bound to cores of their own, or to all of the job's")
+    if not re.fullmatch("none|pmi2|pmix(_v[0-9])?", options.text("mpi") or "none"):
+        options.note("mpi", "names no type that --mpi=list shows: the tasks are offered PMI-1 and PMIx")
     for name in names(_OF_THE_JOB):
         if name in options:
             options.note(name, "has no effect: a step has what its job has")

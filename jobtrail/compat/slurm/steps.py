@@ -11,6 +11,7 @@ from jobtrail import hosts, layout
 from jobtrail.compat.slurm import devices
 from jobtrail.compat.slurm.devices import Device
 from jobtrail.compat.slurm.step_size import Allotment, own_gpus
+from jobtrail.events.dialects import SLURM_IDS_PER_ARRAY
 from jobtrail.events.errors import Error
 from jobtrail.events.spec import PROCESS_LIMITS
 from jobtrail.jobfiles.slurm import containers, environment, values
@@ -73,7 +74,22 @@ def _variables(
     for option, name in _NAMED_BY_OPTIONS.items():
         if text := options.text(option):
             own[name] = text
-    return kept | added | {name: str(value) for names, value in own.items() for name in names.split()}
+    return _by_name(_of_any_job(step)) | kept | added | _by_name(own)
+
+
+def _of_any_job(step: Allotment) -> dict[str, object]:
+    """For a job that is not Slurm's. Without these Open MPI 4 looks for no server, and each task is a world of one."""
+    submission, _, index = os.environ["JOBTRAIL_JOB_ID"].partition(".")
+    is_of_array = submission.isdecimal() and index.isdecimal() and int(index)
+    return {
+        "SLURM_JOB_ID SLURM_JOBID": int(submission) * SLURM_IDS_PER_ARRAY + int(index) if is_of_array else submission,
+        "SLURM_NODELIST SLURM_JOB_NODELIST": os.environ.get("JOBTRAIL_NODES") or hosts.shown(list(step.places)),
+        "SLURM_JOB_NUM_NODES": len(step.places),
+    }
+
+
+def _by_name(table: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(value) for names, value in table.items() for name in names.split()}
 
 
 def _cores(options: Options, step: Allotment, node: str, tasks: int, hello: Hello) -> list[tuple[int, ...]]:

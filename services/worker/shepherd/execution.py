@@ -120,6 +120,8 @@ class Execution:
             return
         from .sessions import be_agent
 
+        if not (order.argv or order.reads):  # a step
+            import_module("jobtrail.streams.pmix_node")
         with suppress(launch.LaunchError):  # its caller asks again, or gives up
             work = partial(be_agent, self.order, order)
             os.close(switch.Child(work, self._identity, "run", self._confinement.cgroup).fd)
