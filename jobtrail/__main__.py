@@ -1,10 +1,11 @@
 """`jobtrail`, and `python -m jobtrail`."""
 
-from jobtrail._startup import spare_the_collector, undo_locale_coercion
+from jobtrail._startup import fill_closed_streams, spare_the_collector, undo_locale_coercion
 
 
 def run() -> None:
     spare_the_collector()
+    fill_closed_streams()
     undo_locale_coercion()
     from jobtrail.program import main
 

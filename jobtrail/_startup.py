@@ -14,6 +14,15 @@ def spare_the_collector() -> None:
     atexit.register(gc.freeze)
 
 
+def fill_closed_streams() -> None:
+    """Puts /dev/null where the caller closed a standard stream. Python has None there, and a socket would take it."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # in this order, the lowest free descriptor is the stream's own
+            stream = open(os.devnull, mode, errors="backslashreplace")  # noqa: PTH123, SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
+
+
 def undo_locale_coercion() -> None:
     """Puts LC_CTYPE back as the caller had it. Python sets it in the C locale, and jobs would inherit that."""
     if sys.platform == "linux" and os.environ.get("LC_CTYPE") in _COERCED_LOCALES:

@@ -130,6 +130,20 @@ def test_a_shim_keeps_to_its_callers_time_zone(plain, shared_pool, tmp_path):
     assert told.stdout == b"2099-01-01T05:00:00\n"
 
 
+@pytest.mark.parametrize(
+    ("line", "code", "complaint"),
+    [
+        ("sinfo >&-", 0, b""),
+        ("jobtrail node list <&- >&-", 0, b""),
+        ("squeue --bogus 2>&-", 1, b""),
+        ("sinfo >/dev/full", 1, b"sinfo: error: [Errno 28] No space left on device\n"),
+    ],
+)
+def test_a_stream_that_is_closed_or_full_gives_no_traceback(plain, line, code, complaint):
+    done = subprocess.run(["sh", "-c", line], env=plain, capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (code, b"", complaint)
+
+
 def test_shims_replace_the_releases_and_leave_a_real_jobtrail_alone(new_pool, tmp_path):
     (tmp_path / "sbatch").write_text(f'#!/bin/sh\nexec {sys.executable} -P -m jobtrail.compat sbatch "$@"\n')
     (tmp_path / "jobtrail").write_text("the real one")
