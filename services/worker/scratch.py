@@ -14,8 +14,8 @@ import anyio
 
 from jobtrail.events.ids import AttemptId
 from jobtrail.services.worker.accounts import can_switch
+from jobtrail.services.worker.shepherd.staging import REMOVE_TREE
 
-_REMOVE = 'chmod -R u+rwx -- "$1"; rm -rf -- "$1"'
 _log = logging.getLogger(__name__)
 
 
@@ -53,7 +53,7 @@ def _remove(folder: Path) -> None:
     found = folder.lstat()
     if stat.S_ISDIR(found.st_mode) and (can_switch() or found.st_uid == os.geteuid()):
         subprocess.run(
-            ["/bin/sh", "-c", _REMOVE, "sh", folder],
+            [*REMOVE_TREE, folder],
             check=True,
             capture_output=True,
             cwd="/",

@@ -77,6 +77,17 @@ def test_the_umask_holds_for_the_jobs_files_and_for_its_output(client, pool):
     assert modes == ["664", "664", "600", "600"]
 
 
+def test_a_umask_that_binds_the_owner_spares_the_jobs_script_and_its_temporary_folder(client, pool):
+    line = "umask; stat -c %a $TMPDIR"
+    (script := pool.work / "masked.sh").write_text(f"#!/bin/sh\n#SBATCH --chdir={pool.work}\n{line}\n")
+    own = os.umask(0o177)
+    try:
+        submissions = submit(client, pool, line), int(pool.run("submit", script).stdout)
+    finally:
+        os.umask(own)
+    assert [printed(client, each) for each in submissions] == [["0177\n700"]] * 2
+
+
 def test_soft_limits_go_along_as_asked(client, pool):
     own, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (777, hard))
@@ -110,6 +121,13 @@ def test_each_job_has_a_private_temporary_folder_that_ends_with_it(client, pool)
     assert (Path(first).parent, mode, first != second) == (pool.scratch, "700", True)
     assert list(pool.scratch.iterdir()) == []
     assert printed(client, submit(client, pool, "echo $TMPDIR", env={"TMPDIR": "/chosen"})) == ["/chosen"]
+
+
+@pytest.mark.slow
+def test_a_temporary_folder_is_removed_however_deep_it_is(client, pool):
+    submission = submit(client, pool, f"mkdir -p $TMPDIR/{'d/' * 1100}")
+    assert client.wait(submission).ok
+    assert (client.show(submission)[0].reason, list(pool.scratch.iterdir())) == ("", [])
 
 
 def test_a_job_that_fills_its_folder_is_held_even_if_the_file_is_deleted(client, pool):

@@ -14,6 +14,7 @@ from .messages import Staging, Start
 
 _PRIVATE = 0o600
 _BY_THE_UMASK = 0o666
+_OF_OTHERS = 0o077
 
 
 class LaunchError(Exception):
@@ -46,12 +47,16 @@ def prepare(order: Start, enter_phase: Callable[[str], None]) -> Prepared:
         streams.append(_open_output(order, order.output))
         is_joined = order.error is None or order.error in (order.output, "/dev/stdout")
         streams.append(streams[1] if is_joined else _open_output(order, order.error or ""))
+        if order.umask is not None:
+            os.umask(order.umask & _OF_OTHERS)  # under 177, it could not run its script nor enter its folder
         if order.staging:
             from .staging import set_up  # late, as shutil would cost every shepherd memory
 
             program = _find(order, set_up(Staging(*order.staging), program, enter_phase))
         elif order.scratch:
             _make_scratch(order.scratch)
+        if order.umask is not None:
+            os.umask(order.umask)
     except Exception:
         for fd in set(streams):
             os.close(fd)

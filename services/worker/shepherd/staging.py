@@ -13,6 +13,9 @@ from contextlib import suppress
 
 from .messages import SCRATCH, Staging
 
+REMOVE_TREE = ("/bin/sh", "-c", 'chmod -R u+rwx -- "$1"; exec rm -rf -- "$1"', "sh")
+"""A command that removes the folder named after it, however deep that is."""
+
 _SEEN = "before"
 
 
@@ -60,8 +63,16 @@ def bring_back(staging: Staging, home: str, *, has_succeeded: bool) -> None:
 
 
 def remove(folder: str) -> None:
-    """Deletes the private folder. Nothing can be deleted from a folder that the job has made read-only."""
+    """Deletes the private folder. It is the last thing that a child does, and may replace that child."""
     os.chdir("/")
+    try:
+        _remove_here(folder)
+    except RecursionError:
+        os.execve(REMOVE_TREE[0], (*REMOVE_TREE, folder), {"PATH": os.defpath})
+
+
+def _remove_here(folder: str) -> None:
+    """Nothing can be deleted from a folder that the job has made read-only."""
     with suppress(OSError):
         os.chmod(folder, 0o700)
     for parent, names, _ in os.walk(folder):
