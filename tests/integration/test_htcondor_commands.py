@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from jobtrail.services.worker import containers
 from tests.support.htcondor import SLEEPER, Condor
 from tests.support.shims import Shell
 from tests.support.waiting import wait_until
@@ -147,6 +148,14 @@ def test_better_analyze_names_the_condition_that_no_machine_meets(condor):
     assert re.search(r'\[0\] +1  Memory > 1\n\[1\] +0  Arch == "VAX"\n', text)
     assert "Of 1 machines,\n      1 are rejected by your job's requirements\n" in text
     assert f"{n}.0 is pending: " in text
+
+
+@pytest.mark.skipif(bool(containers.find_runtime()), reason="the pool's node runs containers")
+def test_analyze_does_not_count_a_machine_without_apptainer_for_a_container_job(condor):
+    n = condor.submit(SLEEPER + "container_image = docker://debian\n")
+    text = condor(f"condor_q -analyze {n}.0")
+    assert "1 are rejected by your job's requirements\n" in text
+    assert "0 are able to run your job\n" in text
 
 
 def test_leave_in_queue_keeps_a_finished_job_listed_until_it_is_removed(condor):

@@ -10,7 +10,7 @@ from jobtrail.events.ids import AttemptId
 from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.queries import UsageQuery
 from jobtrail.events.spec import SpecChange, Transfer
-from jobtrail.events.versions import Software
+from jobtrail.events.versions import ABILITIES, Software
 from jobtrail.events.workers import Incarnation, Join, Report, Result
 from jobtrail.projections.sqlite import usage
 from jobtrail.services.admin.verify.invariants import InvariantChecker
@@ -184,6 +184,16 @@ def test_a_worker_gets_only_the_jobs_that_it_says_it_can_run(rig):
     rig.join("old")
     assert rig.job(1).node == "old"
     assert [node.row().version for node in rig.state.nodes.values()] == ["9.0", "0.1.0"]
+
+
+def test_a_container_job_waits_for_a_node_whose_worker_can_run_containers(rig):
+    rig.join("plain", software=Software("9.0", ABILITIES))
+    rig.submit(spec(container="tools.sif"))
+    rig.submit()
+    assert rig.running() == ["2.0"]
+    assert rig.blockers(1) == [blockers.NoSuitableNode((blockers.LacksAbility("containers"),))]
+    rig.join("able", software=Software("9.0", (*ABILITIES, "containers")))
+    assert rig.job(1).node == "able"
 
 
 @pytest.mark.parametrize("version", ["", "1\n2", "9" * 65])

@@ -13,6 +13,7 @@ from jobtrail.events import sizes
 from jobtrail.events.ids import JobId
 from jobtrail.events.queries import Explanation, NodeRow, WhyQuery
 from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY
+from jobtrail.events.versions import needed_abilities
 
 _REQUESTS = {CPUS: "Cpus", MEMORY: "Memory", DISK: "Disk", GPUS: "GPUs"}
 _VERDICTS = (
@@ -83,7 +84,8 @@ def _verdict(ad: CondorAd, node: NodeRow, machine: PlainAd, runs_own: bool) -> i
     def fits(taken: dict[str, int]) -> bool:
         return all(amount + taken.get(name, 0) <= node.resources.get(name, 0) for name, amount in demand.items())
 
-    if not fits({}) or not is_true(value_of(parse(ad.spec.requirements or "true"), ad, machine)):
+    is_able = needed_abilities(ad.spec).issubset(node.abilities)
+    if not (is_able and fits({})) or not is_true(value_of(parse(ad.spec.requirements or "true"), ad, machine)):
         return 0
     conditions = (condition for name in ("requirements", "start") if (condition := machine.get(name)) is not None)
     is_open = node.state == "up" and ad.owner not in node.closed_to
