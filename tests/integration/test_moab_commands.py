@@ -93,6 +93,13 @@ def test_an_array_is_one_line_or_many_and_each_job_has_its_file(run, client):
     assert Path("out-2").read_text() == f"{job}[2] 2\n"
 
 
+@pytest.mark.slow
+def test_qstat_has_the_use_of_a_running_job_and_none_for_a_waiting_one(run):
+    active, held = started(run), run("qsub -h sleep.sh").strip()
+    wait_until(lambda: re.search(r"used.cput = 00:00:00\n +resources_used.mem = [1-9]\d*kb", run(f"qstat -f {active}")))
+    assert "resources_used" not in run(f"qstat -f {held}")
+
+
 def test_each_kind_of_waiting_shows_in_qstat_showq_and_checkjob(run, node):
     active = started(run, "-l nodes=1:ppn=8,walltime=2:00:00 -N 'two words'")
     options = "-l walltime=90", "-h", f"-W depend=afterok:{active}", "-a 209901010000"

@@ -77,11 +77,12 @@ def queue_limits(counts: Mapping[str, Counter[str]], limits_s: Mapping[str, int 
 def _attributes(each: Jobs, index: int | None) -> dict[str, object]:
     row = each.one(each.indices[0] if index is None else index)
     dates = {"ctime": row.submitted, "Execution_Time": row.begin, "start_time": each.start, "comp_time": row.ended}
+    is_measured = each.has_ended or each.run.use is not None
     return {
         "Job_Name": row.name,
         "Job_Owner": row.owner,
-        "resources_used.cput": times.hours(int(row.cpu_s)) if each.has_ended else None,
-        "resources_used.mem": f"{each.run.peak_memory_kib}kb" if each.has_ended else None,
+        "resources_used.cput": times.hours(int(row.cpu_s)) if is_measured else None,
+        "resources_used.mem": f"{each.run.peak_memory_kib}kb" if is_measured else None,
         "resources_used.walltime": times.hours(each.elapsed_s) if each.start else None,
         "job_state": each.pbs_state,
         "queue": each.queue,
