@@ -91,7 +91,9 @@ class _Jobtrail(click.Group):
         except click.UsageError as error:
             if isinstance(error, click.exceptions.NoArgsIsHelpError):
                 raise
-            note(f"{error.format_message()} See `{(error.ctx or ctx).command_path} --help`.")
+            message = error.format_message()
+            stop = "" if message.rstrip(")").endswith((".", "?")) else "."
+            note(f"{message}{stop} See `{(error.ctx or ctx).command_path} --help`.")
             sys.exit(BAD_USAGE)
         except Error as error:
             note(str(error), multiline=not isinstance(error, Invalid))

@@ -175,7 +175,8 @@ def _told(
         if run.shares and run.phase == "prolog":
             details.append(f"its command starts on {run.node} once the other nodes are ready")
         elif run.phase in PHASES and run.phase != "run":
-            details.append(f"it is in the phase {run.phase}: {PHASES[run.phase].activity}")
+            hook = f", or waiting for the site's {run.phase}" if run.phase in ("prolog", "epilog") else ""
+            details.append(f"it is in the phase {run.phase}: {PHASES[run.phase].activity}{hook}")
     elif run.state == "stopping":
         summary = f"{job} is being stopped on {nodes}: {run.reason}"
         details += _provenance("stopped", latest["stopping"], firings)

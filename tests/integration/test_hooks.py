@@ -81,6 +81,7 @@ def test_a_job_that_is_removed_during_its_prolog_lets_that_finish_and_gets_its_e
     site.tell("prolog", f"{WAIT}; echo done >> calls")
     job = site.submit("sleep 600")
     wait_until(site.lines)
+    assert site.client.why(job).details[0].endswith("or waiting for the site's prolog")
     site.client.remove(job)
     assert site.client.show(job)[0].state == "stopping"
     (site.pool.work / "go").touch()
@@ -117,3 +118,4 @@ def test_an_epilog_is_owed_across_a_killed_worker_and_has_a_deadline(site):
 def test_a_hook_that_cannot_run_is_refused_at_the_start(site, name, cause):
     done = site.pool.run("worker", "--name", "n2", "--epilog", name, check=False)
     assert (done.returncode, "--epilog" in done.stderr, cause in done.stderr) == (2, True, True)
+    assert done.stderr.endswith(". See `jobtrail worker --help`.\n")
