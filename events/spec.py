@@ -356,6 +356,9 @@ class SpecChange(Record, frozen=True):
                 for name, source in spec.requests.items()
                 if name not in self.resources and not (replaces_gpus and is_gpu(name))
             }
+            if spec.spread and "spread" not in fields:  # an amount that is given anew is for each node
+                per_task = tuple(name for name in spec.spread.per_task if name in kept and name not in self.resources)
+                fields["spread"] = msgspec.structs.replace(spec.spread, per_task=per_task)
         if self.rules is not UNSET:
             pairs = zip(*map(msgspec.structs.astuple, (self.rules, spec.rules or Rules())), strict=True)
             fields["rules"] = Rules(*(old if new is None else new or None for new, old in pairs))

@@ -54,10 +54,11 @@ class Resize(Record, frozen=True):
 
     def applied_to(self, spread: Spread | None, tasks: int) -> tuple[Spread | None, int]:
         """The job's new spread and tasks. Tasks that merely filled its nodes go on doing so."""
-        old = spread or Spread()
+        old = spread or Spread(most_nodes=1 if tasks > 1 else None)  # whose tasks were kept to one node
         least, most = self.nodes or (old.least_nodes, old.most_nodes)
         each = old.tasks_per_node if self.tasks_per_node is None else self.tasks_per_node
-        fills_nodes = self.tasks is None and tasks == old.least_nodes * (old.tasks_per_node or 1)
+        was_counted = not old.grows and old.most_nodes not in (None, old.least_nodes)
+        fills_nodes = self.tasks is None and not was_counted and tasks == old.least_nodes * (old.tasks_per_node or 1)
         if fills_nodes:
             tasks = least * (each or 1)
         elif self.tasks is not None:
