@@ -7,7 +7,7 @@ from jobtrail.client.environment import job_environment, own_temporary_folder
 from jobtrail.client.job_options import spec_fields
 from jobtrail.client.keywords import SubmitOptions, check_keywords
 from jobtrail.client.link import not_utf8
-from jobtrail.client.submitting import Draft
+from jobtrail.client.submitting import Draft, check_container
 from jobtrail.events.arrays import jobs_of
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import JobSpec, SpecChange
@@ -18,6 +18,7 @@ def draft_file(file: JobFile, options: SubmitOptions | None = None) -> Draft:
     """The options override what the file says. Raises Invalid."""
     options = options or {}
     check_keywords(options, SubmitOptions)
+    check_container(options)
     for name in ("count", "array", "each", "cwd"):
         if options.get(name) is not None:
             raise Invalid(f"--{name} does not go with a job file; say it in the file")

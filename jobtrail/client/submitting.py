@@ -49,6 +49,7 @@ def draft(argv: Argv, options: SubmitOptions) -> Draft:
     words = words_of(argv)
     count, array, each = options.get("count"), options.get("array"), options.get("each")
     fields = spec_fields(options)
+    check_container(options)
     if "resources" in fields:  # to ask for no GPUs is not to ask for GPUs
         fields["resources"] = {name: amount for name, amount in fields["resources"].items() if amount or name == CPUS}
     if rules := rule_sources(fields.pop("rules", None)):
@@ -89,6 +90,12 @@ def draft(argv: Argv, options: SubmitOptions) -> Draft:
         return Draft(command, environment, *jobs_of(command, 0))
     except UnicodeEncodeError as error:
         raise not_utf8(error) from None
+
+
+def check_container(options: SubmitOptions) -> None:
+    """Empty text takes a setting away in an edit. In a submit it is an unset variable, and would run on the host."""
+    if options.get("container") == "":
+        raise Invalid("--container names no image; leave it out to run on the node itself")
 
 
 def words_of(argv: Argv) -> tuple[str, ...]:

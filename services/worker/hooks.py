@@ -7,7 +7,7 @@ import asyncio
 import logging
 import os
 import signal
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import cast
 
 import anyio
@@ -114,6 +114,8 @@ async def _run(program: str, environment: dict[str, str], timeout_s: int) -> tup
             # Through sh, so that a program on a hung mount cannot hang the spawn, and one without #! runs.
             argv = ["/bin/sh", "-c", 'exec "$0"', program]
             pid = children.spawn(argv, environment, (nothing.fileno(), its_end, its_end))
+        # The next worker would know nothing of it, or of its deadline.
+        stack.enter_context(closing(linux.DeathSignal())).send_to(pid)
         loop.add_reader(output, read)
         stack.callback(loop.remove_reader, output)
         code, pause_s = None, 0.001

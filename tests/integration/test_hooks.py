@@ -3,6 +3,7 @@
 import psutil
 import pytest
 
+from tests.support.harness import is_alive, lines
 from tests.support.pool import LocalPool
 from tests.support.waiting import wait_until
 
@@ -119,3 +120,19 @@ def test_a_hook_that_cannot_run_is_refused_at_the_start(site, name, cause):
     done = site.pool.run("worker", "--name", "n2", "--epilog", name, check=False)
     assert (done.returncode, "--epilog" in done.stderr, cause in done.stderr) == (2, True, True)
     assert done.stderr.endswith(". See `jobtrail worker --help`.\n")
+
+
+@pytest.mark.slow
+def test_a_hook_dies_with_its_worker_but_what_a_finished_one_has_left_lives_on(site):
+    site.tell("health_check", "[ -e daemon ] || { sleep 100 & echo $! > daemon; }")
+    [daemon] = wait_until(lambda: lines(site.pool.work / "daemon"))
+    site.tell("prolog", "echo $$ > hung; sleep 100")
+    job = site.submit("true")
+    [hook] = wait_until(lambda: lines(site.pool.work / "hung"))
+    site.worker.kill()
+    wait_until(lambda: not is_alive(int(hook)))
+    assert is_alive(int(daemon))
+    psutil.Process(int(daemon)).kill()
+    site.tell("prolog", "")
+    site.start()
+    assert site.client.wait(job).ok

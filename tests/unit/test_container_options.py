@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from jobtrail.client.submitting import draft
+from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import Transfer
 from jobtrail.jobfiles import htcondor, pbs, slurm
 from jobtrail.jobfiles.model import BadJobFile
@@ -148,3 +150,8 @@ def test_a_job_with_an_image_needs_no_attribute_that_names_a_runtime():
 def test_what_htcondor_cannot_have(text, cause):
     with pytest.raises(BadJobFile, match=f"^job.sub, line 2: {re.escape(text.split()[0])}.*{re.escape(cause)}"):
         submit_file(text)
+
+
+def test_an_empty_image_is_refused_and_does_not_run_on_the_host():
+    with pytest.raises(Invalid, match="--container names no image"):
+        draft(["true"], {"container": ""})

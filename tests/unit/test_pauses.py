@@ -167,3 +167,15 @@ def test_a_refusal_that_the_log_is_spared_stands_too(rig):
     with pytest.raises(Refused, match="no submission 1"):
         rig.do(holds[-1])
     assert len(rig.events("refused")) == refusals.BURST
+
+
+def test_a_command_that_names_its_jobs_does_not_list_the_queue(rig):
+    class Unlisted(dict):
+        def __iter__(self):
+            raise AssertionError("its cost would grow with the queue")
+
+    rig.submit()
+    listed = rig.state.queue.submissions
+    rig.state.queue.submissions = Unlisted(listed)
+    assert rig.do(Hold(jobs(1))).changed == 1
+    rig.state.queue.submissions = listed

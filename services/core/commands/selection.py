@@ -62,8 +62,8 @@ class Selection:
         """The runs to change, or of a dry run the first few. They are tallied as changed, and the rest as skipped."""
         queue, source = self._state.queue, self._selector.where
         where = None if source is None else Where(source, now_us)
-        everything = (Span(number, 0, limits.HIGHEST_INDEX) for number in list(queue.submissions))
-        chosen = yield from self._search((yield from _named(queue, self._selector)) or everything, where)
+        spans = (yield from _named(queue, self._selector)) or _everything(queue)
+        chosen = yield from self._search(spans, where)
         if self._is_dry_run:
             for run in chosen:
                 self._tally.changed.add(run.span)
@@ -148,6 +148,10 @@ def _check_names(state: PoolState, selector: Selector) -> None:
     for user in selector.users:
         if user not in state.users:
             raise unknown_name("user", user)
+
+
+def _everything(queue: Queue) -> Iterable[Span]:
+    return (Span(number, 0, limits.HIGHEST_INDEX) for number in list(queue.submissions))
 
 
 def _named(queue: Queue, selector: Selector) -> Steps[list[Span]]:

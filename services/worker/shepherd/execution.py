@@ -16,9 +16,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from . import launch, linux, switch
+from . import forks, launch, linux, switch
 from .confinement import Confinement
-from .messages import Deliver, Identity, Lease, Login, Serve, Staging, Start
+from .messages import Deliver, Identity, Lease, Serve, Staging, Start
 
 _LONGEST_WAIT_S = 1.0  # timeouts pause while the machine sleeps, and a lease does not
 _NOTABLE_S = 0.5  # a shorter phase is not worth a message, and an event in the log
@@ -210,7 +210,7 @@ class Execution:
         try:
             if cgroup := self._confinement.cgroup:
                 cgroup.create()
-            self._launching = switch.Child(partial(_become_job, self.order), self._identity, "prolog", cgroup)
+            self._launching = switch.Child(partial(forks.become_job, self.order), self._identity, "prolog", cgroup)
         except launch.LaunchError as error:
             self._fail_launch(error)
         else:
@@ -293,7 +293,8 @@ class Execution:
     def _begin_finishing(self, staging: Staging) -> None:
         has_outputs = self._facts["ending"] == "exited" and staging.inputs is not None
         self._enter(phase := "stage_out" if has_outputs else "epilog")
-        work = partial(_finish_up, staging, self.order.cwd if has_outputs else None, not self._facts.get("exit_code"))
+        home = self.order.cwd if has_outputs else None
+        work = partial(forks.finish_up, staging, home, self.order.umask, not self._facts.get("exit_code"))
         try:
             self._finishing = switch.Child(work, self._identity, phase)
         except launch.LaunchError as error:
@@ -332,42 +333,6 @@ class Execution:
             self._facts.update(facts, failed_in=phase)
 
 
-def _become_job(order: Start) -> None:
-    """In a child that is already in the job's cgroup, and runs as its owner."""
-    launch.bind_to(order.cores)
-    complaint = ""
-    if order.login:
-        from .preludes import login_environment
-
-        login = Login(*order.login)
-        if environment := login_environment(login, order.environment):
-            order = order._replace(environment=environment)
-        else:
-            complaint = f"jobtrail: the login shell {login.shell} gave no environment, so the job runs without it\n"
-    # An agent looks for its command itself, and tells its caller.
-    has_command = not (order.session or order.only_waits)
-    prepared = launch.prepare(order if has_command else order._replace(argv=("/bin/sh",)), switch.report_phase)
-    if complaint:
-        os.write(prepared.streams[2], os.fsencode(complaint))
-    if order.container:
-        from .preludes import working_container
-
-        switch.report_phase("stage_in")
-        order = order._replace(container=working_container(order.container, prepared.executable, order.environment))
-    if order.login or order.container:
-        switch.report_spent_cpu()
-    if has_command:
-        launch.become(order, prepared)
-    elif order.session:
-        from .sessions import be_first_process
-
-        be_first_process(order)
-    else:
-        switch.report_launched()
-        while True:
-            signal.pause()
-
-
 def _removed_if_empty(folder: str) -> bool:
     """Whether the folder is gone. Most jobs leave nothing in it, and that spares them a fork."""
     try:
@@ -375,16 +340,3 @@ def _removed_if_empty(folder: str) -> bool:
     except OSError as error:
         return isinstance(error, FileNotFoundError)
     return True
-
-
-def _finish_up(staging: Staging, home: str | None, has_succeeded: bool) -> None:
-    """In a child: brings the outputs back, if there is a home for them, and removes the private folder."""
-    from .staging import StagingError, bring_back, remove
-
-    if home is not None:
-        try:
-            bring_back(staging, home, has_succeeded=has_succeeded)
-        except (StagingError, OSError) as error:
-            switch.report_failure(error)
-        switch.report_phase("epilog")
-    remove(staging.folder)

@@ -62,6 +62,12 @@ class DeathSignal:
         for end in self._ends:
             fcntl.fcntl(end, fcntl.F_SETOWN, -group)
 
+    def close(self) -> None:
+        """Without a signal."""
+        self.send_to(0)
+        for end in self._ends:
+            os.close(end)
+
 
 def set_mark(pid: int, mark: int) -> None:
     """Brands a process and all its future descendants with a number, which identifies them once it is dead.
