@@ -11,7 +11,7 @@ _FAMILIES = {
     ),
     "moab": (
         "msub", "qsub", "showq", "qstat", "checkjob", "canceljob", "qdel", "qhold", "qrls", "showres", "mrsvctl",
-        "mschedctl",
+        "mschedctl", "pbsdsh",
     ),
 }  # fmt: skip
 COMMANDS = {command: family for family, commands in _FAMILIES.items() for command in commands}

@@ -4,13 +4,14 @@ import re
 from collections.abc import Mapping
 
 from jobtrail.events.dialects import HTCONDOR_THREAD_VARIABLES
+from jobtrail.mpi import variables as mpi
 
 # Not all that begin with SLURM_, PBS_ or _CONDOR_: some are the user's settings, like SLURM_TIME_FORMAT.
 _OF_SLURM = r"""(?x)
     SLURMD_NODENAME | SLURM_(
         (ARRAY|CPUS|GPUS|JOB|MEM|NTASKS|STEP|SUBMIT|TOPOLOGY|TRES).* | CLUSTER_NAME | CONTAINER | DISTRIBUTION
-        | EXPORT_ENV | GET_USER_ENV | GTIDS | LOCALID | NNODES | NODEID | NODELIST | NPROCS | OPEN_MODE | PRIO_PROCESS
-        | PROCID | RESTART_COUNT | TASKS_PER_NODE | THREADS_PER_CORE
+        | EXPORT_ENV | GET_USER_ENV | GTIDS | LAUNCH_NODE_IPADDR | LOCALID | NNODES | NODEID | NODELIST | NPROCS
+        | OPEN_MODE | PRIO_PROCESS | PROCID | RESTART_COUNT | SRUN_COMM_HOST | TASKS_PER_NODE | THREADS_PER_CORE
     )"""
 _OF_OTHERS = r"""(?x)
     NCPUS | PBS_((ARRAY|JOB|NODE|NUM_|O_).* | ENVIRONMENT | GPUFILE | NP | QUEUE | TASKNUM | VNODENUM | WALLTIME)
@@ -35,8 +36,12 @@ def variables(environment: Mapping[str, str]) -> set[str]:
         as_given |= dict.fromkeys(("TMP", "TEMP"), environment.get("TMPDIR"))
     if "PBS_JOBID" in environment:
         as_given["OMP_NUM_THREADS"] = environment.get("NCPUS")
-    return {
-        name
-        for name, value in environment.items()
-        if is_of_slurm(name) or re.fullmatch(_OF_OTHERS, name) or as_given.get(name) == value
-    }
+    return (
+        mpi.of_servers(environment)
+        | mpi.as_given(environment)
+        | {
+            name
+            for name, value in environment.items()
+            if is_of_slurm(name) or re.fullmatch(_OF_OTHERS, name) or as_given.get(name) == value
+        }
+    )

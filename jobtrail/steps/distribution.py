@@ -15,11 +15,13 @@ class Wish(NamedTuple):
     """Nodes that it must have."""
     preferred: Mapping[str, int] = {}
     """How many tasks it would like on each node, if there is room for that."""
+    packs: bool = False
+    """Whether it fills one node before the next."""
 
 
 def counts(wish: Wish, room: Mapping[str, int]) -> dict[str, int] | None:
     """The tasks for each node, which has room for so many. They are as even as that allows. None if they do not fit."""
-    if wish.preferred and all(room.get(node, 0) >= tasks for node, tasks in wish.preferred.items()):
+    if wish.preferred and not wish.packs and all(room.get(node, 0) >= tasks for node, tasks in wish.preferred.items()):
         return dict(wish.preferred)
     if not all(room.get(node) for node in wish.required):
         return None
@@ -28,13 +30,26 @@ def counts(wish: Wish, room: Mapping[str, int]) -> dict[str, int] | None:
     for candidates in (others, sorted(others, key=lambda node: -room[node])):
         chosen = [*wish.required, *candidates][:most]
         if len(chosen) >= wish.least_nodes and sum(room[node] for node in chosen) >= wish.tasks:
-            left, given = wish.tasks, {}
-            # The tightest take their turn first and, of equals, the last: so the first nodes get the odd tasks.
-            for done, node in enumerate(sorted(chosen, key=lambda node: -room[node])[::-1]):
-                given[node] = min(room[node], left // (len(chosen) - done))
-                left -= given[node]
-            return {node: given[node] for node in room if node in given}
+            given = (_packed if wish.packs else _even)(wish, chosen, room)
+            return {node: given[node] for node in room if given.get(node)}
     return None
+
+
+def _even(wish: Wish, chosen: Sequence[str], room: Mapping[str, int]) -> dict[str, int]:
+    """The tightest take their turn first and, of equals, the last: so the first nodes get the odd tasks."""
+    left, given = wish.tasks, {}
+    for done, node in enumerate(sorted(chosen, key=lambda node: -room[node])[::-1]):
+        given[node] = min(room[node], left // (len(chosen) - done))
+        left -= given[node]
+    return given
+
+
+def _packed(wish: Wish, chosen: Sequence[str], room: Mapping[str, int]) -> dict[str, int]:
+    left, given, least = wish.tasks, {}, max(wish.least_nodes, len(wish.required))
+    for done, node in enumerate(chosen, 1):
+        given[node] = min(room[node], left - max(0, least - done))
+        left -= given[node]
+    return given
 
 
 def nodes_of_ranks(tasks: Mapping[str, int], block: int | None) -> list[str]:

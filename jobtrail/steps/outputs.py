@@ -29,6 +29,9 @@ class Outputs:
     async def finish(self, rank: int, fd: int) -> None:
         await self._write(rank, fd, self._unfinished.pop((rank, fd), b""))
 
+    def close(self) -> None:
+        self._blocking.close()
+
     async def _write(self, rank: int, fd: int, content: bytes) -> None:
         if content and self._label_width:
             label = f"{rank:{self._label_width}}: ".encode()

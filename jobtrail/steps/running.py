@@ -76,7 +76,10 @@ class _Running:
         step, loop = self._step, asyncio.get_running_loop()
         with self._agents.connected() as self._peers, ExitStack() as stack:
             greeting = asyncio.gather(*map(_hello_of, self._peers.values()))
-            threading.Thread(target=self._hear_signals, args=(loop, greeting), daemon=True).start()
+            hearing = threading.Thread(target=self._hear_signals, args=(loop, greeting), daemon=True)
+            hearing.start()
+            stack.callback(_dismiss, hearing)
+            stack.callback(self._outputs.close)
             try:
                 hellos = await greeting  # of all, so that no task starts unless all can
             except (AgentGone, asyncio.CancelledError):
@@ -182,10 +185,15 @@ class _Running:
                 self._exits.append(Exit(-number))
                 greeting.cancel()
 
-        with suppress(RuntimeError):  # the loop has ended
-            while True:
-                heard = signal.sigwaitinfo(_PASSED_ON)
-                loop.call_soon_threadsafe(pass_on, heard.si_signo, not _reached_this_node(heard))
+        while (heard := signal.sigwaitinfo(_PASSED_ON)).si_pid != os.getpid():
+            loop.call_soon_threadsafe(pass_on, heard.si_signo, not _reached_this_node(heard))
+
+
+def _dismiss(hearing: threading.Thread) -> None:
+    """Or it would take the signals of this process's next step."""
+    assert hearing.ident
+    signal.pthread_kill(hearing.ident, signal.SIGUSR1)
+    hearing.join()
 
 
 async def _hello_of(peer: Peer) -> Hello:

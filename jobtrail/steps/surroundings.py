@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jobtrail.events.spec import PROCESS_LIMITS
-from jobtrail.mpi.variables import without_servers
+from jobtrail.mpi.variables import as_given, of_servers
 from jobtrail.streams.messages import Hello, Launch
 
 _OF_A_NODE = """
@@ -20,11 +20,16 @@ _OF_A_NODE = """
 
 def moved_to(hello: Hello, environment: Mapping[str, str]) -> dict[str, str]:
     """An environment of this node, as it would be on the agent's."""
-    there, environment = hello.environment, without_servers(environment)
+    there, outer = hello.environment, of_servers(environment)
+    environment = {name: value for name, value in environment.items() if name not in outer}
     if there.get("JOBTRAIL_NODE") == os.environ.get("JOBTRAIL_NODE"):
         return environment
     is_scratch = environment.get("TMPDIR") == os.environ.get("JOBTRAIL_SCRATCH")
     names = [*_OF_A_NODE, *(["TMPDIR"] if is_scratch else [])]
+    if launchers := environment.get("JOBTRAIL_LAUNCHERS"):
+        names += as_given(environment)
+        if "PATH" in environment:
+            environment["PATH"] = environment["PATH"].replace(launchers, there.get("JOBTRAIL_LAUNCHERS", launchers))
     kept = {name: value for name, value in environment.items() if name not in names}
     return kept | {name: there[name] for name in names if name in there}
 

@@ -62,7 +62,7 @@ class _Agent:
         terms, channel = self._terms, self._channel
         self._wire.mend()
         is_step = not (terms.argv or terms.reads)
-        hello = Hello(dict(terms.environment) if is_step else {}, sorted(os.sched_getaffinity(0)))
+        hello = Hello(dict(terms.environment) if is_step else {}, sorted(os.sched_getaffinity(0)), os.uname()[1])
         channel.send(Message.of(Kind.HELLO, hello))
         while True:
             self._turn()

@@ -75,6 +75,7 @@ class Hello(NamedTuple):
     environment: dict[str, str]
     """Empty for a caller that is not a part of the job."""
     cores: list[int]
+    host: str = ""
 
 
 Stream = str | int | None
@@ -124,6 +125,8 @@ class Launch(NamedTuple):
     """For the reading of a file: whether to go on while the job runs."""
     world: WorldTerms | None = None
     """With it, the tasks get a PMIx server."""
+    is_daemon: bool = False
+    """Whether the last task ends only with all that the tasks have started, as an MPI's daemon may detach."""
 
 
 class Exit(NamedTuple):

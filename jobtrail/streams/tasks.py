@@ -17,7 +17,8 @@ from jobtrail.streams.channel import Channel
 from jobtrail.streams.messages import CHUNK_BYTES, Exit, Kind, Launch, Message, Stream, TaskTerms
 from jobtrail.streams.spawning import PMI_FD, NotStarted, Process, spawn
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Only steps need these, and a shepherd loads them before it forks the agent of one.
+    from jobtrail.streams.daemons import Daemon
     from jobtrail.streams.pmix_node import PmixNode
 
 _NOT_FOUND, _CANNOT_RUN = 127, 126
@@ -54,13 +55,18 @@ class Tasks:
         self._tasks: dict[int, _Task] = {}
         self._files: dict[str, int] = {}
         self._pmix: PmixNode | None = None
+        self._daemon: Daemon | None = None
         self.last_exit = Exit(0)
+        if launch.is_daemon:
+            from jobtrail.streams import daemons
+
+            self._daemon = daemons.Daemon(environment.get("JOBTRAIL_NODE", ""))
         if launch.umask is not None:
             os.umask(launch.umask)
         for terms in launch.tasks:
             task = self._tasks[terms.rank] = _Task(terms.rank)
             try:
-                variables = _environment(environment, launch, terms, self._offer_pmix(environment, terms.rank))
+                variables = _environment(environment, launch, terms, self._offer_mpi(environment, terms.rank))
                 self._start(task, terms, argv, variables, apart)
             except NotStarted as error:
                 task.exit = Exit(_NOT_FOUND if error.errno == errno.ENOENT else _CANNOT_RUN, error.errno, str(error))
@@ -81,7 +87,7 @@ class Tasks:
         if self._pmix:
             poll.register(self._pmix.server, select.POLLIN)
         for task in self._tasks.values():
-            if task.exit and (has_room or not task.sources):
+            if task.exit and (has_room or not task.sources) and not self._lingers():
                 return 0
             for kind, fd in task.sources.items():
                 if has_room or kind == Kind.PMI_REQUEST:
@@ -91,7 +97,9 @@ class Tasks:
         return None
 
     def obey(self, message: Message) -> None:
-        if message.kind == Kind.PMIX and self._pmix:
+        if message.kind == Kind.SIGNAL:
+            self.signal(message.value)
+        elif message.kind == Kind.PMIX and self._pmix:
             self._pmix.take_reply(message.payload)
         for task in self._tasks.values():
             match message.kind:
@@ -107,8 +115,6 @@ class Tasks:
                     task.close(task.sources, Kind(message.value))
                     if task.terminal is not None:
                         _signal(task, signal.SIGHUP)
-                case Kind.SIGNAL:
-                    _signal(task, message.value)
 
     def hang_up(self) -> None:
         """An interactive shell ignores TERM, and ends when its terminal does."""
@@ -119,6 +125,8 @@ class Tasks:
     def signal(self, number: int) -> None:
         for task in self._tasks.values():
             _signal(task, number)
+        if self._daemon and self._lingers():
+            self._daemon.signal_orphans(number)
 
     def advance(self, ready: set[int], *, child_exited: bool) -> None:
         if self._pmix and self._pmix.server.fileno() in ready:
@@ -129,17 +137,23 @@ class Tasks:
                 task.exit = Exit(os.waitstatus_to_exitcode(status)) if ended else None
             for kind in list(task.unwritten):
                 self._write(task, kind, b"")
+            is_over = task.exit is not None and not self._lingers()
             for kind, fd in list(task.sources.items()):
-                if (task.exit or fd in ready) and (self._channel.has_room or kind == Kind.PMI_REQUEST):
-                    self._read(task, kind)
-            if task.exit and not task.sources:
+                if (is_over or fd in ready) and (self._channel.has_room or kind == Kind.PMI_REQUEST):
+                    self._read(task, kind, is_over=is_over)
+            if task.exit and is_over and not task.sources:
                 self._finish(task, task.exit)
 
-    def _offer_pmix(self, environment: Mapping[str, str], rank: int) -> dict[str, str]:
-        """The variables that lead a task to the node's server. Raises NotStarted."""
+    def _lingers(self) -> bool:
+        """Whether all the tasks have exited, and left a daemon running."""
+        daemon = self._daemon
+        return daemon is not None and all(task.exit for task in self._tasks.values()) and not daemon.has_ended()
+
+    def _offer_mpi(self, environment: Mapping[str, str], rank: int) -> dict[str, str]:
+        """The variables that a task needs for it. Raises NotStarted."""
         if not (world := self._launch.world):
-            return {}
-        from jobtrail.streams.pmix_node import PmixNode  # late, as only steps need it; their shepherd has loaded it
+            return self._daemon.variables if self._daemon else {}
+        from jobtrail.streams.pmix_node import PmixNode
 
         try:
             self._pmix = self._pmix or PmixNode(self._channel, world, environment)
@@ -201,12 +215,12 @@ class Tasks:
         _resize(task.terminal, size)
         return its
 
-    def _read(self, task: _Task, kind: Kind) -> None:
+    def _read(self, task: _Task, kind: Kind, *, is_over: bool) -> None:
         """Once a task has exited, what it left running cannot keep its streams open."""
         try:
             chunk = os.read(task.sources[kind], CHUNK_BYTES)
         except BlockingIOError:
-            if not task.exit:
+            if not is_over:
                 return
             chunk = b""
         except OSError:  # the end of a terminal or a socket

@@ -12,7 +12,7 @@ from jobtrail.events.environment import unpacked
 from jobtrail.events.errors import Refused
 from jobtrail.events.spec import CPUS, MEMORY
 from jobtrail.events.workers import Assignment, Blob, FetchBlob
-from jobtrail.services.worker import dialects
+from jobtrail.services.worker import dialects, launchers
 from jobtrail.services.worker.accounts import Account
 from jobtrail.services.worker.link import Link
 
@@ -57,12 +57,15 @@ def merged(
         "USER": account.name,
         "LOGNAME": account.name,
         **dialects.defaults(assignment),
+        **launchers.defaults(assignment, folder),
         **submitted,
         "TMPDIR": scratch,
         **assignment.spec.variables,
         **fixed,
         **dialects.variables(assignment, account, folder, scratch),
     }
+    if path := variables["PATH"]:
+        variables["PATH"] = launchers.on_path(path, assignment, folder)
     return {name: value for name, value in variables.items() if value is not None}
 
 

@@ -8,7 +8,7 @@ from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.spec import CPUS, DISK, MEMORY, JobSpec
 from jobtrail.events.versions import ABILITIES, CONTAINERS, VERSION, Software
 from jobtrail.events.workers import Assignment
-from jobtrail.services.worker import cgroups, containers, cores, dialects, environment, relay
+from jobtrail.services.worker import cgroups, containers, cores, dialects, environment, launchers, relay
 from jobtrail.services.worker.accounts import Account
 from jobtrail.services.worker.folder import as_tuple
 from jobtrail.services.worker.gpus import Gpus
@@ -67,7 +67,8 @@ class Machine:
             assignment = replace(assignment, spec=replace(unfiled, session=None))
         spec, allocation = dialects.as_started(assignment.spec), assignment.allocation
         folder = self.scratch.new(assignment.attempt)
-        files = dialects.files(assignment, self._offer) | ({} if script is None else {_SCRIPT: script})
+        files = dialects.files(assignment, self._offer) | launchers.files(assignment)
+        files |= {} if script is None else {_SCRIPT: script}
         staging = _staging(spec, folder, files)
         scratch = f"{folder}/{SCRATCH}" if staging else folder
         start_in = scratch if spec.transfer else spec.cwd

@@ -2,10 +2,11 @@
 
 import ctypes
 import os
+import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
 
-_CLONE_NEWNET = 0x40000000
+_CLONE_NEWNET, _CLONE_NEWUTS = 0x40000000, 0x04000000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -32,6 +33,12 @@ def hosts(count):
             address = f"address add 10.77.0.{number}/24 dev eth0"
             _ip(namespace, "link set lo up", "link set eth0 addrgenmode none", address, "link set eth0 up")
         yield namespaces
+
+
+def rename_host(name):
+    """For this thread, and for the processes that it starts from now on."""
+    _check(_libc.unshare(_CLONE_NEWUTS))
+    socket.sethostname(name)
 
 
 @contextmanager

@@ -15,6 +15,8 @@ from jobtrail.mpi.pmi import PmiServer, process_mapping
 from jobtrail.mpi.pmix import PmixServer
 from jobtrail.mpi.pmix_hub import PmixHub
 from jobtrail.mpi.pmix_messages import Kind, Message, decode, framed, take_frames
+from jobtrail.steps.worlds import Worlds
+from jobtrail.streams import messages
 
 INIT, FINALIZE = b"cmd=init pmi_version=1 pmi_subversion=1\n", b"cmd=finalize\n"
 
@@ -173,3 +175,26 @@ def test_a_node_without_libpmix_says_so_once_a_task_connects(tmp_path):
     assert hub.failure.cause == "no_server"
     assert "libabsent.so" in hub.failure.text
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("names", [["a.one", "a.two", "b"], ["n2", "gpu_a", "n1"], ["a,b", "[c]", "é"]], ids=str)
+def test_any_names_tell_nodes_apart(tmp_path, names):
+    seen = set()
+    for node in range(3):
+        with closing(PmixServer("w", names, [0, 1, 2], node, tmp_path)) as server:
+            seen.add(server.variables(node)["PMIX_HOSTNAME"])
+    assert len(seen) == 3
+    assert all(re.fullmatch("[a-z0-9_]+", name) for name in seen)
+
+
+def test_a_fence_larger_than_a_packet_travels_in_pieces():
+    worlds, parts = Worlds(["a", "b"]), {"a": b"a" * 3_000_000, "b": b"b" * 3_000_000}
+    got = {node: bytearray() for node in parts}
+    for node, data in parts.items():
+        for request in messages.in_chunks(messages.Kind.PMIX_REQUEST, framed(Message(Kind.FENCE, data=data).encode())):
+            for receiver, reply in worlds.answer(node, request):
+                assert len(reply.payload) <= messages.CHUNK_BYTES
+                got[receiver] += reply.payload
+    assert [decode(frame).data for each in got.values() for frame in take_frames(each)] == [
+        b"".join(parts.values())
+    ] * 2

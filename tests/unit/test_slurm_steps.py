@@ -116,6 +116,7 @@ def test_the_variables_of_a_step(step, tmp_path):
         **dict.fromkeys(("STEP_ID", "STEPID", "NODEID"), "0"),
         **dict.fromkeys(("JOB_ID", "JOBID"), "12"),
         **dict.fromkeys(("NODELIST", "JOB_NODELIST", "STEP_NODELIST", "SLURMD_NODENAME"), "n1"),
+        **dict.fromkeys(("LAUNCH_NODE_IPADDR", "SRUN_COMM_HOST"), "127.0.0.1"),
         "JOB_NAME": "bash",
         "GTIDS": "0,1",
         "CPUS_ON_NODE": "2",
@@ -136,7 +137,21 @@ def test_a_step_in_a_container(step, tmp_path):
     )
 
 
+def test_a_container_that_starts_only_with_fewer_rights_gets_them(step, tmp_path, monkeypatch):
+    (runtime := tmp_path / "apptainer").write_text('#!/bin/sh\n[ "$2" = --userns ]\n')
+    runtime.chmod(0o755)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    argv, _ = step("--container-image=./image.sif", PATH=str(tmp_path))
+    assert "--userns" in argv
+
+
 def test_a_step_gets_only_the_limits_that_are_propagated(step):
     line = 'ulimit -Sn 500; ulimit -St 999; "$0" -m jobtrail.compat srun --propagate=CPU sh -c "ulimit -Sn; ulimit -St"'
     done = subprocess.run(["sh", "-c", line, sys.executable], env=os.environ, capture_output=True, text=True)
     assert done.stdout.split() == [str(resource.getrlimit(resource.RLIMIT_NOFILE)[1]), "999"], done.stderr
+
+
+def test_an_mpis_daemon_has_all_of_its_nodes_share(step):
+    job = {f"JOBTRAIL_{CUDA}": "GPU-a,GPU-b", CUDA: "GPU-a,GPU-b", "SLURM_GPUS_PER_TASK": "1"}
+    _, [daemon] = step("-N1 -n1 /opt/mpich/bin/hydra_pmi_proxy", SLURM_CPUS_PER_TASK="2", **job)
+    assert (daemon[CUDA], daemon["SLURM_CPUS_ON_NODE"]) == ("GPU-a,GPU-b", "4")

@@ -10,7 +10,7 @@ from jobtrail.compat.output import complain
 from jobtrail.compat.slurm import step_size, steps
 from jobtrail.compat.slurm.command import Arguments
 from jobtrail.compat.slurm.step_files import StepFiles
-from jobtrail.events.errors import Invalid
+from jobtrail.events.errors import Error, Invalid
 from jobtrail.jobfiles.slurm import values
 from jobtrail.jobfiles.slurm.flags import Flags, names
 from jobtrail.jobfiles.slurm.options import NOTED, OF_CONTAINERS, REFUSED, Option, Options
@@ -37,13 +37,20 @@ FLAGS = Flags(
     {cause: words for cause, words in REFUSED.items() if words not in _ONLY_FOR_STEPS}
     | {"jobtrail does not forward X11": "x11?", "run one srun for each program": "multi-prog"},
 )
+_DAEMONS = ("hydra_pmi_proxy", "hydra_bstrap_proxy", "pmi_proxy", "orted", "prted")
+# An MPI's daemon divides its node's share among the ranks itself.
+_FOR_DAEMONS = [
+    *(Option(name, "") for name in ("external-launcher", "overlap", "overcommit", "whole")),
+    *(Option(name, "none") for name in ("cpu-bind", "mpi")),
+    Option("distribution", "block"),
+]
 _BINDINGS = ("none", "no", "cores", "core", "threads", "thread", "rank")
 
 
 def main(arguments: list[str]) -> int:
     typed = Arguments("srun", FLAGS, arguments, anywhere=False)
     if typed.get("mpi") == "list":
-        say("MPI plugin types are...", "\tnone", "\tpmi2", "\tpmix")
+        say("MPI plugin types are...", *(f"        {kind}" for kind in ("none", "pmi2", "pmix")))
         return 0
     if not typed.others:
         raise Invalid("No command given to execute.")
@@ -52,8 +59,8 @@ def main(arguments: list[str]) -> int:
         from jobtrail.compat.slurm import srun_outside  # late, as a step needs no client
 
         return srun_outside.run(given, job, typed.others)
-    if typed.get("external-launcher") is not None:  # an MPI's daemons, beside which its ranks run
-        given.append(Option("overlap", ""))
+    if Path(typed.others[0]).name in _DAEMONS or "external-launcher" in typed:
+        given += _FOR_DAEMONS
     return _run_step(Options("srun", given, honoured=("cpu-bind",)), typed.others)
 
 
@@ -71,12 +78,16 @@ def _run_step(options: Options, argv: list[str]) -> int:
     allotment = step_size.allot(options, ledger)
     nodes, number = allotment.nodes_of_ranks, ledger.next_step()
     if folder := options.text("chdir"):
-        os.chdir(folder)
+        try:
+            os.chdir(folder)
+        except OSError as error:
+            raise Error(f"couldn't chdir to {folder[:300]!r}: {error.strerror}") from None
         os.environ["PWD"] = str(Path.cwd())
     files = StepFiles(options, number, nodes)
 
     def launch(node: str, hello: Hello) -> Launch:
-        return steps.launch(options, _found(argv), number, allotment, node, hello)._replace(appends=files.appends)
+        terms = steps.launch(options, _found(argv), number, allotment, node, hello)
+        return terms._replace(appends=files.appends, is_daemon="external-launcher" in options)
 
     step = running.Step(
         [running.Task(node, files.streams(rank)) for rank, node in enumerate(nodes)],

@@ -46,7 +46,8 @@ class StepFiles:
     def _path(self, name: str, rank: int) -> str | None:
         """None is srun's own stream."""
         pattern, node = self._options.text(name) or "all", self._nodes_of_ranks[rank]
-        if pattern in ("all", "none", "0"):
+        is_rank = re.fullmatch("0|[1-9][0-9]{0,6}", pattern) and int(pattern) < len(self._nodes_of_ranks)
+        if is_rank or pattern in ("all", "none"):
             return None if pattern == "all" or pattern == str(rank) else os.devnull
         job, index = job_id(), os.environ.get("SLURM_ARRAY_TASK_ID", filenames.NO_INDEX)
         known = {

@@ -166,11 +166,14 @@ class _Request:
         if self._method == "arbitrary":
             counted = Counter(distribution.in_turns(self._listed, tasks))
             preferred = {place.node: counted[place.node] for place in usable if counted[place.node]}
-        return usable, Wish(tasks, least, most, required, preferred if sum(preferred.values()) == tasks else {})
+        packs = (options.text("distribution") or "").lower().endswith(",pack") and self._method != "arbitrary"
+        return usable, Wish(tasks, least, most, required, preferred if sum(preferred.values()) == tasks else {}, packs)
 
     def _gpus(self) -> tuple[int, int]:
         """For each task, or else for each node."""
         options, wish = self._options, self._wish
+        if "external-launcher" in options:
+            return 0, 0
         if not any(name in options for name in _OF_GPUS):  # the job's own --gpus-per-task holds, if there are enough
             each = resources.gpus_in(resources.gpus(os.environ.get("SLURM_GPUS_PER_TASK") or "0"))
             is_narrowed = devices.shown_now(os.environ) != own_gpus(os.environ)

@@ -3,8 +3,12 @@
 import os
 import resource
 import shutil
+import socket
+import subprocess
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from jobtrail import hosts, layout
@@ -20,7 +24,12 @@ from jobtrail.steps import surroundings
 from jobtrail.streams.messages import Hello, Launch, TaskTerms
 
 _ALWAYS_KEPT = ("SLURM", "JOBTRAIL_")
-_NAMED_BY_OPTIONS = {"job-name": "SLURM_JOB_NAME", "gpus": "SLURM_GPUS", "distribution": "SLURM_DISTRIBUTION"}
+_NAMED_BY_OPTIONS = {
+    "job-name": "SLURM_JOB_NAME",
+    "gpus": "SLURM_GPUS",
+    "distribution": "SLURM_DISTRIBUTION",
+    "ntasks-per-node": "SLURM_NTASKS_PER_NODE",
+}
 _BY_TASK = {"cores", "core", "threads", "thread", "rank"}
 _GPU_FLAGS = {"CUDA_VISIBLE_DEVICES": "--nv", "ROCR_VISIBLE_DEVICES": "--rocm"}
 
@@ -64,6 +73,9 @@ def _variables(
         "SLURMD_NODENAME": node,
         "SLURM_GTIDS": ",".join(map(str, ranks)),
     }
+    is_only_here = nodes == [os.environ.get("JOBTRAIL_NODE")]
+    if address := "127.0.0.1" if is_only_here else _own_address():  # scripts give it to PyTorch as MASTER_ADDR
+        own["SLURM_LAUNCH_NODE_IPADDR SLURM_SRUN_COMM_HOST"] = address
     if "preserve-env" not in options:
         own |= {"SLURM_NTASKS SLURM_NPROCS": tasks.total(), "SLURM_TASKS_PER_NODE": on_each}
         own |= {"SLURM_NNODES": len(nodes)}
@@ -75,6 +87,13 @@ def _variables(
         if text := options.text(option):
             own[name] = text
     return _by_name(_of_any_job(step)) | kept | added | _by_name(own)
+
+
+@cache
+def _own_address() -> str | None:
+    with suppress(OSError, UnicodeError):
+        return socket.gethostbyname(socket.gethostname())
+    return None
 
 
 def _of_any_job(step: Allotment) -> dict[str, object]:
@@ -128,4 +147,21 @@ def _container(options: Options, image: str, gpus: Sequence[Device], job: Mappin
     here = Path.cwd()
     mounts = filter(None, (job.get("TMPDIR"), *containers.mounts(options)))
     flags = [*sorted({_GPU_FLAGS[gpu.variable] for gpu in gpus}), *(f"--bind={here / mount}" for mount in mounts)]
+    flags += _for_fewer_rights(runtime, image)
     return [runtime, "--quiet", "exec", *flags, f"--pwd={options.text('container-workdir') or here}", "--", image]
+
+
+@cache
+def _for_fewer_rights(runtime: str, image: str) -> list[str]:
+    """For a node that is itself a container: its root may lack capabilities, and its users FUSE to mount an image."""
+
+    def starts(*flags: str) -> bool:
+        with suppress(OSError):
+            trial = [runtime, "exec", *flags, "--", image, "/bin/sh", "-c", ":"]
+            return not subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, check=False).returncode
+        return False
+
+    if os.geteuid() and os.access("/dev/fuse", os.R_OK | os.W_OK):
+        return []
+    flag = "--unsquash" if os.geteuid() else "--userns"
+    return [flag] if not starts() and starts(flag) else []

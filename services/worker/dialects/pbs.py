@@ -17,7 +17,7 @@ _LONGEST_LIST = 100_000  # Linux starts no program with a variable of over 128 K
 def files(assignment: Assignment) -> dict[str, bytes]:
     """Only the head has the lists of all the nodes."""
     known = shares.known(assignment)
-    hosts = "".join(f"{share.node}\n" * min(_slots(share, assignment.spec), _MOST_SLOTS) for share in known)
+    hosts = "".join(f"{share.node}\n" * min(slots(share, assignment.spec), _MOST_SLOTS) for share in known)
     # GPUs are numbered as the job itself counts them.
     gpus = "".join(f"{share.node}-gpu{place}\n" for share in known for place in range(len(share.gpus)))
     return {name: text.encode() for name, text in {_HOSTS: hosts, _GPUS: gpus}.items() if text}
@@ -37,8 +37,8 @@ def variables(assignment: Assignment, folder: str) -> dict[str, object]:
         "PBS_ARRAY_ID": f"{attempt.submission}[]" if spec.templated else None,
         "PBS_NODEFILE": f"{folder}/{_HOSTS}" if assignment.is_head else None,
         "PBS_GPUFILE": f"{folder}/{_GPUS}" if given.gpus and assignment.is_head else None,
-        "PBS_NP": shares.tasks(assignment) if assignment.nodes else _slots(given, spec),
-        "PBS_NUM_PPN": _slots(given, spec),
+        "PBS_NP": shares.tasks(assignment) if assignment.nodes else slots(given, spec),
+        "PBS_NUM_PPN": slots(given, spec),
         "PBS_NUM_NODES": len(shares.nodes(assignment)),
         "PBS_TASKNUM": 1,
         "PBS_NODENUM": shares.place(assignment),
@@ -79,5 +79,5 @@ def _listed(items: Iterable[str]) -> str | None:
     return text if 0 < len(text) <= _LONGEST_LIST else None
 
 
-def _slots(share: Allocation, spec: JobSpec) -> int:
+def slots(share: Allocation, spec: JobSpec) -> int:
     return share.tasks or (spec.tasks if spec.tasks > 1 else spec.resources.get(CPUS, 1))

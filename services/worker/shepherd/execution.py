@@ -121,6 +121,7 @@ class Execution:
         from .sessions import be_agent
 
         if not (order.argv or order.reads):  # a step
+            import_module("jobtrail.streams.daemons")
             import_module("jobtrail.streams.pmix_node")
         with suppress(launch.LaunchError):  # its caller asks again, or gives up
             work = partial(be_agent, self.order, order)

@@ -32,7 +32,10 @@ def set_up(staging: Staging, program: str, enter_phase: Callable[[str], None]) -
         os.mkdir(staging.folder, 0o700)
         os.mkdir(scratch := os.path.join(staging.folder, SCRATCH))
         for name, content in staging.files.items():
-            with open(os.open(os.path.join(staging.folder, name), os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
+            path = os.path.join(staging.folder, name)
+            if "/" in name:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
                 file.write(content.encode("latin-1"))
     except OSError as error:
         raise StagingError(f"cannot write to {staging.folder}: {error.strerror}") from None
