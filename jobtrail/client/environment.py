@@ -9,7 +9,7 @@ from jobtrail.events.environment import as_text, packed, unpacked
 from jobtrail.events.spec import check_environment
 from jobtrail.jobfiles import outer_job
 
-_SET_BY_THE_WORKER = frozenset({"JOBTRAIL_JOB_ID", "JOBTRAIL_INDEX", "JOBTRAIL_ATTEMPT", "JOBTRAIL_NODE"})
+SET_BY_THE_WORKER = frozenset({"JOBTRAIL_JOB_ID", "JOBTRAIL_INDEX", "JOBTRAIL_ATTEMPT", "JOBTRAIL_NODE"})
 
 
 class Environment:
@@ -39,7 +39,7 @@ def _of_this_process() -> Environment:
     raw = getattr(os.environ, "_data", os.environ)
     seen, environment = _latest
     if raw != seen:
-        seen, not_inherited = dict(raw), _SET_BY_THE_WORKER | outer_job.variables(os.environ)
+        seen, not_inherited = dict(raw), SET_BY_THE_WORKER | outer_job.variables(os.environ)
         variables = {
             _with_exact_bytes(name): _with_exact_bytes(value)
             for name, value in os.environ.copy().items()
@@ -52,7 +52,7 @@ def _of_this_process() -> Environment:
 
 @lru_cache(maxsize=32)
 def _extended(base: Environment, added: tuple[tuple[str, str], ...]) -> Environment:
-    ignored = [name for name, _ in added if name in _SET_BY_THE_WORKER]
+    ignored = [name for name, _ in added if name in SET_BY_THE_WORKER]
     variables = packed(unpacked(base.variables) | {name: value for name, value in added if name not in ignored})
     check_environment(variables)
     return Environment(variables, tuple(f"{name} is set by jobtrail, not by you" for name in ignored))

@@ -203,9 +203,10 @@ async def _hello_of(peer: Peer) -> Hello:
 def _reached_this_node(heard: signal.struct_siginfo) -> bool:
     """Whether our own node's tasks have had the signal too, so that a second would hurry them.
 
-    A terminal signals its whole group. The node stops a job from outside its session, with a TERM for each process.
+    A terminal signals its whole group, as does the agent that started us. The node stops a job from outside its
+    session, with a TERM for each process.
     """
-    if heard.si_code == _FROM_THE_KERNEL:
+    if heard.si_code == _FROM_THE_KERNEL or str(heard.si_pid) == os.environ.get("JOBTRAIL_AGENT"):
         return True
     with suppress(ProcessLookupError):
         return heard.si_signo == signal.SIGTERM and os.getsid(heard.si_pid) != os.getsid(0)

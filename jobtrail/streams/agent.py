@@ -107,7 +107,7 @@ class _Agent:
     def _begin(self, message: Message) -> Tasks | FileReader:
         terms, launch = self._terms, launch_in(message)
         if terms.reads:
-            return FileReader(self._channel, terms.reads, follows=launch.follows)
+            return FileReader(self._channel, terms.reads, follows=launch.follows, last_bytes=launch.last_bytes)
         argv = (*terms.wrapper, *(terms.argv or launch.argv))
         return Tasks(self._channel, launch, argv, terms.environment, apart=not terms.is_callers_child)
 

@@ -16,14 +16,16 @@ class FileReader:
 
     wants_input = True
 
-    def __init__(self, channel: Channel, path: str, *, follows: bool) -> None:
+    def __init__(self, channel: Channel, path: str, *, follows: bool, last_bytes: int | None) -> None:
         self._channel, self._follows = channel, follows
         self._is_at_end = self.is_done = False
         self.last_exit = Exit(0)
         try:
             self._file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-            if not stat.S_ISREG(os.fstat(self._file).st_mode):
+            if not stat.S_ISREG((status := os.fstat(self._file)).st_mode):
                 self._finish(Exit(1, errno.EINVAL, "it is not a regular file"))
+            elif last_bytes is not None:
+                os.lseek(self._file, max(0, status.st_size - last_bytes), os.SEEK_SET)
         except OSError as error:
             self._finish(Exit(1, error.errno or errno.EIO, error.strerror or ""))
 

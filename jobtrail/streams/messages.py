@@ -127,6 +127,8 @@ class Launch(NamedTuple):
     """With it, the tasks get a PMIx server."""
     is_daemon: bool = False
     """Whether the last task ends only with all that the tasks have started, as an MPI's daemon may detach."""
+    last_bytes: int | None = None
+    """For the reading of a file: how far before its end to begin."""
 
 
 class Exit(NamedTuple):

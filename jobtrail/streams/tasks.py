@@ -184,6 +184,8 @@ class Tasks:
             finally:
                 for fd in (*task.sources.values(), *task.sinks.values()):
                     os.set_blocking(fd, False)
+            if task.has_session:  # by this an srun knows the signals that its whole group has had
+                environment["JOBTRAIL_AGENT"] = str(os.getpid())
             process = Process(argv, environment, descriptors, terms.cores, task.has_session, has_terminal)
             task.pid = spawn(process, launch)
 

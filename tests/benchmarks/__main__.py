@@ -9,6 +9,7 @@ from tests.benchmarks import (
     command_stalls,
     core_workloads,
     history_workloads,
+    interactive_workloads,
     pool_workloads,
     query_stalls,
     scale_workloads,
@@ -19,6 +20,7 @@ WORKLOADS = (
     | scale_workloads.WORKLOADS
     | core_workloads.WORKLOADS
     | history_workloads.WORKLOADS
+    | interactive_workloads.WORKLOADS
     | command_stalls.WORKLOADS
     | query_stalls.WORKLOADS
 )

@@ -171,7 +171,7 @@ def test_leave_in_queue_keeps_a_finished_job_listed_until_it_is_removed(condor):
     ("line", "cause"),
     [
         ("condor_submit missing.sub", "ERROR: Failed to open command file (missing.sub) (No such file or directory)"),
-        ("condor_submit -interactive job.sub", "-interactive is not supported"),
+        ("condor_submit -factory job.sub", "-factory is not supported"),
         ("condor_submit log=nowhere/job.log job.sub", "cannot write the log"),
         ("condor_submit -maxjobs 2 job.sub", "makes 3 jobs"),
         ("condor_q -pool elsewhere", "-pool is not supported"),

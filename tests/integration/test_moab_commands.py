@@ -164,7 +164,7 @@ def test_other_users_jobs_and_admins_holds_are_out_of_reach(run, client, shared_
         ("qdel 1x", 1, "qdel: illegally formed job identifier: 1x"),
         ("qhold", 2, "qhold: no job is named"),
         ("qsub missing.sh", 1, "qsub: missing.sh: cannot read it"),
-        ("qsub -I", 2, "qsub: -I is not supported"),
+        ("qsub -I -X", 2, "qsub: -X is not supported"),
         ("qsub -W depend=afterok:99999 sleep.sh", 1, "qsub: submit error (there is no submission 99999"),
         ("msub -l nodes=n1+2 sleep.sh", 1, "ERROR:    the command line: nodes: name a host"),
         ("checkjob 99999", 1, "ERROR:    invalid job specified (99999)"),

@@ -1,6 +1,7 @@
 """`condor_submit`."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from jobtrail.client.files import draft_file
@@ -17,7 +18,7 @@ from jobtrail.terminal import output
 
 _OPTIONS = (
     NAME, "r|emote SCHEDD", "sp|ool", "t|erse", "a|ppend LINE", "batch|-name NAME", "f|ile FILE", "maxj|obs N",
-    "dry|-run FILE", "q|ueue ARGUMENTS*",
+    "dry|-run FILE", "i|nteractive", "q|ueue ARGUMENTS*",
 )  # fmt: skip
 _MOST_DOTS = 10_000
 
@@ -27,6 +28,8 @@ def main(arguments: list[str]) -> int:
         options = Options(arguments, "condor_submit [OPTIONS] [KEY=VALUE]... [FILE | -]", _OPTIONS)
         if "dry-run" in options and not (options.words or "file" in options):  # or it would overwrite the submit file
             raise Invalid("-dry-run needs a file to write, or -, and then the submit file")
+        if "interactive" in options:
+            return _interact(options)
         file = _read(options)
         draft = draft_file(file)
         if (most := options.number("maxjobs")) and draft.size > most:
@@ -49,7 +52,19 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _read(options: Options) -> JobFile:
+def _interact(options: Options) -> int:
+    from jobtrail.compat.htcondor import interactive  # late, as start-up time counts
+
+    if "dry-run" in options:
+        raise Invalid("-dry-run does not go with -interactive")
+    file = _read(options, interactive.APPENDED)
+    for note in file.notes:
+        wording.warn(note)
+    _check_log(file.command.spec)
+    return interactive.run(file)
+
+
+def _read(options: Options, last_lines: Sequence[str] = ()) -> JobFile:
     before = [word for word in options.words if "=" in word]
     path, *others = [*options.values("file"), *(word for word in options.words if "=" not in word)] or ["-"]
     if others:
@@ -57,9 +72,12 @@ def _read(options: Options) -> JobFile:
     if path != "-" and not Path(path).exists():
         raise Invalid(f"Failed to open command file ({path}) (No such file or directory)")
     appended = [*options.values("append"), *(f"batch_name = {name}" for name in options.values("batch-name"))]
-    text, source = (read_text("/dev/stdin"), "<stdin>") if path == "-" else (read_text(path), path)
     queue = " ".join(options.values("queue")) or None
-    return htcondor.read(text, source, (), before=before, appended=appended, queue=queue)
+    if path == "-" and "interactive" in options:  # stdin is the shell's
+        text, source, queue = "", "interactive.sub", queue or "1"
+    else:
+        text, source = (read_text("/dev/stdin"), "<stdin>") if path == "-" else (read_text(path), path)
+    return htcondor.read(text, source, (), before=before, appended=[*appended, *last_lines], queue=queue)
 
 
 async def _submit(link: Link, draft: Draft, *, is_terse: bool) -> None:

@@ -11,7 +11,8 @@ from jobtrail.terminal.session import with_pool
 
 @moab_command(f"msub {submitting.USAGE}")
 def main(arguments: list[str]) -> int:
-    return with_pool(partial(_submit, submitting.order_of(arguments, "moab")))
+    order = submitting.order_of(arguments, "moab")
+    return submitting.interact(order, NOTE) if order.is_interactive else with_pool(partial(_submit, order))
 
 
 async def _submit(order: submitting.Order, link: Link) -> int:

@@ -15,7 +15,8 @@ _NOTE = "qsub: note: "
 
 @pbs_command(f"qsub {submitting.USAGE}")
 def main(arguments: list[str]) -> int:
-    return with_pool(partial(_submit, submitting.order_of(arguments, "pbs")))
+    order = submitting.order_of(arguments, "pbs")
+    return submitting.interact(order, _NOTE) if order.is_interactive else with_pool(partial(_submit, order))
 
 
 async def _submit(order: submitting.Order, link: Link) -> int:

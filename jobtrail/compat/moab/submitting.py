@@ -1,6 +1,12 @@
 """What qsub and msub share."""
 
+import os
+import re
+import shlex
+from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from jobtrail.client.files import draft_file
 from jobtrail.client.link import Link
@@ -10,15 +16,15 @@ from jobtrail.compat.moab import jobs
 from jobtrail.compat.moab.command import BadUsage
 from jobtrail.compat.output import complain
 from jobtrail.events.errors import Invalid
-from jobtrail.jobfiles.model import read_text
+from jobtrail.jobfiles.model import JobFile, read_text
 from jobtrail.jobfiles.pbs.directives import Dialect, read_options
 from jobtrail.jobfiles.pbs.job import job_file
-from jobtrail.jobfiles.pbs.options import parse
+from jobtrail.jobfiles.pbs.options import Options, parse
 from jobtrail.jobfiles.pbs.values import truth
 
 USAGE = """[-a TIME] [-A ACCOUNT] [-C PREFIX] [-d FOLDER] [-e PATH] [-F ARGUMENTS] [-h] [-j oe|eo|n] [-K]
        [-l RESOURCES] [-n] [-N NAME] [-o PATH] [-p PRIORITY] [-q QUEUE] [-r y|n] [-S SHELL] [-t|-J INDICES]
-       [-v VARIABLES] [-V] [-w FOLDER] [-W ATTRIBUTES] [-z] [SCRIPT]"""
+       [-v VARIABLES] [-V] [-w FOLDER] [-W ATTRIBUTES] [-z] [-I [-x]] [SCRIPT]"""
 
 
 class Order(NamedTuple):
@@ -26,6 +32,7 @@ class Order(NamedTuple):
     notes: list[str]
     is_quiet: bool
     waits: bool
+    is_interactive: bool
 
 
 def order_of(arguments: list[str], dialect: Dialect) -> Order:
@@ -34,11 +41,49 @@ def order_of(arguments: list[str], dialect: Dialect) -> Order:
     except Invalid as error:
         raise BadUsage(str(error)) from None
     path, *rest = others or ["-"]
-    text, source = (read_text("/dev/stdin"), "STDIN") if path == "-" else (read_text(path), path)
+    of_line = Options("", typed)
+    names_command = bool(others) and ("-x" in of_line or arguments[-len(others) - 1 :] == ["--", *others])
+    if _is_interactive(of_line) and (path == "-" or (names_command and not _is_script(path))):
+        text, source = ":", "STDIN"  # which is the job's
+    else:
+        text, source = (read_text("/dev/stdin"), "STDIN") if path == "-" else (read_text(path), path)
     options = read_options(text, source, typed)
     blocks = options.parsed("block", truth)
     file = job_file(text, rest, options, dialect)
-    return Order(draft_file(file), file.notes, "-z" in options, blocks or "-K" in options)
+    if is_interactive := _is_interactive(options):
+        if "-x" in options and not others:
+            raise BadUsage("-x needs a script or a command")
+        if not (names_command or "-x" in options):
+            file = _with_shell(file, options)
+        elif source != path:
+            file = _with_shell(file, options, "-c", shlex.join(others) if rest else path)
+    elif "-x" in options:
+        raise BadUsage("-x needs -I")
+    return Order(draft_file(file), file.notes, "-z" in options, blocks or "-K" in options, is_interactive)
+
+
+def _is_interactive(options: Options) -> bool:
+    return "-I" in options or bool(options.parsed("interactive", truth))
+
+
+def _is_script(path: str) -> bool:
+    if not os.path.isfile(path):  # noqa: PTH113 (Path raises on a name that is too long)
+        return False
+    with Path(path).open("rb") as file:
+        return b"\0" not in file.read(4096)
+
+
+def _with_shell(file: JobFile, options: Options, *arguments: str) -> JobFile:
+    """In place of the script, of which only the directives count."""
+    shell = re.split("[@,]", options.text("-S") or "")[0] or os.environ.get("SHELL") or "/bin/sh"
+    spec = replace(file.command.spec, argv=(shell, *arguments))
+    return file._replace(command=replace(file.command, spec=spec, script=None))
+
+
+def interact(order: Order, note_prefix: str) -> int:
+    from jobtrail.compat.moab import interactive  # late, as start-up time counts
+
+    return interactive.run(order.draft, order.notes, note_prefix)
 
 
 async def submit(link: Link, order: Order, note_prefix: str) -> int:

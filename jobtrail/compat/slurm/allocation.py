@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -28,7 +29,7 @@ from jobtrail.streams.messages import Launch
 from jobtrail.terminal.console import OwnConsole
 
 _OF_BOTH = """
-    account constraint container cpus-per-gpu exclusive gpus gpus-per-node gpus-per-task gres immediate mem-per-cpu
+    account constraint cpus-per-gpu exclusive gpus gpus-per-node gpus-per-task gres immediate mem-per-cpu
     mem-per-gpu partition qos reservation signal wckey MEM_PER_NODE:mem TIMELIMIT:time
 """
 _SWITCHES = ("exclusive", "label", "overcommit", "unbuffered")
@@ -54,6 +55,12 @@ def job_for(options: Options, argv: Sequence[str], name: str) -> JobFile:
         spec = replace(spec, login=None)
         file.env.pop("SLURM_GET_USER_ENV", None)
     return file._replace(command=replace(file.command, spec=spec, script=None))
+
+
+def found(argv: Sequence[str], folder: str) -> Sequence[str]:
+    """Slurm looks for the program in the working folder too."""
+    is_in_folder = "/" not in argv[0] and not shutil.which(argv[0]) and Path(folder, argv[0]).is_file()
+    return (f"./{argv[0]}", *argv[1:]) if is_in_folder else argv
 
 
 def exit_code_of(variable: str) -> int:

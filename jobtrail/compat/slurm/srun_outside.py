@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from jobtrail.client import sessions
+from jobtrail.client.environment import SET_BY_THE_WORKER
 from jobtrail.client.files import draft_file
 from jobtrail.client.link import Link
 from jobtrail.client.rows import Ending
@@ -26,14 +27,16 @@ from jobtrail.jobfiles.model import JobFile
 from jobtrail.jobfiles.slurm import environment
 from jobtrail.jobfiles.slurm.flags import names
 from jobtrail.jobfiles.slurm.options import OF_CONTAINERS, SBATCH, Option, Options
+from jobtrail.mpi.variables import WITHOUT_A_SERVER
 from jobtrail.steps import surroundings
 from jobtrail.streams.messages import Hello, Launch
 from jobtrail.terminal.console import OwnConsole
 
 _INPUT_VARIABLES = """
-    cpus-per-task dependency distribution job-name open-mode overcommit wait NPROCS:ntasks ntasks ntasks-per-gpu
-    ntasks-per-node NNODES:nodes JOB_NUM_NODES:nodes EXPORT_ENV:export KILL_BAD_EXIT:kill-on-bad-exit LABELIO:label
-    MPI_TYPE:mpi STDERRMODE:error STDINMODE:input STDOUTMODE:output UNBUFFEREDIO:unbuffered WORKING_DIR:chdir
+    container cpus-per-task dependency distribution job-name open-mode overcommit wait NPROCS:ntasks ntasks
+    ntasks-per-gpu ntasks-per-node NNODES:nodes JOB_NUM_NODES:nodes EXPORT_ENV:export KILL_BAD_EXIT:kill-on-bad-exit
+    LABELIO:label MPI_TYPE:mpi STDERRMODE:error STDINMODE:input STDOUTMODE:output UNBUFFEREDIO:unbuffered
+    WORKING_DIR:chdir
 """
 _SRUNS_OWN_VARIABLES = {
     "SRUN_CPUS_PER_TASK": "cpus-per-task", "SRUN_ERROR": "error", "SRUN_EXPORT_ENV": "export", "SRUN_INPUT": "input",
@@ -52,6 +55,7 @@ _OF_ONE_TASK: dict[str, str | None] = {
     **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), "0"),
     **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE"), "1"),
     **dict.fromkeys(("SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES", "SLURM_STEP_TASKS_PER_NODE"), "1"),
+    **{name: os.environ.get(name, value) for name, value in WITHOUT_A_SERVER.items()},
 }
 _ERRNO_FOR_SHELL_CODE = {127: 2, 126: 13}
 _OF_THE_NODE = ("HOSTNAME", "TMPDIR", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
@@ -75,7 +79,7 @@ def _in_new_job(typed: Sequence[Option], argv: Sequence[str]) -> int:
     spec = file.command.spec
     is_plain = spec.tasks == 1 and not spec.spread and all(each.name in _PLAIN for each in given)
     if is_plain:
-        file = _with_spec(file, argv=tuple(argv if spec.container else _found(argv, spec.cwd)))
+        file = _with_spec(file, argv=tuple(argv if spec.container else allocation.found(argv, spec.cwd)))
     else:
         file = _around_srun(file, options, given)
     environment.forget_outer_job()
@@ -110,10 +114,9 @@ def _in_job(job: str, typed: Sequence[Option], argv: Sequence[str]) -> int:
 
 def _callers_variables(job: str) -> dict[str, str]:
     """Without those that describe a node, or another job."""
-    others = {*_OF_THE_NODE, *outer_job.variables(os.environ)}
+    others = {*_OF_THE_NODE, *SET_BY_THE_WORKER, *outer_job.variables(os.environ)}
     if job != os.environ.get("SLURM_JOB_ID"):
         others.update(filter(outer_job.is_of_slurm, os.environ))
-    others |= {"JOBTRAIL_JOB_ID", "JOBTRAIL_INDEX", "JOBTRAIL_ATTEMPT", "JOBTRAIL_NODE"}
     return {name: value for name, value in os.environ.items() if name and "=" not in name and name not in others}
 
 
@@ -141,12 +144,6 @@ def _srun(given: Sequence[Option], argv: Sequence[str]) -> tuple[str, ...]:
             if os.fsencode(sys.executable) in file.read(16384):
                 return str(Path(shim).absolute()), *options, "--", *argv
     return *interpreter.command(), "-m", "jobtrail.compat", "srun", *options, "--", *argv
-
-
-def _found(argv: Sequence[str], folder: str) -> Sequence[str]:
-    """Slurm looks for the program in the working folder too."""
-    is_in_folder = "/" not in argv[0] and not shutil.which(argv[0]) and Path(folder, argv[0]).is_file()
-    return (f"./{argv[0]}", *argv[1:]) if is_in_folder else argv
 
 
 def _with_spec(file: JobFile, **changes: object) -> JobFile:

@@ -12,11 +12,13 @@ T = TypeVar("T")
 
 LETTERS = "a:A:b:c:C:d:D:e:EfF:hIj:J:k:Kl:L:m:M:nN:o:p:P:q:r:R:S:t:T:u:v:Vw:W:xXz"
 OF_THE_COMMAND = ("-z", "-K", "block")
+OF_INTERACTIVE_JOBS = ("-I", "-x", "interactive")
 
 _READ = frozenset({
     "walltime", "nodes", "ppn", "procs", "ncpus", "select", "place", "mem", "pmem", "vmem", "pvmem", "file", "ddisk",
     "gpus", "ngpus", "host", "hostlist", "excludenodes", "feature", "gres", "software", "advres", "naccesspolicy",
     "signal", "depend", "block", "max_run_subjobs", "tpn", "jobfs", "wd", "umask", "container_image",
+    "interactive",
 })  # fmt: skip
 _NOTED = {
     "jobtrail sends no mail": "-m -M",
@@ -26,7 +28,7 @@ _NOTED = {
     "only walltime is limited": "cput pcput",
 }
 _REFUSED = {
-    "there are no interactive jobs": "-I -x -X interactive",
+    "jobtrail does not forward X11": "-X",
     "a job cannot have a root folder or a sandbox of its own": "-D sandbox",
     "name the image in container_image": "container",
     "ask for resources with -l": "-L",
