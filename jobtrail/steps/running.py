@@ -18,7 +18,7 @@ from jobtrail.terminal.lending import lent_terminal, with_terminal
 
 _PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_THE_KERNEL = 0x80  # si_code
-_LAST_WORDS_S = 0.5  # in which other ranks may print an error of their own
+_LAST_WORDS_S = 0.5  # the first failure that we hear of may be the effect of another, which is then told too
 _CHECKPOINT_S = 30.0  # after a TERM, the ranks that are left may be saving their work
 _LOST = Exit(-signal.SIGKILL, errno.ESRCH, "its agent has died")
 
@@ -66,7 +66,7 @@ class _Running:
         self._step, self._agents = step, agents
         self._peers: dict[str, Peer] = {}
         self._exits: list[Exit] = []
-        self._is_launched = self._is_killed = self._is_terminated = False
+        self._is_launched = self._is_killed = self._is_terminated = self._is_doomed = False
         self._worlds = Worlds([task.node for task in step.tasks]) if step.mpi else None
         self._input_ranks = {rank for rank, task in enumerate(step.tasks) if task.streams[0] == 0}
         by_lines = len(step.tasks) > 1 and not (step.unbuffered or step.terminal)
@@ -147,27 +147,33 @@ class _Running:
         step = self._step
         if self._is_killed:
             return
+        if self._is_doomed:
+            step.on_exit(rank, ending)
+            return
         if not self._exits and step.wait_s:
             asyncio.get_running_loop().call_later(step.wait_s, self._signal_all, signal.SIGKILL)
         self._exits.append(ending)
         step.on_exit(rank, ending)
         if ending.errno or (ending.code and step.all_or_none):
-            self._is_killed = True
-            self._signal_all(signal.SIGKILL)
+            self._kill()
         elif self._worlds:
             self._worlds.exited(rank)
             self._mind_the_world(self._worlds)
 
     def _mind_the_world(self, worlds: Worlds) -> None:
-        if self._is_killed or not (failure := worlds.failure):
+        if self._is_killed or self._is_doomed or not (failure := worlds.failure):
             return
-        self._is_killed = True
+        self._is_doomed = True
         self._step.on_mpi_failure(f"{worlds.culprit(failure)} {failure.text}")
         is_deserted = failure.cause == "deserted"
         if not (is_deserted and any(ending.code for ending in self._exits)):
             self._exits.append(Exit(failure.exit_code % 256 or 1))
-        grace_s = (_CHECKPOINT_S if self._is_terminated else _LAST_WORDS_S) if is_deserted else 0
-        asyncio.get_running_loop().call_later(grace_s, self._signal_all, signal.SIGKILL)
+        grace_s = _CHECKPOINT_S if is_deserted and self._is_terminated else _LAST_WORDS_S
+        asyncio.get_running_loop().call_later(grace_s, self._kill)
+
+    def _kill(self) -> None:
+        self._is_killed = True
+        self._signal_all(signal.SIGKILL)
 
     def _signal_all(self, number: int, *, here_too: bool = True) -> None:
         for node, peer in self._peers.items():

@@ -69,6 +69,7 @@ def test_distribution(job, options, nodes):
     assert nodes_of(job(f"srun {options} {WHERE}")) == nodes
 
 
+@slow
 def test_each_task_may_have_files_of_its_own(job):
     job("for t in 0 1; do echo in$t >in$t; done; srun -n2 -i in%t -o out-%N-%t cat")
     assert [(job.folder / name).read_text() for name in ("out-n1-0", "out-n2-1")] == ["in0\n", "in1\n"]
@@ -199,6 +200,7 @@ def test_bad_calls_name_their_cause(pbs_job, line, code, said):
     assert (done.code, said in done.err) == (code, True)
 
 
+@slow
 def test_rsh_joins_its_words_and_waits_for_what_detaches(pbs_job):
     detached = "'(while kill -0 $$ 2>/dev/null; do :; done; sleep 0.1; echo $JOBTRAIL_NODE >detached) >&- 2>&- &'"
     assert pbs_job(f"$HYDRA_LAUNCHER_EXEC n2 {detached} exit 3; echo $?; cat detached $HYDRA_HOST_FILE") == [

@@ -61,3 +61,15 @@ def test_a_slurm_job_of_one_node(shell, build):
 
 def test_a_task_may_run_mpirun_itself(job, build):
     assert job(f"srun -N1 -n1 --preserve-env {build.mpirun} -np 2 {build.program}") == one_world(0, 0)
+
+
+@pytest.mark.parametrize("build", ["mpich-debian", "openmpi-debian"], indirect=True)
+def test_the_first_node_of_the_parallel_universe_may_run_mpirun(shell, build):
+    (folder := shell.pool.work / build.name).mkdir()
+    (script := folder / "run.sh").write_text(
+        f"#!/bin/sh\n[ $_CONDOR_PROCNO != 0 ] || exec {build.mpirun} {build.program} >{folder}/said\n"
+    )
+    script.chmod(0o755)
+    job = f"universe = parallel\nexecutable = {script}\nmachine_count = 2\ngetenv = true\nlog = log\nqueue"
+    shell(f"cd {folder}; condor_submit && condor_wait -wait 60 log", input=job)
+    assert sorted((folder / "said").read_text().splitlines()) == one_world(0, 1)

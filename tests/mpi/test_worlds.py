@@ -52,14 +52,18 @@ def test_a_job_that_is_not_slurms_has_one_world_too(shell, build):
     ("line", "code", "said"),
     [
         ("{} abort", 7, "rank 1 on n2 called MPI_Abort with code 7"),
-        ("{} die", 137, "rank 1 on n2 exited without calling MPI_Finalize"),
         ("sh -c '[ $SLURM_PROCID = 1 ] || exec {}'", 1, "rank 1 on n2 exited without calling MPI_Init"),
     ],
-    ids=["abort", "die", "never"],
+    ids=["abort", "never"],
 )
 def test_a_rank_that_leaves_the_others_waiting_fails_the_step(job, build, line, code, said):
     done = job.run(f"{on('n1', 'n2')} {line.format(build.program)}")
     assert (done.code, said in done.err) == (code, True)
+
+
+def test_a_killed_rank_is_named_even_if_another_aborts_first(job, build):
+    done = job.run(f"{on('n1', 'n2')} {build.program} die")
+    assert (done.code > 0, "n2: task 1: Killed" in done.err) == (True, True)
 
 
 def test_spawning_fails_the_step(job, build):
