@@ -21,11 +21,7 @@ def files(assignment: Assignment) -> dict[str, bytes]:
     python = shlex.quote(sys.executable)
     texts = {name: f'#!/bin/sh\nexec {python} -I -m {module} "$@"\n' for name, module in _MODULES.items()}
     if _has_host_files(assignment):
-        spec = assignment.spec
-        slots = {
-            share.node: pbs.slots(share, spec) if spec.dialect in _PBS else share.tasks or 1
-            for share in shares.known(assignment)
-        }
+        slots = _slots(assignment)
         texts["hosts.mpich"] = "".join(f"{node}:{count}\n" for node, count in slots.items())
         texts["hosts.openmpi"] = "".join(f"{node} slots={count}\n" for node, count in slots.items())
     return {f"{LAUNCHERS}/{name}": text.encode(errors="surrogateescape") for name, text in texts.items()}
@@ -45,10 +41,18 @@ def on_path(path: str, assignment: Assignment, folder: str) -> str:
     return f"{path}:{folder}/{LAUNCHERS}" if assignment.nodes else path
 
 
+def _slots(assignment: Assignment) -> dict[str, int]:
+    """A job of one node needs no daemon, which its container may be unable to start."""
+    spec, known = assignment.spec, shares.known(assignment)
+    counts = (pbs.slots(share, spec) if spec.dialect in _PBS else share.tasks or spec.tasks for share in known)
+    return dict(zip(assignment.nodes or ["localhost"], counts, strict=True))
+
+
 def _has_launchers(assignment: Assignment) -> bool:
-    """A launcher takes a name in PBS_NODEFILE that is not its host's for another machine."""
-    is_renamed = assignment.spec.dialect in _PBS and assignment.allocation.node != socket.gethostname()
-    return bool(assignment.nodes) or is_renamed
+    """Also on one node, where a launcher takes a name in PBS_NODEFILE that is not its host's for another machine."""
+    spec = assignment.spec
+    is_renamed = spec.dialect in _PBS and assignment.allocation.node != socket.gethostname()
+    return bool(assignment.nodes) or is_renamed or (spec.tasks > 1 and spec.dialect != "slurm")
 
 
 def _has_host_files(assignment: Assignment) -> bool:

@@ -64,12 +64,14 @@ def test_a_task_may_run_mpirun_itself(job, build):
 
 
 @pytest.mark.parametrize("build", ["mpich-debian", "openmpi-debian"], indirect=True)
-def test_the_first_node_of_the_parallel_universe_may_run_mpirun(shell, build):
-    (folder := shell.pool.work / build.name).mkdir()
+@pytest.mark.parametrize(("cpus", "nodes"), [(1, [0, 0]), (33, [0, 1])])
+def test_the_first_task_of_the_parallel_universe_may_run_mpirun(shell, build, cpus, nodes):
+    (folder := shell.pool.work / f"{build.name}-{cpus}").mkdir()
     (script := folder / "run.sh").write_text(
         f"#!/bin/sh\n[ $_CONDOR_PROCNO != 0 ] || exec {build.mpirun} {build.program} >{folder}/said\n"
     )
     script.chmod(0o755)
-    job = f"universe = parallel\nexecutable = {script}\nmachine_count = 2\ngetenv = true\nlog = log\nqueue"
+    job = f"universe = parallel\nexecutable = {script}\nmachine_count = 2\ngetenv = true\nlog = log\n"
+    job += f"request_cpus = {cpus}\nqueue"
     shell(f"cd {folder}; condor_submit && condor_wait -wait 60 log", input=job)
-    assert sorted((folder / "said").read_text().splitlines()) == one_world(0, 1)
+    assert sorted((folder / "said").read_text().splitlines()) == one_world(*nodes)
