@@ -44,4 +44,5 @@ RESERVED_HOSTS = 50_000
 
 COMMAND_ID_WINDOW_S = 600
 CLIENT_SILENCE_S = 15  # after which an interactive job is removed
+WATCH_S = 15  # after which a watch lapses, unless it is renewed
 EXEC_BYTES = 16 * KIB

@@ -157,6 +157,27 @@ class SummaryPage(Answer, frozen=True, tag="summary_page"):
     next: int | None = None
 
 
+class WatchQuery(BaseQuery, frozen=True, tag="watch"):
+    """Asks for an empty message on `INBOX_PREFIX.watch.NAME` once the jobs may all be final or held by the system.
+
+    It is sent once, when the answer's `job` changes. A watch lapses after 15 s, unless the query is sent again.
+    """
+
+    name: str
+    """16 to 64 lower-case letters and digits."""
+    selector: Selector = field(default_factory=Selector)
+    """Without `where`."""
+    progress: bool = False
+    """Also send one whenever any of the jobs may have changed, up to four a second."""
+
+
+class Watching(Answer, frozen=True, tag="watching"):
+    job: JobId | None
+    """One of the jobs that is neither final nor held by the system, if any is."""
+    is_new: bool
+    """Whether the projector had no such watch, and so has not told of earlier changes."""
+
+
 class HistoryCursor(Struct, frozen=True, array_like=True):
     """A place in the history. Pass it on as it is."""
 
@@ -455,9 +476,9 @@ class PastQuery(BaseQuery, frozen=True, tag="past"):
 
 Query = (
     JobsQuery | SummaryQuery | HistoryQuery | WhyQuery | UsageQuery | EventsQuery | PastQuery | StatusQuery
-    | RebuildQuery | ClocksQuery | StateQuery
+    | RebuildQuery | ClocksQuery | WatchQuery | StateQuery
 )  # fmt: skip
 QueryReply = (
     JobsPage | SummaryPage | HistoryPage | Explanation | UsageAnswer | EventsPage | PoolStatus | Clocks
-    | StateAnswer | Refusal
+    | Watching | StateAnswer | Refusal
 )  # fmt: skip

@@ -72,6 +72,11 @@ def inbox_prefix(login: str) -> str:
     return f"_INBOX.{_token(login)}"
 
 
+def watch(user: str, name: str) -> str:
+    """Where the projector tells a client of this user to look at its jobs again."""
+    return f"{inbox_prefix(user)}.watch.{name}"
+
+
 def sender(subject: str) -> str:
     """The user or node whose subject this is."""
     return subject.rpartition(".")[2].replace("~", ".")

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -155,6 +155,14 @@ class Log:
                 self._reached = max(self._reached, sequence)
             yield entries
 
+    async def announce(self, sequence: int, on_arrival: Callable[[], object]) -> None:
+        """Has the bus send the commit at `sequence` as soon as it is stored, for `read` to find.
+
+        As best it can: nothing but `tail` shows for certain that there is no such commit.
+        """
+        with suppress(*BUS_ERRORS):
+            await (await self._reader_at(sequence)).ask_ahead(on_arrival)
+
     async def close(self) -> None:
         """Lets go of the consumer, which the bus then deletes for being idle."""
         if reader := self._reader:
@@ -163,14 +171,17 @@ class Log:
 
     async def _fetch(self, start: int, count: int) -> list[bytes]:
         """Up to `count` commits from `start` on, and at least that one."""
-        if self._reader and not self._reader.is_at(start):
-            await self.close()
         with suppress(*BUS_ERRORS):
-            self._reader = self._reader or await Reader.open(self._client, start)
-            if commits := await self._reader.fetch(count):
+            if commits := await (await self._reader_at(start)).fetch(count):
                 return commits
         # Either delivery failed or the log has a gap. Only the slot itself can tell.
         return [await self._commit_at(start)]
+
+    async def _reader_at(self, sequence: int) -> Reader:
+        if self._reader and not self._reader.is_at(sequence):
+            await self.close()
+        self._reader = self._reader or await Reader.open(self._client, sequence)
+        return self._reader
 
     async def _commit_at(self, sequence: int) -> bytes:
         if (found := await stored_message(self._client, subjects.LOG_STREAM, sequence=sequence)) is None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -30,7 +31,9 @@ class Reader:
         """The sequence that the consumer will deliver next. None once messages may be astray."""
         self._used_s = time.monotonic()
         self._arrived: list[Msg] = []
-        self._wanted = 0
+        self._asked = 0
+        """How many messages the bus was asked for since the last fetch, those that have arrived included."""
+        self._on_arrival: Callable[[], object] | None = None
         self._is_over = asyncio.Event()
 
     @classmethod
@@ -54,16 +57,13 @@ class Reader:
 
     async def fetch(self, count: int) -> list[bytes]:
         """The next commits, with no gap among them. Fewer than `count` if the bus does not deliver them in time."""
-        start, self._next, self._wanted = self._next, None, count
+        start, self._next, self._on_arrival = self._next, None, None
         assert start
-        self._is_over.clear()
-        request = msgspec.json.encode({"batch": count, "expires": int(TIMEOUT_S * 1e9)})
-        pull = f"$JS.API.CONSUMER.MSG.NEXT.{subjects.LOG_STREAM}.{self._name}"
-        await self._client.publish(pull, request, self._subscription.subject)
+        await self._pull(count, TIMEOUT_S)
         with suppress(TimeoutError):
             async with asyncio.timeout(TIMEOUT_S):
                 await self._is_over.wait()
-        messages, self._arrived = self._arrived, []
+        messages, self._arrived, self._asked = self._arrived, [], 0
         # They come in order, so if the last is in its place, all are.
         while messages and messages[-1].metadata.sequence.stream != start + len(messages) - 1:
             messages.pop()
@@ -71,13 +71,30 @@ class Reader:
             self._next, self._used_s = start + count, time.monotonic()
         return [message.data for message in messages]
 
+    async def ask_ahead(self, on_arrival: Callable[[], object]) -> None:
+        """Asks for the next commit, which need not exist yet. It is the first that `fetch` gives."""
+        self._on_arrival = on_arrival
+        await self._pull(1, _IDLE_S)
+
     async def close(self) -> None:
         with suppress(*BUS_ERRORS):
             await self._subscription.unsubscribe()
 
+    async def _pull(self, count: int, patience_s: float) -> None:
+        """Asks for as many messages as it takes to have `count`."""
+        if (more := count - self._asked) > 0:
+            self._asked = count
+            self._is_over.clear()
+            request = msgspec.json.encode({"batch": more, "expires": int(patience_s * 1e9)})
+            pull = f"$JS.API.CONSUMER.MSG.NEXT.{subjects.LOG_STREAM}.{self._name}"
+            await self._client.publish(pull, request, self._subscription.subject)
+
     async def _on_message(self, message: Msg) -> None:
-        is_status = not message.reply
-        if not is_status:
+        if is_status := not message.reply:
+            self._next = None
+        else:
             self._arrived.append(message)
-        if is_status or len(self._arrived) == self._wanted:
+            if self._on_arrival:
+                self._on_arrival()
+        if is_status or len(self._arrived) == self._asked:
             self._is_over.set()

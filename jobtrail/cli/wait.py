@@ -43,9 +43,8 @@ async def watch(link: Link, jobs: Jobs, filters: Filters, timeout_s: int | None 
     """Wait with a progress bar, then say on stderr what did not complete."""
     pool = Pool(link)
     with progress_bar() as draw:
-        tally = await pool.wait(
-            jobs, timeout=timeout_s, progress=lambda now: draw(now.settled, now.jobs, _counts(now)), **filters
-        )
+        progress = (lambda now: draw(now.settled, now.jobs, _counts(now))) if sys.stderr.isatty() else None
+        tally = await pool.wait(jobs, timeout=timeout_s, progress=progress, **filters)
     if tally.ok:
         return tally
     if tally.jobs > 1:

@@ -40,6 +40,7 @@ from jobtrail.client.rows import (
 )
 from jobtrail.client.submitting import Argv, Submitter, draft, words_of
 from jobtrail.client.values import Duration, FilePath, When, past_moment, position_of, seconds
+from jobtrail.client.watching import Watch
 from jobtrail.events import queries
 from jobtrail.events.commands import (
     ApplyPolicy,
@@ -61,7 +62,7 @@ from jobtrail.events.ids import Position
 from jobtrail.events.profile import find_profile
 from jobtrail.events.queries import JobsPage, JobsQuery, PoolStatus, SummaryPage
 
-_LAST_POLL_S = 1.0  # how long past its timeout `wait` gives a poll that is under way
+_LAST_LOOK_S = 1.0  # how long past its timeout `wait` gives a query that is under way
 
 T = TypeVar("T")
 P = TypeVar("P")
@@ -249,7 +250,8 @@ class Pool:
         limit_s = float("inf") if timeout is None else seconds(timeout)
         clock = asyncio.get_running_loop().time
         began = clock()
-        async with asyncio.timeout(None if timeout is None else limit_s + _LAST_POLL_S):
+        watch = Watch(self._link, progress=progress is not None)
+        async with asyncio.timeout(None if timeout is None else limit_s + _LAST_LOOK_S), watch.opened():
             while True:
                 pages = [page async for page in self._link.pages(query, SummaryPage)]
                 query = replace(query, selector=pages[0].selector)
@@ -260,10 +262,7 @@ class Pool:
                     return tally
                 if (elapsed := clock() - began) >= limit_s:
                     raise TimeoutError(f"{tally.jobs - tally.settled:,} of {tally.jobs:,} jobs have not ended")
-                # Late by a tenth of the wait at most, and by less once few jobs are left, at two queries a second
-                # for a long wait.
-                share = min(max(1 - tally.settled / tally.jobs, 0.02), 0.1)
-                await asyncio.sleep(min(max(0.003, elapsed * share), 0.5, limit_s - elapsed))
+                await watch.news(query.selector, limit_s - elapsed)
 
     async def why(self, job: int | str | Submission, *, at: When | None = None) -> Explanation:
         """Why a job is in its state. Of several jobs: the first that has not completed."""

@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 from jobtrail.client.link import Link
 from jobtrail.client.rows import Ending
 from jobtrail.client.submitting import Draft, Submitter
+from jobtrail.client.watching import Watch
 from jobtrail.events import subjects
 from jobtrail.events.commands import Attend, Exec, Remove
 from jobtrail.events.errors import Error, Invalid, Unreachable
@@ -222,12 +223,12 @@ class _Session:
             return None
 
     async def _final_run(self) -> JobRun:
-        clock, pause_s = asyncio.get_running_loop().time, 0.002
+        clock, live = asyncio.get_running_loop().time, Selector((self.job,), states=("running", "stopping"))
         until_s = clock() + _RECORDING_PATIENCE_S
-        while True:
-            await asyncio.sleep(pause_s := min(1.5 * pause_s, 0.2))
-            if (run := await self._run()).state not in ("running", "stopping") or clock() > until_s:
-                return run
+        async with Watch(self._link).opened() as watch:
+            while (run := await self._run()).state in live.states and clock() < until_s:
+                await watch.news(live, until_s - clock())
+        return run
 
     async def _run(self) -> JobRun:
         return (await self._link.ask(JobsQuery(Selector((self.job,))), JobsPage)).runs[0]

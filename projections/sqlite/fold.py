@@ -68,7 +68,7 @@ async def fill(
     chain: Chain,
     until: int,
     parts: Iterable[Part] = PARTS.values(),
-    report: Callable[[int], object] = lambda done: None,
+    on_stored: Callable[[list[Entry]], object] = lambda entries: None,
 ) -> int:
     """Stores the log from the chain's tip up to the sequence `until`. Gives the sum of the clock's steps in it."""
     entries: list[Entry] = []
@@ -82,6 +82,6 @@ async def fill(
                 steps_us += event.step_us
         if max(len(entries), spans) >= EVENTS_PER_TRANSACTION or chain.tip.sequence >= until:
             await store(database, entries, chain.settled, parts)
+            on_stored(entries)
             entries, spans = [], 0
-            report(database.tip.sequence)
     return steps_us

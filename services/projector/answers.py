@@ -1,6 +1,7 @@
 """Which view, or which service, answers each query."""
 
 import logging
+import re
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -9,8 +10,8 @@ from functools import partial
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from jobtrail.events import subjects
-from jobtrail.events.errors import Refused, revoked
+from jobtrail.events import limits, subjects
+from jobtrail.events.errors import Invalid, Refused, revoked
 from jobtrail.events.internal_queries import Blockers, BlockersQuery, Question
 from jobtrail.events.queries import (
     Answer,
@@ -30,11 +31,13 @@ from jobtrail.events.queries import (
     SummaryPage,
     SummaryQuery,
     UsageQuery,
+    Watching,
+    WatchQuery,
     WhyQuery,
 )
 from jobtrail.events.transport.log import Log
 from jobtrail.events.versions import VERSION
-from jobtrail.projections.sqlite import damage, history, jobs, summary, usage
+from jobtrail.projections.sqlite import damage, history, jobs, selection, summary, unsettled, usage
 from jobtrail.projections.sqlite.database import Database, is_out_of_room
 from jobtrail.projections.sqlite.readers import ReaderClosed
 from jobtrail.services.core.explain import state_queries
@@ -56,6 +59,8 @@ from jobtrail.services.runtime import beacon, internal_queries
 
 VIEWS = ("queue", "history")
 
+_WATCH_NAME = re.compile("[a-z0-9]{16,64}")
+
 _log = logging.getLogger(__name__)
 
 _FromViews = JobsQuery | SummaryQuery | HistoryQuery | WhyQuery | UsageQuery | EventsQuery | PastQuery | RebuildQuery
@@ -76,6 +81,8 @@ class Answers:
         if isinstance(query, StateQuery):
             async with self._request.turns:
                 return await self._from_controller(query)
+        if isinstance(query, WatchQuery):
+            return await self._watch(query)
         return await self._in_turn(partial(self._from_views, query))
 
     async def to_controller(self, query: JobsQuery) -> Answer:
@@ -131,6 +138,37 @@ class Answers:
                         raise Refused("forbidden", "only an admin can rebuild the views")
                 await self._follower.start_rebuild()
                 return await self._status()
+
+    async def _watch(self, query: WatchQuery) -> Answer:
+        """To renew a watch whose job has not changed needs neither a turn nor the views."""
+        if not _WATCH_NAME.fullmatch(query.name):
+            raise Invalid("the name of a watch is 16 to 64 lower-case letters and digits")
+        if query.selector.where is not None:
+            raise Invalid("a watch takes no `where`; give it the selector with which a summary answers")
+        subject = subjects.watch(self._actor, query.name)
+        if job := self._follower.watches.renew(subject):
+            return Watching(job, is_new=False)
+        return await self._in_turn(partial(self._add_watch, query, subject))
+
+    async def _add_watch(self, query: WatchQuery, subject: str) -> Watching:
+        follower, watches, tip = self._follower, self._follower.watches, self._follower.database.tip
+        async with self._database() as database:
+            selector = await selection.resolved(database, self._actor, query.selector)
+            numbers = [span.submission for span in await selection.named_spans(selector)]
+            job = await unsettled.last(database, selector)
+        submissions = range(numbers[0], numbers[-1] + 1) if numbers else range(limits.HIGHEST_SUBMISSION)
+        is_new = subject not in watches
+        watches.add(self._actor, subject, job, submissions if query.progress else None)
+        follower.wake()
+        if job and follower.database.tip is not tip:  # the job may have changed before the watch was on it
+            is_unchanged = False
+            try:
+                async with self._database() as database:
+                    is_unchanged = await unsettled.last(database, selector) == job
+            finally:
+                if not is_unchanged:
+                    watches.tell(subject)
+        return Watching(job, is_new)
 
     async def _jobs(self, query: JobsQuery) -> JobsPage:
         now_us = self._now_us()

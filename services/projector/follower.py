@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import sqlite3
+import time
 from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from jobtrail.projections.sqlite.database import Database, delete, is_out_of_roo
 from jobtrail.projections.sqlite.readers import ReaderClosed, Readers
 from jobtrail.services.projector import rebuild
 from jobtrail.services.projector.pool_time import PoolTime
+from jobtrail.services.projector.watches import Watches
 
 FILE_NAME = "views.sqlite"
 SCRATCH_PREFIX = "rebuild-"
@@ -43,6 +45,7 @@ class Follower:
         self.rebuild: RebuildProgress | None = None
         self.time = PoolTime(PoolClock())
         self.time.follow(database.tip, 0)
+        self.watches = Watches()
         self._profile, self._tasks = profile, tasks
         self._readers = Readers(database)
         self._log = Log(client)
@@ -52,6 +55,7 @@ class Follower:
         self._caught_up: Database | None = None
         self._stuck = ""
         """Why the views cannot be written. Empty while they can."""
+        self._folded_s = 0.0
         self._wanted = asyncio.Event()
         self._next_round = asyncio.Event()
 
@@ -62,6 +66,10 @@ class Follower:
         await round_done.wait()
         if self._stuck:
             raise Refused("full", self._stuck)
+
+    def wake(self) -> None:
+        """Begins a round, after which the follower minds the watches that there are now."""
+        self._wanted.set()
 
     def reader(self) -> AbstractAsyncContextManager[Database]:
         """A connection for one query. After ReaderClosed, the query begins again with `caught_up`."""
@@ -92,7 +100,19 @@ class Follower:
                     raise
                 await self._roll_back(error)
             round_done.set()
-            with anyio.move_on_after(_POLL_S):
+            await self._rest()
+
+    async def _rest(self) -> None:
+        """Until a query comes or the poll is due; or, while clients wait for jobs, until there is a new commit."""
+        if (pause_s := self.watches.pause_s()) is not None and not self._stuck:
+            await self._unless_wanted(self._folded_s + pause_s - time.monotonic())
+            if not self._wanted.is_set():
+                await self._log.announce(self._chain.tip.sequence + 1, self.wake)
+        await self._unless_wanted(_POLL_S)
+
+    async def _unless_wanted(self, pause_s: float) -> None:
+        if pause_s > 0:
+            with anyio.move_on_after(pause_s):
                 await self._wanted.wait()
 
     async def start_rebuild(self) -> None:
@@ -105,19 +125,24 @@ class Follower:
         if (tail := await self._log.tail()) == self._chain.tip.sequence:
             return
         try:
-            step_us = await fold.fill(self.database, self._log, self._chain, tail)
+            step_us = await self._fill(tail)
         except Exception as error:
             if not _may_be_a_wrong_row(error):
                 raise
             _log.warning("%s is damaged (%r); building it anew", self.database.path, error)
             await self.close()
             self._use(await Database.create(self.database.path))
-            step_us = await fold.fill(self.database, self._log, self._chain, tail)
+            step_us = await self._fill(tail)
         self.time.follow(self.database.tip, step_us)
+        self._folded_s = time.monotonic()
         await self._limit_journal()
+
+    async def _fill(self, tail: int) -> int:
+        return await fold.fill(self.database, self._log, self._chain, tail, on_stored=self.watches.note)
 
     def _use(self, database: Database) -> None:
         self.database, self._readers, self._chain = database, Readers(database), Chain(database.tip)
+        self.watches.tell_all()  # it may have commits that they have not heard of
 
     async def _limit_journal(self) -> None:
         """Closes the readers for a moment if the write-ahead file has grown too long.

@@ -93,7 +93,8 @@ async def _main(order: _Order) -> None:
         if order.version != fold_version():  # this process runs the code that is on disk now
             raise Error("jobtrail was upgraded after the projector started; restart it, which rebuilds the views")
         async with connected(order.profile) as client, Database.scratch(Path(order.file)) as database:
-            await fold.fill(database, Log(client), Chain(), order.until, [fold.PARTS[order.part]], _send_report)
+            log, parts = Log(client), [fold.PARTS[order.part]]
+            await fold.fill(database, log, Chain(), order.until, parts, lambda _: _send_report(database.tip.sequence))
     except (Error, sqlite3.Error, OSError) as error:
         _send_report(str(error))
 

@@ -58,6 +58,8 @@ async def _run(profile: ServiceProfile, front: Client, back: Client, folder: Pat
         follower = Follower(profile.log, back, await Database.open(folder / FILE_NAME), tasks)
         requests, answers = OpenRequests(tasks), partial(Answers, back, follower, past.Past(back, folder))
         tasks.start_soon(follower.time.keep_asking, back)
+        tasks.start_soon(follower.watches.keep_sending, front)
+        tasks.start_soon(follower.watches.keep_telling_progress)
         tasks.start_soon(stay_with_the_majority, back, front)
         tasks.start_soon(_keep_checkpoints, profile.log, follower, folder)
         try:

@@ -7,7 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from jobtrail.client.link import FOLLOW_S, Link
+from jobtrail.client.link import Link
+from jobtrail.client.watching import RENEWAL_S, Watch
 from jobtrail.compat.htcondor import logformat, wording
 from jobtrail.compat.htcondor.store import Store
 from jobtrail.compat.htcondor.userlog import LOGS, Logs, Writer
@@ -36,12 +37,12 @@ class _Follower:
             with suppress(Unreachable):
                 profile = find_profile(self._profile_path)  # each time, as the pool may come back at another address
                 if (store := Store(profile)).folder == self._folder:
-                    async with Link(profile, _REQUEST_S).opened() as link:
-                        await self._follow(link, store)
+                    async with Link(profile, _REQUEST_S).opened() as link, Watch(link, progress=True).opened() as watch:
+                        await self._follow(link, watch, store)
                 return
             await asyncio.sleep(1)
 
-    async def _follow(self, link: Link, store: Store) -> None:
+    async def _follow(self, link: Link, watch: Watch, store: Store) -> None:
         writer, selector = Writer(link, wording.warn), Selector(users=(link.profile.user,))
         cursor = store.load(LOGS, Logs).cursor
         is_first = True
@@ -59,7 +60,7 @@ class _Follower:
                         return
             is_first = False
             if page.next is None:
-                await asyncio.sleep(FOLLOW_S)
+                await watch.news(selector, RENEWAL_S)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,162 @@
+"""The clients that wait for jobs, and which of them to tell of a commit.
+
+A wait cannot end before its last unsettled job has changed. So a watch is on that one job, whatever it selects, and a
+commit costs a look-up for each event, however many clients wait.
+"""
+
+import asyncio
+import time
+from bisect import bisect_left
+from collections import Counter, OrderedDict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from nats.aio.client import Client
+
+from jobtrail.events import limits
+from jobtrail.events.catalog import AttemptEvent, JobsEvent
+from jobtrail.events.commit import Entry
+from jobtrail.events.errors import Refused
+from jobtrail.events.ids import JobId, Span
+from jobtrail.events.transport.bus import BUS_ERRORS
+
+MOST = 100_000
+MOST_OF_ONE_USER = 10_000
+PROGRESS_S = 0.25
+"""The least time between two words of progress."""
+
+_LONGEST_PAUSE_S = 0.1
+
+
+@dataclass(eq=False, slots=True)
+class _Watch:
+    actor: str
+    subject: str
+    ends_s: float
+    job: JobId | None = None
+    """None once its client has been told that the job has changed."""
+    progress_of: range | None = None
+    """The submissions of whose every change its client wants to hear."""
+
+
+class Watches:
+    """Every watch, by the subject on which its client listens. One that is not renewed lapses."""
+
+    def __init__(self, lease_s: float = limits.WATCH_S) -> None:
+        self._lease_s = lease_s
+        self._all: OrderedDict[str, _Watch] = OrderedDict()
+        """In the order in which they lapse."""
+        self._counts: Counter[str] = Counter()
+        self._on_jobs: dict[int, dict[int, set[_Watch]]] = {}
+        self._on_progress: set[_Watch] = set()
+        self._changed: set[int] = set()
+        """The submissions that have changed since progress was last told."""
+        self._has_changed = asyncio.Event()
+        self._to_tell: asyncio.Queue[str] = asyncio.Queue()
+        self._newest_s = 0.0
+
+    def pause_s(self) -> float | None:
+        """For how long commits may gather between two folds, or None if nobody waits.
+
+        Short jobs want no pause, and to fold each commit of a busy pool alone would take a core.
+        """
+        self._drop_lapsed()
+        return min((time.monotonic() - self._newest_s) / 10, _LONGEST_PAUSE_S) if self._all else None
+
+    def __contains__(self, subject: str) -> bool:
+        return subject in self._all
+
+    def renew(self, subject: str) -> JobId | None:
+        """Puts off the lapse of a watch, and gives its job if that has not changed."""
+        if not (watch := self._all.get(subject)):
+            return None
+        watch.ends_s = time.monotonic() + self._lease_s
+        self._all.move_to_end(subject)
+        return watch.job
+
+    def add(self, actor: str, subject: str, job: JobId | None, progress_of: range | None = None) -> None:
+        """Takes the place of any watch with this subject. Raises Refused if there is no room."""
+        if earlier := self._all.get(subject):
+            self._drop(earlier)
+        if job is None and progress_of is None:
+            return
+        self._drop_lapsed()
+        if self._counts[actor] >= MOST_OF_ONE_USER or len(self._all) >= MOST:
+            raise Refused("conflict", f"the projector has no room for a watch beside your {self._counts[actor]:,}")
+        self._newest_s = time.monotonic()
+        watch = self._all[subject] = _Watch(actor, subject, self._newest_s + self._lease_s, job, progress_of)
+        self._counts[actor] += 1
+        if job:
+            self._on_jobs.setdefault(job.submission, {}).setdefault(job.index, set()).add(watch)
+        if progress_of:
+            self._on_progress.add(watch)
+
+    def note(self, entries: Iterable[Entry]) -> None:
+        """Notes events that queries can now see."""
+        if not self._all:
+            return
+        for entry in entries:
+            if isinstance(event := entry.event, AttemptEvent):
+                self._note(Span.of(event.attempt))
+            elif isinstance(event, JobsEvent):
+                for span in event.jobs:
+                    self._note(span)
+
+    def tell(self, subject: str) -> None:
+        """Tells a client to look again. Its watch is then on no job until it asks anew."""
+        if watch := self._all.get(subject):
+            self._to_tell.put_nowait(subject)
+            (self._take_off_job if watch.progress_of else self._drop)(watch)
+
+    def tell_all(self) -> None:
+        for subject in list(self._all):
+            self.tell(subject)
+
+    async def keep_sending(self, client: Client) -> None:
+        """As best it can: a client that misses a word learns of the change when it renews its watch."""
+        while True:
+            subject = await self._to_tell.get()
+            with suppress(*BUS_ERRORS):
+                await client.publish(subject)
+
+    async def keep_telling_progress(self) -> None:
+        while True:
+            await self._has_changed.wait()
+            self._has_changed.clear()
+            changed, self._changed = sorted(self._changed), set()
+            for watch in self._on_progress:
+                assert watch.progress_of
+                if bisect_left(changed, watch.progress_of.start) < bisect_left(changed, watch.progress_of.stop):
+                    self._to_tell.put_nowait(watch.subject)
+            await asyncio.sleep(PROGRESS_S)
+
+    def _note(self, span: Span) -> None:
+        if self._on_progress:
+            self._changed.add(span.submission)
+            self._has_changed.set()
+        if watched := self._on_jobs.get(span.submission):
+            indices = range(span.first, span.last + 1)
+            fewer = indices if len(indices) < len(watched) else watched
+            for watch in [each for index in fewer if index in indices for each in watched.get(index, ())]:
+                self.tell(watch.subject)
+
+    def _drop_lapsed(self) -> None:
+        now_s = time.monotonic()
+        while self._all and (oldest := next(iter(self._all.values()))).ends_s <= now_s:
+            self._drop(oldest)
+
+    def _drop(self, watch: _Watch) -> None:
+        self._take_off_job(watch)
+        self._on_progress.discard(watch)
+        self._counts[watch.actor] -= 1
+        del self._all[watch.subject]
+
+    def _take_off_job(self, watch: _Watch) -> None:
+        if job := watch.job:
+            watch.job, watched = None, self._on_jobs[job.submission]
+            watched[job.index].remove(watch)
+            if not watched[job.index]:
+                del watched[job.index]
+            if not watched:
+                del self._on_jobs[job.submission]
