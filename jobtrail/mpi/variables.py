@@ -9,8 +9,6 @@ SEGMENTS = "OMPI_MCA_btl_vader_backing_directory"
 SEGMENTS_PREFIX = "/dev/shm/jobtrail-"
 LAUNCHERS, RSH = "launchers", "jobtrail-rsh"
 """A folder in the job's private one, and the program there that stands in for ssh."""
-WITHOUT_A_SERVER = {"OMPI_MCA_schizo": "^slurm"}
-"""For a lone task that has none. Open MPI 4 would take it for one of Slurm's, and abort."""
 
 _OF_A_STEP = (
     "PMI_FD", "PMI_RANK", "PMI_SIZE", "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_HOSTNAME", "PMIX_SECURITY_MODE",
@@ -23,7 +21,6 @@ def of_servers(environment: Mapping[str, str]) -> set[str]:
     if "JOBTRAIL_STEP" not in environment:
         return set()
     names = {name for name in environment if name.startswith(_OF_A_STEP)}
-    names.update(name for name, value in WITHOUT_A_SERVER.items() if environment.get(name) == value)
     return names | ({SEGMENTS} if environment.get(SEGMENTS, "").startswith(SEGMENTS_PREFIX) else set())
 
 

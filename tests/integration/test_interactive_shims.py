@@ -61,7 +61,7 @@ def last(client):
 
 
 def test_srun_runs_one_task_as_a_job(shell, client):
-    script = "tr a-z A-Z; echo $SLURM_NTASKS $SLURM_STEP_ID $SLURM_CPUS_PER_TASK $SLURM_JOB_NAME; exit 7"
+    script = "tr a-z A-Z; echo $SLURM_NTASKS $SLURM_STEPID $SLURM_CPUS_PER_TASK $SLURM_JOB_NAME; exit 7"
     done = shell(f"SLURM_TIMELIMIT=5 SLURM_CPUS_PER_TASK=3 srun -c 2 sh -c '{script}'", input="hi\n", check=False)
     job = last(client)
     assert (done.returncode, done.stdout) == (7, "HI\n1 0 2 sh\n")
@@ -96,7 +96,7 @@ def test_srun_runs_several_tasks_and_keeps_exported_values_out_of_the_log(shell,
         ("PYTHONHOME=/nowhere srun -l printenv PYTHONHOME", 0, "0: /nowhere\n", ""),
         ("s=$(which srun); PATH=/usr/bin:/bin $s -l echo hi", 0, "0: hi\n", ""),
         ("SLURM_CLUSTER_NAME=other SLURM_JOB_ID=1 SLURM_NTASKS=4 srun echo hi", 0, "hi\n", ""),
-        ("srun -c 2 srun -n 2 -c 1 sh -c 'echo $PMI_SIZE$OMPI_MCA_schizo'", 0, "2\n2\n", ""),
+        ("srun -c 2 srun -n 2 -c 1 printenv PMI_SIZE", 0, "2\n2\n", ""),
         ("salloc no-such-program", 1, "", 'Unable to run command "no-such-program"'),
         ("salloc --no-shell true", 1, "", "does not go with a command"),
         ("salloc --container-image=debian true", 1, "", "give it to srun"),

@@ -22,6 +22,10 @@ def test_ranks_are_one_world_and_know_who_shares_their_node(job, build, nodes):
     assert job(f"{on(*nodes)} {build.program}") == one_world(*nodes)
 
 
+def test_each_program_of_a_lone_task_is_a_world_of_one(shell, build):
+    assert shell(f"timeout 60 srun sh -c '{build.program} && {build.program}'").stdout.splitlines() == 2 * one_world(0)
+
+
 def test_nodes_on_one_host_do_not_collide_and_leave_nothing_behind(job, build):
     nodes, before = ["n1", "n1", "twin", "twin"], set(Path("/dev/shm").iterdir())
     assert job(f"{on(*nodes)} --mpi=pmi2 {build.program}") == one_world(*nodes)

@@ -27,7 +27,6 @@ from jobtrail.jobfiles.model import JobFile
 from jobtrail.jobfiles.slurm import environment
 from jobtrail.jobfiles.slurm.flags import names
 from jobtrail.jobfiles.slurm.options import OF_CONTAINERS, SBATCH, Option, Options
-from jobtrail.mpi.variables import WITHOUT_A_SERVER
 from jobtrail.steps import surroundings
 from jobtrail.streams.messages import Hello, Launch
 from jobtrail.terminal.console import OwnConsole
@@ -52,10 +51,9 @@ _ONLY_FOR_THE_JOB = {*names(" ".join(SBATCH.words)), "immediate"}.difference(
 _PLAIN = {*_ONLY_FOR_THE_JOB, *_CONTAINERS, *_FOR_BOTH, "exact", "kill-on-bad-exit", "overlap", "pty", "unbuffered"}
 """The options with which one task needs no `srun` beside it."""
 _OF_ONE_TASK: dict[str, str | None] = {
-    **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), "0"),
+    "SLURM_STEPID": "0",  # with SLURM_STEP_ID too, Open MPI 4 would look for a server, and abort
     **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE"), "1"),
     **dict.fromkeys(("SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES", "SLURM_STEP_TASKS_PER_NODE"), "1"),
-    **{name: os.environ.get(name, value) for name, value in WITHOUT_A_SERVER.items()},
 }
 _ERRNO_FOR_SHELL_CODE = {127: 2, 126: 13}
 _OF_THE_NODE = ("HOSTNAME", "TMPDIR", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
