@@ -12,6 +12,7 @@ from tests.benchmarks import (
     interactive_workloads,
     pool_workloads,
     query_stalls,
+    queue_workloads,
     scale_workloads,
 )
 
@@ -23,6 +24,7 @@ WORKLOADS = (
     | interactive_workloads.WORKLOADS
     | command_stalls.WORKLOADS
     | query_stalls.WORKLOADS
+    | queue_workloads.WORKLOADS
 )
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
