@@ -73,7 +73,9 @@ def with_reservations(reservations, time_limit_s):
     pool = OneNode()
     for number in range(reservations):
         start_us = START_US + (1 + number) * 7200 * SECOND_US
-        pool.do(CreateReservation(f"r{number}", Terms(start_us, start_us + 3600 * SECOND_US, "n1", task={"cpus": 1})))
+        pool.do(
+            CreateReservation(f"r{number}", Terms(start_us, start_us + 3600 * SECOND_US, hosts="n1", cpus_per_task=1))
+        )
     pool.do(Submit(spec(time_limit_s=time_limit_s), 5000))
     return pool
 

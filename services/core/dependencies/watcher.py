@@ -22,6 +22,7 @@ from jobtrail.ranges import RangeMap
 from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_chunks
 from jobtrail.services.core.dependencies import conditions
 from jobtrail.services.core.dependencies.conditions import Unmet
+from jobtrail.services.core.dependencies.waiters import Waiters, Watch
 from jobtrail.services.core.holds import system_hold
 
 DEPENDENCY_ACTOR = system_actor("dependency")
@@ -30,8 +31,6 @@ _WORK_PER_ROUND = 50_000
 _WORK_PER_TURN = 5000
 _MET = AwaitsJobs()  # told from any other by its identity
 
-_Watch = tuple[str, int, int]
-"""The kind of a dependency, and its first and last index."""
 _Task = Generator[int | Event, None, None]
 """Yields its work as `Steps` do, and between two of those, events that rest on the state as it is then."""
 
@@ -39,7 +38,7 @@ _Task = Generator[int | Event, None, None]
 class Dependencies:
     def __init__(self, state: PoolState) -> None:
         self._queue = state.queue
-        self._waiters: dict[int, dict[_Watch, set[int]]] = {}
+        self._waiters: defaultdict[int, Waiters] = defaultdict(Waiters)
         """By the submission that they wait for."""
         self._namesakes: dict[tuple[str, str], dict[int, None]] = defaultdict(dict)
         self._to_review: dict[int, RangeMap[bool]] = {}
@@ -122,20 +121,29 @@ class Dependencies:
         while ended := self._news[parent.id]:
             self._news[parent.id] = RangeMap()
             unlucky = RangeMap([run for run in ended.runs if not run[2]])
-            for (kind, first, last), children in list(self._waiters.get(parent.id, {}).items()):
+            waiters = self._waiters[parent.id]
+            for watch in waiters.near(ended):
                 yield WORK_PER_RUN
+                (kind, first, last), children = watch, waiters.children[watch]
                 if not ended.overlaps(first, last):
                     continue
                 if kind == "each":
                     yield from self._review_all(children, ended.runs)
-                elif not parent.live.overlaps(first, last) or (kind == "ok" and unlucky.overlaps(first, last)):
+                elif not parent.live.overlaps(first, last):
+                    yield from self._review_all(children)
+                elif kind == "ok" and unlucky.overlaps(first, last) and not self._is_broken(parent.id, watch):
+                    waiters.broken_by[watch], _, _ = next(unlucky.scan(first, last))
                     yield from self._review_all(children)
         del self._news[parent.id]
         if not parent.live and all(state == "completed" for *_, state in parent.ended.runs):
             self._waiters.pop(parent.id, None)  # else a resubmit may yet matter
 
+    def _is_broken(self, parent: int, watch: Watch) -> bool:
+        index, successors = self._waiters[parent].broken_by.get(watch), self._queue.successors.get(parent)
+        return index is not None and not (successors and successors.overlaps(index, index))
+
     def _review_waiters(self, parent: int) -> _Task:
-        for children in list(self._waiters.get(parent, {}).values()):
+        for children in list(self._waiters[parent].children.values()) if parent in self._waiters else ():
             yield from self._review_all(children)
 
     def _review_all(self, children: set[int], runs: list[tuple[int, int, bool]] | None = None) -> _Task:
@@ -207,7 +215,7 @@ class Dependencies:
         span = span_of(dependency.jobs)
         watch, parents = (dependency.kind, span.first, span.last), {span.submission}
         while parents:
-            self._waiters.setdefault(parent := parents.pop(), {}).setdefault(watch, set()).add(child.id)
+            self._waiters[parent := parents.pop()].add(watch, child.id)
             yield WORK_PER_RUN
             for _, _, successor in self._queue.successors.get(parent, RangeMap()).scan(span.first, span.last):
                 parents.add(successor)

@@ -18,12 +18,13 @@ from jobtrail.services.core.explain import place_in_line
 from jobtrail.services.core.explain.node_diagnosis import diagnose, round_down
 from jobtrail.services.core.job_ads import job_ad
 from jobtrail.services.core.node_health.node_avoidance import avoidance
-from jobtrail.services.core.scheduler.backlog import Cohort, Submitter
+from jobtrail.services.core.scheduler.backlog import Cohort
 from jobtrail.services.core.scheduler.ceilings import ceilings
 from jobtrail.services.core.scheduler.negotiator import Negotiator
 from jobtrail.services.core.scheduler.passes import cpus_of
 from jobtrail.services.core.scheduler.placement import WORK_PER_SEARCH, Shape
 from jobtrail.services.core.scheduler.plans import Plan
+from jobtrail.services.core.scheduler.submitters import Submitter
 
 ABOUT_TO_START = "about to start"
 

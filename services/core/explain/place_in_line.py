@@ -5,11 +5,12 @@ from itertools import islice
 
 from jobtrail.events.ids import JobId, abbreviated
 from jobtrail.events.wording import format_time
-from jobtrail.services.core.scheduler.backlog import Cohort, Submitter
+from jobtrail.services.core.scheduler.backlog import Cohort
 from jobtrail.services.core.scheduler.ceilings import ceilings
 from jobtrail.services.core.scheduler.fair_share import fair_share_rank
 from jobtrail.services.core.scheduler.negotiator import Negotiator
 from jobtrail.services.core.scheduler.plans import Plan
+from jobtrail.services.core.scheduler.submitters import Submitter
 
 _COHORTS_COUNTED = 100_000
 

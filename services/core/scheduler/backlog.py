@@ -10,18 +10,19 @@ from sortedcontainers import SortedList
 from jobtrail.ads import JobAd
 from jobtrail.events import limits
 from jobtrail.events.ids import JobId, Position
-from jobtrail.events.policy import UserPolicy
 from jobtrail.projections import priority
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Submission
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.projections.memory.usage import LEAST_USAGE, Account, AccountKey
+from jobtrail.projections.memory.usage import AccountKey
 from jobtrail.ranges import RangeMap
 from jobtrail.services.core.job_ads import job_ad
+from jobtrail.services.core.scheduler.families import Family, family_key
 from jobtrail.services.core.scheduler.needs import Needs
 from jobtrail.services.core.scheduler.occupancy import duration_us
 from jobtrail.services.core.scheduler.placement import NodeIndex, Shape
 from jobtrail.services.core.scheduler.quotas import Branch, Quotas
+from jobtrail.services.core.scheduler.submitters import Ranking, Submitter
 from jobtrail.services.core.scheduler.wide_placement import shape_of
 
 _IDLE_SHAPES = 256  # kept, so that a stream of like submits does not judge every node anew for each
@@ -29,40 +30,6 @@ _ANY_INDEX = -1
 
 _Key = tuple[int, int, Position, int, int, tuple[str, ...], int]
 """A cohort's place in its line. Its last part is the job's index, if an expression reads that, or `_ANY_INDEX`."""
-
-
-class Submitter:
-    """One user in one group: the unit of fair share."""
-
-    __slots__ = (
-        "accounts",
-        "branch",
-        "charged",
-        "factor",
-        "heads",
-        "key",
-        "lines",
-        "policy",
-        "waiting_cpus",
-        "waiting_jobs",
-    )
-
-    def __init__(self, key: AccountKey, branch: Branch, policy: UserPolicy) -> None:
-        self.key, self.branch, self.policy = key, branch, policy
-        self.factor = branch.factor * (policy.priority_factor or 1)
-        self.lines: dict[Shape, SortedList[Cohort]] = {}
-        self.heads: list[Cohort] = []
-        """The first cohort of each line, in order."""
-        self.accounts: dict[str, Account] = {}
-        """Its usage, by the group that the jobs name. Names that the policy lacks must not buy a fair share each."""
-        self.waiting_jobs = self.waiting_cpus = self.charged = 0
-
-    def weight(self, now_us: int, half_life_s: int) -> float:
-        """Its decayed usage times its priority factor. Its fair share is inversely proportional to this."""
-        usage = LEAST_USAGE
-        for account in self.accounts.values():
-            usage += account.usage(now_us, half_life_s) - LEAST_USAGE
-        return usage * self.factor
 
 
 class Cohort(Struct, order=True, gc=False):
@@ -90,8 +57,14 @@ class Backlog:
     def __init__(self, state: PoolState, node_index: NodeIndex, quotas: Quotas) -> None:
         self.waiting: dict[AccountKey, Submitter] = {}
         """The submitters that have a line."""
+        self.rankings: dict[Branch, Ranking] = {}
+        """The same, by their group."""
         self.submitters: dict[AccountKey, Submitter] = {}
         self.shapes: dict[Needs, Shape] = {}
+        self.families: dict[Needs, Family] = {}
+        self.family_of: dict[Shape, Family] = {}
+        self.submitters_of: dict[Shape, dict[Submitter, None]] = {}
+        """Those that have a line of the shape."""
         self._idle_shapes: OrderedDict[Needs, Shape] = OrderedDict()
         self._state, self._node_index, self._quotas = state, node_index, quotas
         self._deferred: SortedList[tuple[int, Cohort]] = SortedList()
@@ -111,6 +84,10 @@ class Backlog:
         branch = self._quotas.branch(group)
         key = branch.name, user
         return self.submitters.get(key) or Submitter(key, branch, self._state.policy.for_user(user))
+
+    def note_usage(self, submitter: Submitter) -> None:
+        if submitter.heads:
+            self.rankings[submitter.branch].put(submitter)
 
     def shape(self, job: JobAd) -> Shape:
         needs = self._node_index.matchmaker.needs(job)
@@ -183,8 +160,9 @@ class Backlog:
         spec = submission.specs[job.spec_at]
         submitter = self.submitter((spec.group or "", submission.owner))
         if not shape.cohorts:
-            self.shapes[shape.needs] = self._idle_shapes.pop(shape.needs)
+            self._enlist(shape)
         shape.cohorts += 1
+        self.family_of[shape].lengths_us[duration_us(spec.time_limit_s)] += 1
         cohort = self._cohorts[key] = Cohort(
             key,
             submission,
@@ -211,8 +189,26 @@ class Backlog:
         elif not self._throttled.get(cohort.submission.id, {}).pop(cohort.key, None):
             self._leave_line(cohort)
         cohort.shape.cohorts -= 1
+        lengths_us = self.family_of[cohort.shape].lengths_us
+        if others := lengths_us.pop(cohort.length_us) - 1:
+            lengths_us[cohort.length_us] = others
         if not cohort.shape.cohorts:
-            self._keep_idle(self.shapes.pop(cohort.shape.needs))
+            self._delist(cohort.shape)
+
+    def _enlist(self, shape: Shape) -> None:
+        """For a shape that gets its first jobs."""
+        self.shapes[shape.needs] = self._idle_shapes.pop(shape.needs)
+        if (family := self.families.get(key := family_key(shape.needs))) is None:
+            family = self.families[key] = Family(shape.needs.least_cpus)
+        family.add(shape)
+        self.family_of[shape], self.submitters_of[shape] = family, {}
+
+    def _delist(self, shape: Shape) -> None:
+        del self.shapes[shape.needs], self.submitters_of[shape]
+        (family := self.family_of.pop(shape)).remove(shape)
+        if not family:
+            del self.families[family_key(shape.needs)]
+        self._keep_idle(shape)
 
     def _keep_idle(self, shape: Shape) -> None:
         """Caches a shape that has no jobs, in place of the one that has been idle longest."""
@@ -231,7 +227,9 @@ class Backlog:
         submitter = cohort.submitter
         if (line := submitter.lines.get(cohort.shape)) is None:
             line = submitter.lines[cohort.shape] = SortedList()
-            self.waiting[submitter.key] = submitter
+            self.submitters_of[cohort.shape][submitter] = None
+            if not submitter.heads:
+                self._begin_waiting(submitter)
             insort(submitter.heads, cohort)
         elif cohort < (head := line[0]):
             del submitter.heads[bisect_left(submitter.heads, head)]
@@ -249,9 +247,16 @@ class Backlog:
         if line:
             insort(heads, line[0])
         else:
-            del submitter.lines[cohort.shape]
+            del submitter.lines[cohort.shape], self.submitters_of[cohort.shape][submitter]
             if not heads:
                 del self.waiting[submitter.key]
+                self.rankings[submitter.branch].remove(submitter)
+
+    def _begin_waiting(self, submitter: Submitter) -> None:
+        self.waiting[submitter.key] = submitter
+        if submitter.branch not in self.rankings:
+            self.rankings[submitter.branch] = Ranking(self._state.policy.half_life_s)
+        self.rankings[submitter.branch].put(submitter)
 
 
 def _key(submission: Submission, job: Job) -> _Key:

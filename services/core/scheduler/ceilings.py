@@ -2,7 +2,7 @@
 
 from jobtrail.events.blockers import Ceiling, GroupQuota, MaxCpus, MaxRunning, PoolLimit
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.scheduler.backlog import Submitter
+from jobtrail.services.core.scheduler.submitters import Submitter
 from jobtrail.services.core.scheduler.width import Amounts
 
 

@@ -2,16 +2,22 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from itertools import islice
+from operator import attrgetter
 
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.scheduler.backlog import Cohort, Submitter
+from jobtrail.projections.memory.usage import AccountKey
+from jobtrail.services.core.scheduler.backlog import Backlog, Cohort
+from jobtrail.services.core.scheduler.placeable_shapes import FEW, PlaceableShapes
 from jobtrail.services.core.scheduler.placement import Shape
 from jobtrail.services.core.scheduler.quotas import Branch
+from jobtrail.services.core.scheduler.submitters import Submitter
 
 _BACKFILL_DEPTH = 1000  # submissions of one line that are looked through for one short enough
+
+_Weigh = Callable[[Submitter], float]
 
 
 def fair_share_rank(submitter: Submitter, weight: float) -> float:
@@ -36,14 +42,15 @@ class Cursor:
         """For each line whose head was passed over, the next cohort to try."""
         self._longest_us: dict[Shape, int] = {}
 
-    def next_among(self, shapes: Container[Shape]) -> Cohort | None:
-        """The next cohort to try that has one of these shapes. A later call may give fewer shapes, never more."""
+    def next_among(self, shapes: PlaceableShapes) -> Cohort | None:
+        """The next cohort to try that has one of these shapes. A later call may have fewer shapes, never more."""
         behind = self._behind
         while behind and not (behind[0].indices and behind[0].shape in shapes):
             stale = heappop(behind)
             if stale.shape in shapes:
                 self._look_past(stale)
-        for head in self._heads():
+        few = shapes.if_few() if len(self.submitter.heads) > FEW else None
+        for head in self._heads() if few is None else self._heads_of(few):
             if head.shape in shapes:
                 return min(head, behind[0]) if behind else head
             self._passed = head
@@ -89,6 +96,12 @@ class Cursor:
                 heappush(self._behind, later)
                 return
 
+    def _heads_of(self, shapes: list[Shape]) -> list[Cohort]:
+        """As `_heads`, of these shapes alone."""
+        lines, passed = self.submitter.lines, self._passed
+        heads = (lines[shape][0] for shape in shapes if shape in lines)
+        return sorted((head for head in heads if not passed or head.key > passed.key), key=attrgetter("key"))
+
     def _heads(self) -> Iterable[Cohort]:
         """The heads of the lines that it has not gone by, in order."""
         heads = self.submitter.heads
@@ -97,19 +110,55 @@ class Cursor:
         return map(heads.__getitem__, range(bisect_right(heads, self._passed), len(heads)))
 
 
-def in_fair_share_order(state: PoolState, submitters: Iterable[Submitter], now_us: int) -> Iterator[Cursor]:
+class _Turns:
+    """The submitters of one group, by their rank. An idle one is ranked only once the one before it has had a turn."""
+
+    def __init__(self, ranked: Iterable[Submitter], runs: list[Iterator[Submitter]], weigh: _Weigh) -> None:
+        self._weigh = weigh
+        self._heap: list[tuple[float, AccountKey, Cursor, Iterator[Submitter] | None]] = []
+        for submitter in ranked:
+            self.add(Cursor(submitter, weigh(submitter)))
+        for run in runs:
+            self._add_next_of(run)
+
+    def __bool__(self) -> bool:
+        return bool(self._heap)
+
+    def add(self, cursor: Cursor, run: Iterator[Submitter] | None = None) -> None:
+        heappush(self._heap, (fair_share_rank(cursor.submitter, cursor.weight), cursor.submitter.key, cursor, run))
+
+    def take(self) -> Cursor:
+        _, _, cursor, run = heappop(self._heap)
+        if run:
+            self._add_next_of(run)
+        return cursor
+
+    def _add_next_of(self, run: Iterator[Submitter]) -> None:
+        if submitter := next(run, None):
+            self.add(Cursor(submitter, self._weigh(submitter)), run)
+
+
+def in_fair_share_order(
+    state: PoolState, backlog: Backlog, now_us: int, among: Iterable[Submitter] | None = None
+) -> Iterator[Cursor]:
     """The cursor of the submitter whose turn it is, again and again, until every cursor is done.
 
     A match that is recorded between two turns counts for the second.
     """
-    users: defaultdict[Branch, list[tuple[float, tuple[str, str], Cursor]]] = defaultdict(list)
-    for submitter in submitters:
-        cursor = Cursor(submitter, submitter.weight(now_us, state.policy.half_life_s))
-        users[submitter.branch].append((fair_share_rank(submitter, cursor.weight), submitter.key, cursor))
-    groups = [(branch.quota_rank(), branch.name, branch) for branch in users]
+
+    def weigh(submitter: Submitter) -> float:
+        return submitter.weight(now_us, state.policy.half_life_s)
+
+    if among is None:
+        rankings = backlog.rankings.items()
+        turns = {branch: _Turns(each.busy, each.idle(now_us), weigh) for branch, each in rankings if each}
+    else:
+        members: defaultdict[Branch, list[Submitter]] = defaultdict(list)
+        for submitter in among:
+            members[submitter.branch].append(submitter)
+        turns = {branch: _Turns(submitters, [], weigh) for branch, submitters in members.items()}
+    groups = [(branch.quota_rank(), branch.name, branch) for branch in turns]
     heapify(groups)
-    for members in users.values():
-        heapify(members)
 
     while groups:
         listed_rank, name, branch = groups[0]
@@ -117,12 +166,8 @@ def in_fair_share_order(state: PoolState, submitters: Iterable[Submitter], now_u
         if len(groups) > 1 and (rank := branch.quota_rank()) != listed_rank:
             heapreplace(groups, (rank, name, branch))
             continue
-        members = users[branch]
-        _, key, cursor = members[0]
-        yield cursor
+        yield (cursor := turns[branch].take())
         if not cursor.is_done:
-            heapreplace(members, (fair_share_rank(cursor.submitter, cursor.weight), key, cursor))
-            continue
-        heappop(members)
-        if not members:
+            turns[branch].add(cursor)
+        elif not turns[branch]:
             heappop(groups)

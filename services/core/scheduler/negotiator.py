@@ -77,8 +77,7 @@ class Negotiator:
             if old and old.is_ready:
                 self._indexer.discard(change.submission, change.first, change.last, old)
             if new.is_ready:
-                for shape in self._indexer.add(change.submission, change.first, change.last, new):
-                    self._placeable.unchecked[shape] = None
+                self._placeable.recheck(self._indexer.add(change.submission, change.first, change.last, new))
             if new.node or (old and old.node):
                 self.timeline.observe(change)
             if new.node and (new.stop or isinstance(event, Edited)) and self.timeline.reservations:
@@ -91,7 +90,7 @@ class Negotiator:
                     self._free_nodes.note_use(share.node)
             case AttemptEnded():
                 self._charge(account_of(changes[0]))
-                self._placeable.unchecked |= dict.fromkeys(self.backlog.unthrottle(event.attempt.submission))
+                self._placeable.recheck(self.backlog.unthrottle(event.attempt.submission))
                 for share in changes[0].old.shares if changes[0].old else ():
                     self._note_room(share.node)
             case NodeEvent():
@@ -114,7 +113,7 @@ class Negotiator:
         self.quotas.refresh()
         self.matchmaker.meter.now_s, self.timeline.now_us = now_us // SECOND_US, now_us
         for shape in self.backlog.wake(now_us):
-            self._placeable.unchecked[shape] = None
+            self._placeable.recheck((shape,))
             self._changed = True
         if self.matchmaker.uses_clock and now_us >= self._clock_read_us + _CLOCK_PERIOD_US:
             self._clock_read_us = now_us
@@ -127,24 +126,24 @@ class Negotiator:
         """
         self.set_time(now_us)
         placeable = self._placeable
-        placeable.unchecked |= dict.fromkeys(self._indexer.catch_up())
+        placeable.recheck(self._indexer.catch_up())
         placeable.refresh()
         self._changed, self.last_pass = True, Pass(self.state, self.backlog, placeable, self.timeline)
-        if placeable.shapes:
+        if placeable:
             yield from self.last_pass.matches()
-        self._changed = bool(placeable.unchecked) or placeable.budget_spent or self._indexer.is_behind
+        self._changed = placeable.is_behind or self._indexer.is_behind
 
     def cohort(self, submission: Submission, index: int, job: Job, *, may_index: bool) -> Cohort | None:
         """The cohort of a ready job. None if the job has yet to enter the backlog, and may not do so out of turn."""
         if self._indexer.is_postponed(submission, index, job):
             if not may_index:
                 return None
-            self._placeable.unchecked |= dict.fromkeys(self._indexer.index_now(submission, index, job))
+            self._placeable.recheck(self._indexer.index_now(submission, index, job))
         return self.backlog.cohort(submission, index, job)
 
     def _reconsider(self, *, verdicts_too: bool) -> None:
         self.backlog.invalidate(verdicts_too=verdicts_too)
-        self._placeable.unchecked |= dict.fromkeys(self.backlog.shapes.values())
+        self._placeable.recheck(self.backlog.shapes.values())
         self._changed = True
 
     def _note_room(self, node: str) -> None:
@@ -159,6 +158,7 @@ class Negotiator:
         cpus = sum(account.cpus for account in submitter.accounts.values())
         submitter.branch.charge(cpus - submitter.charged)
         submitter.charged = cpus
+        self.backlog.note_usage(submitter)
 
     def _offer_to_quotas(self, node: Node) -> None:
         """Counts the node's CPUs towards the total that quotas divide, if it is open and `quota_nodes` has it."""

@@ -4,7 +4,9 @@ Jobs start in order until one has no room. That one gets a plan: the time at whi
 leave it room, and where. The rest may then start in order, wherever that does not delay the plan.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
 
 from msgspec import Struct
 
@@ -17,9 +19,12 @@ from jobtrail.services.core.node_health.node_avoidance import Avoids, avoidance,
 from jobtrail.services.core.scheduler.backlog import Backlog, Cohort
 from jobtrail.services.core.scheduler.ceilings import ceilings
 from jobtrail.services.core.scheduler.fair_share import Cursor, in_fair_share_order
-from jobtrail.services.core.scheduler.placeable_shapes import PlaceableShapes
+from jobtrail.services.core.scheduler.families import Family
+from jobtrail.services.core.scheduler.needs import Needs
+from jobtrail.services.core.scheduler.placeable_shapes import FEW, PlaceableShapes
 from jobtrail.services.core.scheduler.placement import Shape, Shares
 from jobtrail.services.core.scheduler.plans import Plan
+from jobtrail.services.core.scheduler.submitters import Submitter
 from jobtrail.services.core.scheduler.timeline import Timeline
 from jobtrail.services.core.scheduler.width import Amounts
 
@@ -47,12 +52,14 @@ class Pass:
         self.is_planned = False
         self._kept_for_plan: dict[str, int] = {}
         """What the planned job will need under each of its ceilings."""
+        self._beside_plan_mib: dict[Family, int] = {}
+        """For some families, the most memory that a job may have if it is to run into the plan's time."""
         self._state, self._backlog, self._placeable, self._timeline = state, backlog, placeable, timeline
 
     def matches(self) -> Iterator[Proposal]:
         for cohort, shares in self._in_order():
             yield self._proposal(cohort, shares)
-            if not self._placeable.shapes or self._placeable.budget_spent:
+            if not self._placeable or self._placeable.budget_spent:
                 return
         if self._state.policy.backfill or not self.plan:
             yield from self._backfill(self.plan)
@@ -72,11 +79,11 @@ class Pass:
         unplannable: set[Shape] = set()
         plans_left = _PLANS_TRIED
         self.claims.clear()
-        for cursor in in_fair_share_order(self._state, self._backlog.waiting.values(), self._timeline.now_us):
+        for cursor in in_fair_share_order(self._state, self._backlog, self._timeline.now_us):
             if not (cohort := self._eligible(cursor, cursor.next_except(unplannable))):
                 continue
             shape, avoids = cohort.shape, avoidance(self._state, cohort, self._timeline.now_us)
-            shares = self._shares_for(cohort, avoids) if shape in self._placeable.shapes else None
+            shares = self._shares_for(cohort, avoids) if shape in self._placeable else None
             if not self._is_under_ceilings(cohort, shares):
                 cursor.skip(cohort)
             elif shares:
@@ -94,24 +101,29 @@ class Pass:
 
     def _backfill(self, plan: Plan | None) -> Iterator[Proposal]:
         """The matches of later jobs that do not delay the plan."""
-        shapes, now_us = self._placeable.shapes, self._timeline.now_us
-        contenders = [each for each in self._backlog.waiting.values() if not each.lines.keys().isdisjoint(shapes)]
-        for cursor in in_fair_share_order(self._state, contenders, now_us):
-            if not shapes or self._placeable.budget_spent:
+        shapes, now_us = self._placeable, self._timeline.now_us
+        if not shapes:
+            return
+        for cursor in in_fair_share_order(self._state, self._backlog, now_us, self._few_contenders()):
+            if not shapes or shapes.budget_spent:
                 return
             if not (cohort := self._eligible(cursor, cursor.next_among(shapes))):
                 continue
-            avoids = avoidance(self._state, cohort, self._timeline.now_us)
+            # The plan, if this job would still be running when the planned one is to start.
+            overlapped = plan if plan and now_us + cohort.length_us > plan.start_us else None
+            if overlapped and self._is_too_large_for_plan(cohort.shape):
+                cursor.pass_over(cohort, overlapped.start_us - now_us)
+                continue
+            avoids = avoidance(self._state, cohort, now_us)
             if not (shares := self._shares_for(cohort, avoids)):
                 cursor.pass_over(cohort)
                 continue
-            # The plan, if this job would still be running when the planned one is to start.
-            overlapped = plan if plan and now_us + cohort.length_us > plan.start_us else None
             if overlapped and not overlapped.leaves_room_for(shares):
                 shares = self._shares_beside(overlapped, cohort, avoids)
                 if not shares:
                     # The next in line may go to a node that this one avoids, however long it runs.
                     cursor.pass_over(cohort, None if self._avoids_nodes(cohort) else overlapped.start_us - now_us)
+                    self._measure_room_beside(overlapped, cohort.shape)
                     continue
             if overlapped and self._kept_for_plan and self._takes_planned_room(cohort, shares):
                 cursor.pass_over(cohort, overlapped.start_us - now_us)
@@ -123,14 +135,33 @@ class Pass:
                 overlapped.give_up(shares)
             yield self._proposal(cohort, shares)
 
+    def _few_contenders(self) -> Iterable[Submitter] | None:
+        """The submitters that have a placeable shape, unless they are many."""
+        if (shapes := self._placeable.if_few()) is None:
+            return None
+        of_each = [self._backlog.submitters_of[shape] for shape in shapes]
+        return None if sum(map(len, of_each)) > FEW else dict.fromkeys(chain.from_iterable(of_each))
+
+    def _measure_room_beside(self, plan: Plan, refused: Shape) -> None:
+        """Finds how much memory a job of its family may have and not delay the plan, to spare the rest a search."""
+
+        def fits(shape: Shape) -> bool:
+            return shape.best_shares(partial(_delays, plan, shape.needs), may_grow=False) is not None or shape.undecided
+
+        family = self._backlog.family_of[refused]
+        most_mib = family.largest(fits, refused.memory_mib)
+        if most_mib < refused.memory_mib:
+            self._beside_plan_mib[family] = most_mib
+            if self._timeline.now_us + min(family.lengths_us) > plan.start_us:
+                self._placeable.set_aside(family, most_mib)
+
+    def _is_too_large_for_plan(self, shape: Shape) -> bool:
+        return shape.memory_mib > self._beside_plan_mib.get(self._backlog.family_of[shape], shape.memory_mib)
+
     def _shares_beside(self, plan: Plan, cohort: Cohort, avoids: Avoids) -> Shares | None:
         """The fewest shares that do not delay the plan."""
         needs = cohort.shape.needs
-
-        def is_unfit(node: Node) -> bool:
-            return not plan.leaves_room_for((Allocation(node.name, needs.taken(node)),)) or avoids(node)
-
-        shares = self._shares_for(cohort, is_unfit, may_grow=False)
+        shares = self._shares_for(cohort, lambda node: _delays(plan, needs, node) or avoids(node), may_grow=False)
         if not shares or plan.leaves_room_for(shares):
             return shares
         # The plan can spare a part of each of those nodes, but not all that the job would take of them.
@@ -219,6 +250,11 @@ class Pass:
         if len(hit) == 1 and (shares or cohort.shape.is_satisfiable()):
             self.claims |= dict.fromkeys(hit, job)
         return not hit
+
+
+def _delays(plan: Plan, needs: Needs, node: Node) -> bool:
+    """Whether the least share of the node would."""
+    return not plan.leaves_room_for((Allocation(node.name, needs.taken(node)),))
 
 
 def cpus_of(shares: Shares) -> int:

@@ -17,7 +17,7 @@ from sortedcontainers import SortedSet
 from jobtrail.events.blockers import Blocker
 from jobtrail.events.ids import JobId
 from jobtrail.events.nodes import Allocation, NodeSpec
-from jobtrail.events.spec import CPUS
+from jobtrail.events.spec import CPUS, MEMORY
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.services.core.scheduler.needs import Matchmaker, Needs
 from jobtrail.services.core.scheduler.plans import Plan
@@ -87,7 +87,8 @@ class Shape:
         self.needs = needs
         self.ad = needs.as_ad()
         self.cohorts = 0
-        self.least_cpus = needs.least_cpus
+        self.memory_mib = 0 if needs.width else dict(needs.demand).get(MEMORY, 0)
+        """What tells it from the others of its family."""
         self.undecided = False
         """Whether the last search ran out of work before it ran out of nodes."""
         self._free_nodes, self._matchmaker, self._timeline = node_index

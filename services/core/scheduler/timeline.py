@@ -3,6 +3,8 @@
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Iterator
+from heapq import merge
+from itertools import chain, islice
 
 from jobtrail.events.ids import SECOND_US, AttemptId, JobId
 from jobtrail.events.spec import CPUS, Resources
@@ -10,6 +12,7 @@ from jobtrail.projections.memory.jobs import Change
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.scheduler.needs import Needs
+from jobtrail.services.core.scheduler.node_calendar import NodeCalendar
 from jobtrail.services.core.scheduler.occupancy import (
     NEVER_US,
     Occupant,
@@ -40,7 +43,9 @@ class Timeline:
         live = [each for each in self._state.calendar.reservations.values() if not each.deleted]
         self.reservations = sorted(map(ReservationView.of, live), key=lambda each: (each.start_us, each.id))
         self._future_by_day: dict[int, list[list[ReservationView]]] = {}
-        self._by_node: dict[str, list[ReservationView]] = {}
+        self._by_node: dict[str, NodeCalendar] = {}
+        self._with_future: dict[tuple[str, int], tuple[NodeCalendar, int]] = {}
+        """By node and day."""
 
     def observe(self, change: Change) -> None:
         old, new, submission = change.old, change.new, change.submission
@@ -68,7 +73,7 @@ class Timeline:
 
     def excludes(self, needs: Needs, node: Node) -> bool:
         """Whether reservations would keep the job off the node, or may, even once it has room."""
-        reservations = self._on(node)
+        reservations = self._on(node).reservations
         if needs.reservation:
             return not any(reservation.is_named(needs.reservation) for reservation in reservations)
         end_us = self.now_us + duration_us(needs.time_limit_s)
@@ -76,10 +81,10 @@ class Timeline:
 
     def obstacle(self, needs: Needs, node: Node) -> ReservationView | None:
         """The first reservation that the job would run into if it started now."""
-        reservations = self._on(node)
-        for moment_us in self._moments(reservations, self.now_us, self.now_us + duration_us(needs.time_limit_s)):
-            if is_short(self._room(needs, node, reservations, moment_us), needs.taken(node)):
-                closed = [each for each in reservations if each.overlaps(moment_us, moment_us + 1)]
+        calendar = self._on(node)
+        for moment_us in calendar.tightest_moments(self.now_us, self.now_us + duration_us(needs.time_limit_s)):
+            if is_short(self._room(needs, node, calendar, moment_us), needs.taken(node)):
+                closed = calendar.active_at(moment_us)
                 return next((each for each in reversed(closed) if not each.admits(needs.identity)), None)
         return None
 
@@ -124,11 +129,11 @@ class Timeline:
         self, needs: Needs, length_us: int, earliest_us: int, node: Node
     ) -> Iterator[tuple[int, Resources]]:
         """What a job of that length may take of the node, from each time of its start at which that changes."""
-        reservations, horizon_us = self._calendar(node, earliest_us)
-        changes = self._changes(node, reservations, earliest_us)
-        changes.update(each.start_us - length_us + 1 for each in reservations)
+        calendar, horizon_us = self._calendar(node, earliest_us)
+        changes = {*self._changes(node, calendar, earliest_us)}
+        changes.update(each.start_us - length_us + 1 for each in calendar.reservations)
         for start_us in sorted(moment_us for moment_us in changes if earliest_us <= moment_us < horizon_us):
-            yield start_us, self._lasting_room(needs, node, reservations, start_us, length_us)
+            yield start_us, self._lasting_room(needs, node, calendar, start_us, length_us)
         yield horizon_us, {}
 
     def _room_at(self, needs: Needs, node: Node, before_us: int) -> int:
@@ -150,66 +155,67 @@ class Timeline:
         self, job: JobId, needs: Needs, length_us: int, node: Node, earliest_us: int, before_us: int
     ) -> Plan | None:
         """The job's first start on the node, between the two times, from which it would run into no reservation."""
-        reservations, horizon_us = self._calendar(node, earliest_us)
-        changes, before_us = self._changes(node, reservations, earliest_us), min(before_us, horizon_us)
-        for start_us in sorted(moment_us for moment_us in changes if earliest_us <= moment_us < before_us):
-            if not self.is_inside(needs, node, start_us):
-                continue
-            spare = node.capacity
-            for moment_us in self._moments(reservations, start_us, start_us + length_us):
-                room = self._room(needs, node, reservations, moment_us)
+        calendar, horizon_us = self._calendar(node, earliest_us)
+        start_us = earliest_us
+        while start_us < min(before_us, horizon_us):
+            spare, blocked_us = node.capacity, None
+            for moment_us in calendar.tightest_moments(start_us, start_us + length_us):
+                room = self._room(needs, node, calendar, moment_us)
                 if is_short(room, needs.taken(node)):
+                    # So it is at each reservation of the same terms until a job ends, and no earlier start avoids them.
+                    until_us = min(start_us + length_us, next(self._ends_after(node, moment_us), NEVER_US))
+                    blocked_us = moment_us if moment_us == self.now_us else calendar.last_like(moment_us, until_us)
                     break
                 spare = _least(spare, room)
-            else:
+            if blocked_us is None and self.is_inside(needs, node, start_us):
                 return NodePlan(job, start_us, node.name, minus(spare, needs.taken(node)))
+            later_us = self._changes(node, calendar, blocked_us or start_us)
+            start_us = next(islice(later_us, 1, None), NEVER_US)
         return None
 
-    def _calendar(self, node: Node, from_us: int) -> tuple[list[ReservationView], int]:
+    def _calendar(self, node: Node, from_us: int) -> tuple[NodeCalendar, int]:
         """The node's reservations, with instances that are yet to be made, and how far they are known.
 
         What fits no gap by then never will.
         """
-        reservations, horizon_us = list(self._on(node)), NEVER_US
         if (day := from_us // _DAY_US) not in self._future_by_day:
             self._future_by_day[day] = list(future_instances(self._state, day * _DAY_US, _INSTANCES_AHEAD))
-        for later in self._future_by_day[day]:
-            if later[0].covers(node.name):
-                reservations += later
-                horizon_us = min(horizon_us, later[-1].start_us)
-        return reservations, horizon_us
+        if not (future := [later for later in self._future_by_day[day] if later[0].covers(node.name)]):
+            return self._on(node), NEVER_US
+        if (node.name, day) not in self._with_future:
+            if len(self._with_future) > 2 * len(self._state.nodes):
+                self._with_future.clear()
+            calendar = NodeCalendar(node.name, chain(self._on(node).reservations, *future))
+            self._with_future[node.name, day] = calendar, min(later[-1].start_us for later in future)
+        return self._with_future[node.name, day]
 
-    def _changes(self, node: Node, reservations: list[ReservationView], earliest_us: int) -> set[int]:
-        """The times at which the node may gain room."""
-        changes = {earliest_us, *(occupant.end_us for occupant in self._occupants.get(node.name, ()))}
-        changes.update(moment_us for each in reservations for moment_us in (each.start_us, each.end_us))
-        return changes
+    def _changes(self, node: Node, calendar: NodeCalendar, earliest_us: int) -> Iterator[int]:
+        """The earliest time, and the later ones at which the node may gain room, in order."""
+        return merge((earliest_us,), self._ends_after(node, earliest_us), calendar.changes_from(earliest_us + 1))
+
+    def _ends_after(self, node: Node, moment_us: int) -> Iterator[int]:
+        return (each.end_us for each in self._occupants.get(node.name, ()) if each.end_us > moment_us)
 
     def _lasting_room(
-        self, needs: Needs, node: Node, reservations: list[ReservationView], start_us: int, length_us: int
+        self, needs: Needs, node: Node, calendar: NodeCalendar, start_us: int, length_us: int
     ) -> Resources:
         """What a job may take of the node for all that time, and within its own reservation if it names one."""
         room = node.capacity
-        for moment_us in self._moments(reservations, start_us, start_us + length_us):
-            room = _least(room, self._room(needs, node, reservations, moment_us))
+        for moment_us in calendar.tightest_moments(start_us, start_us + length_us):
+            room = _least(room, self._room(needs, node, calendar, moment_us))
         if not needs.reservation:
             return room
         own = (
             _least(room, room | unused)
-            for reservation, unused in self._unused(node, reservations, start_us)
+            for reservation, unused in self._unused(node, calendar, start_us)
             if reservation.is_named(needs.reservation) and reservation.admits(needs.identity)
         )
         return max(own, key=lambda each: each[CPUS], default={})
 
-    def _on(self, node: Node) -> list[ReservationView]:
-        """The reservations that cover the node, by their start."""
-        if node.name not in self._by_node:
-            self._by_node[node.name] = [each for each in self.reservations if each.covers(node.name)]
-        return self._by_node[node.name]
-
-    def _moments(self, reservations: list[ReservationView], start_us: int, end_us: int) -> list[int]:
-        """The times in a period at which to look at the room: it only shrinks when a reservation begins."""
-        return [start_us, *(each.start_us for each in reservations if start_us < each.start_us < end_us)]
+    def _on(self, node: Node) -> NodeCalendar:
+        if (name := node.name) not in self._by_node:
+            self._by_node[name] = NodeCalendar(name, (each for each in self.reservations if each.covers(name)))
+        return self._by_node[name]
 
     def _is_there(self, occupant: Occupant, moment_us: int) -> bool:
         """Whether the attempt still runs then. One that is overdue is there now, and taken to be gone in an instant."""
@@ -224,20 +230,19 @@ class Timeline:
                 free[name] += amount
         return free
 
-    def _room(self, needs: Needs, node: Node, reservations: list[ReservationView], moment_us: int) -> Resources:
+    def _room(self, needs: Needs, node: Node, calendar: NodeCalendar, moment_us: int) -> Resources:
         """What is free on the node at that time, less what reservations keep from the job."""
         room = self._free_at(node, moment_us)
-        for reservation, unused in self._unused(node, reservations, moment_us):
+        for reservation, unused in self._unused(node, calendar, moment_us):
             if not reservation.admits(needs.identity):
                 room = minus(room, unused)
         return room
 
     def _unused(
-        self, node: Node, reservations: list[ReservationView], moment_us: int
+        self, node: Node, calendar: NodeCalendar, moment_us: int
     ) -> Iterator[tuple[ReservationView, Resources]]:
         """What is left of each reservation at that time. A job counts towards the first ones that admit it."""
-        active = [each for each in reservations if each.overlaps(moment_us, moment_us + 1)]
-        if not active:
+        if not (active := calendar.active_at(moment_us)):
             return
         occupants = [
             (occupant.identity, Counter(occupant.resources))
