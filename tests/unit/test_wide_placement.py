@@ -355,6 +355,7 @@ def test_a_search_that_runs_out_of_work_goes_on_later_and_calls_no_job_too_wide(
 # Against a naive search
 
 _ENDS_S = (100, 200, 300)
+_RESERVED_FROM_S, _RESERVED_UNTIL_S = 150, 250
 
 
 def _allowed_tasks(job, node, free):
@@ -382,7 +383,7 @@ def _sizes(job, nodes, rooms):
     return found
 
 
-def _rooms_at(rig, moment_s):
+def _rooms_at(rig, moment_s, length_s):
     rooms = {name: dict(node.capacity) for name, node in rig.state.nodes.items()}
     for name in rig.running():
         job = rig.job(name)
@@ -390,11 +391,16 @@ def _rooms_at(rig, moment_s):
         for share in job.shares if limit_s > moment_s else ():
             for resource, amount in share.resources.items():
                 rooms[share.node][resource] -= amount
+    if rig.reservations and _RESERVED_FROM_S - length_s < moment_s < _RESERVED_UNTIL_S:
+        return {name: room for name, room in rooms.items() if name not in rig.reservations["r"].places}
     return rooms
 
 
 def _earliest_s(rig, job):
-    return next((at_s for at_s in (0, *_ENDS_S) if _sizes(job, rig.state.nodes, _rooms_at(rig, at_s))), None)
+    starts_s = range(0, max(_ENDS_S) + 1, 50)
+    return next(
+        (at_s for at_s in starts_s if _sizes(job, rig.state.nodes, _rooms_at(rig, at_s, job.time_limit_s))), None
+    )
 
 
 def _any_job(chance):
@@ -429,8 +435,13 @@ def test_placement_and_the_plan_agree_with_a_naive_search(seed):
         rig, first = Rig(), None
         for number in range(1, chance.randint(4, 7)):
             rig.join_many(1, chance.choice([1, 2, 4, 4, 8]), {"memory_mib": chance.choice([2, 4, 8])}, first=number)
+        if chance.random() < 0.4:
+            rig.reserve(
+                "r", _RESERVED_FROM_S, _RESERVED_UNTIL_S - _RESERVED_FROM_S, hosts=chance.choice(["n1", "n[2-3]"])
+            )
         for _ in range(10):
-            job, rooms = _any_job(chance), _rooms_at(rig, 0)
+            job = _any_job(chance)
+            rooms = _rooms_at(rig, 0, job.time_limit_s)
             expected_s, number = _earliest_s(rig, job), rig.submit(job)
             has_started = rig.states(number) == ["running"]
             if has_started:
