@@ -240,7 +240,7 @@ class Pass:
         If just one stops it, the job claims the room that comes free there.
         """
         needs = cohort.shape.needs
-        cpus = cpus_of(shares) if shares else needs.cpus
+        cpus = cpus_of(shares) if shares and (needs.exclusive or needs.width) else needs.cpus
         if not (bounds := ceilings(self._state, cohort.submitter, cpus, needs.limits)):
             return True
         job = cohort.first_job

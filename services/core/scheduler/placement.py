@@ -119,8 +119,12 @@ class Shape:
         return self._timeline.plan(job, self.needs, limit_s, lambda node: not avoids(node) and is_suitable(node))
 
     def best_shares(self, is_unfit: Callable[[Node], bool], *, may_grow: bool = True) -> Shares | None:
-        """What such a job would get now, of the nodes that are not unfit."""
-        node = self.best_node_except(is_unfit)
+        """What such a job would get now. A node that is unfit stays a candidate, for another time or another job."""
+        passed = []
+        while (node := self.best_node()) and is_unfit(node):
+            passed.append(heappop(self._candidates))
+        for entry in passed:
+            heappush(self._candidates, entry)
         return (self.needs.allocation(node),) if node else None
 
     def is_satisfiable(self) -> bool:
@@ -198,15 +202,6 @@ class Shape:
             if meter.spent > allowed:
                 self.undecided = True
                 return None
-
-    def best_node_except(self, is_unfit: Callable[[Node], bool]) -> Node | None:
-        """The best node that is not unfit. An unfit one stays a candidate, for another time or another job."""
-        passed = []
-        while (node := self.best_node()) and is_unfit(node):
-            passed.append(heappop(self._candidates))
-        for entry in passed:
-            heappush(self._candidates, entry)
-        return node
 
     def _catch_up(self, free_nodes: FreeNodes) -> None:
         """Takes the nodes that have gained room since the last search back among the candidates."""
