@@ -38,6 +38,8 @@ class RangeMap(Struct, Generic[V], array_like=True, gc=False):
     def within(self, first: int, last: int) -> list[tuple[int, int, V]]:
         """The runs that overlap the range, cut to it."""
         runs, found = self.runs, []
+        if not runs or (first <= runs[0][0] and runs[-1][1] <= last):
+            return runs.copy()
         for at in range(bisect_left(runs, first, key=_last), len(runs)):
             start, end, value = runs[at]
             if start > last:
@@ -65,6 +67,9 @@ class RangeMap(Struct, Generic[V], array_like=True, gc=False):
     def put(self, first: int, last: int, value: V | None) -> None:
         """Gives every key in the range this value. None deletes them."""
         runs = self.runs
+        if not runs or (first <= runs[0][0] and runs[-1][1] <= last):  # as for every submission of one job
+            runs[:] = () if value is None else ((first, last, value),)
+            return
         low = high = bisect_left(runs, first - 1, key=_last)
         while high < len(runs) and runs[high][0] <= last + 1:
             high += 1

@@ -8,6 +8,7 @@ the controller decides on those knowing why the attempt was stopped.
 """
 
 from collections.abc import Container
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -38,7 +39,7 @@ from jobtrail.events.ids import Position, Span, system_actor
 from jobtrail.events.nodes import Allocation
 from jobtrail.events.phases import Phase
 from jobtrail.events.queries import HoldRecord
-from jobtrail.events.spec import JobSpec, JobState, StopReason
+from jobtrail.events.spec import HoldKind, JobSpec, JobState, StopReason
 from jobtrail.events.workers import Result
 
 _NODES_REMEMBERED = 8
@@ -261,8 +262,7 @@ def _recorded(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
         case Requeued():
             return _requeued(job, event, time_us)
         case Held():
-            others = (hold for hold in job.holds if hold.kind != event.kind)
-            return replace(job, holds=(*others, HoldRecord(event.kind, event.actor, event.reason, event.why.code)))
+            return replace(job, holds=_with_hold(job.holds, event.kind, event.actor, event.reason, event.why.code))
         case Released():
             holds = tuple(hold for hold in job.holds if hold.kind not in event.kinds)
             if event.new_budget:
@@ -283,6 +283,13 @@ def _recorded(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
     if "begin_us" in event.fields:
         job = replace(job, not_before_us=event.spec.begin_us or 0)
     return replace(job, spec_at=at, is_blocked=job.is_blocked or "after" in event.fields)
+
+
+@lru_cache(maxsize=16)  # so that the jobs of one command, or of a loop, share one copy
+def _with_hold(
+    holds: tuple[HoldRecord, ...], kind: HoldKind, actor: str, reason: str, why: str
+) -> tuple[HoldRecord, ...]:
+    return *(hold for hold in holds if hold.kind != kind), HoldRecord(kind, actor, reason, why)
 
 
 def _requeued(job: Job, event: Requeued, time_us: int) -> Job:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from jobtrail.events.catalog import AttemptEnded, Edited, Failed, JobEvent, Matched, Released, Submitted
 from jobtrail.events.ids import SECOND_US, AttemptId, JobId, Position, Span
@@ -53,6 +54,15 @@ class Submission(Struct, array_like=True, gc=False):
         """
         if len(self.specs) > 2 * len(self.live.runs) + _SPARE_SPECS:
             self.specs = {job.spec_at: self.specs[job.spec_at] for _, _, job in self.live.runs}
+
+    def share_texts_with(self, other: "Submission") -> None:
+        """Keeps one copy of those that are equal."""
+        if self.owner == other.owner:
+            self.owner = other.owner
+        if self.name == other.name:
+            self.name = other.name
+        if self.blobs == other.blobs:
+            self.blobs = other.blobs
 
     def parameters(self, index: int) -> dict[str, str]:
         return dict(zip(self.columns, self.rows[index], strict=True)) if self.rows else {}
@@ -180,20 +190,23 @@ class Queue(Struct):
         self.released_blobs = {name: time_us + step_us for name, time_us in self.released_blobs.items()}
 
     def _add(self, event: Submitted, at: Position, time_us: int) -> list[Change]:
-        number = event.jobs[0].submission
+        number, owner, spec = event.jobs[0].submission, event.owner, event.spec
+        if latest := self.submissions.get(self.latest.get(owner, 0)):
+            spec = _sharing_parts(spec, next(reversed(latest.specs.values())))
         if number not in self.submissions:
-            self.submissions[number] = Submission(
-                number, event.owner, event.cause, event.throttle, time_us, event.spec.title
-            )
+            blobs = tuple(spec.blobs)
+            new = Submission(number, owner, event.cause, event.throttle, time_us, spec.title, blobs=blobs)
+            self.submissions[number] = new
+            if latest:
+                new.share_texts_with(latest)
             self.next_id = max(self.next_id, number + 1)
-            self.latest[event.owner] = number
-            self.submissions[number].blobs = tuple(event.spec.blobs)
-            for name in event.spec.blobs:
+            self.latest[owner] = number
+            for name in blobs:
                 self.used_blobs[name] = self.used_blobs.get(name, 0) + 1
             if event.resubmits is not None:
                 self.predecessors[number] = event.resubmits
         submission = self.submissions[number]
-        submission.specs[at] = event.spec
+        submission.specs[at] = spec
         if event.key is not None:
             self.keys[event.owner, event.key] = number
         if event.sweep:
@@ -223,3 +236,9 @@ class Queue(Struct):
             if time_us - released[oldest] < BLOB_RETENTION_US:
                 break
             del released[oldest]
+
+
+def _sharing_parts(spec: JobSpec, earlier: JobSpec) -> JobSpec:
+    """An equal spec, made of the earlier one's parts where it can be. A loop's submissions differ in little."""
+    pairs = zip(astuple(spec), astuple(earlier), strict=True)
+    return JobSpec(*[theirs if own == theirs else own for own, theirs in pairs])

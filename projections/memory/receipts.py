@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from jobtrail.events import limits
 from jobtrail.events.catalog import Commanded, CommandRefused
-from jobtrail.events.commands import Refusal, Reply
+from jobtrail.events.commands import Outcome, Refusal, Reply
 from jobtrail.events.ids import SECOND_US, Position
 
 WINDOW_US = limits.COMMAND_ID_WINDOW_S * SECOND_US
@@ -61,6 +61,10 @@ class Receipts(Struct):
         if len(self.newer) >= GENERATION_SIZE:
             self._forget_older(time_us)
         reply = replace(event.outcome, position=at) if type(event) is Commanded else _refusal(event)
+        if isinstance(reply, Outcome) and reply.blockers and self.newer:
+            earlier = next(reversed(self.newer.values())).reply
+            if isinstance(earlier, Outcome) and earlier.blockers == reply.blockers:  # as all through a loop
+                reply = replace(reply, blockers=earlier.blockers)
         self.newer[event.actor, event.id] = Receipt(event.digest, reply)
 
     def _forget_older(self, time_us: int) -> None:

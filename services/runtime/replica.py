@@ -3,14 +3,18 @@
 import hashlib
 import logging
 import tempfile
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from jobtrail.events.commit import Chain, Entry, Tip
+from jobtrail.events.ids import Position
+from jobtrail.events.queries import HoldRecord
+from jobtrail.events.spec import JobSpec
 from jobtrail.events.transport.log import Log
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Submission
@@ -20,7 +24,7 @@ from jobtrail.projections.version import fold_version
 from jobtrail.ranges import RangeMap
 
 _CHECKSUM_BYTES = 32
-_RUNS_PER_PIECE = 1000
+_PER_PIECE = 1000
 
 _log = logging.getLogger(__name__)
 
@@ -32,17 +36,29 @@ class _Saved(Struct, array_like=True):
     state: PoolState
     """Without its submissions."""
     submissions: list[Raw]
-    """Without their live jobs."""
+    """Each is a list of them, without their specs and their live jobs."""
+    specs: list[Raw]
     live: list[Raw]
-    """Each is a list of runs, with their submission's id."""
     texts: dict[str, str]
 
 
-_Run = tuple[int, int, int, Job]
+class _SpecDifference(Struct, array_like=True, gc=False):
+    """A spec, as it differs from the one before it in the file. Most of a loop's differ in little."""
 
+    submission: int
+    at: Position
+    fields: list[str]
+    values: JobSpec
+
+
+_Run = tuple[int, int, int, Job]
+"""With its submission's id first."""
+
+_BLANK = JobSpec((), "")
 _encode = msgspec.msgpack.Encoder().encode
 _decode_saved = msgspec.msgpack.Decoder(_Saved).decode
-_decode_submission = msgspec.msgpack.Decoder(Submission).decode
+_decode_submissions = msgspec.msgpack.Decoder(list[Submission]).decode
+_decode_specs = msgspec.msgpack.Decoder(list[_SpecDifference]).decode
 _decode_runs = msgspec.msgpack.Decoder(list[_Run]).decode
 
 
@@ -92,24 +108,49 @@ def _saved(tip: Tip, state: PoolState) -> _Saved:
         for submission in submissions
         for first, last, job in submission.live.runs
     )
-    live = []
-    while piece := list(islice(runs, _RUNS_PER_PIECE)):
-        live.append(Raw(_encode(piece)))
-    bare = [Raw(_encode(replace(submission, live=RangeMap()))) for submission in submissions]
-    return _Saved(tip, replace(state, queue=replace(state.queue, submissions={})), bare, live, keys.texts())
+    bare = (replace(submission, specs={}, live=RangeMap()) for submission in submissions)
+    pieces = _in_pieces(bare), _in_pieces(_differences(submissions)), _in_pieces(runs)
+    return _Saved(tip, replace(state, queue=replace(state.queue, submissions={})), *pieces, keys.texts())
+
+
+def _in_pieces(items: Iterator[object]) -> list[Raw]:
+    pieces = []
+    while piece := list(islice(items, _PER_PIECE)):
+        pieces.append(Raw(_encode(piece)))
+    return pieces
+
+
+def _differences(submissions: Iterable[Submission]) -> Iterator[_SpecDifference]:
+    before = astuple(_BLANK)
+    for submission in submissions:
+        for at, spec in submission.specs.items():
+            values = astuple(spec)
+            compared = zip(JobSpec.__struct_fields__, values, before, strict=True)
+            changed = {name: value for name, value, earlier in compared if value != earlier}
+            yield _SpecDifference(submission.id, at, list(changed), replace(_BLANK, **changed))
+            before = values
 
 
 def _state_in(saved: _Saved) -> PoolState:
     def text_of(stored: str) -> str:
         return saved.texts.get(stored, stored)
 
-    submissions = saved.state.queue.submissions
-    for piece in saved.submissions:
-        submission = _decode_submission(piece)
-        submissions[submission.id] = submission
-    for piece in saved.live:
-        for number, first, last, job in _decode_runs(piece):
-            submissions[number].live.runs.append((first, last, with_reasons(job, text_of) if saved.texts else job))
+    submissions, spec = saved.state.queue.submissions, _BLANK
+    earlier: Submission | None = None
+    for submission in chain.from_iterable(map(_decode_submissions, saved.submissions)):
+        submission.share_texts_with(earlier or submission)
+        submissions[submission.id] = earlier = submission
+    for each in chain.from_iterable(map(_decode_specs, saved.specs)):
+        spec = replace(spec, **{name: getattr(each.values, name) for name in each.fields})
+        submissions[each.submission].specs[each.at] = spec
+    holds: tuple[HoldRecord, ...] = ()
+    for number, first, last, job in chain.from_iterable(map(_decode_runs, saved.live)):
+        if saved.texts:
+            job = with_reasons(job, text_of)
+        if job.holds == holds:
+            job = replace(job, holds=holds)
+        holds = job.holds
+        submissions[number].live.runs.append((first, last, job))
     return saved.state
 
 

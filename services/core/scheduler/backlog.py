@@ -99,7 +99,9 @@ class Backlog:
 
     def cohort(self, submission: Submission, index: int, job: Job) -> Cohort:
         key = _key(submission, job)
-        return self._cohorts.get((*key[:-1], index)) or self._cohorts[key]
+        if submission.id in self._per_index_cohorts and (own := self._cohorts.get((*key[:-1], index))):
+            return own
+        return self._cohorts[key]
 
     def add(self, submission: Submission, first: int, last: int, job: Job) -> list[Shape]:
         """Puts a run of ready jobs into their cohorts. Gives the shapes that have gained jobs."""
@@ -118,7 +120,7 @@ class Backlog:
     def discard(self, submission: Submission, first: int, last: int, job: Job) -> None:
         while first <= last:
             cohort = self.cohort(submission, first, job)
-            _, end, _ = next(cohort.indices.scan(first, last))
+            end = last if first == last else next(cohort.indices.scan(first, last))[1]
             self._count(cohort, first, end, -1)
             if not cohort.indices:
                 self._drop_cohort(cohort)
