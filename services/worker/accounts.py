@@ -44,21 +44,23 @@ class Accounts:
         self._found: dict[str, tuple[Account, float]] = {}
 
     async def of(self, assignment: Assignment) -> Account:
-        """Raises Refused, with a text for the job's owner."""
+        """Raises Refused, with a text for the job's owner, and TimeoutError."""
         name, owner = assignment.unix_user, assignment.owner
         if self._only_for not in (None, name):
             raise Refused("forbidden", f"the node runs only the jobs of the Unix account {self._only_for}")
         if not can_switch():
             return self._own
-        account = self._own if name == self._own.name else await self._look_up(name, owner)
+        timeout_s = assignment.timeouts_s.get("prolog")
+        account = self._own if name == self._own.name else await self._look_up(name, owner, timeout_s)
         if not assignment.admin and (account.identity is None or account.identity.uid == 0):
             raise Refused("forbidden", f"the Unix account {name} has uid 0, and {owner} is not an admin")
         return account
 
-    async def _look_up(self, name: str, owner: str) -> Account:
+    async def _look_up(self, name: str, owner: str, timeout_s: float | None) -> Account:
         if name not in self._found or self._found[name][1] < linux.boot_time_s():
             try:
-                account = await anyio.to_thread.run_sync(_named, name, abandon_on_cancel=True)
+                with anyio.fail_after(timeout_s):
+                    account = await anyio.to_thread.run_sync(_named, name, abandon_on_cancel=True)
             except KeyError:
                 raise Refused(
                     "not_found",

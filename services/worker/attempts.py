@@ -39,6 +39,7 @@ SHEPHERD_PATIENCE_S = 10.0
 """How long past its time a shepherd may stay silent, before the worker ends it and its job."""
 
 _RENEWAL_STEP_S = 0.1  # a busy node's lease is renewed hundreds of times a second, and shepherds need not hear each
+_INSTANT_S = 0.015
 _NOTABLE_S = 0.5  # a shorter epilog is not worth an event in the log
 _log = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ class _Attempt:
     stop: Ending | None = None
     stopped_s: float = float("inf")
     spares_outputs: bool = False
+    assigned_s: float = 0
     waiting: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     """Cancels the wait for its account and its environment."""
     launch_due_s: float = float("inf")
@@ -98,6 +100,12 @@ class Attempts:
     def use_gpus(self) -> bool:
         return any(attempt.gpus for attempt in self._all.values())
 
+    @property
+    def expect_more_results(self) -> bool:
+        """Whether a job has just ended within an instant of its start, and others that began with it still run."""
+        since_s = linux.boot_time_s() - _INSTANT_S
+        return len({not each.outcome for each in self._all.values() if each.assigned_s > since_s}) == 2
+
     def reports(self) -> tuple[Report, ...]:
         return tuple(attempt.report for attempt in self._all.values())
 
@@ -129,6 +137,7 @@ class Attempts:
         """An assignment that outlived its lease is ignored: it comes again if it still stands."""
         if assignment.attempt not in self._all and linux.boot_time_s() < self._lease.until_s:
             attempt = self._all[assignment.attempt] = _Attempt(Report(assignment.attempt))
+            attempt.assigned_s = linux.boot_time_s()
             self._tasks.start_soon(self._run, attempt, assignment)
 
     def stop(self, name: AttemptId, ending: Ending, *, spares_outputs: bool = False) -> None:
@@ -237,8 +246,7 @@ class Attempts:
             if lack := self._machine.lacks(spec):
                 raise Refused("conflict", lack)
             with attempt.waiting:
-                with anyio.fail_after(timeouts_s.get("prolog")):
-                    account = await self._accounts.of(assignment)
+                account = await self._accounts.of(assignment)
                 script = await self._blobs.script(assignment) if assignment.is_head else None
                 submitted = await self._blobs.environment(assignment)
             if self._hooks.around_attempts and not attempt.outcome:

@@ -1,6 +1,7 @@
 """The environment that a job starts in: the submitter's, and what the node adds. None of it is the worker's own."""
 
 from collections import OrderedDict
+from functools import lru_cache
 
 import anyio
 import msgspec
@@ -106,6 +107,7 @@ class Blobs:
             await anyio.sleep(_FETCH_RETRY_S)
 
 
+@lru_cache(maxsize=4)  # the jobs of an array share one, which nobody changes
 def _variables(content: bytes) -> dict[str, str]:
     try:
         return unpacked(msgspec.json.decode(content, type=dict[str, str]))

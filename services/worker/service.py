@@ -31,6 +31,7 @@ FAREWELL_S = 3.0
 _USUAL_SETTINGS = Settings()
 _RECHECK_S = 10  # for a node that has failed its health check, and should be back soon after it is mended
 _GPU_PERIOD_S = 3.0
+_GATHERING_S = 0.005
 _FIRST_RETRY_S = 0.02
 _LAST_RETRY_S = 0.5
 _log = logging.getLogger(__name__)
@@ -131,6 +132,9 @@ class _Worker:
                 else:
                     retry_s = _FIRST_RETRY_S
                     await self._rest(self._interval_s)
+                    while self.attempts.expect_more_results:  # a heartbeat and its commit cost more than such a job
+                        self._news.clear()
+                        await self._rest(_GATHERING_S)
 
     async def _leave(self, shutdown: anyio.Event) -> None:
         """Returns when it is time to give up on the controller."""

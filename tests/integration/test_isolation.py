@@ -172,3 +172,13 @@ def test_the_node_says_what_it_does_not_enforce(pool):
     assert node["controls"] == controls
     assert " processes,devices " in pool.run("node", "list").stdout
     pool.run("verify")
+
+
+def test_each_of_a_stream_of_short_jobs_has_a_fresh_scratch_folder_and_none_is_left(client, pool):
+    script = (
+        'echo "$TMPDIR" $(stat -c %a "$TMPDIR") $(ls -A "$TMPDIR"); '
+        'case {index} in *3) chmod 777 "$TMPDIR";; *7) touch "$TMPDIR/left";; esac'
+    )
+    seen = [line.split() for line in printed(client, submit(client, pool, script, count=30))]
+    assert (len({folder for folder, *_ in seen}), [rest for _, *rest in seen]) == (30, [["700"]] * 30)
+    wait_until(lambda: not any(pool.scratch.iterdir()))

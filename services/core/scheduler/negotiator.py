@@ -11,6 +11,7 @@ from jobtrail.events.catalog import (
     NodeEvent,
     PolicyApplied,
     ReservationEvent,
+    Started,
     UserAdded,
 )
 from jobtrail.events.ids import SECOND_US
@@ -71,6 +72,8 @@ class Negotiator:
         return wake_us
 
     def observe(self, event: Event, changes: list[Change]) -> None:
+        if type(event) is Started:  # room is taken, and planned for, from the match
+            return
         for change in changes:
             self._changed = True
             old, new = change.old, change.new

@@ -7,7 +7,6 @@ The job's end is decided by whichever comes first: its main process exits, a sto
 outgrows its memory or its disk. What goes wrong after that is reported beside the ending, and does not replace it.
 """
 
-import _thread
 import os
 import signal
 from collections.abc import Callable
@@ -18,13 +17,16 @@ from typing import Any
 
 from . import forks, launch, linux, switch
 from .confinement import Confinement
+from .errands import Errands
 from .messages import Deliver, Identity, Lease, Serve, Staging, Start
+from .scratch_folders import FOLDERS
 
 _LONGEST_WAIT_S = 1.0  # timeouts pause while the machine sleeps, and a lease does not
 _NOTABLE_S = 0.5  # a shorter phase is not worth a message, and an event in the log
 _LEAST_GRACE_TO_FINISH_S = 5.0  # so that a stop which just misses the job's end does not cost it its outputs
 _MEASURING_PERIOD_S = 1.0
 _LEASE_RAN_OUT = "the node's lease ran out"
+_errands = Errands()
 
 
 class Execution:
@@ -70,10 +72,12 @@ class Execution:
             import_module(".preludes", __package__)
         if order.session:
             import_module(".sessions", __package__)
+        if self._forks or order.staging:
+            FOLDERS.drop_spare()
         if self._forks:
             self._fork()
         else:
-            _thread.start_new_thread(self._prepare, (wake,))  # so that stops and the lease work even if it hangs
+            _errands.run(partial(self._prepare, wake))  # so that stops and the lease work even if it hangs
 
     @property
     def child_fds(self) -> list[int]:
@@ -285,7 +289,7 @@ class Execution:
             os.umask(self._own_umask)
             if self.order.staging:
                 self._begin_finishing(Staging(*self.order.staging))
-            elif self.order.scratch and not _removed_if_empty(self.order.scratch):
+            elif self.order.scratch and not FOLDERS.remove_if_empty(self.order.scratch, may_keep=not self._forks):
                 import_module(".staging", __package__)
                 self._begin_finishing(Staging(self.order.scratch, {}))
         if not self._finishing:
@@ -332,12 +336,3 @@ class Execution:
         """Notes the first thing that goes wrong after a job has ended by itself."""
         if self._facts["ending"] == "exited" and "failed_in" not in self._facts:
             self._facts.update(facts, failed_in=phase)
-
-
-def _removed_if_empty(folder: str) -> bool:
-    """Whether the folder is gone. Most jobs leave nothing in it, and that spares them a fork."""
-    try:
-        os.rmdir(folder)  # noqa: PTH106
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    return True

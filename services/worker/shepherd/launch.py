@@ -1,7 +1,7 @@
 """From a start order to a process: first what may block for ever, then the spawn."""
 
 # pathlib would cost every shepherd memory.
-# ruff: noqa: PTH102, PTH103, PTH113, PTH116, PTH118, PTH120
+# ruff: noqa: PTH103, PTH113, PTH116, PTH118, PTH120
 
 import errno
 import os
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from . import libc_spawn
 from .messages import Staging, Start
+from .scratch_folders import FOLDERS
 
 _PRIVATE = 0o600
 _BY_THE_UMASK = 0o666
@@ -126,7 +127,7 @@ def _find(order: Start, command: str) -> str:
 
 def _make_scratch(folder: str) -> None:
     try:
-        os.mkdir(folder, 0o700)
+        FOLDERS.make(folder)
     except OSError as error:
         raise LaunchError(f"cannot make its scratch folder {folder}: {cause_of(error)}") from None
 

@@ -14,6 +14,7 @@ from contextlib import suppress
 from . import linux, messages
 from .execution import Execution
 from .messages import Adopt, Deliver, Forget, Lease, Message, Serve, Start, Status, Stop
+from .scratch_folders import FOLDERS
 
 _DISMISSALS = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
 _KEEP_RETRY_S = 5.0
@@ -85,8 +86,13 @@ class Shepherd:
             self._worker, self._unread = None, b""
             return
         *lines, self._unread = (self._unread + received).split(b"\n")
-        for line in lines:
-            self._obey(messages.decode(line))
+        orders = list(map(messages.decode, lines))
+        if any(isinstance(order, Forget) for order in orders):
+            FOLDERS.is_busy = any(isinstance(order, Start) for order in orders)
+            if not FOLDERS.is_busy:
+                FOLDERS.drop_spare()
+        for order in orders:
+            self._obey(order)
 
     def _obey(self, order: Message) -> None:
         match order:
@@ -163,4 +169,5 @@ def main(folder: str) -> None:
     os.dup2(1, 2)  # a job's output may be named /dev/stderr, which must not open our log
     linux.become_subreaper()
     Shepherd(socket.socket(fileno=0), folder).serve()
+    FOLDERS.drop_spare()
     os._exit(0)  # at once, as the worker takes the closing of our socket for our death
