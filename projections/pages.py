@@ -1,5 +1,8 @@
 """How much goes into one answer. It is counted in the bytes that are sent, as one character can take six."""
 
+from collections.abc import Sequence
+from itertools import count
+
 import msgspec
 from msgspec.structs import replace
 
@@ -36,6 +39,14 @@ class Budget:
         self._is_empty = False
         return True
 
+    def take_all(self, *lists: Sequence[object]) -> bool:
+        """Whether all their items go into the page. If not, it takes none, not even a first."""
+        size = sum(len(_encode(items)) - 1 for items in lists if items)
+        if fits := self.has_room(size):
+            self._room_bytes -= size
+            self._is_empty = False
+        return fits
+
     def has_room(self, size: int) -> bool:
         return size <= self._room_bytes
 
@@ -67,6 +78,21 @@ class JobsPageDraft:
         self.runs.append(part)
         return part is run
 
+    def add_all(self, runs: list[JobRun], specs: list[JobSpec]) -> bool:
+        """As `add` for each run, and several times as fast.
+
+        The runs' `spec` is an index into `specs`, which is in the order of first use by all the runs of the page.
+        """
+        if not runs:
+            return True
+        new = specs[len(self._specs) : max([run.spec for run in runs]) + 1]
+        if not self._budget.take_all(runs, new):
+            return all(self.add(run, specs[run.spec]) for run in runs)
+        self._numbers.update(zip(map(id, new), count(len(self._specs))))
+        self._specs += new
+        self.runs += runs
+        return True
+
     def page(self, following: JobId | None) -> JobsPage:
         return JobsPage(self._selector, self._specs, self.runs, following)
 
@@ -79,8 +105,8 @@ class JobsPageDraft:
         """The first jobs of a sweep's run, as many as there is room for and at least one."""
         assert run.sweep
         size = spec_bytes + sent_bytes(replace(run, sweep=replace(run.sweep, rows=[])))
-        for count, row in enumerate(run.sweep.rows):
+        for taken, row in enumerate(run.sweep.rows):
             size += sent_bytes(row)
-            if count and not self._budget.has_room(size):
-                return run.part(replace(run.jobs, last=run.jobs.first + count - 1))
+            if taken and not self._budget.has_room(size):
+                return run.part(replace(run.jobs, last=run.jobs.first + taken - 1))
         return run

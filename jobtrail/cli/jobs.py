@@ -12,6 +12,7 @@ from jobtrail.cli import options
 from jobtrail.client import HistoryRow, JobRow, Pool, SummaryRow, rows
 from jobtrail.client.keywords import Filters, Jobs, queue_query, required, selector_of
 from jobtrail.client.link import Link
+from jobtrail.client.reading_ahead import job_pages
 from jobtrail.client.rows import UseRow
 from jobtrail.events.ids import SECOND_US, Position
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
@@ -95,7 +96,7 @@ async def _list(link: Link, query: JobsQuery, fold: bool | None, as_json: bool) 
     """Returns whether there was nothing to list."""
     table = output.Table("ID", "STATE", "OWNER", "NAME", "PRI", "CPUS", "TIME", "NODE", "REASON", clipped=["NAME"])
     if as_json:
-        async for page in link.pages(query, JobsPage):
+        async for page in job_pages(link, query):
             output.json_lines(rows.job_rows(page))
     else:
         async for page, now in _timed_pages(link, query):
@@ -106,7 +107,7 @@ async def _list(link: Link, query: JobsQuery, fold: bool | None, as_json: bool) 
 async def _timed_pages(link: Link, query: JobsQuery) -> AsyncIterator[tuple[JobsPage, datetime]]:
     """Each page, with the time as of which the listing is made."""
     now = None
-    async for page in link.pages(query, JobsPage):
+    async for page in job_pages(link, query):
         now = now or rows.time_of(await link.time_us())
         yield page, now
 
@@ -120,11 +121,16 @@ async def _events_so_far(link: Link, job: JobRow, now: datetime) -> list[History
 
 def _lines(page: JobsPage, now: datetime, fold: bool) -> Iterator[tuple[str, ...]]:
     for run in page.runs:
-        spec = page.specs[run.spec]
-        cpus, ran, reason = str(run.cpus(spec)), _ran(run, now), localised(run.reason)
-        cells = run.state, run.owner, spec.title, str(run.priority), cpus, ran, hosts.shown(run.nodes), reason
-        for ids in [str(run.jobs)] if fold else rows.job_ids(run.jobs):
-            yield ids, *cells
+        spec, jobs = page.specs[run.spec], run.jobs
+        # Nearly all of a long queue has neither.
+        ran, nodes = (_ran(run, now), hosts.shown(run.nodes)) if run.node or run.started_us else ("", "")
+        cells = run.state, run.owner, spec.title, str(run.priority), str(run.cpus(spec)), ran, nodes
+        reason = localised(run.reason)
+        if fold or jobs.first == jobs.last:
+            yield str(jobs), *cells, reason
+        else:
+            for job in rows.job_ids(jobs):
+                yield job, *cells, reason
 
 
 def _ran(run: JobRun, now: datetime) -> str:

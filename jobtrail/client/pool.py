@@ -25,6 +25,7 @@ from jobtrail.client.keywords import (
     selector_of,
 )
 from jobtrail.client.link import TIMEOUT_S, Link
+from jobtrail.client.reading_ahead import job_pages
 from jobtrail.client.reserving import Names, ReservationOptions, ReservationRow
 from jobtrail.client.rows import (
     Ending,
@@ -198,7 +199,7 @@ class Pool:
 
     async def queue(self, jobs: Jobs = None, *, at: When | None = None, **filters: Unpack[Filters]) -> list[JobRow]:
         """The jobs that are not final or, given `state`, those in that state."""
-        return await self.stream_queue(jobs, at=at, **filters).collect()
+        return await Stream(job_pages(self._as_of(at), queue_query(jobs, filters)), rows.job_rows).collect()
 
     def stream_queue(self, jobs: Jobs = None, *, at: When | None = None, **filters: Unpack[Filters]) -> Stream[JobRow]:
         """As `queue`, in bounded memory."""
@@ -207,7 +208,7 @@ class Pool:
     async def show(self, jobs: Jobs = None, *, at: When | None = None, **filters: Unpack[Filters]) -> list[JobRow]:
         """The selected jobs, in any state and of any age."""
         query = JobsQuery(required(selector_of(jobs, filters)))
-        return await Stream(self._as_of(at).pages(query, JobsPage), rows.job_rows).collect()
+        return await Stream(job_pages(self._as_of(at), query), rows.job_rows).collect()
 
     async def summary(
         self, jobs: Jobs = None, *, at: When | None = None, **filters: Unpack[Filters]

@@ -1,6 +1,5 @@
 """What the client returns, and how the pool's runs and spans of jobs become a row for each job."""
 
-import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -264,7 +263,13 @@ class Tally(Row, frozen=True):
 
 def job_rows(page: queries.JobsPage) -> Iterator[JobRow]:
     for run in page.runs:
-        yield from _run_rows(run, page.specs[run.spec])
+        spec = page.specs[run.spec]
+        if run.jobs.first < run.jobs.last or run.sweep:
+            yield from _run_rows(run, spec)
+        elif spec.templated or "{" in spec.output or "{" in (spec.error or ""):
+            yield folded_job_row(run, spec.filled(JobId(run.jobs.submission, run.jobs.first), {}, run.node), spec.title)
+        else:
+            yield folded_job_row(run, spec)
 
 
 def _run_rows(run: queries.JobRun, spec: JobSpec) -> Iterator[JobRow]:
@@ -394,8 +399,15 @@ def whole_mib(kib: int) -> int:
 
 
 def _output_paths(spec: JobSpec) -> tuple[str, str]:
-    stdout = posixpath.join(spec.cwd, spec.output)
-    return stdout, posixpath.join(spec.cwd, spec.error) if spec.error else stdout
+    stdout = _path(spec.cwd, spec.output)
+    return stdout, _path(spec.cwd, spec.error) if spec.error else stdout
+
+
+def _path(folder: str, name: str) -> str:
+    """As `posixpath.join`, in a fifth of its time."""
+    if name.startswith("/"):
+        return name
+    return folder + name if folder[-1:] in ("", "/") else f"{folder}/{name}"
 
 
 def history_rows(page: queries.HistoryPage) -> Iterator[HistoryRow]:
@@ -445,4 +457,4 @@ def time_of(us: int) -> datetime: ...
 @overload
 def time_of(us: None) -> None: ...
 def time_of(us: int | None) -> datetime | None:
-    return None if us is None else _EPOCH + timedelta(microseconds=us)
+    return None if us is None else _EPOCH + timedelta(0, 0, us)

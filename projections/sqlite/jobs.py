@@ -1,13 +1,13 @@
 """Reading jobs, page by page."""
 
 from collections.abc import Iterator
-from typing import Any
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
 
 from jobtrail.events import limits
-from jobtrail.events.ids import JobId, Position, Span
+from jobtrail.events.ids import JobId, Span
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
 from jobtrail.events.spec import JobSpec, Sweep
 from jobtrail.projections import priority
@@ -16,14 +16,19 @@ from jobtrail.projections.pacing import Pace
 from jobtrail.projections.pages import JobsPageDraft
 from jobtrail.projections.reasons import recorded_reason
 from jobtrail.projections.sqlite import long_texts
-from jobtrail.projections.sqlite.database import Database, decode_job, json_list, packed, unpacked
+from jobtrail.projections.sqlite.database import Database, Row, decode_job, json_list, packed
 from jobtrail.projections.sqlite.selection import Filters, named_spans, resolved
-from jobtrail.projections.texts import reasons_of, with_reasons
+from jobtrail.projections.texts import is_key, reasons_of, with_reasons
 
 _RUNS_PER_PAGE = 2000
+_RUNS_AT_ONCE = 500  # each hand-over to SQLite's thread costs as much as a dozen runs
 _SWEEP_ROWS_PER_PAGE = 5000
+_SMALL_SPEC_BYTES = 4 * limits.KIB
 # A `removed` row's own position is the natural one to copy, so it stands for its command.
 _COMMAND_OF_REMOVAL = "SELECT cause FROM history WHERE id = ? AND type = 'removed' AND actor NOT LIKE 'rule:%'"
+_SMALL_SPECS = f"""
+    SELECT position, iif(length(spec) <= {_SMALL_SPEC_BYTES}, spec, NULL) FROM specs
+    WHERE position IN (SELECT value FROM json_each(?))"""
 
 _decode_spec = msgspec.msgpack.Decoder(JobSpec).decode
 _decode_texts = msgspec.msgpack.Decoder(tuple[str, ...]).decode
@@ -33,34 +38,51 @@ async def page(database: Database, actor: str, query: JobsQuery, now_us: int) ->
     selector = await resolved(database, actor, query.selector)
     rows = await _rows(database, replace(query, selector=selector))
     draft, pace = JobsPageDraft(selector), Pace()
-    specs: dict[bytes, JobSpec] = {}
+    specs: list[JobSpec] = []
+    numbers: dict[bytes, int] = {}
 
-    for start in range(0, len(rows), long_texts.ROWS_AT_ONCE):
-        some = rows[start : start + long_texts.ROWS_AT_ONCE]
-        stored_specs = await _stored_specs(database, {row[1].spec_at for row in some})
-        text_of = await long_texts.read(database, (reason for row in some for reason in reasons_of(row[1])))
-        for span, job, owner, submitted_us, throttle, resubmits, has_sweep in some:
-            await pace.step()
-            if (stored := stored_specs[job.spec_at]) not in specs:
-                specs[stored] = _decode_spec(stored)
-            sweep = await _sweep(database, span) if has_sweep else None
-            shown = replace(span, last=span.first + len(sweep.rows) - 1) if sweep else span
-            run = run_of(shown, with_reasons(job, text_of), specs[stored], owner, submitted_us, now_us)
-            run = replace(run, sweep=sweep, throttle=throttle, resubmits=resubmits)
-            if not draft.add(run, specs[stored]) or shown != span:
-                return draft.cut_short()
+    for start in range(0, len(rows), _RUNS_AT_ONCE):
+        await pace.step()
+        some = rows[start : start + _RUNS_AT_ONCE]
+        jobs = await _jobs(database, [row[3] for row in some])
+        positions = [packed(job.spec_at) for job in jobs]
+        stored_specs = dict(await database.rows(_SMALL_SPECS, [json_list(positions)]))
+        runs = []
+        for row, job, position in zip(some, jobs, positions, strict=True):
+            submission, first, last, _, owner, submitted_us, throttle, resubmits, has_sweep = row
+            if (stored := stored_specs[position]) is None:
+                [(stored,)] = await database.rows("SELECT spec FROM specs WHERE position = ?", [position])
+                stored_specs[position] = stored
+            if (number := numbers.setdefault(stored, len(specs))) == len(specs):
+                specs.append(_decode_spec(stored))
+            run = run_of(Span(submission, first, last), job, specs[number], owner, submitted_us, now_us, number)
+            if throttle is not None or resubmits is not None:
+                run = replace(run, throttle=throttle, resubmits=resubmits)
+            if has_sweep:
+                sweep = await _sweep(database, run.jobs)
+                run = replace(run, jobs=Span(submission, first, first + len(sweep.rows) - 1), sweep=sweep)
+            runs.append(run)
+            if has_sweep or run.shares or len(stored) > _SMALL_SPEC_BYTES:  # a few of these may fill the page
+                if not draft.add_all(runs, specs) or run.jobs.last < last:
+                    return draft.cut_short()
+                runs = []
+                await pace.step()
+        if not draft.add_all(runs, specs):
+            return draft.cut_short()
     return draft.cut_short() if len(rows) >= _RUNS_PER_PAGE else draft.page(None)
 
 
-def run_of(jobs: Span, job: Job, spec: JobSpec, owner: str, submitted_us: int, now_us: int) -> JobRun:
+def run_of(
+    jobs: Span, job: Job, spec: JobSpec, owner: str, submitted_us: int, now_us: int, spec_number: int = 0
+) -> JobRun:
     return JobRun(
-        jobs=jobs,
-        state=job.state,
-        owner=owner,
-        spec=0,
-        priority=priority.priority(spec.priority, job, now_us),
-        submitted_us=submitted_us,
-        reason=recorded_reason(job),
+        jobs,
+        job.state,
+        owner,
+        spec_number,
+        priority.priority(spec.priority, job, now_us),
+        submitted_us,
+        recorded_reason(job),
         holds=job.holds,
         attempts=job.attempts,
         node=job.node,
@@ -82,7 +104,7 @@ def run_of(jobs: Span, job: Job, spec: JobSpec, owner: str, submitted_us: int, n
     )
 
 
-async def _rows(database: Database, query: JobsQuery) -> list[tuple[Any, ...]]:
+async def _rows(database: Database, query: JobsQuery) -> list[Row]:
     """Up to a page of runs, cut to the selector and to what follows `after`."""
     selector, after = query.selector, query.after or JobId(0, -1)
     filters = Filters()
@@ -98,21 +120,27 @@ async def _rows(database: Database, query: JobsQuery) -> list[tuple[Any, ...]]:
             AND (submission, last) >= (:submission, :first) AND (submission, last) <= (:end_submission, :end)
         ORDER BY submission, last LIMIT {_RUNS_PER_PAGE}"""
 
-    found: list[tuple[Any, ...]] = []
+    found: list[Row] = []
     for start, end in _stretches(await named_spans(selector), after):
         bounds = {"submission": start.submission, "first": start.index, "end_submission": end.submission}
         [(reach,)] = await database.rows(
             "SELECT coalesce(min(last), ?2) FROM jobs WHERE submission = ?1 AND last >= ?2", [end.submission, end.index]
         )
-        rows, pace = await database.rows(sql, filters.values | bounds | {"end": reach}), Pace()
-        for number, first, last, job, *rest in rows:
-            await pace.step()
-            low, high = max(JobId(number, first), start), min(JobId(number, last), end)
-            if low <= high:
-                found.append((Span(number, low.index, high.index), decode_job(job), *rest))
+        rows = await database.rows(sql, filters.values | bounds | {"end": reach})
+        # Only the first and the last can reach beyond the stretch.
+        rows[:1] = _within(rows[:1], start, end)
+        rows[-1:] = _within(rows[-1:], start, end)
+        found += rows
         if len(found) >= _RUNS_PER_PAGE:
             break
     return found
+
+
+def _within(rows: list[Row], start: JobId, end: JobId) -> Iterator[Row]:
+    for number, first, last, *rest in rows:
+        low, high = max(JobId(number, first), start), min(JobId(number, last), end)
+        if low <= high:
+            yield number, low.index, high.index, *rest
 
 
 def _stretches(spans: list[Span], after: JobId) -> Iterator[tuple[JobId, JobId]]:
@@ -125,9 +153,14 @@ def _stretches(spans: list[Span], after: JobId) -> Iterator[tuple[JobId, JobId]]
             yield max(JobId(span.submission, span.first), resume), end
 
 
-async def _stored_specs(database: Database, positions: set[Position]) -> dict[Position, bytes]:
-    sql = "SELECT position, spec FROM specs WHERE position IN (SELECT value FROM json_each(?))"
-    return {unpacked(at): spec for at, spec in await database.rows(sql, [json_list(map(packed, positions))])}
+async def _jobs(database: Database, stored: list[bytes]) -> list[Job]:
+    """With their reasons in full."""
+    jobs = list(map(decode_job, stored))
+    reasons = set(chain.from_iterable(map(reasons_of, jobs)))
+    if not any(map(is_key, reasons)):
+        return jobs
+    text_of = await long_texts.read(database, reasons)
+    return [with_reasons(job, text_of) for job in jobs]
 
 
 async def _sweep(database: Database, span: Span) -> Sweep:

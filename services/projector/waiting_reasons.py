@@ -17,6 +17,7 @@ from jobtrail.services.runtime import internal_queries
 
 CONTROLLER_PATIENCE_S = 0.8  # under the time after which a client asks again
 
+_RUNS_AT_ONCE = 100
 _UNKNOWN = sentences.as_mapping(Unknown("no_controller"))
 
 
@@ -29,19 +30,22 @@ async def added_to(page: JobsPage, client: Client, actor: str) -> JobsPage:
     found = await blockers(client, actor, BlockersQuery(pending, main_only=True))
     answers = zip(found.lines, found.blockers or repeat([]), strict=False)
     draft, pace = JobsPageDraft(page.selector), Pace()
-    for run in page.runs:
+    for start in range(0, len(page.runs), _RUNS_AT_ONCE):
         await pace.step()
-        parts = [run]
-        if run.state == "pending":
+        parts: list[JobRun] = []
+        for run in page.runs[start : start + _RUNS_AT_ONCE]:
+            if run.state != "pending":
+                parts.append(run)
+                continue
             if (answer := next(answers, None)) is None:
+                draft.add_all(parts, page.specs)
                 return draft.cut_short()
             lines, main = answer
             reason = "; ".join(filter(None, [*lines, run.reason]))
             run = replace(run, reason=reason, blocker=main[0]["code"] if main else None)
-            parts = _with_expected_start(run, *found.plan) if found.plan else [run]
-        for part in parts:
-            if not draft.add(part, page.specs[run.spec]):
-                return draft.cut_short()
+            parts += _with_expected_start(run, *found.plan) if found.plan else [run]
+        if not draft.add_all(parts, page.specs):
+            return draft.cut_short()
     return draft.page(page.next)
 
 
