@@ -144,16 +144,22 @@ class Log:
     async def read(self, chain: Chain, until: int) -> AsyncIterator[list[Entry]]:
         """Extends the chain to at least the sequence `until`, and yields its events in batches."""
         _check_not_behind(until, chain.tip.sequence)
-        while (start := chain.tip.sequence + 1) <= until:
+        async for commits in self.stored(chain.tip.sequence + 1, until):
             entries: list[Entry] = []
-            commits = await self._fetch(start, min(until - start + 1, _FETCH_COMMITS))
-            for sequence, stored in enumerate(commits, start):
+            for sequence, stored in enumerate(commits, chain.tip.sequence + 1):
                 if len(entries) >= _BATCH_EVENTS:
                     yield entries
                     entries = []
                 entries += chain.extend(sequence, stored)
                 self._reached = max(self._reached, sequence)
             yield entries
+
+    async def stored(self, start: int, until: int) -> AsyncIterator[list[bytes]]:
+        """The commits from `start` to `until`, in order and with no gap. Only a chain checks what they hold."""
+        while start <= until:
+            commits = await self._fetch(start, min(until - start + 1, _FETCH_COMMITS))
+            start += len(commits)
+            yield commits
 
     async def announce(self, sequence: int, on_arrival: Callable[[], object]) -> None:
         """Has the bus send the commit at `sequence` as soon as it is stored, for `read` to find.

@@ -349,11 +349,11 @@ class Pool:
 
     async def rebuild(self, *, progress: Callable[[int, int], object] | None = None) -> PoolStatus:
         """For admins: build the views anew from the log. `progress` is told the commits done, and their total."""
-        status, pause_s = await self._link.ask(queries.RebuildQuery(), PoolStatus), 0.05
+        status, pause_s = await self._link.ask(queries.RebuildQuery(), PoolStatus), 0.03
         while status.rebuild and status.rebuild.running:
             if progress:
                 progress(status.rebuild.done, status.rebuild.total)
-            await asyncio.sleep(pause_s := min(1.1 * pause_s, 0.25))
+            await asyncio.sleep(pause_s := min(1.03 * pause_s, 0.25))
             status = await self.status()
         if not status.rebuild:
             raise Error("the projector restarted during the rebuild; run it again")

@@ -5,13 +5,12 @@ batches, so memory is bounded and a crash leaves nothing to repair.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from jobtrail.events.catalog import ClockSet, JobsEvent, Submitted
 from jobtrail.events.commit import Chain, Entry, Tip
-from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import checkpoint, damage, history_rows, queue_rows
 from jobtrail.projections.sqlite.database import Database, Rows
 from jobtrail.projections.sqlite.details import ATTEMPT_DETAILS
@@ -19,6 +18,11 @@ from jobtrail.projections.sqlite.details import ATTEMPT_DETAILS
 EVENTS_PER_TRANSACTION = 10_000
 
 _BRIEF = 500  # more rows are folded in a thread, as a query would wait for the fold at each of its many steps
+
+
+class Log(Protocol):
+    def read(self, chain: Chain, until: int) -> AsyncIterator[list[Entry]]:
+        """Extends the chain to at least the sequence `until`, and yields its events in batches."""
 
 
 class Part(NamedTuple):

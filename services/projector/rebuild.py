@@ -1,44 +1,33 @@
 """Builds the views from the whole log: each part of the tables in a process of its own, and then all into one file.
 
-One Python process can keep only one core busy, and the projector's has queries to answer.
+One Python process can keep only one core busy, and the projector's has queries to answer. It only fetches the commits,
+once for all the builders, as to receive a small one costs as much as to fold it.
 """
 
 import asyncio
-import gc
-import os
-import signal
-import sqlite3
 import sys
-from collections.abc import Callable
+from asyncio.subprocess import PIPE, Process
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
 import msgspec
-from msgspec import Struct
 
-from jobtrail import service_logs
-from jobtrail.events.commit import Chain
+from jobtrail.events import limits
 from jobtrail.events.errors import Error
 from jobtrail.events.profile import Profile
 from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import fold
-from jobtrail.projections.sqlite.database import Database, join
+from jobtrail.projections.sqlite.database import join
 from jobtrail.projections.version import fold_version
+from jobtrail.services.projector import builder
 
-
-class _Order(Struct):
-    """What a builder is told on its standard input."""
-
-    version: str
-    profile: Profile
-    part: str
-    file: str
-    until: int
-
+_FRAME_BYTES = 256 * limits.KIB  # decoded, commits take ten times their size
+_AHEAD_BYTES = 4 * limits.MIB  # so that one builder goes on while the other writes its rows
 
 _decode_report = msgspec.json.Decoder(int | str).decode
-"""A builder's line: the commits that it has stored, or why it gives up."""
 
 
 async def build(profile: Profile, folder: Path, until: int, report: Callable[[int], object]) -> Path:
@@ -46,67 +35,82 @@ async def build(profile: Profile, folder: Path, until: int, report: Callable[[in
     done = dict.fromkeys(fold.PARTS, 0)
     files = [folder / f"{part}.sqlite" for part in done]
 
-    async def build_part(part: str, file: Path) -> None:
-        def on_progress(commits: int) -> None:
-            done[part] = commits
+    async def follow(part: str, process: Process) -> None:
+        async for done[part] in _progress(part, process):
             report(min(done.values()))
 
-        await _run_builder(_Order(fold_version(), profile, part, str(file), until), on_progress)
-
-    try:
-        async with anyio.create_task_group() as builders:
-            for part, file in zip(done, files, strict=True):
-                builders.start_soon(build_part, part, file)
-    except* (Error, OSError) as failures:
-        raise failures.exceptions[0] from None
+    async with AsyncExitStack() as stack:
+        processes = [
+            await stack.enter_async_context(_started(builder.Order(fold_version(), part, str(file), until)))
+            for part, file in zip(done, files, strict=True)
+        ]
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_feed, profile, until, processes)
+                for part, process in zip(done, processes, strict=True):
+                    tasks.start_soon(follow, part, process)
+        except* (Error, OSError) as failures:
+            raise failures.exceptions[0] from None
     await anyio.to_thread.run_sync(join, files[0], files[1:])
     return files[0]
 
 
-async def _run_builder(order: _Order, on_progress: Callable[[int], None]) -> None:
-    command = sys.executable, "-P", "-m", __name__
-    pipe = asyncio.subprocess.PIPE
+@asynccontextmanager
+async def _started(order: builder.Order) -> AsyncIterator[Process]:
+    command = sys.executable, "-P", "-m", builder.__name__
     with anyio.CancelScope(shield=True):  # or a process that has just started is not waited for
-        builder = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
-    assert builder.stdin
-    assert builder.stdout
+        process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
+    assert process.stdin
     try:
-        builder.stdin.write(msgspec.json.encode(order) + b"\n")
-        async for line in builder.stdout:
-            message = _decode_report(line)
-            if isinstance(message, str):
-                raise Error(message)
-            on_progress(message)
-        if code := await builder.wait():
-            how = f"was killed by signal {-code}" if code < 0 else "crashed; see the projector's log"
-            raise Error(f"the process that builds the {order.part} {how}")
+        process.stdin.transport.set_write_buffer_limits(_AHEAD_BYTES, _AHEAD_BYTES // 2)
+        process.stdin.write(builder.framed(order))
+        yield process
     finally:
-        builder.stdin.close()
+        with suppress(ProcessLookupError):
+            process.kill()
+        process.stdin.close()
         with anyio.CancelScope(shield=True):
-            await builder.wait()
+            await process.wait()
 
 
-async def _main(order: _Order) -> None:
-    # The projector closes this pipe to call the build off, and so does its death.
-    asyncio.get_running_loop().add_reader(sys.stdin, os._exit, 1)
+async def _progress(part: str, process: Process) -> AsyncIterator[int]:
+    """The commits that the builder has stored, until it ends. Raises Error if it fails."""
+    assert process.stdout
+    async for line in process.stdout:
+        if isinstance(message := _decode_report(line), str):
+            raise Error(message)
+        yield message
+    if code := await process.wait():
+        how = f"was killed by signal {-code}" if code < 0 else "crashed; see the projector's log"
+        raise Error(f"the process that builds the {part} {how}")
+
+
+async def _feed(profile: Profile, until: int, processes: list[Process]) -> None:
+    async def feed() -> None:
+        async with connected(profile) as client:  # of its own, so that no query waits behind a fetch
+            async for commits in Log(client).stored(1, until):
+                for some in _in_frames(commits):
+                    await _send(builder.framed(some), processes)
+        await _send(builder.framed([]), processes)
+
+    feeding = asyncio.create_task(feed())  # anyio would cancel the closing of the connection too
     try:
-        if order.version != fold_version():  # this process runs the code that is on disk now
-            raise Error("jobtrail was upgraded after the projector started; restart it, which rebuilds the views")
-        async with connected(order.profile) as client, Database.scratch(Path(order.file)) as database:
-            log, parts = Log(client), [fold.PARTS[order.part]]
-            await fold.fill(database, log, Chain(), order.until, parts, lambda _: _send_report(database.tip.sequence))
-    except (Error, sqlite3.Error, OSError) as error:
-        _send_report(str(error))
+        await asyncio.shield(feeding)
+    finally:
+        feeding.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([feeding])
 
 
-def _send_report(message: int | str) -> None:
-    os.write(sys.stdout.fileno(), msgspec.json.encode(message) + b"\n")
+def _in_frames(commits: list[bytes]) -> Iterator[list[bytes]]:
+    at_once = max(1, _FRAME_BYTES // max(1, *map(len, commits)))
+    return (commits[start : start + at_once] for start in range(0, len(commits), at_once))
 
 
-if __name__ == "__main__":
-    service_logs.begin("projector")
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a Ctrl-C is for the projector to act on
-    gc.set_threshold(50_000, 20, 100)  # rows and events have no cycles
-    anyio.run(
-        _main, msgspec.json.decode(sys.stdin.buffer.readline(), type=_Order), backend_options={"use_uvloop": True}
-    )
+async def _send(frame: bytes, processes: list[Process]) -> None:
+    for process in processes:
+        assert process.stdin
+        if not process.stdin.is_closing():
+            with suppress(ConnectionError):  # its output, or its exit code, says why
+                process.stdin.write(frame)
+                await process.stdin.drain()

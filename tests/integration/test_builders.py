@@ -14,7 +14,7 @@ from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, join
-from jobtrail.services.projector import follower, rebuild
+from jobtrail.services.projector import builder, follower, rebuild
 from tests.support.harness import is_alive, paused
 from tests.support.waiting import wait_until, wait_until_async
 
@@ -31,7 +31,7 @@ def builders_of(parent):
     found = [
         process.pid
         for process in psutil.process_iter(["ppid", "cmdline"])
-        if process.info["ppid"] == parent and rebuild.__name__ in (process.info["cmdline"] or ())
+        if process.info["ppid"] == parent and builder.__name__ in (process.info["cmdline"] or ())
     ]
     return len(found) == len(fold.PARTS) and found
 
