@@ -36,7 +36,8 @@ async def build(profile: Profile, folder: Path, until: int, report: Callable[[in
     files = [folder / f"{part}.sqlite" for part in done]
 
     async def follow(part: str, process: Process) -> None:
-        async for done[part] in _progress(part, process):
+        async for commits in _progress(part, process):
+            done[part] = commits
             report(min(done.values()))
 
     async with AsyncExitStack() as stack:

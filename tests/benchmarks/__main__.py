@@ -2,8 +2,12 @@
 
 import json
 import os
+import signal
 import sys
+import tempfile
+from contextlib import chdir, closing
 from importlib.metadata import version
+from pathlib import Path
 
 from tests.benchmarks import (
     command_stalls,
@@ -14,10 +18,12 @@ from tests.benchmarks import (
     query_stalls,
     queue_workloads,
     scale_workloads,
+    separate_workloads,
 )
 
 WORKLOADS = (
     pool_workloads.WORKLOADS
+    | separate_workloads.WORKLOADS
     | scale_workloads.WORKLOADS
     | core_workloads.WORKLOADS
     | history_workloads.WORKLOADS
@@ -30,6 +36,13 @@ WORKLOADS = (
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 if unknown := set(sys.argv[1:]) - WORKLOADS.keys():
     sys.exit(f"no workload {min(unknown)}; there are {', '.join(WORKLOADS)}")
-for name in sys.argv[1:] or WORKLOADS:
-    for figure in WORKLOADS[name]():
-        print(json.dumps({"peer": "jobtrail", "version": version("jobtrail"), "workload": name, **figure}), flush=True)
+if "PEERS" in os.environ:
+    os.environ["PEERS"] = str(Path(os.environ["PEERS"]).resolve())
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the pools and their folders go even then
+ours = {"peer": "jobtrail", "version": version("jobtrail")}
+# A job that is submitted by API writes its output where its client runs.
+with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    for name in sys.argv[1:] or [name for name in WORKLOADS if name not in separate_workloads.REPEATS]:
+        with closing(WORKLOADS[name]()) as figures:
+            for figure in figures:
+                print(json.dumps({**ours, "workload": name, **figure}), flush=True)

@@ -25,6 +25,17 @@ def timed(action, *args, **keywords):
     return time.perf_counter() - start
 
 
+def in_turns(base, other, turns):
+    """Each of `other`'s figures, over the mean of those of `base` just before and after it."""
+    before = base()
+    ratios = []
+    for _ in range(turns):
+        value, after = other(), base()
+        ratios.append(2 * value / (before + after))
+        before = after
+    return ratios
+
+
 def resident_mib(pid):
     return psutil.Process(pid).memory_info().rss / 2**20
 

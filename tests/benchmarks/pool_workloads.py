@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from statistics import median
 
 import nats
+import psutil
 
 from tests.benchmarks.bare_bus import PAYLOAD, bare_bus
 from tests.benchmarks.measure import (
@@ -81,24 +82,6 @@ def sweep():
         assert queued(client) == BULK
         yield figure("rss", resident_mib(pool.pids()["controller"]), "MiB", jobs=BULK)
         yield spread("list", [call(pool, JOBTRAIL, "queue") for _ in range(3)], "s", jobs=BULK)
-
-
-def separate():
-    """The large queue, where every job is a submission of its own: the dearest way to have 100,000."""
-
-    async def submit_all():
-        async with pool.connect() as commands:
-            return await rate(lambda n: commands.submit(["/bin/true", n], hold=True, **PARKED), BULK, in_flight=256)
-
-    with fresh_pool() as (pool, client):
-        yield figure("materialised", BULK / asyncio.run(submit_all()) + timed(client.show, BULK), "s", jobs=BULK)
-        time.sleep(REST_S)
-        yield figure("rss", resident_mib(pool.pids()["controller"]), "MiB", jobs=BULK)
-        yield spread("list", [call(pool, JOBTRAIL, "queue") for _ in range(3)], "s", jobs=BULK)
-        yield from after_a_kill(pool)
-        for verb, state in (("release", "pending"), ("hold", "held")):
-            yield figure(f"bulk-{verb}", call(pool, JOBTRAIL, verb, "--all"), "s", jobs=BULK)
-            assert queued(client, state=state) >= BULK
 
 
 def memory():
@@ -232,6 +215,45 @@ def start_latency(runs=15):
         yield spread("median", asyncio.run(run()), "ms")
 
 
+def wait_latency(runs=15, waiters=2000, rest_s=20):
+    """From a job's last act until `wait` returns; then again, and at rest, while many others wait."""
+
+    async def delay_ms(client, fifo):
+        submission = await client.submit(["sh", "-c", f"read line < {fifo.name}"], output="/dev/null")
+        waiting = asyncio.create_task(client.wait(submission))
+        await asyncio.sleep(chance.uniform(1, 3))
+        start = time.perf_counter()
+        fifo.write(b"\n")
+        assert (await waiting).ok
+        return 1000 * (time.perf_counter() - start)
+
+    async def run(fifo):
+        async with pool.connect() as client, pool.connect() as crowd:
+            alone = [await delay_ms(client, fifo) for _ in range(runs)]
+            parked, others = await client.submit(["/bin/true"], count=waiters, **PARKED), []
+            for index in range(waiters):
+                others.append(asyncio.create_task(crowd.wait(f"{parked.id}.{index}")))
+                await asyncio.sleep(0.005)
+            projector.cpu_percent()
+            await asyncio.sleep(rest_s)
+            at_rest = projector.cpu_percent()
+            crowded = [await delay_ms(client, fifo) for _ in range(runs)]
+            await client.remove(parked)
+            await asyncio.gather(*others)
+        return (
+            spread("alone", alone, "ms"),
+            spread("beside-others", crowded, "ms", waiters=waiters),
+            figure("projector-cpu", at_rest, "% of a core", waiters=waiters),
+        )
+
+    chance = random.Random(0)
+    with fresh_pool() as (pool, _):
+        projector = psutil.Process(pool.pids()["projector"])
+        os.mkfifo(path := pool.work / "fifo")
+        with path.open("r+b", buffering=0) as fifo:
+            yield from asyncio.run(run(fifo))
+
+
 def start_up(runs=30):
     """One call of each kind, in turn with a Python that only imports what any client must."""
     with fresh_pool() as (pool, client):
@@ -261,7 +283,6 @@ WORKLOADS = {
     "submit-one": submit_one,
     "submit-bulk": submit_bulk,
     "sweep": sweep,
-    "separate": separate,
     "hold-release": hold_release,
     "in-flight": in_flight,
     "query": query,
@@ -269,5 +290,6 @@ WORKLOADS = {
     "restart": restart,
     "run-true": throughput,
     "start-latency": start_latency,
+    "wait": wait_latency,
     "start-up": start_up,
 }

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from statistics import median, quantiles
 
 import msgspec
@@ -16,7 +17,19 @@ from jobtrail.events.ids import node_actor
 from jobtrail.services.admin.bus import registry
 from jobtrail.services.runtime.home import Home
 from tests.benchmarks import crowd
-from tests.benchmarks.measure import PARKED, call, figure, fresh_pool, program, queued, resident_mib, run_true, timed
+from tests.benchmarks.measure import (
+    PARKED,
+    call,
+    figure,
+    fresh_pool,
+    in_turns,
+    program,
+    queued,
+    resident_mib,
+    run_true,
+    spread,
+    timed,
+)
 from tests.support.waiting import wait_until
 
 WARM_UP = 1000
@@ -31,7 +44,10 @@ def simulated_workers(pool, count):
             known.add(login)
     asyncio.run(registry.enrol(home, logins[0]))  # which has the bus reload
     with subprocess.Popen(
-        [sys.executable, "-m", crowd.__name__], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        [sys.executable, "-m", crowd.__name__],
+        cwd=Path(__file__).parents[2],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
     ) as workers:
         try:
             workers.stdin.write(msgspec.json.encode([known.profile(login) for login in logins]))
@@ -92,8 +108,11 @@ def scale(jobs=1_000_000, submissions=1000, workers=2000, seconds=90):
         assert not client.history(type="node_lost")
 
 
-def growth():
-    """The time that ten times the jobs take, as a multiple. What either pays only once is left out."""
+def growth(turns=2, to_run=3000, to_list=100_000):
+    """The time that ten times the jobs take, as a multiple. What either pays only once is left out.
+
+    The sizes take turns, and each large run is set against the small ones on either side, so that drift cancels.
+    """
 
     def run(jobs):
         with fresh_pool() as (_, client):
@@ -108,16 +127,24 @@ def growth():
             assert queued(client) == jobs
         return seconds
 
-    for name, work, jobs in (("run", run, 3000), ("submit-and-list", submit_and_list, 100_000)):
-        small, large = median(work(jobs) for _ in range(3)), work(10 * jobs)
-        yield figure(name, large / small, "times", jobs=10 * jobs, seconds=round(large, 2))
+    for name, work, jobs in (("run", run, to_run), ("submit-and-list", submit_and_list, to_list)):
+        ratios = in_turns(partial(work, jobs), partial(work, 10 * jobs), turns)
+        yield spread(name, ratios, "times", jobs=10 * jobs)
 
 
-def batches(count=15, jobs=10_000):
+def batches(count=15, jobs=10_000, turns=3):
+    """A batch on a pool that has run many, in turn with one on a fresh pool."""
+
+    def on_a_fresh_pool():
+        with fresh_pool() as (_, other):
+            run_true(other, WARM_UP)
+            return run_true(other, jobs)
+
     with fresh_pool() as (pool, client):
-        run_true(client, WARM_UP)
-        seconds = [run_true(client, jobs) for _ in range(count)]
-        yield figure("last-to-first", seconds[-1] / seconds[0], "times", seconds=[round(each, 1) for each in seconds])
+        for _ in range(count):
+            run_true(client, jobs)
+        ratios = in_turns(on_a_fresh_pool, partial(run_true, client, jobs), turns)
+        yield spread("aged-to-fresh", ratios, "times", jobs=count * jobs)
         yield figure("rss", resident_mib(pool.pids()["controller"]), "MiB")
 
 

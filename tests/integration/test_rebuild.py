@@ -6,6 +6,7 @@ from contextlib import closing
 
 import anyio
 import pytest
+from msgspec.structs import replace
 
 from jobtrail.services.projector import follower
 from jobtrail.services.runtime import snapshots
@@ -41,15 +42,21 @@ def pool(shared_pool):
     return shared_pool
 
 
+def without_use(jobs):
+    """What running jobs use is not from the log, and comes with any heartbeat."""
+    unmeasured = dict.fromkeys(("use", "cpu_s", "peak_memory_mib", "cpu_efficiency", "memory_efficiency"))
+    return [replace(job, **unmeasured) if job.state == "running" else job for job in jobs]
+
+
 def answers(pool):
     with pool.connect_sync() as client:
         nodes = client.nodes()  # first, as it waits for the controller, which gives the reasons of waiting jobs
-        jobs = client.show(all=True)
+        jobs = without_use(client.show(all=True))
         one_of_each = {job.state: job.id for job in jobs}
         return {
             "nodes": nodes,
             "show": jobs,
-            "queue": client.queue(),
+            "queue": without_use(client.queue()),
             "history": client.history(),
             "summary": client.summary(list({job.id.partition(".")[0] for job in jobs})),
             "why": [client.why(job) for job in one_of_each.values()],
