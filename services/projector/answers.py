@@ -140,15 +140,11 @@ class Answers:
                 return await self._status()
 
     async def _watch(self, query: WatchQuery) -> Answer:
-        """To renew a watch whose job has not changed needs neither a turn nor the views."""
         if not _WATCH_NAME.fullmatch(query.name):
             raise Invalid("the name of a watch is 16 to 64 lower-case letters and digits")
         if query.selector.where is not None:
             raise Invalid("a watch takes no `where`; give it the selector with which a summary answers")
-        subject = subjects.watch(self._actor, query.name)
-        if job := self._follower.watches.renew(subject):
-            return Watching(job, is_new=False)
-        return await self._in_turn(partial(self._add_watch, query, subject))
+        return await self._in_turn(partial(self._add_watch, query, subjects.watch(self._actor, query.name)))
 
     async def _add_watch(self, query: WatchQuery, subject: str) -> Watching:
         follower, watches, tip = self._follower, self._follower.watches, self._follower.database.tip

@@ -71,6 +71,9 @@ class OpenRequests:
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._pausing = asyncio.Lock()
 
+    def count_of(self, actor: str) -> int:
+        return self._counts[actor]
+
     async def take(self, client: Client, actor: str, message: Msg, evaluate: Evaluation) -> None:
         """Begins to answer the message, unless it is a copy of one that is open."""
         caller = Caller.of(message)

@@ -17,9 +17,9 @@ from nats.aio.msg import Msg
 from jobtrail.events import limits, subjects
 from jobtrail.events.commands import check_size
 from jobtrail.events.errors import Invalid, LogDamaged, Refused
-from jobtrail.events.ids import Position
+from jobtrail.events.ids import JobId, Position
 from jobtrail.events.profile import Profile, ServiceProfile
-from jobtrail.events.queries import Answer, JobsQuery, Query
+from jobtrail.events.queries import Answer, JobsQuery, Query, Watching
 from jobtrail.events.transport.bus import connected
 from jobtrail.projections.sqlite.database import Database, packed
 from jobtrail.projections.sqlite.readers import ReaderClosed
@@ -27,13 +27,21 @@ from jobtrail.services.projector import past
 from jobtrail.services.projector.answers import Answers
 from jobtrail.services.projector.follower import FILE_NAME, Follower
 from jobtrail.services.projector.open_requests import OpenRequests, Request
+from jobtrail.services.projector.watches import Watches
 from jobtrail.services.runtime import internal_queries, snapshots
 from jobtrail.services.runtime.bus_failover import stay_with_the_majority
-from jobtrail.services.runtime.requests import decoded, listening
+from jobtrail.services.runtime.requests import Caller, decoded, listening, send
 
 _QUERY_BYTES = 2 * limits.MIB  # above the longest selector, which a page has to repeat
 _CHECKPOINT_POLL_S = 5
 
+
+class _Head(msgspec.Struct):
+    type: str
+    name: str = ""
+
+
+_heads = msgspec.json.Decoder(_Head)
 _queries: msgspec.json.Decoder[Query] = msgspec.json.Decoder(Query)
 
 
@@ -58,13 +66,14 @@ async def _run(profile: ServiceProfile, front: Client, back: Client, folder: Pat
         follower = Follower(profile.log, back, await Database.open(folder / FILE_NAME), tasks)
         requests, answers = OpenRequests(tasks), partial(Answers, back, follower, past.Past(back, folder))
         tasks.start_soon(follower.time.keep_asking, back)
-        tasks.start_soon(follower.watches.keep_sending, front)
+        tasks.start_soon(follower.watches.keep_sending, front, requests.count_of)
         tasks.start_soon(follower.watches.keep_telling_progress)
         tasks.start_soon(stay_with_the_majority, back, front)
         tasks.start_soon(_keep_checkpoints, profile.log, follower, folder)
+        on_query = partial(_on_query, requests, follower.watches, front, answers)
         try:
             async with (
-                listening(front, subjects.QUERIES, partial(_on_query, requests, front, answers)),
+                listening(front, subjects.QUERIES, on_query),
                 listening(back, subjects.ASK_PROJECTOR, partial(_on_question, requests, back, answers)),
             ):
                 await follower.run()
@@ -90,7 +99,9 @@ async def _keep_checkpoints(profile: Profile, follower: Follower, folder: Path) 
                 await snapshots.make("checkpoints", profile, folder)
 
 
-async def _on_query(requests: OpenRequests, front: Client, answers: Callable[[Request], Answers], message: Msg) -> None:
+async def _on_query(
+    requests: OpenRequests, watches: Watches, front: Client, answers: Callable[[Request], Answers], message: Msg
+) -> None:
     actor, inboxes = subjects.origin(message.subject)
 
     async def evaluate(request: Request) -> Answer:
@@ -99,8 +110,21 @@ async def _on_query(requests: OpenRequests, front: Client, answers: Callable[[Re
             raise Invalid(f"the query takes {size:,} bytes; the limit for a query is {_QUERY_BYTES:,}")
         return await answers(request).to_user(decoded(_queries, message.data, "query"))
 
-    if message.reply.startswith(inboxes):
+    if not message.reply.startswith(inboxes):
+        return
+    if job := _renewed(watches, actor, message.data):
+        await send(front, Caller.of(message), Watching(job, is_new=False))
+    else:
         await requests.take(front, actor, message, evaluate)
+
+
+def _renewed(watches: Watches, actor: str, payload: bytes) -> JobId | None:
+    """The job of the watch that the query renews, if it does. That needs no views, so it counts against no bound."""
+    if len(payload) <= _QUERY_BYTES:
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            if (query := _heads.decode(payload)).type == "watch":
+                return watches.renew(subjects.watch(actor, query.name))
+    return None
 
 
 async def _on_question(

@@ -8,9 +8,10 @@ import asyncio
 import time
 from bisect import bisect_left
 from collections import Counter, OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from nats.aio.client import Client
 
@@ -25,7 +26,9 @@ MOST = 100_000
 MOST_OF_ONE_USER = 10_000
 PROGRESS_S = 0.25
 """The least time between two words of progress."""
+WORDS_AT_ONCE = 10
 
+_BETWEEN_WORDS_S = 0.01
 _LONGEST_PAUSE_S = 0.1
 
 
@@ -38,6 +41,7 @@ class _Watch:
     """None once its client has been told that the job has changed."""
     progress_of: range | None = None
     """The submissions of whose every change its client wants to hear."""
+    has_changed: bool = False
 
 
 class Watches:
@@ -53,7 +57,9 @@ class Watches:
         self._changed: set[int] = set()
         """The submissions that have changed since progress was last told."""
         self._has_changed = asyncio.Event()
-        self._to_tell: asyncio.Queue[str] = asyncio.Queue()
+        self._owed: dict[str, OrderedDict[_Watch, None]] = {}
+        """For each user, the watches whose clients are yet to be told."""
+        self._owes = asyncio.Event()
         self._newest_s = 0.0
 
     def pause_s(self) -> float | None:
@@ -68,7 +74,7 @@ class Watches:
         return subject in self._all
 
     def renew(self, subject: str) -> JobId | None:
-        """Puts off the lapse of a watch, and gives its job if that has not changed."""
+        """Puts off the lapse of a watch, and gives its job unless its client was told that this has changed."""
         if not (watch := self._all.get(subject)):
             return None
         watch.ends_s = time.monotonic() + self._lease_s
@@ -77,7 +83,9 @@ class Watches:
 
     def add(self, actor: str, subject: str, job: JobId | None, progress_of: range | None = None) -> None:
         """Takes the place of any watch with this subject. Raises Refused if there is no room."""
-        if earlier := self._all.get(subject):
+        earlier = self._all.get(subject)
+        is_owed = earlier in self._owed.get(actor, ())
+        if earlier:
             self._drop(earlier)
         if job is None and progress_of is None:
             return
@@ -91,6 +99,8 @@ class Watches:
             self._on_jobs.setdefault(job.submission, {}).setdefault(job.index, set()).add(watch)
         if progress_of:
             self._on_progress.add(watch)
+        if is_owed:
+            self._owe_a_word(watch)
 
     def note(self, entries: Iterable[Entry]) -> None:
         """Notes events that queries can now see."""
@@ -104,21 +114,39 @@ class Watches:
                     self._note(span)
 
     def tell(self, subject: str) -> None:
-        """Tells a client to look again. Its watch is then on no job until it asks anew."""
+        """Has a client told that its job has changed."""
         if watch := self._all.get(subject):
-            self._to_tell.put_nowait(subject)
-            (self._take_off_job if watch.progress_of else self._drop)(watch)
+            watch.has_changed = True
+            self._owe_a_word(watch)
 
     def tell_all(self) -> None:
-        for subject in list(self._all):
+        for subject in self._all:
             self.tell(subject)
 
-    async def keep_sending(self, client: Client) -> None:
+    def take_words(self, open_requests: Callable[[str], int]) -> list[str]:
+        """The subjects on which to send a word now. A user gets only a few at a time, as each brings a query."""
+        subjects = []
+        for actor, owed in list(self._owed.items()):
+            for watch in list(islice(owed, max(1, WORDS_AT_ONCE - open_requests(actor)))):
+                del owed[watch]
+                subjects.append(watch.subject)
+                if watch.has_changed:
+                    (self._take_off_job if watch.progress_of else self._drop)(watch)
+            if not owed:
+                del self._owed[actor]
+        return subjects
+
+    async def keep_sending(self, client: Client, open_requests: Callable[[str], int]) -> None:
         """As best it can: a client that misses a word learns of the change when it renews its watch."""
         while True:
-            subject = await self._to_tell.get()
-            with suppress(*BUS_ERRORS):
-                await client.publish(subject)
+            await self._owes.wait()
+            self._owes.clear()
+            for subject in self.take_words(open_requests):
+                with suppress(*BUS_ERRORS):
+                    await client.publish(subject)
+            if self._owed:
+                self._owes.set()
+                await asyncio.sleep(_BETWEEN_WORDS_S)
 
     async def keep_telling_progress(self) -> None:
         while True:
@@ -128,7 +156,7 @@ class Watches:
             for watch in self._on_progress:
                 assert watch.progress_of
                 if bisect_left(changed, watch.progress_of.start) < bisect_left(changed, watch.progress_of.stop):
-                    self._to_tell.put_nowait(watch.subject)
+                    self._owe_a_word(watch)
             await asyncio.sleep(PROGRESS_S)
 
     def _note(self, span: Span) -> None:
@@ -141,6 +169,10 @@ class Watches:
             for watch in [each for index in fewer if index in indices for each in watched.get(index, ())]:
                 self.tell(watch.subject)
 
+    def _owe_a_word(self, watch: _Watch) -> None:
+        self._owed.setdefault(watch.actor, OrderedDict())[watch] = None
+        self._owes.set()
+
     def _drop_lapsed(self) -> None:
         now_s = time.monotonic()
         while self._all and (oldest := next(iter(self._all.values()))).ends_s <= now_s:
@@ -149,6 +181,8 @@ class Watches:
     def _drop(self, watch: _Watch) -> None:
         self._take_off_job(watch)
         self._on_progress.discard(watch)
+        if owed := self._owed.get(watch.actor):
+            owed.pop(watch, None)
         self._counts[watch.actor] -= 1
         del self._all[watch.subject]
 

@@ -150,7 +150,28 @@ def test_only_the_watches_on_a_changed_job_end(span, told):
     for index, subject in enumerate("abc"):
         kept.add("ana", subject, JobId(1, index))
     kept.note(removal(*span))
+    assert "".join(kept.take_words(lambda actor: 0)) == told
     assert "".join(subject for subject in "abc" if subject not in kept) == told
+
+
+def test_a_users_crowd_is_told_as_fast_as_its_queries_are_answered_and_delays_no_other_user():
+    kept, job, most = Watches(), JobId(1, 0), watches.WORDS_AT_ONCE
+    for number in range(3 * most):
+        kept.add("ana", f"a{number}", job)
+    kept.add("bo", "b", job)
+    kept.note(removal(1, 0, 0))
+    *anas, bos = kept.take_words(lambda actor: 0)
+    assert (len(anas), bos) == (most, "b")
+    assert [len(kept.take_words(lambda actor, busy=busy: busy)) for busy in (most - 2, 100)] == [2, 1]
+    assert sum(kept.renew(f"a{number}") == job for number in range(3 * most)) == 2 * most - 3
+
+
+def test_a_word_that_is_owed_outlasts_the_replacing_of_its_watch():
+    kept = Watches()
+    kept.add("ana", "a", None, range(1, 2))
+    kept.tell_all()
+    kept.add("ana", "a", None, range(1, 2))
+    assert kept.take_words(lambda actor: 0) == ["a"]
 
 
 def test_watches_are_bounded_for_each_user_and_lapse(monkeypatch):
