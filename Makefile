@@ -20,11 +20,13 @@ OLDEST := $(PYTHONS)/$(OLDEST_PYTHON)-sqlite-$(OLDEST_SQLITE)
 NEWEST := $(PYTHONS)/$(NEWEST_PYTHON)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 PYTEST := "$(BIN)/python" -m pytest --numprocesses $(TEST_WORKERS)
+COMMAND_TESTS := cli audit environment dialect_jobs interactive_shims past reservations spool wide_commands \
+	slurm_commands slurm_use htcondor_commands htcondor_commands_log htcondor_transfer moab_commands
 apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends $(1); }
 
 .PHONY: demo test test-oldest test-newest test-extra test-clients test-released faults faults-short interleavings lint bench
 .PHONY: test-containers busybox test-kernel qemu
-.PHONY: test-mpi debian-mpi
+.PHONY: test-warm test-mpi debian-mpi
 .PHONY: setup record-release chromium libfaketime clean
 
 demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one job's story
@@ -32,6 +34,9 @@ demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one 
 
 test: setup  ## The tests that need only this checkout, but for the slowest
 	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/mpi --ignore tests/released -m "not shared and not index and not browser and not slow"
+
+test-warm: setup  ## The tests of the CLI and the shims again, with their short calls made through warm processes
+	TEST_WARM=1 $(PYTEST) --dist loadfile -m "not shared" $(COMMAND_TESTS:%=tests/integration/test_%.py)
 
 test-oldest: $(OLDEST)/installed  ## `make test` on the oldest Python with the oldest SQLite. Needs micromamba
 	$(MAKE) setup PYTHON="$(OLDEST)/bin/python" VENV="$(OLDEST)/venv"

@@ -1,9 +1,6 @@
 """A batch scheduler whose only truth is an immutable event log."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-from jobtrail.events.errors import Error, Invalid, Refused, Unreachable
+TYPE_CHECKING = False  # every call of a command loads this module, and `typing` is slow to load
 
 if TYPE_CHECKING:
     from jobtrail import classad
@@ -26,6 +23,7 @@ if TYPE_CHECKING:
         connect,
         connect_sync,
     )
+    from jobtrail.events.errors import Error, Invalid, Refused, Unreachable
 
 __all__ = [
     "Ending",
@@ -55,13 +53,14 @@ __all__ = [
 if not TYPE_CHECKING:
     # Every process of the pool imports this package, and most have no use for the client.
     def __getattr__(name):
-        if name == "classad":
+        from importlib import import_module
+
+        if name in ("classad", "events"):
             return import_module(f"{__name__}.classad")
         if name not in __all__:
             raise AttributeError(f"module 'jobtrail' has no attribute {name!r}")
-        from jobtrail import client
-
-        return getattr(client, name)
+        is_error = name in ("Error", "Invalid", "Refused", "Unreachable")
+        return getattr(import_module(f"{__name__}.{'events.errors' if is_error else 'client'}"), name)
 
     def __dir__():
         return __all__

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support.pool import Bus, LocalPool
+from tests.support.pool import IS_WARM, Bus, LocalPool
 from tests.support.rig import Rig
 
 
@@ -13,6 +13,8 @@ def _away_from_the_users_pool(tmp_path_factory):
             patch.delenv(name)
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each of thousands of processes compiles us anew
         patch.setenv("JOBTRAIL_HOME", str(tmp_path_factory.mktemp("no-pool")))
+        patch.setenv("JOBTRAIL_WARM", "600" if IS_WARM else "0")
+        patch.setenv("XDG_RUNTIME_DIR", str(tmp_path_factory.mktemp("run")))
         yield
 
 

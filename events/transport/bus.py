@@ -24,6 +24,12 @@ _FIRST_SERVER = random.randrange(2**16)  # spreads the processes over the server
 _log = logging.getLogger(__name__)
 
 
+def choose_first_server() -> None:
+    """For a fork that stands for a process of its own."""
+    global _FIRST_SERVER
+    _FIRST_SERVER = random.randrange(2**16)
+
+
 class _Client(Client):
     """nats-py's client, made to survive a reset connection under uvloop."""
 

@@ -16,10 +16,6 @@ _FAMILIES = {
 }  # fmt: skip
 COMMANDS = {command: family for family, commands in _FAMILIES.items() for command in commands}
 
-ENVIRONMENT_FD = 7
-"""Where a shim puts its caller's environment: the kernel's form of it in base64, and then END_OF_ENVIRONMENT."""
-END_OF_ENVIRONMENT = "."
-
 
 def run(command: str, arguments: list[str]) -> int:
     code: int = import_module(f"{__name__}.{COMMANDS[command]}.{command}").main(arguments)

@@ -2,7 +2,8 @@
 
 A shim is a shell script, as a `#!` line has no room for a long path and cannot keep the loader from a caller's
 libraries. A shell drops some variables and adds others, but the kernel still has the environment with which the shell
-was started. The script hands that to `jobtrail._launch` on a descriptor, and starts Python with next to none.
+was started. The script hands that to Python on a descriptor, and starts it with next to none. Its tools run in the C
+locale, as any other takes them longer to load than their work does.
 """
 
 import os
@@ -11,9 +12,10 @@ from pathlib import Path
 
 import click
 
-from jobtrail.compat import COMMANDS, END_OF_ENVIRONMENT, ENVIRONMENT_FD, interpreter
+from jobtrail.compat import COMMANDS, interpreter
 from jobtrail.events.errors import Error
 from jobtrail.terminal import output
+from jobtrail.warm import END_OF_ENVIRONMENT, ENVIRONMENT_FD, SHIMS, SUBCOMMANDS
 
 _MARK = "# Written by `jobtrail shims`."
 _MARK_OF_0_1 = "-m jobtrail.compat"
@@ -47,19 +49,35 @@ def _is_another_program(path: Path) -> bool:
     return path.exists() and not any(mark.encode() in path.read_bytes()[:4096] for mark in (_MARK, _MARK_OF_0_1))
 
 
+def _choice_of_program(command: str) -> str:
+    """A short call does without `site`, so it is told where jobtrail is: for as long as it is there."""
+    usual = f'set -- -m jobtrail._launch {command} "$@"'
+    if command not in (*SHIMS, "jobtrail"):
+        return usual
+    root = Path(__file__).parents[2]
+    test = f"[ -r {shlex.quote(str(root / 'jobtrail/warm/shim.py'))} ]"
+    if command == "jobtrail":
+        test += f" && case $1 in {'|'.join(SUBCOMMANDS)}) ;; *) false ;; esac"
+    program = f"import sys; sys.path.append({str(root)!a}); from jobtrail.warm.shim import main; main()"
+    return f'if {test}\nthen set -- -Sc {shlex.quote(program)} {command} "$@"\nelse {usual}\nfi'
+
+
 def _script(command: str) -> str:
     locale = " ".join(f'${{{name}+"{name}=${name}"}}' for name in _LOCALE)
     needed = [f"{name}={value}" for name, value in interpreter.needed_variables().items()]
     python = interpreter.command()
     if "=" in python[0]:  # env would take it for a variable
         python = ["/usr/bin/nice", "-n", "0", *python]
-    launch = shlex.join([*needed, *python, "-m", "jobtrail._launch", command])
+    launch = shlex.join([*needed, *python])
     return f"""\
 #!/bin/sh
 {_MARK}
-unset {" ".join(interpreter.OF_THE_LOADER)}
+set +a
+unset {" ".join(interpreter.OF_THE_LOADER)} given
+{_choice_of_program(command)}
 exec {ENVIRONMENT_FD}</proc/self/environ
-exec /usr/bin/env -i {locale} {launch} "$@" {ENVIRONMENT_FD}<<END
-$(PATH=/usr/bin:/bin; base64 <&{ENVIRONMENT_FD} && echo {END_OF_ENVIRONMENT})
+given=$(PATH=/usr/bin:/bin; LC_ALL=C exec base64 <&{ENVIRONMENT_FD}) && given=$given{END_OF_ENVIRONMENT}
+LC_ALL=C exec /usr/bin/env -i {locale} {launch} "$@" {ENVIRONMENT_FD}<<END
+$given
 END
 """

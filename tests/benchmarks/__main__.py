@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests.benchmarks import (
+    command_line,
     command_stalls,
     core_workloads,
     history_workloads,
@@ -24,6 +25,7 @@ from tests.benchmarks import (
 WORKLOADS = (
     pool_workloads.WORKLOADS
     | separate_workloads.WORKLOADS
+    | command_line.WORKLOADS
     | scale_workloads.WORKLOADS
     | core_workloads.WORKLOADS
     | history_workloads.WORKLOADS

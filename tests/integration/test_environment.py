@@ -13,6 +13,7 @@ import pytest
 from jobtrail.compat import COMMANDS
 from jobtrail.events.environment import packed, unpacked
 from jobtrail.events.errors import Invalid
+from tests.support.pool import IS_WARM
 from tests.support.waiting import wait_until
 
 ODD = {
@@ -41,7 +42,11 @@ def shims(shared_pool):
 @pytest.fixture(scope="module")
 def plain(shared_pool, shims):
     """With no locale, so that Python would add one."""
-    return {b"PATH": bytes(shims) + b":/usr/bin:/bin", b"JOBTRAIL_HOME": bytes(shared_pool.home)}
+    environment = {b"PATH": bytes(shims) + b":/usr/bin:/bin", b"JOBTRAIL_HOME": bytes(shared_pool.home)}
+    environment |= {name: os.environb[name] for name in (b"JOBTRAIL_WARM", b"XDG_RUNTIME_DIR")}
+    if IS_WARM:
+        shared_pool.warm_up("squeue", env=environment)
+    return environment
 
 
 @pytest.fixture(scope="module")

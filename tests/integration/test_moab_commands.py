@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from jobtrail import compat
 from jobtrail.compat.moab import qstat, times
 from tests.support.pool import wait_until
-from tests.support.shims import Shell
+from tests.support.shims import Shell, run_command
 
 
 @pytest.fixture
@@ -38,7 +37,7 @@ def run(shared_pool, client, tmp_path, monkeypatch, capsys):
 
     def run(line, code=0):
         command, *arguments = shlex.split(line)
-        actual, (stdout, stderr) = compat.run(command, arguments), capsys.readouterr()
+        actual, (stdout, stderr) = run_command(shared_pool, command, arguments), capsys.readouterr()
         assert actual == code, f"`{line}`:\n{stdout}{stderr}"
         return stderr if code else stdout
 
@@ -134,6 +133,7 @@ def test_a_held_job_runs_on_and_one_that_has_ended_is_known_for_a_while(run, cli
     assert re.search(rf"(?m)^{job} .* Removed .* CNCLD$", run("showq -c"))
     assert "Request invalid for state of job" in run(f"qhold {job}", 170)
     monkeypatch.setattr(qstat, "_KEPT", timedelta())
+    monkeypatch.setattr("tests.support.shims.IS_WARM", False)  # only this process knows of that
     assert "Unknown Job Id" in run(f"qstat {job}", 153)
     assert states(run(f"qstat -x {job}")) == {job: "C"}
 

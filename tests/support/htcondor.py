@@ -4,9 +4,9 @@ import shlex
 
 import psutil
 
-from jobtrail import compat
 from jobtrail.events.errors import Error
 from jobtrail.events.profile import find_profile
+from tests.support.shims import run_command
 from tests.support.waiting import PATIENCE_S, wait_until
 
 SLEEPER = "executable = /bin/sleep\narguments = 300\n"
@@ -42,7 +42,7 @@ class Condor:
         command, *arguments = shlex.split(line)
         self._capsys.readouterr()
         try:
-            return compat.run(command, arguments), *self._capsys.readouterr()
+            return run_command(self.pool, command, arguments), *self._capsys.readouterr()
         except Error as error:
             return 1, self._capsys.readouterr().out, str(error)
 

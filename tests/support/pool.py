@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import anyio
+import psutil
 
 import jobtrail
 from jobtrail.events.ids import node_actor
@@ -20,7 +21,10 @@ from tests.support.waiting import wait_until, wait_until_async
 
 __all__ = ["Bus", "LocalPool", "assert_denied", "wait_until", "wait_until_async"]
 
-JOBTRAIL = [sys.executable, "-m", "jobtrail"]
+IS_WARM = bool(os.environ.get("TEST_WARM"))
+"""Whether the tests' short calls go through warm processes, as in `make test-warm`. Otherwise they are cold."""
+INSTALLED = Path(sys.executable).with_name("jobtrail")
+JOBTRAIL = [str(INSTALLED)] if IS_WARM else [sys.executable, "-m", "jobtrail"]
 
 
 class LocalPool:
@@ -81,7 +85,30 @@ class LocalPool:
 
     def up(self, *options):
         self.run("up", "--detach", *options)
+        if IS_WARM and self._jobtrail == JOBTRAIL:
+            self.warm_up(INSTALLED, "queue")
         return self
+
+    def warm_up(self, *argv, env=None):
+        """Makes calls until one like this goes through a warm process, and gives that process."""
+
+        def taker():
+            waiting = {child: leader for leader in self.warm_leaders() for child in leader.children()}
+            subprocess.run(argv, env=env or self.env, cwd=self.work, stdout=subprocess.DEVNULL, check=True)
+            gone, _ = psutil.wait_procs(waiting, 0.1)
+            leader = waiting[gone[0]] if gone else None
+            # With two children, it may be an earlier call that one of them has ended.
+            return leader if [*waiting.values()].count(leader) == 1 else None
+
+        return wait_until(taker)
+
+    def warm_leaders(self):
+        """The warm processes themselves."""
+        return processes.leaders(self.warm())
+
+    def warm(self):
+        """The warm processes of the pool's commands, and their children."""
+        return processes.warm(Home(self.home))
 
     def down(self):
         self.run("down")
@@ -137,6 +164,7 @@ class LocalPool:
         processes.stop_supervisor(Home(self.home))
         if self.processes():
             self.down()
+        processes.stop_warm(Home(self.home))
         assert self.processes() == []
 
     def logs(self):

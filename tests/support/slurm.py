@@ -4,8 +4,8 @@ import shlex
 import signal
 from typing import NamedTuple
 
-from jobtrail import compat
 from jobtrail.events.errors import Error
+from tests.support.shims import run_command
 
 
 class Done(NamedTuple):
@@ -25,7 +25,7 @@ class Slurm:
         self._monkeypatch.setenv("JOBTRAIL_PROFILE", str(profile or self.pool.profile_path))
         on_interrupt = signal.getsignal(signal.SIGINT)
         try:
-            code = compat.run(command, arguments)
+            code = run_command(self.pool, command, arguments)
         except Error as error:
             return Done(1, self._capsys.readouterr().out, str(error))
         finally:

@@ -65,6 +65,7 @@ def stop(home: Home) -> bool:
         found = bool(processes.marked(home) or processes.shepherds(home))
         processes.stop_supervisor(home)
         processes.stop_parts(home)
+        processes.stop_warm(home)
         return found
 
 

@@ -18,6 +18,7 @@ import psutil
 from jobtrail.events.errors import Refused
 from jobtrail.services.runtime.home import Home
 from jobtrail.services.worker.shepherd.linux import usable_cpus
+from jobtrail.warm import MARK as WARM_MARK
 
 PARTS = ("supervisor", "bus", "controller", "projector", "worker")
 """The parts of a local pool, in the order in which they start."""
@@ -64,6 +65,31 @@ def shepherds(home: Home, node: str | None = None) -> list[psutil.Process]:
             *_, program, _, last = process.cmdline()
             folder = Path(last)
             if "shepherd.main" in program and folder.parent == home.nodes and node in (None, folder.name):
+                found.append(process)
+    return found
+
+
+def warm(home: Home) -> list[psutil.Process]:
+    """The warm processes of this home's commands, and their children."""
+    found = []
+    for process in _owned(home):
+        with suppress(psutil.Error):
+            if (path := process.environ().get(WARM_MARK)) and Path(path).resolve() == home.path.resolve():
+                found.append(process)
+    return found
+
+
+def stop_warm(home: Home) -> None:
+    """A child that waits for a call leaves with its parent. One that runs a call goes on, as a cold call would."""
+    _end(leaders(warm(home)), _SERVICE_GRACE_S)
+
+
+def leaders(processes: list[psutil.Process]) -> list[psutil.Process]:
+    """Those that lead a session."""
+    found = []
+    for process in processes:
+        with suppress(OSError):
+            if os.getsid(process.pid) == process.pid:
                 found.append(process)
     return found
 
