@@ -25,6 +25,7 @@ async def lose_the_second_submit(pool, folder, *, with_caches):
             (pool.home / "controller" / snapshots.FILE_NAME).unlink()
 
 
+@pytest.mark.slow
 async def test_services_halt_on_a_log_that_is_behind_their_caches(idle_pool, tmp_path):
     await lose_the_second_submit(idle_pool, tmp_path, with_caches=True)
     wait_until(lambda: (idle_pool.home / "supervisor.json").read_text().count("has halted") == 2)

@@ -88,6 +88,7 @@ def test_five_holes_among_a_hundred_nodes_fail_no_job(seed, cpus, failure_s):
 
 
 @pytest.mark.parametrize(("seed", "retries"), [(2, 2), pytest.param(3, 0, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_fifth_of_the_jobs_being_broken_quarantines_nothing(seed, retries):
     events, _, broken = simulate(seed, broken=0.2, retries=retries)
     assert not of_type(events, "node_quarantined")
@@ -141,6 +142,7 @@ def test_without_retries_the_victims_are_few_and_are_named():
     [range(8), range(100, 104), range(80, 120), range(150, 200), [*range(60, 66), *range(130, 136)]],
     ids=["the first", "a few", "many", "the rest", "two stretches"],
 )
+@pytest.mark.slow
 def test_neighbours_with_bad_inputs_quarantine_no_node(seed, singly, cpus, failure_s, bad_inputs):
     events, _, broken = simulate(
         seed, nodes=4, cpus=cpus, jobs=200, retries=0, failure_s=failure_s, singly=singly, bad_inputs=bad_inputs

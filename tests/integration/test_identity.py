@@ -207,7 +207,9 @@ def test_without_the_pools_home_the_step_on_the_bus_is_printed(pool, tmp_path):
     env = acting_as(pool.profile_path) | {"JOBTRAIL_HOME": str(tmp_path)}
     said = pool.run("user", "add", "hal", "--out", tmp_path / "hal", env=env).stdout
     [entry] = [json.loads(line) for line in said.splitlines() if line.startswith("{")]
-    assert entry["permissions"]["publish"]["allow"] == [f"jobtrail.{kind}.hal" for kind in ("cmd", "query", "spool")]
+    assert entry["permissions"]["publish"]["allow"] == [
+        f"jobtrail.{kind}.hal" for kind in ("cmd", "query", "spool", "agent.*.*.*")
+    ]
     assert find_profile(tmp_path / "hal").password not in said
     assert "hal" not in logins(pool)
     assert "Delete the entry for hal" in pool.run("user", "revoke", "hal", env=env).stdout
@@ -225,6 +227,7 @@ async def test_an_enrolled_worker_needs_no_home_and_exits_when_it_is_revoked(poo
     await assert_shut_out(find_profile(profile))
 
 
+@pytest.mark.slow
 async def test_up_does_not_bring_a_revoked_founder_back(idle_pool):
     founder, heir = find_profile(idle_pool.profile_path), idle_pool.add_user("heir", "--admin")
     idle_pool.run("user", "revoke", founder.user)

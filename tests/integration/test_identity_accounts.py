@@ -44,6 +44,14 @@ def pool():
         yield pool
 
 
+@pytest.fixture(autouse=True)
+def _private_umask():
+    """Which jobs take along, for their output files too."""
+    before = os.umask(0o077)
+    yield
+    os.umask(before)
+
+
 def settled(pool, profile, script, **options):
     """The job's row, once it has ended or is held."""
     with jobtrail.connect_sync(profile) as client:
@@ -127,6 +135,7 @@ async def test_uid_0_is_refused_under_any_name(monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("setpriv"), reason="needs setpriv")
+@pytest.mark.slow
 def test_without_root_a_worker_takes_only_its_own_accounts_jobs_unless_told():
     # The capability lets it read this Python, wherever that is installed.
     ids, reading = [f"--reuid={NAMELESS}", f"--regid={NAMELESS}"], "-caps=+dac_read_search"

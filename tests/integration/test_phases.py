@@ -50,6 +50,7 @@ def settled(pool, number):
         return client.show(number)[0]
 
 
+@pytest.mark.slow
 def test_a_launch_that_hangs_gives_its_cpu_back(pool, shell, as_user):
     line = "f=$(mktemp -u -p .); mkfifo -m 666 $f; sbatch --parsable -o $f --wrap true"
     job = settled(pool, shell(line, env=as_user).stdout.strip())

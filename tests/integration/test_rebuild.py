@@ -136,6 +136,7 @@ def test_damaged_caches_are_replaced_unasked(pool, before, damage):
 
 
 @pytest.mark.parametrize("change", ["hash = 'another'", "sequence = sequence + 1000", "time_us = 'noon'"])
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_not_blamed_on_the_log(pool, before, change):
     with dead(pool, "projector"):
         doctor(pool, f"UPDATE checkpoint SET {change}")

@@ -51,6 +51,7 @@ def reaches(client, submission, state):
     return wait_until(lambda: (row := job(client, submission)).state == state and row)
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_standing_reservation_lasts(new_pool):
     pool = new_pool
     (pool.work / "pool.toml").write_text(BENCH)
@@ -93,6 +94,7 @@ def test_an_edit_to_a_standing_reservation_lasts(new_pool):
         assert [(row.hosts, row.overridden) for row in client.reservations()] == [(SIXTEEN, False)] * 4
 
 
+@pytest.mark.slow
 def test_a_job_is_warned_and_then_stopped_at_its_limit(one_node, client):
     script = "trap 'echo warned' USR1; while :; do sleep 0.05; done"
     number = one_node.run("submit", "--time", "3s", "--signal", "USR1@2s", "--", "sh", "-c", script).stdout.strip()

@@ -57,6 +57,7 @@ async def audit(bus, head=None):
     return await verify(bus.projector.log, *files, head and Head.parse(head), lambda *_: None)
 
 
+@pytest.mark.slow
 def test_a_pool_is_sound_while_commands_flow_and_a_doctored_row_is_named_until_a_rebuild(pool):
     with pool.connect_sync() as client:
         client.submit(["true"], hold=True)

@@ -3,6 +3,7 @@
 import os
 
 import psutil
+import pytest
 
 from tests.support.waiting import wait_until
 
@@ -98,6 +99,7 @@ def test_an_evicted_job_runs_again_and_adds_to_its_output(idle_pool):
     assert text(idle_pool.work / "out") == "1\n2\n"
 
 
+@pytest.mark.slow
 def test_a_second_worker_of_one_name_is_refused(idle_pool):
     idle_pool.start_worker("n1")
     second = idle_pool.run("worker", "--name", "n1", check=False)

@@ -42,13 +42,14 @@ def test_metrics_are_in_base_units_and_only_of_what_is_measured():
     samples = [sample for family in registry.collect() for sample in family.samples]
     assert {sample.name.removeprefix("jobtrail_"): sample.value for sample in samples} == {
         "jobs_measured": 1,
+        "job_nodes": 1,
         "job_cpu_seconds_total": 61.5,
         "job_memory_bytes": 1024,
         "job_peak_memory_bytes": 2048,
         "job_gpus_busy": pytest.approx(1.5),
         "job_gpu_memory_bytes": 3 << 20,
     }
-    assert [sample.labels for sample in samples[1:]] == [{"job_id": "1.1", "user": "ana", "node": "n1"}] * 5
+    assert [sample.labels for sample in samples[1:]] == [{"job_id": "1.1", "user": "ana", "node": "n1"}] * 6
 
 
 async def test_a_scrape_stops_asking_after_a_thousand_running_jobs():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from jobtrail.services.worker.shepherd import execution, staging, switch
+from jobtrail.services.worker.shepherd import forks, staging, switch
 from jobtrail.services.worker.shepherd.messages import Identity, Staging
 
 NOBODY = 65534
@@ -29,7 +29,7 @@ def run(home, script, *outputs):
         os.chdir(home)
         staging.set_up(order, "sh", switch.report_phase)
         assert os.system(script) == 0
-        execution._finish_up(order, str(home), True)
+        forks.finish_up(order, str(home), None, True)
 
     child = switch.Child(work, Identity(NOBODY, NOBODY, []) if os.geteuid() == 0 else None, "prolog")
     os.waitpid(child.pid, 0)
