@@ -50,6 +50,9 @@ def logs(job: str, follow: bool, stderr: bool) -> None:
 
 
 async def _print(link: Link, job: JobRow, follow: bool, stderr: bool) -> bool:
+    if job.interactive:
+        output.note(f"job {job.id} is interactive: its output goes to its client, and is kept nowhere")
+        return False
     reader, pool = _Reader(), Pool(link)
     read_on_node = 0  # the attempt
     while True:

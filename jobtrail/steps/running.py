@@ -175,24 +175,24 @@ class _Running:
         self._is_killed = True
         self._signal_all(signal.SIGKILL)
 
-    def _signal_all(self, number: int, *, here_too: bool = True) -> None:
+    def _signal_all(self, number: int, *, may_be_here: bool = False) -> None:
         for node, peer in self._peers.items():
-            if here_too or node != self._agents.own_node:
-                peer.send(Message.of(Kind.SIGNAL, number))
+            is_in_doubt = may_be_here and node == self._agents.own_node
+            peer.send(Message.of(Kind.SIGNAL_IF_MISSED if is_in_doubt else Kind.SIGNAL, number))
 
     def _hear_signals(self, loop: asyncio.AbstractEventLoop, greeting: "asyncio.Future[list[Hello]]") -> None:
         """In a thread, as only `sigwaitinfo` says who sent one."""
 
-        def pass_on(number: int, here_too: bool) -> None:
+        def pass_on(number: int, may_be_here: bool) -> None:
             if self._is_launched:
                 self._is_terminated |= number == signal.SIGTERM
-                self._signal_all(number, here_too=here_too)
+                self._signal_all(number, may_be_here=may_be_here)
             else:
                 self._exits.append(Exit(-number))
                 greeting.cancel()
 
         while (heard := signal.sigwaitinfo(_PASSED_ON)).si_pid != os.getpid():
-            loop.call_soon_threadsafe(pass_on, heard.si_signo, not _reached_this_node(heard))
+            loop.call_soon_threadsafe(pass_on, heard.si_signo, _may_have_reached_this_node(heard))
 
 
 def _dismiss(hearing: threading.Thread) -> None:
@@ -206,11 +206,11 @@ async def _hello_of(peer: Peer) -> Hello:
     return hello_in(await peer.next())
 
 
-def _reached_this_node(heard: signal.struct_siginfo) -> bool:
-    """Whether our own node's tasks have had the signal too, so that a second would hurry them.
+def _may_have_reached_this_node(heard: signal.struct_siginfo) -> bool:
+    """Whether our own node's tasks may have had the signal too, so that a second would hurry them.
 
     A terminal signals its whole group, as does the agent that started us. The node stops a job from outside its
-    session, with a TERM for each process.
+    session, with a TERM for each process. But a TERM from there may also be for us alone, which our agent can tell.
     """
     if heard.si_code == _FROM_THE_KERNEL or str(heard.si_pid) == os.environ.get("JOBTRAIL_AGENT"):
         return True

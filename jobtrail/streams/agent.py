@@ -50,6 +50,8 @@ class _Agent:
         self._channel = Channel(wire.send, time.monotonic)
         self._work: Tasks | FileReader | None = None
         self._is_stopping = False
+        self._own_signals: set[int] = set()
+        """Those that we have had, and that the caller has yet to pass on."""
         self._kill_at_s: float | None = None
         """Set once the caller is gone."""
         self._wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -74,13 +76,16 @@ class _Agent:
 
     def _turn(self) -> None:
         ready = self._wait()
-        signals = os.read(self._wakeups, 4096) if self._wakeups in ready else b""
         self._wire.flush()
         if self._wire.fileno in ready:
             for _, packet in self._wire.receive():
                 self._channel.receive(packet)
         if not self._wire.mend():
             self._channel.receive(RESET)
+        signals = b""
+        with suppress(BlockingIOError):  # after the wire, so that we know of a signal before the caller's word of it
+            signals = os.read(self._wakeups, 4096)
+        self._own_signals.update(signals)
         if signal.SIGTERM in signals:
             self._is_stopping = True
             if self._work:
@@ -88,7 +93,11 @@ class _Agent:
         if self._work:
             self._work.advance(ready, child_exited=signal.SIGCHLD in signals)
         while message := self._channel.take(bulk_too=self._work is not None and self._work.wants_input):
-            if self._work:
+            if self._work and message.kind in (Kind.SIGNAL, Kind.SIGNAL_IF_MISSED):
+                if message.kind == Kind.SIGNAL or message.value not in self._own_signals:
+                    self._work.signal(message.value)
+                self._own_signals.discard(message.value)
+            elif self._work:
                 self._work.obey(message)
             elif message.kind == Kind.LAUNCH and not self._is_stopping:
                 self._work = self._begin(message)

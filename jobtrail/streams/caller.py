@@ -1,8 +1,10 @@
 """The caller's end of a session, under asyncio."""
 
 import asyncio
+import errno
 import os
 import select
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +14,8 @@ from typing import Any, TypeVar
 
 from jobtrail.streams.channel import RESET, Channel
 from jobtrail.streams.messages import CHUNK_BYTES, Kind, Message
+
+_BACKGROUND_LOOK_S = 0.1
 
 T = TypeVar("T")
 
@@ -131,12 +135,19 @@ async def feed(read: Read, peers: list[Peer]) -> None:
 
 
 def reader_of(fd: int) -> Read:
+    """For a thread of its own. In the background it leaves a terminal alone, as a stopped caller would lose its job."""
+
     def read() -> bytes:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTIN})  # such a read then fails with EIO
         while True:
             try:
                 return os.read(fd, CHUNK_BYTES)
             except BlockingIOError:
                 select.select([fd], [], [])
+            except OSError as error:
+                if error.errno != errno.EIO or not os.tcgetpgrp(fd):  # which raises unless it is our terminal
+                    raise
+                time.sleep(_BACKGROUND_LOOK_S)
 
     return read
 

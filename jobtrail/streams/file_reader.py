@@ -35,7 +35,7 @@ class FileReader:
         return _PERIOD_S if self._is_at_end and self._follows else 0
 
     def obey(self, message: Message) -> None:
-        if message.kind in (Kind.CLOSE, Kind.SIGNAL):
+        if message.kind == Kind.CLOSE:
             self.signal(0)
 
     def hang_up(self) -> None:

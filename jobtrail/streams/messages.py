@@ -26,6 +26,8 @@ class Kind(IntEnum):
     RESIZE = 4
     CLOSE = 5
     """Nobody reads the output of this kind any more."""
+    SIGNAL_IF_MISSED = 6
+    """For the caller's own child: a signal that may have gone to their whole group, and so to the tasks."""
     PMI = 32
     """For one task's PMI socket."""
     PMIX = 33

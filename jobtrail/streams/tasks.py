@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import resource
 import select
 import signal
 import socket
@@ -51,7 +52,7 @@ class Tasks:
     def __init__(
         self, channel: Channel, launch: Launch, argv: Sequence[str], environment: Mapping[str, str], *, apart: bool
     ) -> None:
-        self._channel, self._launch = channel, launch
+        self._channel, self._launch = channel, _with_room_for_descriptors(launch)
         self._tasks: dict[int, _Task] = {}
         self._files: dict[str, int] = {}
         self._pmix: PmixNode | None = None
@@ -97,9 +98,7 @@ class Tasks:
         return None
 
     def obey(self, message: Message) -> None:
-        if message.kind == Kind.SIGNAL:
-            self.signal(message.value)
-        elif message.kind == Kind.PMIX and self._pmix:
+        if message.kind == Kind.PMIX and self._pmix:
             self._pmix.take_reply(message.payload)
         for task in self._tasks.values():
             match message.kind:
@@ -265,6 +264,13 @@ class Tasks:
                 self._pmix = None
         self.last_exit = ending
         self._channel.send(Message.of(Kind.EXIT, ending, task.rank))
+
+
+def _with_room_for_descriptors(launch: Launch) -> Launch:
+    """We hold up to five for each task, so we raise our own limit. The tasks keep the one that they would have had."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return launch._replace(soft_limits=((resource.RLIMIT_NOFILE, soft), *launch.soft_limits))
 
 
 def _environment(of_job: Mapping[str, str], launch: Launch, terms: TaskTerms, of_mpi: dict[str, str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import random
+import shlex
 import signal
 import subprocess
 import termios
@@ -132,6 +133,25 @@ def test_a_terminal_takes_ctrl_c_and_follows_the_window(shared_pool):
         terminal.type("exit\r")
         assert terminal.process.wait(PATIENCE_S) == 130
         assert termios.tcgetattr(terminal.fd) == terminal.modes_before
+
+
+@pytest.mark.slow
+def test_in_the_background_it_runs_on_and_reads_the_terminal_once_in_the_foreground(shared_pool):
+    run = shlex.join([*JOBTRAIL, "run", "--", "sh", "-c", "echo began; read word; echo got $word"])
+    script = f"{run} & read go; echo resuming; fg >/dev/null"
+    with Terminal(["bash", "--norc", "-mc", script], env=shared_pool.env) as terminal:
+        terminal.expect("began")
+        terminal.type("first\r")
+        terminal.expect("resuming")
+        terminal.type("second\r")
+        terminal.expect("got second")
+        assert terminal.process.wait(PATIENCE_S) == 0
+
+
+@pytest.mark.slow
+def test_logs_says_that_an_interactive_job_keeps_no_output(shared_pool, client):
+    done = shared_pool.run("logs", client.run(["true"]).job, check=False)
+    assert (done.returncode, "is interactive" in done.stderr) == (1, True)
 
 
 def test_exec_runs_within_the_job_and_is_in_its_history(shared_pool, client, tmp_path):

@@ -1,6 +1,8 @@
 """Steps on two real workers: `srun`, `pbsdsh`, and the rsh that MPI's launchers call."""
 
+import os
 import signal
+import sys
 
 import psutil
 import pytest
@@ -91,6 +93,35 @@ def test_a_signal_reaches_every_task(job):
     srun, *_ = pids_in(job, "signalled", "trapping0", "trapping1")
     psutil.Process(srun).send_signal(signal.SIGUSR1)
     assert finish().lines == ["got 0", "got 1"]
+
+
+@slow
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_term_from_another_session_reaches_each_task_once(job, send):
+    name = send.__name__
+    (job.folder / "count.py").write_text(
+        "import os, signal, sys\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, heeded := {signal.SIGTERM, signal.SIGUSR1})\n"
+        "while True:\n"
+        "    print(os.getpid(), file=open(sys.argv[1] + os.environ['SLURM_PROCID'], 'a'), flush=True)\n"
+        "    if signal.sigwait(heeded) == signal.SIGUSR1:\n"
+        "        break\n"
+    )
+    finish = job.start(f"setsid srun -n2 {sys.executable} count.py {name} & echo $! >{name}; wait $!")
+    srun, *_ = pids_in(job, name, f"{name}0", f"{name}1")
+
+    def terms():
+        return [len((job.folder / f"{name}{rank}").read_text().split()) - 1 for rank in range(2)]
+
+    send(srun, signal.SIGTERM)
+    wait_until(lambda: all(terms()))
+    os.kill(srun, signal.SIGUSR1)
+    assert (finish().code, terms()) == (0, [1, 1])
+
+
+@slow
+def test_a_low_limit_of_open_files_holds_for_the_tasks_but_not_for_their_number(job):
+    assert job("ulimit -Sn 64; srun -O -n60 -l sh -c 'ulimit -Sn' | cut -d: -f2") == [" 64"] * 60
 
 
 def test_a_killed_srun_ends_its_tasks_everywhere(job):
