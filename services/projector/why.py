@@ -99,8 +99,14 @@ async def explain(
     holds = [OnHold(hold.kind, hold.actor, hold.reason, hold.why) for hold in run.holds if run.state == "held"]
     budget = Budget()
     blockers = list(takewhile(budget.take, [*map(sentences.as_mapping, holds), *others]))
-    summary, details = _told(job, run, story, list(takewhile(budget.take, lines)), firings, resubmission)
+    # A job that has been resubmitted cannot be so again, and an interactive one never can.
+    may_return = run.state == "removed" and not resubmission and not await _is_interactive(database, story)
+    summary, details = _told(job, run, story, list(takewhile(budget.take, lines)), firings, resubmission, may_return)
     return Explanation(str(job), run.state, summary, details, blockers)
+
+
+async def _is_interactive(database: Database, story: _Story) -> bool:
+    return bool(story.specs) and (await history.spec_at(database, story.specs[0][0])).session is not None
 
 
 async def _story(database: Database, job: JobId, until: Position | None) -> _Story:
@@ -149,6 +155,7 @@ def _told(
     waits_for: list[str],
     firings: dict[Position, _Firing],
     resubmission: HistoryEntry | None,
+    may_return: bool,
 ) -> tuple[str, list[str]]:
     """The summary, and the lines under it."""
     latest, holds = story.latest, story.holds
@@ -161,7 +168,7 @@ def _told(
         details += _provenance("removed", removal, firings)
         if run.state == "stopping":
             details.append(f"its processes on {nodes} are being stopped")
-        elif removal.command and not resubmission:
+        elif removal.command and may_return:
             details.append(f"`jobtrail resubmit --cause {removal.cause}` brings back all that the command removed")
     elif run.state == "pending":
         summary = f"{job} is pending: {waits_for[0]}" if waits_for else f"{job} is pending"

@@ -94,6 +94,7 @@ def test_it_says_why_it_waits_and_an_interrupt_removes_the_job(shared_pool, clie
             process.send_signal(signal.SIGINT)
             assert process.wait(PATIENCE_S) == 130
         assert client.show("last")[0].state == "removed"
+    assert not any("resubmit" in line for line in client.why("last").details)
     client.wait(blocker)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobtrail.events.commands import Attend, Drain, Exec, Part, Remove, SetClock
+from jobtrail.events.commands import Attend, Drain, Exec, Hold, Part, Remove, Requeue, SetClock
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import SECOND_US, AttemptId
 from jobtrail.events.limits import CLIENT_SILENCE_S, EXEC_BYTES
@@ -121,6 +121,17 @@ def test_an_interactive_job_goes_to_no_older_worker(rig):
 def test_an_interactive_job_is_a_single_one(rig, options):
     with pytest.raises(Invalid, match="single job"):
         rig.submit(**{"job": interactive()} | options)
+
+
+def test_being_interactive_is_given_as_why_a_job_does_not_start_again(rig):
+    rig.start(job := rig.submit(interactive()))
+    for command in (Hold, Requeue):
+        with pytest.raises(Refused) as refusal:
+            rig.do(command(jobs(job)))
+        assert refusal.value.causes == ("interactive",)
+    rig.do(Drain("n1", force=True))
+    rig.finish(job, 143, "stopped")
+    assert rig.events("failed")[0].reason.endswith("; an interactive job does not start again")
 
 
 @pytest.mark.parametrize("state", ["pending", "held", "running", "stopping"])

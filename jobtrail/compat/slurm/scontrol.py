@@ -91,7 +91,7 @@ async def _change(verb: str, ids: list[str], link: Link) -> int:
 def _cause(refusal: Refused) -> str:
     if jobs.is_unknown_job(refusal):
         return UNKNOWN_ID
-    if "no_requeue" in refusal.causes:
+    if {"no_requeue", "interactive"}.intersection(refusal.causes):
         return "Requested operation is presently disabled"
     if "not_owner" in refusal.causes:
         return "Invalid user id"

@@ -122,7 +122,8 @@ class _Decider:
             if self.why == reasons.SUCCESS:
                 return [self._final(Completed, "")]
             cause = self._stop.cause if self._stop else None
-            return [self._final(Failed, f"{self.sentence}; with --no-requeue it does not start again", cause)]
+            which = "an interactive job" if self._spec.session else "with --no-requeue it"
+            return [self._final(Failed, f"{self.sentence}; {which} does not start again", cause)]
         if self._spec.requests and not any(isinstance(event, Edited) for event in events):
             events += self._requests_after(events)
         return events

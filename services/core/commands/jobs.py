@@ -30,8 +30,8 @@ def hold(state: PoolState, actor: str, command: Hold, now_us: int) -> Steps[Deci
         return may_hand_over and _has_hold(job, "admin")
 
     def objection(submission: Submission, job: Job) -> Skip | None:
-        if must_stop(job) and not _may_start_again(submission, job):
-            return Skip("conflict", "no_requeue")
+        if must_stop(job) and (skip := _against_another_start(submission, job)):
+            return skip
         changes = new_kind(submission, job) or must_stop(job) or hands_over(job)
         return None if changes else Skip("already", "already_held")
 
@@ -80,7 +80,7 @@ def remove(state: PoolState, actor: str, command: Remove, now_us: int) -> Steps[
 def requeue(state: PoolState, actor: str, command: Requeue, now_us: int) -> Steps[Decision]:
     def objection(submission: Submission, job: Job) -> Skip | None:
         if job.state == "running":
-            return None if _may_start_again(submission, job) else Skip("conflict", "no_requeue")
+            return _against_another_start(submission, job)
         if job.stop == "time_limit":
             return Skip("conflict", "at_time_limit")
         return Skip("already", "already_stopping" if job.stop else "already_waiting")
@@ -105,9 +105,11 @@ def signal(state: PoolState, actor: str, command: SendSignal, now_us: int) -> St
     return Decision(events, tally.outcome())
 
 
-def _may_start_again(submission: Submission, job: Job) -> bool:
+def _against_another_start(submission: Submission, job: Job) -> Skip | None:
     spec = submission.specs.get(job.spec_at)  # if it is gone, the job has changed and will be looked at again
-    return spec is None or spec.requeue
+    if spec is None or spec.requeue:
+        return None
+    return Skip("conflict", "interactive" if spec.session else "no_requeue")
 
 
 def _has_hold(job: Job, kind: HoldKind) -> bool:
