@@ -276,7 +276,9 @@ async def _first(*works: Coroutine[Any, Any, T]) -> T:
 def _fate(run: JobRun) -> str:
     if run.state == "completed":
         return f"job {run.jobs} has ended"
-    return f"job {run.jobs} {'failed' if run.state == 'failed' else f'is {run.state}'}: {run.reason}"
+    # The reason of a held or a removed job begins by saying so.
+    lead = {"failed": "failed:", "held": "is", "removed": "was"}.get(run.state, f"is {run.state}:")
+    return f"job {run.jobs} {lead} {run.reason}"
 
 
 def _new_name() -> str:

@@ -122,7 +122,8 @@ class _Agent:
 
     def _mind_the_caller(self) -> None:
         """Tasks do not outlive their caller."""
-        patience_s = _SILENCE_IN_A_STOP_S if self._is_stopping else self._terms.patience_s
+        is_users = self._terms.argv or self._terms.reads
+        patience_s = _SILENCE_IN_A_STOP_S if self._is_stopping and is_users else self._terms.patience_s
         is_gone = self._channel.is_reset or self._channel.silent_s > patience_s
         if is_gone and self._kill_at_s is None:
             self._kill_at_s = time.monotonic() + _GRACE_WITHOUT_CALLER_S

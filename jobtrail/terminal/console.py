@@ -17,17 +17,19 @@ from jobtrail.terminal.session import with_pool
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 PASSED_ON = (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
 
-_TWICE_S = 1.0
+_INSISTING_S: dict[int, float] = {signal.SIGINT: 1.0, signal.SIGTERM: 86_400.0}
+"""The time within which a second signal ends the session."""
 
 
 class OwnConsole(Console):
-    """Until the command runs, a signal ends the wait. Then it is passed on, and two Ctrl-Cs at once end the session."""
+    """Until the command runs, a signal ends the wait. Then it is passed on, unless the sender insists."""
 
     def __init__(self, note: Callable[[str], None], *, wants_terminal: bool = False) -> None:
         super().__init__(reader_of(0), writer_to(1), writer_to(2))
         self._note, self._wants_terminal = note, wants_terminal
         self._peer: Peer | None = None
-        self._interrupted_s = float("-inf")
+        self._heard_s: dict[int, float] = {}
+        """When each signal last came."""
         self._ended_by: int | None = None
 
     def note(self, text: str) -> None:
@@ -66,9 +68,9 @@ class OwnConsole(Console):
                 self._peer = None
 
     def _on_signal(self, number: int, task: "asyncio.Future[Ending]") -> None:
-        is_second = number == signal.SIGINT and time.monotonic() - self._interrupted_s < _TWICE_S
-        if number == signal.SIGINT:
-            self._interrupted_s = time.monotonic()
+        since_s = time.monotonic() - self._heard_s.get(number, float("-inf"))
+        is_second = since_s < _INSISTING_S.get(number, 0)
+        self._heard_s[number] = time.monotonic()
         if self._peer and not is_second:
             self._peer.send(Message.of(Kind.SIGNAL, number))
             if self._wants_terminal and number == signal.SIGTERM:  # which an interactive shell ignores

@@ -113,6 +113,18 @@ def test_signals_reach_the_command_even_while_it_reads_no_input(shared_pool):
 
 
 @pytest.mark.slow
+def test_a_second_term_removes_a_job_that_sits_out_the_first(shared_pool, client):
+    script = "trap 'echo term; trap - TERM' TERM; echo ready; while :; do sleep 0.05; done 2>/dev/null"
+    with started(shared_pool, "run", "--", "sh", "-c", script) as process:
+        for answer in (b"ready\n", b"term\n"):
+            assert process.stdout.readline() == answer
+            process.terminate()
+        assert process.wait(PATIENCE_S) == 128 + signal.SIGTERM
+    client.wait("last")
+    assert client.show("last")[0].state == "removed"
+
+
+@pytest.mark.slow
 def test_a_closed_pipe_ends_the_command_as_it_would_here(shared_pool):
     with started(shared_pool, "run", "--", "yes") as process:
         assert process.stdout.read(2) == b"y\n"
