@@ -1,4 +1,4 @@
-"""One call of a command, and `sbatch` in a loop, taking turns with the real HTCondor's commands."""
+"""One call of a command, and `sbatch` in a loop, taking turns with the real HTCondor's if PEERS is set."""
 
 from collections import defaultdict
 from functools import partial

@@ -1,4 +1,4 @@
-"""The real HTCondor of ../shared/peers, whose commands are timed on request in its own sandbox.
+"""The real HTCondor of the peers' harness, whose commands are timed on request in its own sandbox.
 
 Run as a program, this is the other end: it reads the name of a piece of work, does it, and prints the seconds.
 """
@@ -11,15 +11,13 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-PEERS = Path("../shared/peers").absolute()
-
 _ENTER = "import sandbox, sys; sandbox.install(); sys.exit(sandbox.run(['python3', '-B', '-c', sys.argv[1]]))"
 
 
 @contextmanager
 def real_condor():
-    """Gives a function of `hold`, `release` or `submit`; or None without the peers, or without root to enter them."""
-    if not PEERS.exists() or os.geteuid():
+    """Gives a function of `hold`, `release` or `submit`; or None, unless PEERS names the harness's folder."""
+    if not (harness := os.environ.get("PEERS")):
         yield None
         return
 
@@ -28,8 +26,9 @@ def real_condor():
         return json.loads(process.stdout.readline())
 
     argv = [sys.executable, "-B", "-c", _ENTER, Path(__file__).read_text()]
-    with subprocess.Popen(argv, cwd=PEERS, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield ask if process.stdout.readline() else None
+    with subprocess.Popen(argv, cwd=harness, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline(), "HTCondor did not start"
+        yield ask
 
 
 def _serve():
