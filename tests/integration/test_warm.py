@@ -13,7 +13,7 @@ import pytest
 
 import jobtrail
 from jobtrail.warm.submit_files import may_need_the_caller
-from tests.support.pool import INSTALLED, LocalPool, wait_until
+from tests.support.pool import INSTALLED, LocalPool, wait_until, waiting_child
 from tests.support.terminal import Terminal
 
 slow = pytest.mark.slow
@@ -40,7 +40,7 @@ class Caller:
         return self
 
     def waiting_child(self):
-        return wait_until(lambda: len(children := self.server.children()) == 1 and children[0])
+        return wait_until(lambda: waiting_child(self.server))
 
     def warmly(self, line, **variables):
         child = self.waiting_child()
@@ -171,9 +171,9 @@ def test_a_call_whose_child_dies_is_not_run_again(warm):
 @slow
 def test_a_call_outlives_the_warm_process_and_the_next_starts_another(caller):
     call, _ = caller.warm_up().follow()
-    waiting = wait_until(lambda: [child for child in caller.server.children() if child.cwd() == "/"])
+    waiting = caller.waiting_child()
     caller.server.kill()
-    wait_until(lambda: has_gone(waiting[0]))
+    wait_until(lambda: has_gone(waiting))
     assert caller(f"scontrol release {call.job}") == (0, "", "")
     assert (call.communicate(timeout=30), call.returncode) == ((b"", b""), 0)
     caller.warm_up()

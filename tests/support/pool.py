@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -93,12 +94,10 @@ class LocalPool:
         """Makes calls until one like this goes through a warm process, and gives that process."""
 
         def taker():
-            waiting = {child: leader for leader in self.warm_leaders() for child in leader.children()}
+            waiting = {child: leader for leader in self.warm_leaders() if (child := waiting_child(leader))}
             subprocess.run(argv, env=env or self.env, cwd=self.work, stdout=subprocess.DEVNULL, check=True)
             gone, _ = psutil.wait_procs(waiting, 0.1)
-            leader = waiting[gone[0]] if gone else None
-            # With two children, it may be an earlier call that one of them has ended.
-            return leader if [*waiting.values()].count(leader) == 1 else None
+            return waiting[gone[0]] if gone else None
 
         return wait_until(taker)
 
@@ -169,6 +168,12 @@ class LocalPool:
 
     def logs(self):
         return "\n".join(f"--- {log.name}\n{log.read_text()[-4000:]}" for log in sorted(self.home.glob("logs/*.log")))
+
+
+def waiting_child(warm_process):
+    """The one that has no call yet, and so no caller's folder, if there is one."""
+    with suppress(psutil.Error):
+        return next((child for child in warm_process.children() if child.cwd() == "/"), None)
 
 
 async def assert_denied(profile, publish, subscribe):
