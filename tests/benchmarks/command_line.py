@@ -42,7 +42,6 @@ def command_line():
             turns["condor_hold"] = partial(hold_and_release, condor)
             turns["condor_submit-loop"] = lambda: [condor("submit") for _ in range(CALLS)]
         pool.warm_up(shims / "squeue")
-        pool.warm_up(program("jobtrail"), "queue")
         seconds = defaultdict(list)
         for _ in range(ROUNDS):
             for name, turn in turns.items():

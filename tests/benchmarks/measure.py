@@ -46,6 +46,8 @@ def fresh_pool(*options):
     with tempfile.TemporaryDirectory() as folder, LocalPool(folder) as pool:
         pool.up(*options or ("--cpus", 8))
         assert pool.rows("status")[0]["sync"]
+        pool.env["JOBTRAIL_WARM"] = "3600"  # so that every call of `jobtrail` is a warm one
+        pool.warm_up(program("jobtrail"), "queue")
         with pool.connect_sync() as client:
             yield pool, client
 
