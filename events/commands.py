@@ -68,6 +68,8 @@ class Submit(BaseCommand, frozen=True, tag="submit"):
     script: bytes | None = None
     """Stored beside the log too, and named by `spec.script`."""
     parts: tuple[Part, ...] = ()
+    must_fit: bool = False
+    """Refuse it, as Slurm does, if no node of the pool could ever run it. Otherwise that gives a note."""
 
 
 class Hold(BaseCommand, frozen=True, tag="hold"):

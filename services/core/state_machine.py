@@ -33,7 +33,7 @@ from jobtrail.services.core.commands.refusals import Refusals, is_final
 from jobtrail.services.core.commands.submit import Originals
 from jobtrail.services.core.dependencies.watcher import Dependencies
 from jobtrail.services.core.explain.explainer import Explainer
-from jobtrail.services.core.explain.warnings import warnings
+from jobtrail.services.core.explain.warnings import check_fit, warnings
 from jobtrail.services.core.node_health.watcher import NodeHealthWatcher
 from jobtrail.services.core.reservations import standing
 from jobtrail.services.core.reservations.watcher import CalendarWatcher
@@ -134,11 +134,13 @@ class Core:
                 return self._earlier_reply(sent) or decision
 
     def conclude(self, journal: Journal, sent: SentCommand, decision: Decision | Reply) -> Reply:
-        """Records a decision."""
+        """Records a decision. Raises Refused if the scheduler's advice is against a job that must fit."""
         if not isinstance(decision, Decision):
             return decision
         actor, command, outcome = sent.actor, sent.command, decision.outcome
         blocked = warnings(self.negotiator, decision.events, journal.time_us)
+        if isinstance(command, Submit) and command.must_fit:
+            check_fit(blocked)
         notes = [warning.note for warning in blocked]
         if command.id is not None and sent.age_s is not None:
             notes += clock.skew_notes(command, issued_us(command.id) + sent.age_s * SECOND_US - journal.time_us)

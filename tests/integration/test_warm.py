@@ -226,7 +226,7 @@ def test_down_ends_those_of_its_home_alone(caller, warm):
         "JOBTRAIL_JOB_ID=1.0 squeue",
         "PBS_JOBID=1 squeue",
         "jobtrail node list",
-        "srun --version",
+        "salloc --version",
     ],
 )
 def test_some_calls_neither_use_nor_start_one(warm, caller, line):
@@ -334,3 +334,13 @@ def test_a_submit_that_may_need_the_terminal_stays_cold(tmp_path, monkeypatch, l
     monkeypatch.chdir(tmp_path)
     Path("file").write_text(text)
     assert may_need_the_caller(line.split()) == stays_cold
+
+
+@pytest.mark.parametrize("command", [["jobtrail", "run", "--"], pytest.param(["srun"], marks=slow)])
+def test_a_session_has_the_callers_streams_and_signals(warm, command):
+    script = "trap 'cat; exit 9' TERM; echo ready; while :; do sleep 0.05; done 2>/dev/null"
+    child, pipes = warm.waiting_child(), PIPES | {"stdin": subprocess.PIPE}
+    with subprocess.Popen([*command, "sh", "-c", script], env=warm.env, cwd=warm.work, **pipes) as call:
+        assert (call.stdout.readline(), child.cwd()) == (b"ready\n", str(warm.work))
+        call.terminate()
+        assert (call.communicate(b"typed", 30)[0], call.returncode) == (b"typed", 9)

@@ -90,18 +90,19 @@ def _with_way_back(file: JobFile) -> JobFile:
 
 
 async def _submit(draft: Draft, options: Options, link: Link) -> int:
+    command = replace(draft.command, must_fit=True)
     try:
-        trial = await link.send(replace(draft.command, dry_run=True))
-        for blocker in trial.blockers:
-            if blocker["code"] == "no_suitable_node":
-                raise Refused("conflict", blocker["text"], (blocker["code"],))
-        submission = None if "test-only" in options else await Submitter(link).submit(draft)
+        if "test-only" in options:
+            submission, notes = None, (await link.send(replace(command, dry_run=True))).notes
+        else:
+            submission = await Submitter(link).submit(draft._replace(command=command))
+            notes = submission.notes
     except Refused as refusal:
         words = next(filter(None, map(SLURMS_WORDS.get, refusal.causes)), None)
         complain(*(f"sbatch: error: {line}" for line in (refusal, f"{_FAILED}: {words}" if words else _FAILED)))
         return 1
     # Notes come first: some tools join the two streams, and take the last word for the id.
-    complain(*(f"sbatch: note: {note}" for note in (*options.notes, *(submission or trial).notes)))
+    complain(*(f"sbatch: note: {note}" for note in (*options.notes, *notes)))
     if not submission:
         complain("sbatch: the job would be accepted; nothing was submitted")
         return 0

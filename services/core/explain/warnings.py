@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from jobtrail.ads import JobAd
 from jobtrail.events import sentences
-from jobtrail.events.blockers import Blocker, Ceiling
+from jobtrail.events.blockers import Blocker, Ceiling, NoSuitableNode
 from jobtrail.events.catalog import Edited, Event, Submitted
+from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId, Position
 from jobtrail.projections import lifecycle
 from jobtrail.services.core.explain.explainer import Explainer
@@ -51,3 +52,9 @@ def warnings(negotiator: Negotiator, events: list[Event], now_us: int) -> list[J
         if explainer.is_spent or len(found) == _MOST_WARNINGS:
             break
     return found
+
+
+def check_fit(found: list[JobWarning]) -> None:
+    for _, blocker in found:
+        if isinstance(blocker, NoSuitableNode):
+            raise Refused("conflict", sentences.blocker(blocker), (blocker.code,))
