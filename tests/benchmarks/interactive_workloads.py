@@ -96,7 +96,7 @@ def echo():
 def stream():
     size = _STREAM_MIB * 2**20
     source, sink = f"head -c {size} /dev/zero", "wc -c"
-    run = f"{program('jobtrail')} run --"
+    run = f"JOBTRAIL_WARM=0 {program('jobtrail')} run --"  # so that the process that we measure does the work
     for name, line in (("in", f"{source} | {run} {sink}"), ("out", f"{run} {source} </dev/null | {sink}")):
         with fresh_pool() as (pool, _):
             start = time.perf_counter()
