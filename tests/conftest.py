@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -16,6 +17,14 @@ def _away_from_the_users_pool(tmp_path_factory):
         patch.setenv("JOBTRAIL_WARM", "600" if IS_WARM else "0")
         patch.setenv("XDG_RUNTIME_DIR", str(tmp_path_factory.mktemp("run")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_hear_signals():
+    """Under `nohup` or `&` some are ignored. A child inherits that, but not a handler."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

@@ -19,6 +19,8 @@ PASSED_ON = (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
 
 _INSISTING_S: dict[int, float] = {signal.SIGINT: 1.0, signal.SIGTERM: 86_400.0}
 """The time within which a second signal ends the session."""
+_SAME_SIGNAL_S: dict[int, float] = {signal.SIGINT: 0.05, signal.SIGTERM: 0.5}
+"""The time within which it is taken for a copy of the first: `timeout` and systemd signal a process and its group."""
 
 
 class OwnConsole(Console):
@@ -68,9 +70,12 @@ class OwnConsole(Console):
                 self._peer = None
 
     def _on_signal(self, number: int, task: "asyncio.Future[Ending]") -> None:
-        since_s = time.monotonic() - self._heard_s.get(number, float("-inf"))
+        now_s = time.monotonic()
+        since_s = now_s - self._heard_s.get(number, float("-inf"))
+        if since_s < _SAME_SIGNAL_S.get(number, 0):
+            return
         is_second = since_s < _INSISTING_S.get(number, 0)
-        self._heard_s[number] = time.monotonic()
+        self._heard_s[number] = now_s
         if self._peer and not is_second:
             self._peer.send(Message.of(Kind.SIGNAL, number))
             if self._wants_terminal and number == signal.SIGTERM:  # which an interactive shell ignores

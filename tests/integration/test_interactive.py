@@ -12,6 +12,7 @@ import termios
 import threading
 from contextlib import contextmanager
 from functools import partial
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -22,6 +23,7 @@ from jobtrail.events.profile import find_profile
 from jobtrail.events.transport.bus import connected
 from jobtrail.streams.channel import RESET, Channel
 from jobtrail.streams.messages import Kind, Launch, Message
+from jobtrail.terminal import console
 from tests.support.cluster import Cluster
 from tests.support.harness import closed_gate, is_alive
 from tests.support.pool import JOBTRAIL, assert_denied
@@ -119,9 +121,20 @@ def test_a_second_term_removes_a_job_that_sits_out_the_first(shared_pool, client
         for answer in (b"ready\n", b"term\n"):
             assert process.stdout.readline() == answer
             process.terminate()
-        assert process.wait(PATIENCE_S) == 128 + signal.SIGTERM
+        wait_until(lambda: process.terminate() or process.poll() is not None)
+        assert process.returncode == 128 + signal.SIGTERM
     client.wait("last")
     assert client.show("last")[0].state == "removed"
+
+
+@pytest.mark.parametrize(("apart_s", "ends"), [(0.001, False), (0.6, True)])
+def test_a_copy_of_a_term_is_not_a_second_one(monkeypatch, apart_s, ends):
+    own, task, times = console.OwnConsole(print), Mock(), iter([7, 7 + apart_s])
+    monkeypatch.setattr(console, "time", Mock(monotonic=lambda: next(times)))
+    own._peer = Mock()
+    for _ in range(2):
+        own._on_signal(signal.SIGTERM, task)
+    assert (own._peer.send.call_count, task.cancel.called) == (1, ends)
 
 
 @pytest.mark.slow

@@ -228,7 +228,7 @@ def test_a_store_that_is_in_use_elsewhere_gets_no_second_bus(new_pool):
 def test_with_no_nats_server_the_error_says_how_to_get_one(monkeypatch):
     monkeypatch.delenv("JOBTRAIL_NATS_SERVER", raising=False)
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)
-    with pytest.raises(Error, match=r"no nats-server.* -m jobtrail.services.admin.bus.nats_server"):
+    with pytest.raises(Error, match=r"no nats-server.* -m jobtrail.services.local.nats_server"):
         nats_server.find()
 
 
