@@ -24,9 +24,10 @@ def test_the_releases_client_gets_the_recorded_answers_from_todays_projector(tmp
     with served.pool_of((FORMATS / "release" / "log.jsonl").read_bytes().splitlines(), tmp_path) as pool:
         env = {"PYTHONPATH": f"{SOURCE}{os.pathsep}{FORMATS}"}
         run_program(pool, PROGRAMS / "recorded_questions.py", tmp_path, recorded, fresh, env=env)
+    # The release's shims lack the corrections of today's.
     lost = [
         f"{method}({keywords}){loss}"
         for (method, keywords, then), (_, _, now) in zip(answers.read(recorded), answers.read(fresh), strict=True)
-        for loss in losses(answers.promised(method, keywords, then), now)
+        for loss in losses(then if method == "shim" else answers.promised(method, keywords, then), now)
     ]
     assert not lost, "\n".join(lost[:40])
