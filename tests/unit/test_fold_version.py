@@ -2,6 +2,7 @@
 
 import ast
 import io
+import re
 import shutil
 import subprocess
 import sys
@@ -37,7 +38,8 @@ def test_all_the_prose_is_left_out_and_nothing_else(path):
     statements = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Expr))
     docstrings = {(node.lineno, node.col_offset) for node in statements if isinstance(node.value, ast.Constant)}
     code = "".join(token.string for token in tokens(source) if token.start not in docstrings)
-    assert "".join(without_prose(source).split()) == "".join(code.split())
+    # From Python 3.12, the token of an f-string has one brace where its source has two.
+    assert re.sub(r"[\s{}]", "", without_prose(source)) == re.sub(r"[\s{}]", "", code)
 
 
 def test_the_folds_import_nothing_that_is_not_counted():

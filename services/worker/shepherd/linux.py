@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36
 _RLIMIT_LOCKS = 10
+_MFD_CLOEXEC = 1
 _CPU_TIMES = slice(11, 15)  # utime, stime, cutime and cstime, among the fields that follow a process's name
 
 
@@ -43,6 +44,14 @@ def become_subreaper() -> None:
     """Orphans among our descendants become our children, so having no child means having no descendant."""
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def memory_file() -> int:
+    """The descriptor of a new file that has no name. conda-forge's Python lacks `os.memfd_create`."""
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"output", _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), "cannot make a file in memory")
+    return fd
 
 
 class DeathSignal:

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from . import linux
 from .launch import LaunchError, cause_of
 from .messages import Login
 
@@ -83,7 +84,7 @@ def _try(command: Sequence[str], program: str, environment: Mapping[str, str]) -
 
 def _run(path: str, argv: Sequence[str], environment: Mapping[str, str]) -> tuple[int, str]:
     """Its exit code and its output. That goes to a file, as a pipe would stay open in whatever it leaves running."""
-    with open(os.memfd_create("output"), "w+b") as file:
+    with open(linux.memory_file(), "w+b") as file:
         streams = [(os.POSIX_SPAWN_DUP2, file.fileno(), fd) for fd in (1, 2)]
         _, status = os.waitpid(os.posix_spawn(path, [*argv], environment, file_actions=streams), 0)
         file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_OUTPUT_BYTES))
