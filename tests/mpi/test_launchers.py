@@ -5,7 +5,7 @@ import pytest
 from tests.mpi.worlds import one_world
 from tests.support.steps import Allocation
 
-SHOW = "sh -c 'echo $JOBTRAIL_NODE $(test $TMPDIR = $JOBTRAIL_SCRATCH && test -d $TMPDIR && echo own)'"
+SHOW = "echo $JOBTRAIL_NODE $(test $TMPDIR = $JOBTRAIL_SCRATCH && test -d $TMPDIR && echo own)"
 NODES = ["host3", "n1", "n2", "twin"]
 
 
@@ -37,7 +37,9 @@ def shimless_job(shell):
 @pytest.mark.parametrize("kind", ["job", "native_job"])
 def test_ranks_fill_the_jobs_nodes_and_have_their_variables(request, build, kind):
     job = request.getfixturevalue(kind)
-    assert job(f"{build.mpirun} {SHOW}") == [f"{node} own" for node in NODES for _ in range(2)]
+    # Now and then Open MPI 5.0's mpirun never returns from ranks that end at once without MPI, with any launcher.
+    ranks = f"sh -c '{SHOW}; exec {build.program} > /dev/null'"
+    assert job(f"{build.mpirun} {ranks}") == [f"{node} own" for node in NODES for _ in range(2)]
 
 
 @pytest.mark.parametrize("kind", ["shimless_job", "pbs_job"])
