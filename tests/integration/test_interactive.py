@@ -122,7 +122,7 @@ def test_a_second_term_removes_a_job_that_sits_out_the_first(shared_pool, client
             assert process.stdout.readline() == answer
             process.terminate()
         wait_until(lambda: process.terminate() or process.poll() is not None)
-        assert process.returncode == 128 + signal.SIGTERM
+        assert process.returncode in (128 + signal.SIGTERM, -signal.SIGTERM)  # one more may come as it leaves
     client.wait("last")
     assert client.show("last")[0].state == "removed"
 

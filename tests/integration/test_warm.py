@@ -194,7 +194,7 @@ def test_a_stopped_warm_process_gets_no_call_and_no_pipe(caller):
 @slow
 def test_the_call_that_starts_it_lends_it_nothing(caller):
     assert caller("squeue -h -j 1 -t F 5>&1 9>extra >/dev/null | cat", SECRET="x")[0] == 0
-    [server] = caller.own.warm_leaders()
+    [server] = wait_until(caller.own.warm_leaders)
     wait_until(server.children)
     held = [os.readlink(link) for link in Path(f"/proc/{server.pid}/fd").iterdir()]  # noqa: PTH115
     assert not [target for target in held if target.startswith(("pipe:", str(caller.work)))]
