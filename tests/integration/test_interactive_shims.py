@@ -5,10 +5,11 @@ import shlex
 import signal
 import subprocess
 import termios
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
+from jobtrail import Refused
 from tests.support.pool import LocalPool
 from tests.support.shims import Shell
 from tests.support.terminal import Terminal
@@ -37,7 +38,7 @@ def running(client, script="exec sleep 300", output="/dev/null", **options):
     try:
         yield job.id
     finally:
-        if client.show(job)[0].state == "running":
+        with suppress(Refused):  # it may end by itself at any moment
             client.remove(job)
         client.wait(job)
 
