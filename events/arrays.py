@@ -6,10 +6,11 @@ from jobtrail.events import limits
 from jobtrail.events.commands import Submit
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import Span, merged
-from jobtrail.events.spec import Sweep
+from jobtrail.events.spec import JobSpec, Sweep
 from jobtrail.events.steps import WORK_PER_RUN, Steps, finished
 
 _ITEM = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")
+_VALUES_AT_ONCE = 5000
 
 
 def jobs_of(command: Submit, submission: int) -> tuple[list[Span], int | None]:
@@ -41,8 +42,19 @@ def jobs_in_steps(command: Submit, submission: int) -> Steps[tuple[list[Span], i
         raise Invalid(f"a throttle must be between 1 and {limits.JOBS_PER_SUBMISSION:,}, not {throttle}")
     if command.sweep:
         yield from _check_sweep(command.sweep)
-        command.spec.check_filling(command.sweep.columns, command.sweep.rows)
+        yield from check_filling(command.spec, command.sweep)
     return spans, throttle
+
+
+def check_filling(spec: JobSpec, sweep: Sweep) -> Steps[None]:
+    """`JobSpec.check_filling`, with pauses. It goes by the widest value of each column."""
+    widest = ("",) * len(sweep.columns)
+    rows_at_once = max(1, _VALUES_AT_ONCE // len(sweep.columns))
+    for start in range(0, len(sweep.rows), rows_at_once):
+        rows = sweep.rows[start : start + rows_at_once]
+        widest = tuple(max(values, key=lambda value: len(value.encode())) for values in zip(widest, *rows, strict=True))
+        yield len(rows) * len(widest)
+    spec.check_filling(sweep.columns, [widest])
 
 
 def _array(text: str, submission: int) -> Steps[list[Span]]:

@@ -7,7 +7,7 @@ import msgspec
 
 from jobtrail.events import blockers, reasons
 from jobtrail.events.blockers import Blocker, Ceiling, Objection
-from jobtrail.events.ids import node_actor
+from jobtrail.events.ids import abbreviated, node_actor
 from jobtrail.events.phases import PHASES
 from jobtrail.events.reasons import SkipCode, WhyEnded, WhyHeld
 from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, NO_LIMIT, ProcessLimit
@@ -16,6 +16,7 @@ from jobtrail.events.wording import done_by, format_duration, format_time, with_
 from jobtrail.events.workers import HookFailure
 
 _SIGNAL_NAMES = {known.value: f" ({known.name})" for known in signal.Signals}
+_OBJECTIONS_SAID = 3
 _UNITS = {CPUS: "CPU{s}", MEMORY: "MiB of memory", DISK: "MiB of disk", GPUS: "GPU{s}"}
 _SKIPS: dict[SkipCode, str] = {
     "already_held": "already held",
@@ -172,7 +173,7 @@ def blocker(why: Blocker) -> str:
         case blockers.NoNodeUp():
             return "no node that could run it is up"
         case blockers.NoSuitableNode():
-            each = " and ".join(map(objection, why.objections))
+            each = abbreviated(map(objection, why.objections), _OBJECTIONS_SAID, " and ")
             return f"no node could ever run it: {f'each {each}' if each else 'none meets all its needs'}"
         case blockers.Quarantined():
             return f"{why.node} has room, but is quarantined; `jobtrail node list` says why"

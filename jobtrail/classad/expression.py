@@ -39,7 +39,7 @@ class Expression(Formula):
     def __init__(self, source: str) -> None:
         tree = syntax_tree(source)
         super().__init__(tree, compiled(tree))
-        nodes = list(tree.walk())
+        nodes = [node for node in tree.walk() if node.kind != "constant"]
         calls = [node for node in nodes if node.kind == "call"]
         self.source = source
         self.references = frozenset(name for node in nodes if (name := _name_read(node)) is not None)
@@ -111,7 +111,7 @@ def _name_read(node: Node) -> str | None:
 def _reads_unnamed(node: Node) -> bool:
     if node.kind == "call" and node.name in ("eval", "unresolved"):
         return True
-    return node.kind != "select" and any(map(_is_whole_ad, node.children))
+    return bool(node.children) and node.kind != "select" and any(map(_is_whole_ad, node.children))
 
 
 def _reads_clock(node: Node) -> bool:

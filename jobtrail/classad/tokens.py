@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from jobtrail.classad.values import ESCAPES, to_text
 
@@ -37,7 +38,7 @@ class ParseError(ValueError):
         return str(self.args[0])
 
 
-class Token(NamedTuple):
+class Token(Struct, frozen=True, gc=False):
     """One token, with its place in the source."""
 
     kind: str  # a symbol is its own kind

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from jobtrail.classad.values import UNDEFINED, Value, printed, quoted
 
@@ -16,8 +17,7 @@ _WORDS = {"=?=": "is", "=!=": "isnt"}
 _PLAIN_NAME = re.compile(r"(?!(?:true|false|undefined|error|is|isnt)$)[a-z_]\w*", re.ASCII | re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Node:
+class Node(Struct, frozen=True, eq=False, gc=False):
     """A node of the tree. Operators of one precedence form one flat `chain`, so a long `a || b || …` is not deep."""
 
     kind: Kind

@@ -23,6 +23,9 @@ from jobtrail.terminal import output
 from jobtrail.terminal.session import with_pool
 from jobtrail.units import format_size
 
+_ENDINGS_WITH_ERROR = ("launch_failed", "stage_out_failed", "node_lost", "other")
+"""Those whose reason has the node's own message in it."""
+
 
 @click.command()
 @options.selector
@@ -178,8 +181,8 @@ def _attempt(story: list[HistoryRow], now: datetime) -> tuple[str, ...]:
     first, last = story[0], story[-1]
     end = now if last.type in ("matched", "started", "phase_entered", "stopping") else last.time
     exit_code, cpu_us, peak_kib = map(last.details.get, ("exit_code", "cpu_us", "peak_memory_kib"))
-    error = last.details.get("error", "")
-    outcome = filter(None, (last.type, last.reason, "" if error in last.reason else error))
+    is_error_told = last.type == "completed" or last.details.get("why", {}).get("code") in _ENDINGS_WITH_ERROR
+    outcome = filter(None, (last.type, last.reason, "" if is_error_told else last.details.get("error")))
     return (
         str(first.attempt),
         hosts.shown(first.details.get("nodes") or [first.node or ""]),

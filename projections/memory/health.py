@@ -4,6 +4,7 @@ Jobs are alike if they are of one submission. A small submission is too little t
 owner count together.
 """
 
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct, field
@@ -66,6 +67,28 @@ class FailureStats(Struct, array_like=True, gc=False):
             return None
         first = self.streaks[node][:threshold]
         return first[-1].time_us if all(failure.later_outcome == "final" for failure in first) else None
+
+    def doubted_since_us(self, node: str, threshold: int) -> int | None:
+        """Since when the node's streak has been such that an attempt which began there earlier cannot end it.
+
+        For small submissions, that is a streak with gaps, whose verdict waits for the jobs that ran in those.
+        """
+        if not self.is_mixed:
+            return self.trial_since_us(node, threshold)
+        if not (self.is_suspect(node, threshold) and self.are_alike(node, threshold)):
+            return None
+        streak = self.streaks[node]
+        numbers = sorted(failure.attempt.submission for failure in streak)
+        has_gaps = any(later - earlier > 1 for earlier, later in pairwise(numbers))
+        return streak[0].time_us if has_gaps else None
+
+    def are_alike(self, node: str, threshold: int) -> bool:
+        """Whether the jobs that failed on the node can be taken for the same program as those that succeed.
+
+        A script that was broken for a while, and then mended, also makes a streak. But nothing succeeds during that.
+        """
+        streak = self.streaks[node]
+        return not self.is_mixed or streak[-1].successes_before - streak[0].successes_before >= threshold
 
     def failed_trial(self, node: str) -> Failure | None:
         """The failure of a job that had no retry either, and went again to show whose fault that was."""

@@ -33,9 +33,9 @@ def record(
         if not (isinstance(event, Requeued) and event.at_fault):
             return  # a failure on several nodes says nothing about any one of them
         node = nodes[event.at_fault]
-    own_stats = submission.failure_stats
-    trial_since_us = own_stats.trial_since_us(node.name, threshold) if own_stats else None
-    if isinstance(event, Completed) and trial_since_us and change.old.entered_us < trial_since_us:
+    known = queue.failure_stats(submission)
+    doubted_since_us = known.doubted_since_us(node.name, threshold) if known else None
+    if isinstance(event, Completed) and doubted_since_us and change.old.entered_us < doubted_since_us:
         failure_stats = _failure_stats(queue, submission)
         failure_stats.successes += 1  # it began before the node may have broken, so it clears nothing
         failure_stats.streaks[node.name][0].is_beside_success = True
@@ -52,7 +52,8 @@ def record(
         )
         failure.ran_us = time_us - change.old.entered_us
         failure.is_beside_success = succeeded_us > change.old.entered_us
-        failure.is_trial = bool(trial_since_us) and isinstance(event, Requeued) and not cost_a_retry
+        is_on_trial = known is not None and known.trial_since_us(node.name, threshold) is not None
+        failure.is_trial = is_on_trial and isinstance(event, Requeued) and not cost_a_retry
         _failure_stats(queue, submission).fail(node.name, failure)
 
 

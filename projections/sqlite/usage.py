@@ -21,10 +21,17 @@ _MOST_KEYS = 100
 _RUNS_AT_ONCE = 500
 _ANSWER_BYTES = limits.COMMAND_BYTES - limits.KIB  # it has no next page, so it may fill a message
 _LONG_GROUP_BYTES = 64
+_MANY_LABELS = 100
+_LUMP = "many labels of "
+_GROUP_OR_LUMP = "CASE WHEN owner IN (SELECT value FROM json_each(:lumped)) THEN :lump || owner ELSE grp END"
 _NARROW_IT = "narrow the time, or sum by fewer things"
 
 _Key = tuple[int | str, ...]
 _Sums = dict[_Key, list[float]]
+
+
+class _TooManyRows(Invalid):
+    """The sums would have more rows than an answer may."""
 
 
 async def answer(database: Database, query: UsageQuery, now_us: int) -> UsageAnswer:
@@ -33,12 +40,30 @@ async def answer(database: Database, query: UsageQuery, now_us: int) -> UsageAns
         raise Invalid(f"usage can be summed by {', '.join(_COLUMNS)}; name each once")
     if len(query.groups) > limits.IDS_PER_SELECTOR:
         raise Invalid(f"usage takes at most {limits.IDS_PER_SELECTOR:,} groups")
-    sums = await _stored(database, query)
-    await _add_running(database, query, now_us, sums)
+    try:
+        sums = await _sums(database, query, now_us)
+    except _TooManyRows:
+        if "group" not in query.by or not (lumped := await _owners_of_many_labels(database, query)):
+            raise
+        sums = await _sums(database, query, now_us, lumped)
     for abbreviate in (False, True):
         if (rows := await _fitted(query, sums, abbreviate)) is not None:
             return UsageAnswer(rows)
     raise Invalid(f"that makes over {_ANSWER_BYTES:,} bytes; {_NARROW_IT}")
+
+
+async def _sums(database: Database, query: UsageQuery, now_us: int, lumped: tuple[str, ...] = ()) -> _Sums:
+    """All the groups of a `lumped` owner count as one."""
+    sums = await _stored(database, query, lumped)
+    await _add_running(database, query, now_us, lumped, sums)
+    return sums
+
+
+async def _owners_of_many_labels(database: Database, query: UsageQuery) -> tuple[str, ...]:
+    """In a pool with no groups any user can make up any number, which must not cost the others their answer."""
+    filters = _stored_filters(query)
+    sql = f"SELECT owner FROM usage WHERE {filters} GROUP BY owner HAVING count(DISTINCT grp) > {_MANY_LABELS}"
+    return tuple(owner for (owner,) in await database.rows(sql, filters.values))
 
 
 def _hours(query: UsageQuery) -> range:
@@ -53,24 +78,32 @@ def _filters(query: UsageQuery) -> Filters:
     return filters
 
 
-async def _stored(database: Database, query: UsageQuery) -> _Sums:
-    filters, hours, columns = _filters(query), _hours(query), [_COLUMNS[key] for key in query.by]
+def _stored_filters(query: UsageQuery) -> Filters:
+    filters, hours = _filters(query), _hours(query)
     filters.among("node", query.nodes)
     filters.add("hour >= ?", hours.start)
     filters.add("hour < ?", hours.stop)
     filters.add(_IN_GROUPS, json_list(query.groups) if query.groups else None)
+    return filters
+
+
+async def _stored(database: Database, query: UsageQuery, lumped: tuple[str, ...]) -> _Sums:
+    filters, named = _stored_filters(query), _COLUMNS | {"group": _GROUP_OR_LUMP} if lumped else _COLUMNS
+    columns, values = [named[key] for key in query.by], {"lumped": json_list(lumped), "lump": _LUMP}
     sql = f"""
         SELECT {", ".join([*columns, *(f"total({name})" for name in FIGURES)])} FROM usage WHERE {filters}
         GROUP BY {", ".join(columns) or "NULL"} LIMIT {limits.USAGE_ROWS + 1}"""
     sums: _Sums = {}
-    rows, pace = await database.rows(sql, filters.values), Pace()
+    rows, pace = await database.rows(sql, filters.values | values), Pace()
     for row in rows:
         await pace.step()
         _add(sums, row[: len(columns)], row[len(columns) :])
     return sums
 
 
-async def _add_running(database: Database, query: UsageQuery, now_us: int, sums: _Sums) -> None:
+async def _add_running(
+    database: Database, query: UsageQuery, now_us: int, lumped: tuple[str, ...], sums: _Sums
+) -> None:
     filters, hours, after = _filters(query), _hours(query), (0, 0)
     filters.on_nodes(query.nodes)
     wanted = {name.encode().lower() for name in query.groups}
@@ -86,9 +119,10 @@ async def _add_running(database: Database, query: UsageQuery, now_us: int, sums:
         for owner, count, job in live:
             if wanted and not _is_within(groups[job.spec_at], wanted):
                 continue
+            group = _LUMP + owner if owner in lumped else groups[job.spec_at]
             for _ in range(count):
                 await pace.step()
-                ledger.hold(owner, groups[job.spec_at], job, max(now_us, job.entered_us))
+                ledger.hold(owner, group, job, max(now_us, job.entered_us))
         for key, figures in ledger.sums.items():
             await pace.step()
             hour, _, _, node = key
@@ -106,7 +140,7 @@ def _add(sums: _Sums, key: _Key, figures: Iterable[float]) -> None:
     earlier = sums.get(key) or [0.0] * len(FIGURES)
     sums[key] = [sum_so_far + figure for sum_so_far, figure in zip(earlier, figures, strict=True)]
     if len(sums) > limits.USAGE_ROWS:
-        raise Invalid(f"that makes over {limits.USAGE_ROWS:,} rows; {_NARROW_IT}")
+        raise _TooManyRows(f"that makes over {limits.USAGE_ROWS:,} rows; {_NARROW_IT}")
 
 
 async def _fitted(query: UsageQuery, sums: _Sums, abbreviate: bool) -> list[UsageSum] | None:

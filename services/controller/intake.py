@@ -2,12 +2,11 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 import anyio
-import msgspec
 from anyio.abc import TaskGroup
 from msgspec import Struct
 from nats.aio.client import Client
@@ -19,10 +18,12 @@ from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.formats.protocol import TolerantDecoder, is_whole_in_protocol_1
 from jobtrail.events.internal_queries import Question
 from jobtrail.events.queries import PolicyAnswer
+from jobtrail.events.steps import Steps
 from jobtrail.events.transport.blobs import Blobs
 from jobtrail.events.transport.clock import Reading
 from jobtrail.events.transport.log import Log
 from jobtrail.events.workers import Blob, FetchBlob, Heartbeat, Join, WorkerRequest
+from jobtrail.services.controller import decoding
 from jobtrail.services.controller.blob_keeper import BlobKeeper
 from jobtrail.services.controller.clock_skew import ClockSkews
 from jobtrail.services.controller.command_queue import CommandQueue
@@ -40,7 +41,6 @@ _MOST_REPLY_SUBJECTS = 100  # for the copies of one command
 _RETRY_S = 0.2
 _SPOOLS_LINE = ""  # which is no user's name
 
-_commands: msgspec.json.Decoder[Command] = msgspec.json.Decoder(Command)
 _worker_requests: TolerantDecoder[WorkerRequest] = TolerantDecoder(WorkerRequest)
 
 
@@ -89,6 +89,7 @@ class Intake:
         self._preparer = Preparer(back, self.keeper)
         self._under_way: dict[tuple[str, bytes], CommandRequest] = {}
         """The commands that have an id, by their sender and their bytes."""
+        self._reading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._spooled_is_stored = asyncio.Event()
         self._fetching = 0
         self._disk_guard = DiskGuard(Home.current().store)
@@ -101,42 +102,22 @@ class Intake:
         (actor, reply_to), payload = _addressed(message), message.data
         try:
             self._log.check_writable()
-            if original := self._under_way.get((actor, payload)):
-                original.heard_s = time.monotonic()
-                if len(original.reply_to) < _MOST_REPLY_SUBJECTS:
-                    original.reply_to.add(reply_to)
-                return
-            if is_from_the_bus(payload):
+            if self._join_original(actor, payload, reply_to) or is_from_the_bus(payload):
                 return
             self._disk_guard.check(len(payload))
             self.commands.admit(actor, len(payload))
         except Refused as error:
             await send(self._front, reply_to, refusal_for(error))
             return
-        try:
-            request = self._read(actor, payload, age_s=_age_s(message))
-        except Invalid as error:
-            self._line_up(actor, len(payload), Unread(actor, reply_to, refusal_for(error)))
-            return
-        request.reply_to.add(reply_to)
-        if isinstance(request.sent.command, ApplyPolicy) and reply_to.protocol == 1:
-            request.refusal = request.refusal or self._against_older_policy()
-        if request.sent.command.id is not None:
-            self._under_way[actor, payload] = request
-        if self._is_ready(request):
-            self._line_up(actor, len(payload), request)
-            return
-
-        async def prepare() -> None:
-            await self._prepare(request)
-            self._line_up(actor, len(payload), request)
-
-        self._tasks.start_soon(prepare)
+        if len(payload) <= decoding.AT_ONCE_BYTES:
+            await self._take(actor, reply_to, message)
+        else:
+            self._tasks.start_soon(self._take_long, actor, reply_to, message)
 
     async def read_spooled(self, actor: str, payload: bytes, sequence: int) -> CommandRequest:
         """A spooled command, once it is ready to be decided. Until then it holds up the rest. Raises Invalid."""
         while True:
-            request = self._read(actor, payload, spool=sequence)
+            request = await self._read(actor, payload, spool=sequence)
             if not self._is_ready(request):
                 await self._prepare(request)
             if not (request.refusal and (request.refusal.is_passing or request.refusal.code == "full")):
@@ -192,11 +173,51 @@ class Intake:
             self.questions.append(Asked(Caller.of(message), internal_queries.decode_question(message.data)))
             self.arrived.set()
 
-    def _read(
+    def _join_original(self, actor: str, payload: bytes, reply_to: Caller) -> bool:
+        """Whether it is a copy of a command that is under way, whose answer it will then get too."""
+        if not (original := self._under_way.get((actor, payload))):
+            return False
+        original.heard_s = time.monotonic()
+        if len(original.reply_to) < _MOST_REPLY_SUBJECTS:
+            original.reply_to.add(reply_to)
+        return True
+
+    async def _take_long(self, actor: str, reply_to: Caller, message: Msg) -> None:
+        """A user's long commands are read one after the other, so that a copy finds its original under way."""
+        async with self._reading[actor]:
+            if self._join_original(actor, message.data, reply_to):
+                self.commands.dismiss(actor, len(message.data))
+            else:
+                await self._take(actor, reply_to, message)
+
+    async def _take(self, actor: str, reply_to: Caller, message: Msg) -> None:
+        """Reads a command that is admitted, and lines it up once it is ready."""
+        payload = message.data
+        try:
+            request = await self._read(actor, payload, age_s=_age_s(message))
+        except Invalid as error:
+            self._line_up(actor, len(payload), Unread(actor, reply_to, refusal_for(error)))
+            return
+        request.reply_to.add(reply_to)
+        if isinstance(request.sent.command, ApplyPolicy) and reply_to.protocol == 1:
+            request.refusal = request.refusal or self._against_older_policy()
+        if request.sent.command.id is not None:
+            self._under_way[actor, payload] = request
+        if self._is_ready(request):
+            self._line_up(actor, len(payload), request)
+            return
+
+        async def prepare() -> None:
+            await self._prepare(request)
+            self._line_up(actor, len(payload), request)
+
+        self._tasks.start_soon(prepare)
+
+    async def _read(
         self, actor: str, payload: bytes, *, spool: int | None = None, age_s: int | None = None
     ) -> CommandRequest:
         """Raises Invalid if it is no command."""
-        command, refusal = decoded(_commands, payload, "command"), None
+        command, refusal = await _in_turns(decoding.command_in_steps(payload)), None
         try:
             command, contents = self._preparer.named(actor, command)
         except Invalid as error:
@@ -243,6 +264,17 @@ class Intake:
 def is_from_the_bus(payload: bytes) -> bool:
     """Whether it is the spool's acknowledgement, which a sender can aim at another's subject to blame them for it."""
     return payload.startswith((b'{"stream":', b'{"error":'))
+
+
+async def _in_turns(steps: Steps[Command]) -> Command:
+    """The result, with a turn of the event loop at each pause."""
+    try:
+        while True:
+            next(steps)
+            await asyncio.sleep(0)
+    except StopIteration as end:
+        command: Command = end.value
+        return command
 
 
 def _age_s(message: Msg) -> int | None:

@@ -1,8 +1,9 @@
 """For how long one user's heavy command keeps the controller from everybody else.
 
 The core is driven as the commit loop drives it, and each stretch between two chances to pause is timed in CPU time:
-`deciding` from the bytes to the decision, `recording` its events, `afterwards` the rounds that follow until the core
-rests, and `restart` the first rounds of a new leader.
+`decoding` its bytes, `deciding` it, `recording` its events, `afterwards` the rounds that follow until the core rests,
+a `listing` and a `why` of its jobs, the rounds that start a `neighbour`, and after a `restart` the first rounds of
+a new leader.
 """
 
 import gc
@@ -11,12 +12,14 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from jobtrail.events.commands import Command, Edit, Hold, Part, Refusal, Release, Remove, Submit
+from jobtrail.events.commands import Edit, Hold, Part, Refusal, Release, Remove, Resubmit, Submit
 from jobtrail.events.commit import Draft, Tip
 from jobtrail.events.errors import Refused
-from jobtrail.events.ids import JobId
+from jobtrail.events.ids import JobId, Span
+from jobtrail.events.queries import JobRun
 from jobtrail.events.spec import Dependency, Rules, SpecChange, Sweep
 from jobtrail.services.controller import garbage_collection
+from jobtrail.services.controller.decoding import command_in_steps
 from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.state_machine import Core
 from tests.benchmarks.measure import figure
@@ -24,11 +27,31 @@ from tests.support.rig import ADMIN, Rig, jobs, spec
 
 _MOST_RANGES = "0-199999:2"
 _MOST_ROUNDS = 300
+_NEIGHBOUR = "zoe"
+_LONGEST_SWEEP = Sweep(("x",), [("1",)] * 1_200_000)
 
 
 def _long(number):
     """An expression of nearly the greatest length, which no other equals."""
     return " && ".join(f"Cpus > -{number}.{term}" for term in range(420))
+
+
+def _dense(number):
+    """An expression with nearly the most tokens."""
+    return "&&".join(["a"] * 2700) + f"&&{number}"
+
+
+def _dry_run_of_a_resubmit(rig):
+    rig.do(Remove(jobs(number := rig.submit(spec(9), array=_MOST_RANGES))))
+    run = JobRun(Span(number, 0, 0), "removed", ADMIN, 0, rig.now_us, rig.now_us)
+    originals = [(replace(run, jobs=Span(number, index, index)), spec(9)) for index in range(0, 200_000, 2)]
+    return Resubmit(jobs(number), dry_run=True), originals
+
+
+def _behind_stepped_arrays(rig):
+    for _ in range(5):
+        rig.submit(spec(9), array=_MOST_RANGES)
+    return Submit(spec(9))
 
 
 def _after(kind, parents):
@@ -78,7 +101,15 @@ _HEAVY = {
     "release-of-nothing": lambda rig: Release(jobs(rig.submit(spec(9), array=_MOST_RANGES))),
     "dry-run-of-a-removal": lambda rig: Remove(jobs(rig.submit(spec(9), array=_MOST_RANGES)), dry_run=True),
     "dry-run-of-a-submit": lambda rig: Submit(spec(), array=_MOST_RANGES, dry_run=True),
-    "dry-run-of-a-sweep": lambda rig: Submit(spec(), sweep=Sweep(("x",), [("1234",)] * 700_000), dry_run=True),
+    "dry-run-of-a-sweep": lambda rig: Submit(spec(), sweep=_LONGEST_SWEEP, dry_run=True),
+    "edit-of-a-sweeps-output": lambda rig: Edit(
+        jobs(rig.submit(spec(9), sweep=_LONGEST_SWEEP)), SpecChange(output="{x}.out")
+    ),
+    "dry-run-of-a-resubmit": _dry_run_of_a_resubmit,
+    "behind-stepped-arrays": _behind_stepped_arrays,
+    "dense-expressions": lambda rig: Submit(
+        spec(), parts=tuple(Part(spec(requirements=_dense(n), rank=_dense(-n - 1))) for n in range(200))
+    ),
     "search-of-many-submissions": _many_submissions,
     "long-expressions": lambda rig: Submit(spec(), parts=tuple(Part(spec(requirements=_long(n))) for n in range(200))),
     "many-parts": lambda rig: Submit(
@@ -102,6 +133,17 @@ class _Stopwatch:
         self.longest_ms[name] = max(self.longest_ms.get(name, 0), round(1000 * (now_s - self._since_s)))
         self._since_s = now_s
 
+    def timed(self, name, steps):
+        """The result of the steps, each of which is a lap."""
+        try:
+            while True:
+                next(steps)
+                self.lap(name)
+        except StopIteration as end:
+            return end.value
+        finally:
+            self.lap(name)
+
 
 def _run_rounds(core, now_us, watch, name):
     for _ in range(_MOST_ROUNDS):
@@ -111,17 +153,13 @@ def _run_rounds(core, now_us, watch, name):
             return
 
 
-def _stalls_ms(rig, command):
+def _stalls_ms(rig, command, originals=None):
     payload, core, watch = msgspec.json.encode(replace(command, id=f"{rig.now_us // 1000}-a")), rig.core, _Stopwatch()
-    sent = SentCommand(ADMIN, msgspec.json.decode(payload, type=Command))
-    steps, draft = core.decide(sent, rig.now_us), Draft("benchmark", Tip(10**5), rig.now_us)
+    sent = SentCommand(ADMIN, watch.timed("decoding", command_in_steps(payload)), originals)
+    draft = Draft("benchmark", Tip(10**5), rig.now_us)
+    watch.lap("decoding")
     try:
-        while True:
-            watch.lap("deciding")
-            next(steps)
-    except StopIteration as end:
-        watch.lap("deciding")
-        core.conclude(draft, sent, end.value)
+        core.conclude(draft, sent, watch.timed("deciding", core.decide(sent, rig.now_us)))
     except Refused as error:
         core.refuse(draft, sent, Refusal.of(error))
     watch.lap("recording")
@@ -132,6 +170,10 @@ def _stalls_ms(rig, command):
         for first, _, _ in last.live.runs[:2000]:
             explainer.headline(JobId(last.id, first))
         watch.lap("listing")
+        core.explainer(rig.now_us).everything(JobId(last.id, last.live.runs[-1][0]))
+        watch.lap("why")
+        rig.core.command(draft, _NEIGHBOUR, Submit(spec()))
+        _run_rounds(core, rig.now_us, watch, "neighbour")
     core = Core(core.state)
     watch.lap("loading")
     _run_rounds(core, rig.now_us, watch, "restart")
@@ -144,7 +186,9 @@ def command_stalls():
         rig = Rig()
         gc.collect()
         rig.join(cpus=8)
-        stalls_ms = _stalls_ms(rig, heavy(rig))
+        rig.add_users(_NEIGHBOUR)
+        made = heavy(rig)
+        stalls_ms = _stalls_ms(rig, *made) if isinstance(made, tuple) else _stalls_ms(rig, made)
         pausable = (stall_ms for stage, stall_ms in stalls_ms.items() if stage not in ("recording", "loading"))
         yield figure(name, max(pausable), "ms", **stalls_ms)
 

@@ -113,6 +113,15 @@ def test_jobs_submitted_one_by_one_without_retries_lose_only_a_few():
     assert {event.node for event in of_type(events, "node_quarantined")} == holes
 
 
+@pytest.mark.parametrize("retries", [0, 2])
+def test_a_job_that_began_before_its_node_broke_does_not_clear_it(retries):
+    events, holes, _ = simulate(
+        1, nodes=10, cpus=8, jobs=400, holes=1, retries=retries, failure_s=(10, 20), singly=True, sound_s=600
+    )
+    assert {event.node for event in of_type(events, "node_quarantined")} == holes
+    assert len(of_type(events, "failed") + of_type(events, "requeued")) <= 6
+
+
 def test_a_script_that_is_mended_quarantines_nothing(suspect):
     for code in [0] * 30 + [1] * 3 + [0] * 30:
         suspect.finish(suspect.submit(), code)

@@ -15,7 +15,7 @@ from jobtrail.events.errors import Unreachable
 from jobtrail.events.ids import now_us
 from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.clock import Reading
-from jobtrail.services.controller import garbage_collection, service
+from jobtrail.services.controller import decoding, garbage_collection, service
 from jobtrail.services.controller.timekeeping import ask_workers
 from jobtrail.services.core import state_machine
 from jobtrail.services.core.commands import dispatch
@@ -65,7 +65,9 @@ async def leading(bus, folder, monkeypatch):
         await asyncio.wait([serving])
 
 
-async def test_copies_share_one_decision_and_others_are_served_meanwhile(bus, tmp_path, monkeypatch):
+@pytest.mark.parametrize("at_once_bytes", [decoding.AT_ONCE_BYTES, 20], ids=["short", "long"])
+async def test_copies_share_one_decision_and_others_are_served_meanwhile(bus, tmp_path, monkeypatch, at_once_bytes):
+    monkeypatch.setattr(decoding, "AT_ONCE_BYTES", at_once_bytes)
     begun, may_end, decide = [], [], dispatch.decide
 
     def slowly(state, matchmaker, sent, *rest):

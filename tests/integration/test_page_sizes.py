@@ -131,6 +131,22 @@ async def test_long_names_of_groups_are_abbreviated_only_if_usage_has_no_room_fo
     assert len(msgspec.json.encode(short)) <= 10_000
 
 
+async def test_one_users_many_labels_count_as_one_if_usage_has_no_room_for_them(rig, tmp_path, monkeypatch):
+    rig.join(cpus=200)
+    rig.add_users("ana")
+    rig.submit(spec(group="plain"))
+    labelled = [rig.submit(spec(group=f"g{number}"), actor="ana") for number in range(120)]
+    rig.pass_time(60)
+    for number in labelled[:110]:
+        rig.finish(number)
+    async with views(rig, tmp_path) as database:
+        whole = (await usage.answer(database, UsageQuery(("group",)), rig.now_us)).rows
+        monkeypatch.setattr(usage.limits, "USAGE_ROWS", 50)
+        lumped = (await usage.answer(database, UsageQuery(("group",)), rig.now_us)).rows
+    assert len(whole) == 121
+    assert {row.key: row.cpu_ms for row in lumped} == {("many labels of ana",): 120 * 60_000, ("plain",): 60_000}
+
+
 async def test_the_history_of_many_ids_in_some_states_has_just_those_jobs(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(history_jobs, "_RUNS_AT_ONCE", 3)
     rig.submit(count=100)

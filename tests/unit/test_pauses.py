@@ -15,8 +15,9 @@ from jobtrail.events.steps import finished
 from jobtrail.services.core.commands import refusals
 from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.rules import periodic
+from jobtrail.services.core.scheduler import passes
 from jobtrail.services.core.state_machine import Core
-from tests.support.rig import ADMIN, jobs, spec
+from tests.support.rig import ADMIN, Rig, jobs, spec
 
 
 def calls_in(work):
@@ -34,6 +35,22 @@ def calls_in(work):
     finally:
         sys.settrace(before)
     return calls
+
+
+def test_one_users_hopeless_jobs_do_not_lengthen_the_pass_that_starts_anothers(monkeypatch):
+    monkeypatch.setattr(passes, "_MOST_STUCK_LINES", 10)
+
+    def calls_to_start_a_job(hopeless):
+        rig = Rig()
+        rig.join()
+        rig.add_users("zoe")
+        rig.submit(spec(9), parts=tuple(Part(spec(10 + number)) for number in range(hopeless)))
+        rig.pass_time(1)
+        calls = calls_in(lambda: rig.submit(actor="zoe"))
+        assert rig.running() == ["2.0"]
+        return calls
+
+    assert calls_to_start_a_job(500) < 1.5 * calls_to_start_a_job(50)
 
 
 def paused(rig, command, actor=ADMIN):

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 
+from jobtrail.events import arrays
 from jobtrail.events.catalog import Edited, Event
 from jobtrail.events.commands import Edit
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import Position, Span
-from jobtrail.events.spec import JobSpec
+from jobtrail.events.spec import JobSpec, Sweep
 from jobtrail.events.steps import Steps
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Submission
@@ -80,6 +81,6 @@ def _edited(
     if new.after != old.after:
         new = yield from conditions.pinned(state.queue, submission.owner, new, submission.id)
     if submission.rows and (new.output, new.error) != (old.output, old.error):
-        new.check_filling(submission.columns, submission.rows.values())
+        yield from arrays.check_filling(new, Sweep(submission.columns, list(submission.rows.values())))
     tally.weigh(new)
     return new

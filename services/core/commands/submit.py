@@ -101,6 +101,8 @@ class _Alike(Struct):
     """The one that they get now."""
     runs: list[JobRun]
     reads_index: bool
+    unsampled: int = 0
+    """How many more jobs there are than in `runs`, of which a dry run keeps only the first few."""
 
 
 def resubmit(
@@ -127,22 +129,31 @@ def resubmit(
             encoded = encodings.get(id(old)) or encodings.setdefault(id(old), msgspec.json.encode(old))
             if encoded not in variants:
                 variants[encoded] = yield from _judged(state, matchmaker, command, run, old, tally)
+            alike = variants[encoded]
             if run.sweep:
-                variants[encoded].spec.check_filling(run.sweep.columns, run.sweep.rows)
-            variants[encoded].runs.append(run)
+                yield from arrays.check_filling(alike.spec, run.sweep)
+            if command.dry_run and len(alike.runs) >= _DRY_RUN_SAMPLE:
+                alike.unsampled += run.jobs.size
+            else:
+                alike.runs.append(replace(run, sweep=None) if command.dry_run else run)
             yield WORK_PER_RUN
 
     events: list[Event] = []
     entering: Counter[str] = Counter()
     numbers: list[int] = []
+    first_number = state.queue.next_id
     for variants in chosen.values():
-        number, jobs = state.queue.next_id + len(numbers), 0
+        number, jobs = first_number + len(numbers), 0
         for alike in variants.values():
             # Once more, as somebody else may have resubmitted them during a pause.
             if runs := [part for run in alike.runs for part in _resubmittable(state, actor, run, tally)]:
                 events += _entering_again(number, alike.spec, runs, command.hold, tally)
-                jobs += (count := size(run.jobs for run in runs))
+                tally.changed.add_all((), alike.unsampled)
+                count = size(run.jobs for run in runs) + alike.unsampled
+                jobs += count
                 entering[runs[0].owner] += count
+            if command.dry_run:  # which takes no numbers, and so may pause
+                yield WORK_PER_RUN
         if any(alike.reads_index for alike in variants.values()):
             check_told_apart(jobs)
         if jobs:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from jobtrail.ads import JobAd
-from jobtrail.events import blockers, sentences
+from jobtrail.events import blockers, limits, sentences
 from jobtrail.events.blockers import Blocker
 from jobtrail.events.ids import SECOND_US, JobId
 from jobtrail.events.reasons import ReservationOver
@@ -30,7 +30,6 @@ ABOUT_TO_START = "about to start"
 
 _WORK_PER_ANSWER = 4 * WORK_PER_SEARCH
 _NODES_FOR_A_HEADLINE = 32
-_DEPENDENCIES_SHOWN = 20
 
 UnmetDependencies = Callable[[JobId, int], Steps[Sequence[Blocker]]]
 """Gives up to so many of a job's dependencies that are not met."""
@@ -88,7 +87,7 @@ class Explainer:
             shape, submitter = cohort.shape, cohort.submitter
         else:
             shape, submitter = self._as_if_in_line(job_ad(submission, job_id.index, job))
-        found = self._dependencies(job_id, _DEPENDENCIES_SHOWN) if job.is_blocked else []
+        found = self._dependencies(job_id, limits.DEPENDENCIES) if job.is_blocked else []
         bounds = list(self._bounds(submission, job, shape, submitter))
         diagnosis = diagnose(self._negotiator, shape, self._allowed)
         is_unsatisfiable = diagnosis.is_hopeless(len(self._state.nodes))

@@ -18,7 +18,6 @@ from jobtrail.services.core.scheduler.timeline import Timeline
 from jobtrail.services.core.scheduler.wide_placement import WideShape
 
 _MOST_SHOWN = 20
-_OBJECTIONS_IN_A_BLOCKER = 3
 
 
 class NodeDiagnosis(Struct):
@@ -58,7 +57,7 @@ class NodeDiagnosis(Struct):
         if isinstance(self.too_few, TooWide):
             return [self.too_few]
         found: list[Blocker] = [
-            replace(each, fitting_limit_s=self.longest_s or None) for each, _ in self.reserved.most_common(_MOST_SHOWN)
+            replace(each, fitting_limit_s=self.longest_s or None) for each, _ in self.reserved.most_common()
         ]
         found += [self.too_few] if self.too_few else []
         found += (each for each, _ in self.exhausted.most_common())
@@ -72,7 +71,7 @@ class NodeDiagnosis(Struct):
         if self.absent or not self.filtered:
             return blockers.NoNodeUp()
         of_every_node = [objection for objection, count in self.filtered.items() if count == self.incapable]
-        return blockers.NoSuitableNode(tuple(of_every_node[:_OBJECTIONS_IN_A_BLOCKER]))
+        return blockers.NoSuitableNode(tuple(of_every_node))
 
     def lines(self) -> Iterator[str]:
         for busy, count in self.exhausted.most_common():

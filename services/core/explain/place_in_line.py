@@ -1,7 +1,7 @@
 """Where a ready job stands among the others: when it is expected to start, and who is served before it."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from jobtrail.events.ids import JobId, abbreviated
 from jobtrail.events.wording import format_time
@@ -12,7 +12,7 @@ from jobtrail.services.core.scheduler.negotiator import Negotiator
 from jobtrail.services.core.scheduler.plans import Plan
 from jobtrail.services.core.scheduler.submitters import Submitter
 
-_COHORTS_COUNTED = 100_000
+_RUNS_COUNTED = 10_000
 
 
 def expectation(plan: Plan) -> str:
@@ -51,6 +51,7 @@ def ahead(negotiator: Negotiator, cohort: Cohort, job_id: JobId, now_us: int, al
         yield f"users that are served first, by fair share: {abbreviated(users)} ({len(users):,} in all)"
 
     earlier = (other for line in submitter.lines.values() for other in line.irange(None, cohort, (True, False)))
-    runs = [run for other in islice(earlier, _COHORTS_COUNTED) for run in other.indices.runs]
-    if count := sum(last - first + 1 for first, last, _ in runs + cohort.indices.within(0, job_id.index - 1)):
-        yield f"{count:,} of the jobs of {user} {'comes' if count == 1 else 'come'} before it"
+    runs = chain(cohort.indices.scan(0, job_id.index - 1), (run for other in earlier for run in other.indices.runs))
+    if count := sum(last - first + 1 for first, last, _ in islice(runs, _RUNS_COUNTED)):
+        more = "more than " if next(runs, None) else ""
+        yield f"{more}{count:,} of the jobs of {user} {'comes' if count == 1 else 'come'} before it"

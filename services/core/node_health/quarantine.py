@@ -111,8 +111,7 @@ def _evidence(
     streak = failure_stats.streaks.get(node.name, [])
     if len(streak) < least:
         return []
-    # A script that was broken for a while, and then mended, also makes a streak. But nothing succeeds during that one.
-    are_alike = not failure_stats.is_mixed or streak[-1].successes_before - streak[0].successes_before >= least
+    are_alike = failure_stats.are_alike(node.name, least)
     settled = [
         each for each in streak if each.later_outcome == "succeeded" or (each.later_outcome == "final" and are_alike)
     ]

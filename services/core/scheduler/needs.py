@@ -23,6 +23,7 @@ from jobtrail.services.core.scheduler.width import Amounts, Width
 
 Ad = dict[str, Value | Expression]
 
+_WORK_PER_OBJECTION = 10
 _NODE_CONDITIONS = ("requirements", "start")
 
 
@@ -200,6 +201,7 @@ class Matchmaker:
             clauses = whole.clauses(self.meter)
             failed = (clause for clause in clauses if not is_true(clause.evaluate(my, target, self.meter)))
             for clause in chain([next(failed, whole)], failed):
+                self.meter.spent += _WORK_PER_OBJECTION
                 yield clause.source[:200]
 
     def _reachable(self, job: JobAd) -> tuple[tuple[str, type, object], ...]:

@@ -4,6 +4,7 @@ Jobs start in order until one has no room. That one gets a plan: the time at whi
 leave it room, and where. The rest may then start in order, wherever that does not delay the plan.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -29,6 +30,7 @@ from jobtrail.services.core.scheduler.timeline import Timeline
 from jobtrail.services.core.scheduler.width import Amounts
 
 _PLANS_TRIED = 50
+_MOST_STUCK_LINES = 1000  # of one submitter, whose later jobs are then left to backfill
 
 
 class Proposal(Struct, gc=False):
@@ -77,6 +79,7 @@ class Pass:
     def _in_order(self) -> Iterator[tuple[Cohort, Shares]]:
         """The jobs that can start in order, with their shares, up to the first that has no room and gets the plan."""
         unplannable: set[Shape] = set()
+        stuck: Counter[Submitter] = Counter()
         plans_left = _PLANS_TRIED
         self.claims.clear()
         for cursor in in_fair_share_order(self._state, self._backlog, self._timeline.now_us):
@@ -88,6 +91,7 @@ class Pass:
                 cursor.skip(cohort)
             elif shares:
                 yield cohort, shares
+                continue
             else:
                 if self._may_plan(shape) and plans_left > 0:
                     plans_left -= 1
@@ -97,6 +101,8 @@ class Pass:
                     self._kept_for_plan = {ceiling.key: ceiling.wanted for ceiling in bounds}
                     break
                 unplannable.add(shape)
+            stuck[cursor.submitter] += 1
+            cursor.is_done = stuck[cursor.submitter] >= _MOST_STUCK_LINES
         self.is_planned = True
 
     def _backfill(self, plan: Plan | None) -> Iterator[Proposal]:
