@@ -19,7 +19,10 @@ def jobs_of(command: Submit, submission: int) -> tuple[list[Span], int | None]:
 
 
 def jobs_in_steps(command: Submit, submission: int) -> Steps[tuple[list[Span], int | None]]:
-    if sum(way is not None for way in (command.count, command.array, command.sweep)) > 1:
+    ways = command.count, command.array, command.sweep
+    if ways == (None, None, None) and command.throttle is None and not command.parts:
+        return [Span(submission, 0, 0)], None
+    if sum(way is not None for way in ways) > 1:
         raise Invalid("a count, an array and a sweep each say how many jobs to make; give only one")
     counts = (1 if command.count is None else command.count, *(part.count for part in command.parts))
     if command.parts and (command.array is not None or command.sweep or min(counts) < 1):

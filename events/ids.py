@@ -81,8 +81,11 @@ class Span(Struct, frozen=True, order=True, array_like=True, gc=False):
 
 def merged(spans: Iterable[Span]) -> list[Span]:
     """The same jobs as the fewest spans, in order."""
+    in_order = sorted(spans)
+    if len(in_order) < 2:
+        return in_order
     result: list[Span] = []
-    for span in sorted(spans):
+    for span in in_order:
         if result and result[-1].submission == span.submission and span.first <= result[-1].last + 1:
             result[-1] = Span(span.submission, result[-1].first, max(result[-1].last, span.last))
         else:
@@ -91,7 +94,7 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def abbreviated(items: Iterable[object], most: int = 5, joint: str = " ") -> str:
-    shown = [str(item) for item in islice(items, most + 1)]
+    shown = list(map(str, islice(items, most + 1)))
     return joint.join(shown[:most]) + (" …" if len(shown) > most else "")
 
 

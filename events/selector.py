@@ -32,7 +32,7 @@ class Selector(Record, frozen=True):
     """A ClassAd expression over the job's attributes."""
 
     def __bool__(self) -> bool:
-        return self != Selector()
+        return self != _NOTHING
 
     def __str__(self) -> str:
         """As it is typed on the command line."""
@@ -44,7 +44,7 @@ class Selector(Record, frozen=True):
 
     @property
     def mentions_last(self) -> bool:
-        return any(text.startswith(LAST) for text in self.ids)
+        return LAST in " ".join(self.ids)
 
     def pinned(self, last_submission: int | None) -> "Selector":
         """With `last` replaced by its number, so that it means the same jobs on every page and every poll."""
@@ -64,6 +64,9 @@ class Selector(Record, frozen=True):
             raise Invalid(f"a selector takes at most {limits.IDS_PER_SELECTOR:,} ids and filters; use ranges")
         for text in self.ids:
             span_of(text)
+
+
+_NOTHING = Selector()
 
 
 def unknown_jobs(span: Span) -> Refused:

@@ -91,9 +91,6 @@ class Transfer(Record, frozen=True):
     remaps: dict[str, str] = field(default_factory=dict)
 
 
-_NO_TRANSFER = Transfer()
-
-
 class JobSpec(Record, frozen=True):
     argv: tuple[str, ...]
     cwd: str
@@ -165,13 +162,13 @@ class JobSpec(Record, frozen=True):
 
     @property
     def blobs(self) -> list[str]:
-        return [name for name in (self.environment, self.script) if name]
+        return list(filter(None, (self.environment, self.script)))
 
     @property
     def _templates(self) -> tuple[str, ...]:
         """What is filled only if the spec is templated."""
-        files = self.transfer or _NO_TRANSFER
-        moved = (*files.inputs, *(files.outputs or ()), *files.remaps, *files.remaps.values())
+        files = self.transfer
+        moved = (*files.inputs, *(files.outputs or ()), *files.remaps, *files.remaps.values()) if files else ()
         return *self.argv, self.cwd, self.input or "", *self.variables.values(), *moved
 
     @property
@@ -283,7 +280,7 @@ class JobSpec(Record, frozen=True):
     def _check_process(self) -> None:
         if not 0 <= (self.umask or 0) <= 0o777:
             raise Invalid("a umask must be between 000 and 777")
-        if not all(NO_LIMIT <= limit < 2**63 for limit in self.soft_limits.values()):
+        if (values := self.soft_limits.values()) and not NO_LIMIT <= min(values) <= max(values) < 2**63:
             raise Invalid(f"a soft limit must be {NO_LIMIT} for none, or between 0 and 2^63")
         if self.container is not None and not (self.container and self.container.isprintable()):
             raise Invalid("the name of the container's image is empty, or has a control character")

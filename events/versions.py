@@ -25,8 +25,6 @@ ALL_ABILITIES = frozenset({*ABILITY_FOR_FIELD.values(), SHARES})
 ABILITIES = tuple(sorted(ALL_ABILITIES - {CONTAINERS}))
 """Those of every worker of this version."""
 
-_PLAIN = JobSpec((), "")
-
 
 class Software(Record, frozen=True):
     """The program that serves a node."""
@@ -39,6 +37,10 @@ FIRST_SOFTWARE = Software(FIRST_VERSION, ("scripts", "transfer"))
 
 
 def needed_abilities(spec: JobSpec) -> set[str]:
-    needed = {ability for name, ability in ABILITY_FOR_FIELD.items() if getattr(spec, name) != getattr(_PLAIN, name)}
-    is_wide = spec.spread is not None and spec.spread.least_nodes > 1
-    return needed | {SHARES} if is_wide or is_parallel_universe(spec) else needed
+    needed = set()
+    for name, ability in ABILITY_FOR_FIELD.items():
+        if getattr(spec, name) is not None:
+            needed.add(ability)
+    if (spec.spread is not None and spec.spread.least_nodes > 1) or is_parallel_universe(spec):
+        needed.add(SHARES)
+    return needed

@@ -6,7 +6,7 @@ import random
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import nats.errors
 from nats.aio.client import Client
@@ -31,13 +31,25 @@ def choose_first_server() -> None:
 
 
 class _Client(Client):
-    """nats-py's client, made to survive a reset connection under uvloop."""
+    """nats-py's client, made to survive a reset connection under uvloop, and to read headers quickly."""
+
+    @staticmethod
+    def _parse_header_lines(raw: bytes) -> dict[str, str]:
+        # nats-py's own looks at each character of each name, which costs a command as much as its decoding.
+        headers = {}
+        for line in raw.decode(errors="replace").split("\r\n"):
+            name, colon, value = line.partition(":")
+            if colon:
+                headers[name.strip()] = value.strip()
+        return headers
 
     async def _flush_pending(self, force_flush: bool = False) -> None:
         # On a connection that was just reset, uvloop raises this where nats-py expects an OSError. What was not
         # written stays pending, and the reader is about to reconnect.
-        with suppress(RuntimeError):
+        try:  # noqa: SIM105 (`suppress` would cost every message three calls)
             await super()._flush_pending(force_flush)
+        except RuntimeError:
+            pass
 
 
 @asynccontextmanager

@@ -287,6 +287,7 @@ def _declared(keyword: str, annotation: Any) -> Option:
 
 
 OPTIONS = tuple(_declared(keyword, annotation) for keyword, annotation in SpecOptions.__annotations__.items())
+_PLACES = {option.keyword: place for place, option in enumerate(OPTIONS)}
 
 # Apart, as a listing shows them for every row, and most need no call.
 _SHOWN_AS_IS = [option.field for option in OPTIONS if option.show is _as_is]
@@ -296,7 +297,8 @@ _SHOWN_CONVERTED = [(option.field, option.show) for option in OPTIONS if option.
 def spec_fields(options: SpecOptions) -> dict[str, Any]:
     """The fields of a JobSpec or a SpecChange that the options set. Raises Invalid."""
     fields: dict[str, Any] = {}
-    for option in OPTIONS:
+    for place in sorted(_PLACES[keyword] for keyword in options if keyword in _PLACES):
+        option = OPTIONS[place]
         if (given := options.get(option.keyword)) is not None:
             option.store(given, fields)
     return fields

@@ -265,9 +265,9 @@ class Link:
                     raise self._deaf
                 # While the bus is away nats-py would buffer each copy, and deliver it even after we have given up.
                 if self._bus.is_connected:
+                    sent += 1
+                    age = {AGE_HEADER: str((uptime_us() - began_us) // SECOND_US)} if decoder is _replies else {}
                     with suppress(*BUS_ERRORS):
-                        sent += 1
-                        age = {AGE_HEADER: str((uptime_us() - began_us) // SECOND_US)} if decoder is _replies else {}
                         await self._bus.publish(subject, payload, reply=reply_to, headers=protocol.HEADERS | age)
                 asked_s = time.monotonic()
                 await exchange.pause(min(_nth(silences_s, sent - declined - 1), deadline - clock()))

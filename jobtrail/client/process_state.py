@@ -11,6 +11,8 @@ from jobtrail.events.spec import NO_LIMIT, PROCESS_LIMITS, ProcessLimit
 if sys.platform != "win32":
     import resource
 
+    _RESOURCES = {name: getattr(resource, f"RLIMIT_{name.upper()}") for name in PROCESS_LIMITS}
+
 
 def umask() -> int:
     mask = os.umask(0o077)  # only a change reads it; a file that another thread makes meanwhile is private
@@ -23,8 +25,11 @@ def soft_limits(names: str | Iterable[str] | None) -> dict[ProcessLimit, int]:
     chosen = PROCESS_LIMITS if names is None else _named(names)
     if sys.platform == "win32":
         return {}
-    limits = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in chosen}
-    return {name: limit if 0 <= limit < 2**63 - 1 else NO_LIMIT for name, limit in limits.items()}
+    limits = {}
+    for name in chosen:
+        soft, _ = resource.getrlimit(_RESOURCES[name])
+        limits[name] = soft if 0 <= soft < 2**63 - 1 else NO_LIMIT
+    return limits
 
 
 def _named(names: str | Iterable[str]) -> tuple[ProcessLimit, ...]:

@@ -240,5 +240,7 @@ class Queue(Struct):
 
 def _sharing_parts(spec: JobSpec, earlier: JobSpec) -> JobSpec:
     """An equal spec, made of the earlier one's parts where it can be. A loop's submissions differ in little."""
+    if spec == earlier:
+        return earlier
     pairs = zip(astuple(spec), astuple(earlier), strict=True)
     return JobSpec(*[theirs if own == theirs else own for own, theirs in pairs])

@@ -52,7 +52,9 @@ class Receipts(Struct):
         return self.newer.get((actor, command_id)) or self.older.get((actor, command_id))
 
     def has_forgotten(self, actor: str, command_id: str) -> bool:
-        id_hash = _hash(actor, command_id) if self.forgotten else 0
+        if not self.forgotten:
+            return False
+        id_hash = _hash(actor, command_id)
         return any(generation.has(id_hash) for generation in self.forgotten)
 
     def apply(self, event: Commanded | CommandRefused, at: Position, time_us: int) -> None:

@@ -152,7 +152,7 @@ class _Batch:
                 self._steps_us[number] += step_us
 
     def _add(self, event: Any, entry: Entry) -> None:
-        if isinstance(event, Submitted | Edited):
+        if isinstance(event, (Submitted, Edited)):
             group = self._groups[entry.position] = event.spec.group or ""
             self._rows["specs"].append((packed(entry.position), group, encode(event.spec)))
         if isinstance(event, Submitted):

@@ -34,10 +34,13 @@ _rows = Decoder(list[tuple[str, ...]])
 T = TypeVar("T")
 
 
+def command_of(payload: bytes) -> Command:
+    """For up to `AT_ONCE_BYTES`. Raises Invalid if it is no command."""
+    return decoded(_commands, payload, "command")
+
+
 def command_in_steps(payload: bytes) -> Steps[Command]:
-    """Raises Invalid if it is no command. One of up to `AT_ONCE_BYTES` has no pause."""
-    if len(payload) <= AT_ONCE_BYTES:
-        return decoded(_commands, payload, "command")
+    """For any length."""
     fields = decoded(_fields, payload, "command")
     yield _WORK_PER_SLICE
     parts_text, rows_text = _taken(fields, "parts"), bytes(_EMPTY)
@@ -45,7 +48,7 @@ def command_in_steps(payload: bytes) -> Steps[Command]:
         sweep = decoded(_fields, bytes(fields["sweep"]), "sweep")
         rows_text = _taken(sweep, "rows")
         fields["sweep"] = Raw(msgspec.json.encode(sweep))
-    command = decoded(_commands, msgspec.json.encode(fields), "command")
+    command = command_of(msgspec.json.encode(fields))
     if not isinstance(command, Submit):
         return command
     parts = yield from _joined(_parts, _slices_of_parts(parts_text), "parts")

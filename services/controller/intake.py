@@ -13,7 +13,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from jobtrail.events import subjects
-from jobtrail.events.commands import AGE_HEADER, ApplyPolicy, Command, Refusal
+from jobtrail.events.commands import AGE_HEADER, ApplyPolicy, Command, Refusal, Resubmit, Submit
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.formats.protocol import TolerantDecoder, is_whole_in_protocol_1
 from jobtrail.events.internal_queries import Question
@@ -217,7 +217,8 @@ class Intake:
         self, actor: str, payload: bytes, *, spool: int | None = None, age_s: int | None = None
     ) -> CommandRequest:
         """Raises Invalid if it is no command."""
-        command, refusal = await _in_turns(decoding.command_in_steps(payload)), None
+        is_short, refusal = len(payload) <= decoding.AT_ONCE_BYTES, None
+        command = decoding.command_of(payload) if is_short else await _in_turns(decoding.command_in_steps(payload))
         try:
             command, contents = self._preparer.named(actor, command)
         except Invalid as error:
@@ -232,6 +233,8 @@ class Intake:
         return Refusal("conflict", "the policy in force has keys that this client would drop unseen; upgrade it")
 
     def _is_ready(self, request: CommandRequest) -> bool:
+        if not (request.refusal or isinstance(request.sent.command, (Submit, Resubmit))):
+            return True
         if self._core.has_receipt(request.sent) or self._core.has_key(request.sent):
             request.refusal = None
             return True

@@ -132,6 +132,7 @@ class Leader:
             await send(self._back, asked.reply_to, answer)
         for _, is_stored in errands:
             is_stored.set()
+        await asyncio.sleep(0)  # the replies leave now, so that their readers work while the next round does
 
     async def _store(self, draft: Draft) -> None:
         if not draft.size:

@@ -6,7 +6,6 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from jobtrail.events import sentences
 from jobtrail.events.catalog import (
     ClockSet,
     Commanded,
@@ -65,6 +64,8 @@ class Core:
         """How far the leader's wall clock is ahead of the pool's time. Whoever drives the core keeps it so."""
         self.live_use = LiveUse()
         self._refusals = Refusals()
+        self._answered = 0
+        """How many commands have been concluded or refused."""
         self._derive()
 
     def _derive(self) -> None:
@@ -128,8 +129,10 @@ class Core:
             return earlier
         copies.check_fresh(sent, now_us, self.skew_us)
         while True:
-            grounds = state.policy_at, state.users.get(sent.actor)
+            grounds, answered = (state.policy_at, state.users.get(sent.actor)), self._answered
             decision = yield from dispatch.decide(state, self.negotiator.matchmaker, sent, now_us, self.skew_us)
+            if answered == self._answered:  # no other command came between
+                return decision
             if grounds == (state.policy_at, state.users.get(sent.actor)):  # else a pause has outdated its checks
                 return self._earlier_reply(sent) or decision
 
@@ -138,6 +141,7 @@ class Core:
         if not isinstance(decision, Decision):
             return decision
         actor, command, outcome = sent.actor, sent.command, decision.outcome
+        self._answered += 1
         blocked = warnings(self.negotiator, decision.events, journal.time_us)
         if isinstance(command, Submit) and command.must_fit:
             check_fit(blocked)
@@ -145,7 +149,7 @@ class Core:
         if command.id is not None and sent.age_s is not None:
             notes += clock.skew_notes(command, issued_us(command.id) + sent.age_s * SECOND_US - journal.time_us)
         if notes:
-            blockers = tuple(sentences.as_mapping(warning.blocker) for warning in blocked)
+            blockers = tuple([warning.mapping for warning in blocked])
             outcome = replace(outcome, notes=(*outcome.notes, *notes), blockers=blockers)
         if command.dry_run:
             return outcome
@@ -157,10 +161,12 @@ class Core:
         apply(self.state, record, at := journal.add(record), journal.time_us)  # it changes nothing that is watched
         for event in decision.events:
             self._record(journal, replace(event, actor=actor, reason=event.reason or reason, cause=at))
+        self.negotiator.admit_entering()
         return replace(outcome, position=at)
 
     def refuse(self, journal: Journal, sent: SentCommand, refusal: Refusal) -> None:
         """Records a refusal, which then stands for the command's copies too."""
+        self._answered += 1
         command_id = sent.command.id
         has_copies = command_id is not None and is_command_id(command_id) and not sent.command.dry_run
         stands = has_copies and is_final(refusal) and not self.has_receipt(sent)

@@ -52,7 +52,8 @@ class Watches:
         self._all: OrderedDict[str, _Watch] = OrderedDict()
         """In the order in which they lapse."""
         self._counts: Counter[str] = Counter()
-        self._on_jobs: dict[int, dict[int, set[_Watch]]] = {}
+        self._on_jobs: dict[int, dict[int, dict[_Watch, None]]] = {}
+        """By submission and index, the oldest first."""
         self._on_progress: set[_Watch] = set()
         self._changed: set[int] = set()
         """The submissions that have changed since progress was last told."""
@@ -96,7 +97,7 @@ class Watches:
         watch = self._all[subject] = _Watch(actor, subject, self._newest_s + self._lease_s, job, progress_of)
         self._counts[actor] += 1
         if job:
-            self._on_jobs.setdefault(job.submission, {}).setdefault(job.index, set()).add(watch)
+            self._on_jobs.setdefault(job.submission, {}).setdefault(job.index, {})[watch] = None
         if progress_of:
             self._on_progress.add(watch)
         if is_owed:
@@ -189,7 +190,7 @@ class Watches:
     def _take_off_job(self, watch: _Watch) -> None:
         if job := watch.job:
             watch.job, watched = None, self._on_jobs[job.submission]
-            watched[job.index].remove(watch)
+            del watched[job.index][watch]
             if not watched[job.index]:
                 del watched[job.index]
             if not watched:

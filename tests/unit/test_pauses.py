@@ -123,10 +123,10 @@ def test_a_paused_selection_leaves_out_the_jobs_that_have_ended_since(rig):
 
 
 def test_a_paused_dry_run_outlasts_its_jobs(rig):
-    rig.submit(array="0-99:2")
+    rig.submit(array="0-1999:2")
     go_on = paused(rig, Edit(jobs(1), SpecChange(priority=1), dry_run=True))
     rig.do(Remove(jobs(1)))
-    assert 0 < go_on().changed < 50
+    assert 0 < go_on().changed < 1000
 
 
 def test_one_users_costly_rule_delays_neither_anothers_nor_the_pools(rig):

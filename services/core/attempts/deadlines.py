@@ -30,6 +30,8 @@ class Deadlines:
 
     def observe(self, event: Event, changes: list[Change]) -> None:
         for change in changes:
+            if not (change.new.node or (change.old and change.old.node)):
+                continue
             for deadline in _deadlines(change.submission, change.first, change.last, change.old):
                 self._due.discard(deadline)
             for deadline in _deadlines(change.submission, change.first, change.last, change.new):

@@ -93,6 +93,8 @@ def check_room_in_queue(state: PoolState, owner: str, more: int) -> None:
 
 def _expressions(spec: JobSpec) -> list[tuple[str, str]]:
     """Each expression of the spec: what a message calls it, and its source."""
+    if spec.requirements is None and spec.rank is None and not (spec.attributes or spec.requests or spec.rules):
+        return []
     found = [(f"the attribute {name}", source) for name, source in spec.attributes.items()]
     found += [(f"the request for {name}", source) for name, source in spec.requests.items()]
     options = {"requirements": spec.requirements, "rank": spec.rank} | (asdict(spec.rules) if spec.rules else {})
@@ -179,6 +181,8 @@ def _check_access(state: PoolState, owner: str, spec: JobSpec, name: str) -> Non
 def _in_partition(state: PoolState, spec: JobSpec, tally: Tally) -> JobSpec:
     """The spec with its partition, and with a time limit that the partition allows."""
     partitions = state.policy.partitions
+    if not (partitions or spec.partition or state.policy.max_time_s or state.policy.default_time_s):
+        return spec
     name = spec.partition or next((name for name, partition in partitions.items() if partition.default), None)
     if name and not partitions:
         tally.note(f"the pool has no partitions, so {name} is only a label")

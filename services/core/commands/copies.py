@@ -86,7 +86,7 @@ def _as_digested(command: Command) -> Command:
 
     Earlier releases named them so, and a copy may reach us after one of them has decided it.
     """
-    if not (isinstance(command, Submit) and command.spec.blobs):
+    if not isinstance(command, Submit):
         return command
     spec = command.spec
     environment = without_size(spec.environment) if spec.environment else spec.environment

@@ -1,6 +1,6 @@
 """What deciding on a command yields, and the count of which jobs it changed and which it skipped."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -48,10 +48,10 @@ class JobCount:
         self._first: list[Span] = []
 
     def __str__(self) -> str:
-        return abbreviated(merged(self._first))
+        return str(self._first[0]) if len(self._first) == 1 else abbreviated(merged(self._first))
 
     def add(self, span: Span) -> None:
-        self.add_all((span,), span.size)
+        self.add_all((span,), span.last - span.first + 1)
 
     def add_all(self, first: Iterable[Span], count: int) -> None:
         """That many jobs, of which these are the first."""
@@ -91,9 +91,9 @@ class Tally:
 
     def outcome(self, submissions: Iterable[int] = ()) -> Outcome:
         """The reply. Raises Refused if it could do nothing that it asked; what is already so counts as done."""
-        skipped = tuple(skip.of(jobs) for skip, jobs in self._skipped.items())
-        obstacles = {skip.obstacle for skip in self._skipped}
-        if not self.changed.count and ("forbidden" in obstacles or obstacles == {"conflict"}):
+        skipped = tuple([skip.of(jobs) for skip, jobs in self._skipped.items()])
+        obstacles = set() if self.changed.count else {skip.obstacle for skip in self._skipped}
+        if "forbidden" in obstacles or obstacles == {"conflict"}:
             causes = "; ".join(f"{skip.jobs}: {skip.reason}" for skip in skipped)
             codes = tuple(dict.fromkeys(skip.code for skip in skipped))
             raise Refused(
@@ -106,7 +106,7 @@ def size(spans: Iterable[Span]) -> int:
     return sum(span.size for span in spans)
 
 
-def in_chunks(spans: Iterable[Span]) -> Iterator[tuple[Span, ...]]:
-    fewest = merged(spans)
-    for start in range(0, len(fewest), SPANS_PER_EVENT):
-        yield tuple(fewest[start : start + SPANS_PER_EVENT])
+def in_chunks(spans: Iterable[Span]) -> list[tuple[Span, ...]]:
+    """The fewest spans of these jobs, in as many chunks as they need events."""
+    fewest = tuple(merged(spans))
+    return [fewest[start : start + SPANS_PER_EVENT] for start in range(0, len(fewest), SPANS_PER_EVENT)]

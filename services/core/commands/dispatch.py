@@ -1,5 +1,7 @@
 """The way in for users' commands: what all of them must pass, and which decider each goes to."""
 
+from functools import cache
+
 from jobtrail.events import limits
 from jobtrail.events.commands import (
     AddUser,
@@ -87,13 +89,19 @@ def decide(state: PoolState, matchmaker: Matchmaker, sent: SentCommand, now_us: 
 
 def name_of(command: Command) -> str:
     """As the CLI has it."""
-    tag = str(command.__struct_config__.tag)
+    return _name_of_tag(str(command.__struct_config__.tag))
+
+
+@cache
+def _name_of_tag(tag: str) -> str:
     return _TYPED_AS.get(tag) or " ".join(reversed(tag.split("_")))
 
 
 def selector_text(command: Command) -> str:
     """What the command is aimed at, as it is typed."""
     match command:
+        case Hold() | Release() | Remove() | Edit() | Requeue() | SendSignal() | Exec():
+            text = str(command.selector)
         case Submit() | ApplyPolicy() | SetClock() | Attend():
             text = ""
         case AddUser() | RevokeUser():
@@ -104,8 +112,6 @@ def selector_text(command: Command) -> str:
             text = command.name
         case ModifyReservation() | ResetReservation() | DeleteReservation():
             text = command.reservation
-        case Resubmit(cause=cause) if cause:
-            text = f"--cause {cause} {command.selector}".strip()
-        case _:
-            text = str(command.selector)
+        case Resubmit():
+            text = f"--cause {command.cause} {command.selector}".strip() if command.cause else str(command.selector)
     return text[: 4 * limits.REASON_CHARS]

@@ -1,5 +1,7 @@
 """Hold, release, remove, requeue and signal."""
 
+from __future__ import annotations  # or those of the inner functions are evaluated for each command
+
 from collections import defaultdict
 
 from jobtrail.events.catalog import Event, Held, Released, Removed, Signalled, Stopping
@@ -38,12 +40,19 @@ def hold(state: PoolState, actor: str, command: Hold, now_us: int) -> Steps[Deci
     tally = Tally("hold")
     runs = yield from Selection(state, actor, command, tally, objection).runs(now_us)
     held: dict[HoldKind, list[Span]] = defaultdict(list)
+    handed_over: list[Span] = []
+    stops: list[Stopping] = []
     for span, submission, job in runs:
         if kind := new_kind(submission, job):
             held[kind].append(span)
+        if hands_over(job):
+            handed_over.append(span)
+        if must_stop(job):
+            stops += _stops(span, job, "hold")
     events: list[Event] = [Held(jobs, kind) for kind, spans in held.items() for jobs in in_chunks(spans)]
-    events += (Released(jobs, ("admin",)) for jobs in in_chunks(span for span, _, job in runs if hands_over(job)))
-    events += (stop for span, _, job in runs if must_stop(job) for stop in _stops(span, job, "hold"))
+    if handed_over:
+        events += (Released(jobs, ("admin",)) for jobs in in_chunks(handed_over))
+    events += stops
     return Decision(events, tally.outcome())
 
 
@@ -113,7 +122,7 @@ def _against_another_start(submission: Submission, job: Job) -> Skip | None:
 
 
 def _has_hold(job: Job, kind: HoldKind) -> bool:
-    return any(hold.kind == kind for hold in job.holds)
+    return bool(job.holds) and any(hold.kind == kind for hold in job.holds)
 
 
 def _attempts(span: Span, job: Job) -> list[tuple[AttemptId, str]]:

@@ -24,6 +24,8 @@ NOT_YOURS = Skip("forbidden", "not_owner")
 
 _WORK_OF_A_LAST_LOOK = 100_000  # done with no pause, or on a busy pool some job would always have changed again
 _DRY_RUN_SAMPLE = 20
+_SPANS_AT_ONCE = 100
+_WORK_BETWEEN_PAUSES = 20 * WORK_PER_RUN  # as a pause costs as much as a look at one run
 
 
 class Selected(NamedTuple):
@@ -79,19 +81,23 @@ class Selection:
     def _search(self, spans: Iterable[Span], where: Where | None) -> Steps[list[Selected]]:
         chosen: list[Selected] = []
         queue, owners, states, nodes = self._state.queue, self._owners, self._states, self._nodes
+        work = 0
         for span in spans:
-            yield 1
-            if self._selector.ids and not nodes and not where:
-                yield from self._skip_ended(span)
             submission = queue.submissions.get(span.submission)
+            if self._selector.ids and not nodes and not where and (not submission or submission.ended):
+                yield from self._skip_ended(span)
             if not submission or (owners and submission.owner not in owners):
+                yield 1
                 continue
             for first, last, job in submission.live.scan(span.first, span.last):
                 if (not states or job.state in states) and (not nodes or job.is_on(nodes)):
                     run = Span(submission.id, first, last)
-                    if select_in_steps := (yield from _passing(where, run, submission, job)) if where else [run]:
-                        yield from self._choose(select_in_steps, submission, job, chosen)
-                yield WORK_PER_RUN
+                    if passing := (yield from _passing(where, run, submission, job)) if where else [run]:
+                        yield from self._choose(passing, submission, job, chosen)
+                work += WORK_PER_RUN
+                if work >= _WORK_BETWEEN_PAUSES:
+                    yield work
+                    work = 0
         return chosen
 
     def _choose(self, spans: list[Span], submission: Submission, job: Job, chosen: list[Selected]) -> Steps[None]:
@@ -104,12 +110,13 @@ class Selection:
             if self._prepare:
                 yield from self._prepare(submission, job)
             skip = self._objection(submission, job)
-        for span in spans:
+        for count, span in enumerate(spans, 1):
             if skip:
                 self._tally.skip(span, skip)
             else:
                 chosen.append(Selected(span, submission, job))
-            yield 1
+            if count % _SPANS_AT_ONCE == 0:
+                yield _SPANS_AT_ONCE
 
     def _skip_ended(self, span: Span) -> Steps[None]:
         for ended, owner, outcome in self._state.queue.ended(span):
@@ -156,8 +163,9 @@ def _everything(queue: Queue) -> Iterable[Span]:
 
 def _named(queue: Queue, selector: Selector) -> Steps[list[Span]]:
     spans = selector.spans()
-    for span in spans:
+    for count, span in enumerate(spans, 1):
         if not queue.has_had(span):
             raise unknown_jobs(span)
-        yield WORK_PER_RUN
+        if count % _SPANS_AT_ONCE == 0:
+            yield _SPANS_AT_ONCE * WORK_PER_RUN
     return merged(spans)

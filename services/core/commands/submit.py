@@ -52,7 +52,8 @@ def submit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Submit
         if total > limits.JOBS_TOLD_APART and (yield from reads_index(matchmaker, actor, JobId(planned, 0), spec)):
             check_told_apart(total)
         parts.append((spec, jobs, part.hold))
-        yield WORK_PER_RUN
+        if command.parts:
+            yield WORK_PER_RUN
 
     if repeat := _by_key(state, actor, command):
         return repeat

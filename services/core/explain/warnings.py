@@ -1,7 +1,7 @@
 """What the scheduler has to say about jobs before they are submitted or edited."""
 
-from itertools import islice
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from jobtrail.ads import JobAd
 from jobtrail.events import sentences
@@ -16,6 +16,8 @@ from jobtrail.services.core.scheduler.negotiator import Negotiator
 _SPECS_JUDGED = 20
 _MOST_WARNINGS = 3
 
+_as_mapping = lru_cache(maxsize=16)(sentences.as_mapping)  # every job of a loop gets the same warning
+
 
 class JobWarning(NamedTuple):
     """A blocker that a new job would never get past, as the pool is now."""
@@ -26,12 +28,16 @@ class JobWarning(NamedTuple):
     @property
     def note(self) -> str:
         lead = "it cannot start: " if isinstance(self.blocker, Ceiling) else ""
-        return f"{lead}{sentences.blocker(self.blocker)}; `jobtrail why {self.job}` has more"
+        return f"{lead}{self.mapping['text']}; `jobtrail why {self.job}` has more"
+
+    @property
+    def mapping(self) -> dict[str, Any]:
+        return _as_mapping(self.blocker)
 
 
 def warnings(negotiator: Negotiator, events: list[Event], now_us: int) -> list[JobWarning]:
     """Advice on the first few specs of a decision. Such jobs are accepted all the same, as a node may yet join."""
-    specs = list(islice((event for event in events if isinstance(event, Submitted | Edited)), _SPECS_JUDGED))
+    specs = [event for event in events if isinstance(event, (Submitted, Edited))][:_SPECS_JUDGED]
     if not specs:
         return []
     explainer, found = Explainer(negotiator, now_us), []

@@ -18,10 +18,10 @@ class CalendarWatcher:
     def observe(self, event: Event, changes: list[Change]) -> None:
         if isinstance(event, ReservationEvent) or (self._state.calendar.reservations and isinstance(event, NodeEvent)):
             self.due_us = 0
-        wanted = {
-            each.submission.specs[each.new.spec_at].reservation for each in changes if each.new.state == "pending"
-        }
-        named = wanted - {None, ""}
+        named = set()
+        for change in changes:
+            if change.new.state == "pending" and (name := change.submission.specs[change.new.spec_at].reservation):
+                named.add(name)
         if named and not named <= standing.reservation_names(self._state):
             self.due_us = 0
 

@@ -7,11 +7,13 @@ from jobtrail.events.catalog import (
     AttemptEnded,
     Edited,
     Event,
+    Held,
     Matched,
     NodeEvent,
     PolicyApplied,
     ReservationEvent,
     Started,
+    Submitted,
     UserAdded,
 )
 from jobtrail.events.ids import SECOND_US
@@ -38,6 +40,8 @@ class Negotiator:
 
     def __init__(self, state: PoolState) -> None:
         self.state = state
+        self._entering: list[Change] = []
+        """Jobs that were just submitted, and are not yet indexed, as their hold may be the next event."""
         self._rebuild()
 
     def _rebuild(self) -> None:
@@ -74,6 +78,25 @@ class Negotiator:
     def observe(self, event: Event, changes: list[Change]) -> None:
         if type(event) is Started:  # room is taken, and planned for, from the match
             return
+        if self._entering:
+            if type(event) is Held and _are_same_runs(changes, self._entering):
+                self._entering = []
+                return
+            self.admit_entering()
+        if type(event) is Submitted:
+            self._entering = changes
+        else:
+            self._follow(event, changes)
+
+    def admit_entering(self) -> None:
+        """Indexes the jobs that were just submitted. Call it after the last event of a command."""
+        entering, self._entering = self._entering, []
+        for change in entering:
+            self._changed = True
+            if change.new.is_ready:
+                self._placeable.recheck(self._indexer.add(change.submission, change.first, change.last, change.new))
+
+    def _follow(self, event: Event, changes: list[Change]) -> None:
         for change in changes:
             self._changed = True
             old, new = change.old, change.new
@@ -168,3 +191,10 @@ class Negotiator:
         source, matchmaker = self.state.policy.quota_nodes, self.matchmaker
         counts = source is None or is_true(parse(source).evaluate(matchmaker.ad_of(node), None, matchmaker.meter))
         self.quotas.offer(node.name, node.capacity[CPUS] if counts and node.is_open else 0)
+
+
+def _are_same_runs(changes: list[Change], others: list[Change]) -> bool:
+    return len(changes) == len(others) and all(
+        (one.submission.id, one.first, one.last) == (other.submission.id, other.first, other.last)
+        for one, other in zip(changes, others, strict=True)
+    )
