@@ -56,7 +56,7 @@ if not TYPE_CHECKING:
         from importlib import import_module
 
         if name in ("classad", "events"):
-            return import_module(f"{__name__}.classad")
+            return import_module(f"{__name__}.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'jobtrail' has no attribute {name!r}")
         is_error = name in ("Error", "Invalid", "Refused", "Unreachable")
