@@ -24,12 +24,13 @@ from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES
 from jobtrail.streams.caller import AgentGone, Blocking, Peer, Read, Write, feed
-from jobtrail.streams.channel import KEEPALIVE_S, RESET
+from jobtrail.streams.channel import KEEPALIVE_S, RECORDED, RESET
 from jobtrail.streams.messages import CHUNK_BYTES, Exit, Kind, Launch, Message, exit_in
 
 _ATTEND_S = 2.0
 _FIRST_LOOK_S = 0.5  # a job that starts sooner has no wait worth a word
 _LOOK_S = 1.0
+_NODES_WORD_S = 0.05
 _AGENT_PATIENCE_S = 30.0
 _RECORDING_PATIENCE_S = 5.0
 
@@ -130,7 +131,7 @@ class _Session:
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
         self._strangers: dict[tuple[str, str], bytes] = {}
         """The first packet of each attempt and sender, until it is known which is our job's."""
-        self._is_called = asyncio.Event()
+        self._is_called, self._is_recorded = asyncio.Event(), asyncio.Event()
         self._agent: tuple[str, str] | None = None
 
     @asynccontextmanager
@@ -163,24 +164,29 @@ class _Session:
 
     async def recorded(self, ending: Exit) -> Ending:
         """Waits a moment for the log to have the job's end, so that the caller's next query sees it."""
-        with suppress(Unreachable):
-            run = await self._final_run()
-            if run.state != "running" and run.ending not in ("exited", "signalled"):
-                return Ending(self.job, ending.shell_code or 1, _fate(run))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_NODES_WORD_S):
+                await self._is_recorded.wait()
+        if not self._is_recorded.is_set():
+            with suppress(Unreachable):
+                run = await self._final_run()
+                if run.state != "running" and run.ending not in ("exited", "signalled"):
+                    return Ending(self.job, ending.shell_code or 1, _fate(run))
         return Ending(self.job, ending.shell_code, ending.error)
 
     async def _await_agent(self, console: Console, patience_s: float) -> None:
+        run = await self._look()  # at once, while the agent starts: most jobs have their node by now
         pause_s = _FIRST_LOOK_S
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_called.wait(), pause_s)
+                async with asyncio.timeout(pause_s):
+                    await self._is_called.wait()
             self._is_called.clear()
+            if run and self._takes_call_for(run):
+                return
             if not (run := await self._look()):
                 continue
-            attempt = subjects.attempt_token(AttemptId(run.jobs.submission, run.jobs.first, run.attempts))
-            if (first := self._strangers.get(agent := (attempt, node_actor(run.node or "")))) is not None:
-                self._agent = agent
-                self._peer.receive(first)
+            if self._takes_call_for(run):
                 return
             if run.state in FINAL_STATES or any(hold.kind == "system" for hold in run.holds):
                 raise Error(_fate(run))
@@ -189,6 +195,15 @@ class _Session:
             if run.state in ("pending", "held"):
                 console.waits(run)
             pause_s = _LOOK_S
+
+    def _takes_call_for(self, run: JobRun) -> bool:
+        """Whether the agent of the job's attempt has spoken, which then becomes ours."""
+        attempt = subjects.attempt_token(AttemptId(run.jobs.submission, run.jobs.first, run.attempts))
+        if (first := self._strangers.get(agent := (attempt, node_actor(run.node or "")))) is None:
+            return False
+        self._agent = agent
+        self._peer.receive(first)
+        return True
 
     async def _copy_output(self, console: Console) -> Exit:
         blocking, writers = Blocking(), dict(console.writers)
@@ -235,7 +250,10 @@ class _Session:
 
     async def _on_packet(self, message: Msg) -> None:
         _, attempt, sender = subjects.stream_parts(message.subject)
-        if (attempt, sender) == self._agent:
+        if message.data == RECORDED:
+            if (attempt, sender) == self._agent:
+                self._is_recorded.set()
+        elif (attempt, sender) == self._agent:
             self._peer.receive(message.data)
         elif not self._agent and (attempt, sender) not in self._strangers and len(self._strangers) < 100:
             self._strangers[attempt, sender] = message.data

@@ -98,10 +98,13 @@ class Blocking:
 
     def __init__(self) -> None:
         self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
-        threading.Thread(target=self._serve, daemon=True).start()
+        self._thread: threading.Thread | None = None
 
     async def __call__(self, call: Callable[[], T]) -> T:
         self._calls.put((call, future := Future[T]()))
+        if not self._thread:
+            self._thread = threading.Thread(target=self._serve, daemon=True)
+            self._thread.start()
         return await asyncio.wrap_future(future)
 
     def close(self) -> None:

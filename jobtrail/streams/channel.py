@@ -13,6 +13,8 @@ from jobtrail.streams.messages import Message
 
 RESET = b""
 """The packet that says: there is nobody at this end any more."""
+RECORDED = b"recorded"
+"""The packet in which a node tells a caller that its job has ended by itself, and that the log has the result."""
 
 WINDOW_BYTES = 512 * 1024
 KEEPALIVE_S = 2.0

@@ -1,4 +1,4 @@
-"""The start of one task, in a fork of its agent."""
+"""The start of one task: by a spawn if it needs nothing changed, and otherwise in a fork of its agent."""
 
 import errno
 import fcntl
@@ -8,8 +8,10 @@ import signal
 import termios
 import warnings  # noqa: F401 (`execvpe` imports it, by when the job's owner may be unable to read it)
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from jobtrail import libc_spawn
 from jobtrail.streams.messages import Launch
 
 PMI_FD = 3
@@ -35,6 +37,24 @@ class Process(NamedTuple):
 
 def spawn(process: Process, launch: Launch) -> int:
     """Gives the pid. Raises NotStarted."""
+    is_plain = not (process.has_terminal or process.cores or launch.soft_limits or launch.cwd)
+    if is_plain and process.has_session and min(process.descriptors) >= len(process.descriptors):
+        with suppress(OSError, ValueError):  # a fork can tell what is wrong, and run a script with no #! line
+            return libc_spawn.spawn(_found(process), process.argv, process.environment, process.descriptors)
+    return _fork(process, launch)
+
+
+def _found(process: Process) -> str:
+    """The path of the program. Raises FileNotFoundError."""
+    if "/" in (name := process.argv[0]):
+        return name
+    for folder in os.get_exec_path(process.environment):
+        if os.access(path := f"{folder or '.'}/{name}", os.X_OK):
+            return path
+    raise FileNotFoundError
+
+
+def _fork(process: Process, launch: Launch) -> int:
     failure, report = os.pipe()
     with open(failure, "rb") as reported:  # noqa: PTH123
         try:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # Only steps need these, and a shepherd loads them before it 
     from jobtrail.streams.pmix_node import PmixNode
 
 _NOT_FOUND, _CANNOT_RUN = 127, 126
+_DESCRIPTORS_PER_TASK = 10
 _IUTF8 = 0o40000  # which `termios` names only from Python 3.13
 
 
@@ -267,8 +268,10 @@ class Tasks:
 
 
 def _with_room_for_descriptors(launch: Launch) -> Launch:
-    """We hold up to five for each task, so we raise our own limit. The tasks keep the one that they would have had."""
+    """We hold several for each task, so we may raise our own limit. The tasks keep the one that they would have had."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft >= _DESCRIPTORS_PER_TASK * (len(launch.tasks) + 10):
+        return launch
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     return launch._replace(soft_limits=((resource.RLIMIT_NOFILE, soft), *launch.soft_limits))
 

@@ -67,6 +67,8 @@ class _Attempt:
     """Whether the site's prolog runs. A stop waits for it, as one that is cut short may leave the node half set up."""
     epilog_variables: dict[str, str] | None = None
     """Set while the site's epilog is owed."""
+    client: tuple[str, str] | None = None
+    """The session and the owner, if it is an interactive job that has no other node."""
     outcome: Result | None = None
     """Set once its processes are gone. It goes into the report after the epilog."""
 
@@ -177,6 +179,8 @@ class Attempts:
         for name in committed:
             attempt = self._all.pop(name)
             self._relay.close(name)
+            if attempt.client and _has_ended_by_itself(attempt):
+                self._tasks.start_soon(self._relay.tell_recorded, name, *attempt.client)
             if attempt.on_disk:
                 self._folder.discard(name)
             if attempt.shepherd:
@@ -273,6 +277,8 @@ class Attempts:
         attempt.shepherd, attempt.lease, attempt.cores, attempt.gpus = shepherd, self._lease, order.cores, order.gpus
         phases: tuple[Phase, ...] = ("prolog", "stage_in") if spec.transfer or spec.container else ("prolog",)
         attempt.launch_due_s = linux.boot_time_s() + sum(timeouts_s.get(phase, float("inf")) for phase in phases)
+        if spec.session and not assignment.nodes:
+            attempt.client = spec.session, assignment.owner
         assert order.access
         self._relay.open(assignment.attempt, order.access, partial(self.serve, assignment.attempt))
         shepherd.send(attempt.lease, order._replace(soft_limits=soft_limits) if soft_limits else order)
@@ -369,6 +375,12 @@ class Attempts:
 
 def _not_launched(error: str, hook_failure: HookFailure | None = None) -> Result:
     return Result("launch_failed", error=error, failed_in="prolog", hook_failure=hook_failure)
+
+
+def _has_ended_by_itself(attempt: _Attempt) -> bool:
+    result = attempt.report.result
+    assert result
+    return result.ending == "exited" and not (attempt.stop or result.failed_in or result.hook_failure)
 
 
 def _give_up(attempt: _Attempt) -> None:

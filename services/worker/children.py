@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from jobtrail.services.worker.shepherd import libc_spawn
+from jobtrail import libc_spawn
 
 _awaited: set[int] = set()
 

@@ -22,7 +22,7 @@ from jobtrail.events.ids import AttemptId, check_name, node_actor
 from jobtrail.events.spec import check_session
 from jobtrail.services.worker.link import Link
 from jobtrail.services.worker.shepherd.messages import Access, Serve
-from jobtrail.streams.channel import RESET
+from jobtrail.streams.channel import RECORDED, RESET
 from jobtrail.streams.wire import FRAME_HEAD, MOST_PACKET_BYTES, MOST_UNSENT_BYTES, Endpoint, frame, peer_uid
 
 _NODE = node_actor("")
@@ -63,6 +63,10 @@ class Relay:
 
     def close(self, attempt: AttemptId) -> None:
         self._attempts.pop(subjects.attempt_token(attempt), None)
+
+    async def tell_recorded(self, attempt: AttemptId, session: str, owner: str) -> None:
+        """Spares the job's client a look at the log. One that misses it looks."""
+        await self._send(Endpoint(subjects.attempt_token(attempt), session, owner), owner, RECORDED)
 
     async def listen(self) -> None:
         """Never returns."""

@@ -9,7 +9,8 @@ import resource
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import libc_spawn
+from jobtrail import libc_spawn
+
 from .messages import Staging, Start
 from .scratch_folders import FOLDERS
 
