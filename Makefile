@@ -125,7 +125,9 @@ $(GUEST)/root.tar: scripts/make-guest.sh
 $(VENV)/bin/pip $(CLIENTS_VENV)/bin/pip $(MPI_VENVS:=/bin/pip) $(RELEASE_VENV)/bin/pip:
 	scripts/make-venv.sh "$(PYTHON)" "$(@:/bin/pip=)"
 
+# A recent pip first: the `jobtrail` that an old one writes imports `re`, a fifth of a short call.
 $(VENV)/installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --upgrade pip
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[dev]"
 	@touch $@
 

@@ -30,6 +30,7 @@ from jobtrail.streams.messages import CHUNK_BYTES, Exit, Kind, Launch, Message, 
 _ATTEND_S = 2.0
 _FIRST_LOOK_S = 0.5  # a job that starts sooner has no wait worth a word
 _LOOK_S = 1.0
+_LAUNCH_LEAD_S = 0.001
 _NODES_WORD_S = 0.05
 _AGENT_PATIENCE_S = 30.0
 _RECORDING_PATIENCE_S = 5.0
@@ -150,7 +151,7 @@ class _Session:
         try:
             async with console.attached(self._peer, launch) as launch:
                 self._peer.send(Message.of(Kind.LAUNCH, launch))
-                feeding = asyncio.create_task(feed(console.read, [self._peer]))
+                feeding = asyncio.create_task(self._copy_input(console))
                 try:
                     return await _first(self._copy_output(console), self._mind_the_job(patience_s))
                 finally:
@@ -204,6 +205,10 @@ class _Session:
         self._agent = agent
         self._peer.receive(first)
         return True
+
+    async def _copy_input(self, console: Console) -> None:
+        await asyncio.sleep(_LAUNCH_LEAD_S)  # or the launch would wait for the start of the reader's thread
+        await feed(console.read, [self._peer])
 
     async def _copy_output(self, console: Console) -> Exit:
         blocking, writers = Blocking(), dict(console.writers)

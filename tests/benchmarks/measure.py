@@ -59,7 +59,7 @@ def program(name):
 
 def call(pool, *argv):
     """One new process, from spawn to exit. Gives the seconds."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     return timed(subprocess.run, list(map(str, argv)), env=pool.env, cwd=pool.work, check=True, **quiet)
 
 
