@@ -176,7 +176,7 @@ class Attempts:
                 await anyio.sleep(0.02)
 
     def forget(self, committed: Iterable[AttemptId]) -> None:
-        for name in committed:
+        for name in reversed(list(committed)):  # so that the next jobs find each shepherd on the cores that they get
             attempt = self._all.pop(name)
             self._relay.close(name)
             if attempt.client and _has_ended_by_itself(attempt):
