@@ -1,8 +1,9 @@
 """How programs of different versions understand each other on the bus.
 
-A request names its protocol in a header. One that names none is of protocol 1, whose readers refuse what they do not
-know, so its replies are cut down to the JSON Schema of 0.1. From protocol 2 on, a reader ignores unknown fields and
-skips records of unknown types, so an addition needs no new number. A new value of an enumeration does.
+A request names its protocol in a header, or in its reply subject. One that names none is of protocol 1, whose readers
+refuse what they do not know, so its replies are cut down to the JSON Schema of 0.1. From protocol 2 on, a reader
+ignores unknown fields and skips records of unknown types, so an addition needs no new number. A new value of an
+enumeration does.
 """
 
 from collections.abc import Mapping
@@ -11,21 +12,35 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from jobtrail.events.formats.pruning import Pruner, Schema, UnknownType
+from jobtrail.events.profile import Profile
 
 PROTOCOL = 2
 HEADER = "Jobtrail-Protocol"
 HEADERS = {HEADER: str(PROTOCOL)}
-"""What every request of ours carries."""
+INBOX_TOKEN = f"protocol={PROTOCOL}"
+"""In a reply subject it says the same as the header, which costs a single command a tenth of its time."""
 
 T = TypeVar("T")
 
 _encode = msgspec.json.Encoder().encode
 
 
-def spoken(headers: Mapping[str, str] | None) -> int:
-    """The protocol in which to answer a request with these headers."""
+def named_by(profile: Profile) -> Profile:
+    """The profile with which every request names our protocol in its reply subject."""
+    return replace(profile, inbox_prefix=f"{profile.inbox_prefix}.{INBOX_TOKEN}")
+
+
+def is_named_in(reply_subject: str) -> bool:
+    return ".protocol=" in reply_subject
+
+
+def spoken(headers: Mapping[str, str] | None, reply_subject: str = "") -> int:
+    """The protocol in which to answer such a request."""
+    if is_named_in(reply_subject):
+        return PROTOCOL
     return 1 if not headers or headers.get(HEADER, "1") == "1" else PROTOCOL
 
 

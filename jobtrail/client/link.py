@@ -135,7 +135,9 @@ class Link:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["Link"]:
-        connect = partial(connected, self.profile, on_error=self._on_error, on_reconnect=self._on_reconnect)
+        connect = partial(
+            connected, protocol.named_by(self.profile), on_error=self._on_error, on_reconnect=self._on_reconnect
+        )
         async with AsyncExitStack() as stack:
             try:
                 self._bus = await stack.enter_async_context(connect(patience_s=_FIRST_CONTACT_S))
@@ -266,9 +268,10 @@ class Link:
                 # While the bus is away nats-py would buffer each copy, and deliver it even after we have given up.
                 if self._bus.is_connected:
                     sent += 1
-                    age = {AGE_HEADER: str((uptime_us() - began_us) // SECOND_US)} if decoder is _replies else {}
+                    age_s = (uptime_us() - began_us) // SECOND_US
+                    headers = {AGE_HEADER: str(age_s)} if age_s and decoder is _replies else None
                     with suppress(*BUS_ERRORS):
-                        await self._bus.publish(subject, payload, reply=reply_to, headers=protocol.HEADERS | age)
+                        await self._bus.publish(subject, payload, reply=reply_to, headers=headers)
                 asked_s = time.monotonic()
                 await exchange.pause(min(_nth(silences_s, sent - declined - 1), deadline - clock()))
                 cause = "the request went unanswered"

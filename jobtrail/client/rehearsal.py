@@ -50,6 +50,6 @@ class _Echo(asyncio.Protocol):
         for verb, *words in (line.split() for line in data.splitlines() if line):
             if verb == b"PING":
                 self._transport.write(b"PONG\r\n")
-            elif verb == b"HPUB":
+            elif verb == b"PUB":
                 outcome = encoded(Outcome())
                 self._transport.write(b"MSG %s 1 %d\r\n%s\r\n" % (words[1], len(outcome), outcome))

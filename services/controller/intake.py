@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 from jobtrail.events import subjects
 from jobtrail.events.commands import AGE_HEADER, ApplyPolicy, Command, Refusal, Resubmit, Submit
 from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.formats import protocol
 from jobtrail.events.formats.protocol import TolerantDecoder, is_whole_in_protocol_1
 from jobtrail.events.internal_queries import Question
 from jobtrail.events.queries import PolicyAnswer
@@ -281,10 +282,12 @@ async def _in_turns(steps: Steps[Command]) -> Command:
 
 
 def _age_s(message: Msg) -> int | None:
-    text = message.headers.get(AGE_HEADER) if message.headers else None
-    if text is not None and not (text.isascii() and text.isdecimal() and len(text) < 12):
+    """A sender that names its protocol in the reply subject gives the age only of a copy."""
+    if (text := message.headers.get(AGE_HEADER) if message.headers else None) is None:
+        return 0 if protocol.is_named_in(message.reply) else None
+    if not (text.isascii() and text.isdecimal() and len(text) < 12):
         raise Invalid(f"the header {AGE_HEADER} must be a whole number of seconds")
-    return None if text is None else int(text)
+    return int(text)
 
 
 def _addressed(message: Msg) -> tuple[str, Caller]:

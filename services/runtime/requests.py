@@ -34,7 +34,8 @@ class Caller(NamedTuple):
     @classmethod
     def of(cls, message: Msg, inboxes: str = "") -> Self:
         """`inboxes` is how the sender's own reply subjects begin. The bus would let it name anybody's."""
-        return cls(message.reply if message.reply.startswith(inboxes) else "", protocol.spoken(message.headers))
+        reply = message.reply
+        return cls(reply if reply.startswith(inboxes) else "", protocol.spoken(message.headers, reply))
 
 
 def decoded(decoder: Decoder[T], payload: bytes, what: str) -> T:

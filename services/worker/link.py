@@ -54,7 +54,7 @@ class Link:
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         async with bus.connected(
-            self._profile, on_error=self._on_error, on_reconnect=self._reconnected
+            protocol.named_by(self._profile), on_error=self._on_error, on_reconnect=self._reconnected
         ) as self._client:
             self._failover = bus.FailoverTimer(self._client, _SERVER_PATIENCE_S)
             for subject, callback in self._listeners.items():
@@ -96,7 +96,7 @@ class Link:
         is_due = (
             not self._told or asked_us - told_us > _CLOCK_PERIOD_US or abs(clock.skew_us() - skew_us) > TOLERANCE_US
         )
-        headers = protocol.HEADERS | clock.reading().headers if is_due else protocol.HEADERS
+        headers = clock.reading().headers if is_due else None
         reply = await client.request(
             subjects.worker(self._node), msgspec.json.encode(request), timeout_s, headers=headers
         )

@@ -110,6 +110,8 @@ def test_commands_and_queries_stay_strict(kind, typo):
 
 def test_a_request_that_names_no_protocol_gets_the_first():
     assert [protocol.spoken(headers) for headers in (None, {"Other": "2"}, protocol.HEADERS)] == [1, 1, 2]
+    inboxes = "_INBOX.ana.x.1", "_INBOX.protocol.x.1", f"_INBOX.ana.{protocol.INBOX_TOKEN}.x.1"
+    assert [protocol.spoken(None, inbox) for inbox in inboxes] == [1, 1, 2]
     page = json.loads(protocol.encoded(JobsPage(Selector(), [SPEC], [RUN]), 1))
     assert "ending" not in page["runs"][0]
     assert page["runs"][0]["holds"] == [{"kind": "system", "actor": "rule:x", "reason": ""}]

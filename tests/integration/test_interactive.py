@@ -18,6 +18,7 @@ import psutil
 import pytest
 
 import jobtrail
+from jobtrail.client import sessions
 from jobtrail.events import subjects
 from jobtrail.events.profile import find_profile
 from jobtrail.events.transport.bus import connected
@@ -60,6 +61,20 @@ def test_input_output_and_the_exit_code_pass_through(shared_pool, client):
     assert (job.state, job.exit_code, job.interactive, list(shared_pool.work.glob("*.out"))) == ("failed", 7, True, [])
     with pytest.raises(jobtrail.Refused, match="interactive"):
         client.resubmit("last")
+
+
+def test_the_node_tells_a_client_that_the_end_is_on_record(client, monkeypatch):
+    monkeypatch.setattr(sessions, "_NODES_WORD_S", PATIENCE_S)
+    monkeypatch.setattr(sessions._Session, "_final_run", Mock(side_effect=AssertionError("it asked the projector")))
+    ending = client.run(["sh", "-c", "exit 3"])
+    assert (ending.exit_code, client.show(ending.job)[0].state) == (3, "failed")
+
+
+def test_a_script_with_no_first_line_is_found_on_the_path_and_run(client, tmp_path):
+    (tmp_path / "a" / "bare").mkdir(parents=True)
+    (tmp_path / "bare").write_text('exit "$1"')
+    (tmp_path / "bare").chmod(0o755)
+    assert client.run(["bare", 5], env={"PATH": f"{tmp_path}/a:{tmp_path}:/bin"}).exit_code == 5
 
 
 @pytest.mark.parametrize(
