@@ -38,20 +38,19 @@ class Process(NamedTuple):
 def spawn(process: Process, launch: Launch) -> int:
     """Gives the pid. Raises NotStarted."""
     is_plain = not (process.has_terminal or process.cores or launch.soft_limits or launch.cwd)
-    if is_plain and process.has_session and min(process.descriptors) >= len(process.descriptors):
+    are_apart = min(process.descriptors) >= len(process.descriptors)  # from the numbers that they are to get
+    if is_plain and are_apart and process.has_session and (path := _found(process)):
         with suppress(OSError, ValueError):  # a fork can tell what is wrong, and run a script with no #! line
-            return libc_spawn.spawn(_found(process), process.argv, process.environment, process.descriptors)
+            return libc_spawn.spawn(path, process.argv, process.environment, process.descriptors)
     return _fork(process, launch)
 
 
-def _found(process: Process) -> str:
-    """The path of the program. Raises FileNotFoundError."""
+def _found(process: Process) -> str | None:
+    """The path of the program, if it is named by one or is on the PATH and can be run."""
     if "/" in (name := process.argv[0]):
         return name
-    for folder in os.get_exec_path(process.environment):
-        if os.access(path := f"{folder or '.'}/{name}", os.X_OK):
-            return path
-    raise FileNotFoundError
+    paths = (f"{folder or '.'}/{name}" for folder in os.get_exec_path(process.environment))
+    return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)  # noqa: PTH113
 
 
 def _fork(process: Process, launch: Launch) -> int:
@@ -87,7 +86,7 @@ def _become(process: Process, launch: Launch, report: int) -> NoReturn:
             what = f"cannot enter {launch.cwd}"
             os.chdir(launch.cwd)
         what = process.argv[0]
-        _execute(process.argv, process.environment)
+        _execute(_found(process) or what, process.argv, process.environment)
     except (OSError, ValueError) as error:
         os.write(report, os.fsencode(f"{getattr(error, 'errno', None) or errno.EINVAL} {what}"))
     finally:
@@ -105,9 +104,9 @@ def _take_limits(process: Process, launch: Launch) -> None:
         resource.setrlimit(kind, (limit if is_allowed else hard, hard))
 
 
-def _execute(argv: Sequence[str], environment: Mapping[str, str]) -> None:
+def _execute(program: str, argv: Sequence[str], environment: Mapping[str, str]) -> None:
     try:
-        os.execvpe(argv[0], list(argv), environment)
+        os.execvpe(program, list(argv), environment)
     except OSError as error:
         if error.errno != errno.ENOEXEC:
             raise
