@@ -9,7 +9,7 @@ import click
 
 from jobtrail import hosts
 from jobtrail.cli import options, spreadsheet
-from jobtrail.client import HistoryRow, rows
+from jobtrail.client import HistoryRow, row_builders
 from jobtrail.client.keywords import HistoryFilters, Jobs, history_query
 from jobtrail.client.link import Link
 from jobtrail.events.ids import SECOND_US, system_actor
@@ -54,9 +54,9 @@ def history(
     async def work(link: Link) -> None:
         async for page in link.history(query, follow=follow):
             if as_json:
-                output.json_lines(rows.history_rows(page))
+                output.json_lines(row_builders.history_rows(page))
             elif as_csv:
-                sheet.add(rows.history_rows(page))
+                sheet.add(row_builders.history_rows(page))
             else:
                 table.add(_lines(page, on_terminal if fold is None else fold))
 
@@ -67,9 +67,9 @@ def history(
 
 def _lines(page: HistoryPage, fold: bool) -> Iterator[tuple[str, ...]]:
     for entry in page.entries:
-        event = rows.folded_history_row(entry)
+        event = row_builders.folded_history_row(entry)
         time, story = local_time(event.time), _story(event)
-        for ids in [event.job or ""] if fold or not entry.jobs else rows.job_ids(entry.jobs):
+        for ids in [event.job or ""] if fold or not entry.jobs else row_builders.job_ids(entry.jobs):
             yield event.position, time, ids, event.type, event.actor, story
 
 

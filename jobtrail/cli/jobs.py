@@ -9,7 +9,7 @@ import click
 
 from jobtrail import hosts
 from jobtrail.cli import options
-from jobtrail.client import HistoryRow, JobRow, Pool, SummaryRow, rows
+from jobtrail.client import HistoryRow, JobRow, Pool, SummaryRow, row_builders, rows
 from jobtrail.client.keywords import Filters, Jobs, queue_query, required, selector_of
 from jobtrail.client.link import Link
 from jobtrail.client.reading_ahead import job_pages
@@ -70,7 +70,7 @@ def show(jobs: Jobs, long: bool, at: str | None, fold: bool | None, as_json: boo
             return await _list(link, query, fold, as_json)
         empty = True
         async for page, now in _timed_pages(link, query):
-            for job in rows.job_rows(page):
+            for job in row_builders.job_rows(page):
                 if not empty:
                     output.say("")
                 _describe(job, await _events_so_far(link, job, now), now)
@@ -100,7 +100,7 @@ async def _list(link: Link, query: JobsQuery, fold: bool | None, as_json: bool) 
     table = output.Table("ID", "STATE", "OWNER", "NAME", "PRI", "CPUS", "TIME", "NODE", "REASON", clipped=["NAME"])
     if as_json:
         async for page in job_pages(link, query):
-            output.json_lines(rows.job_rows(page))
+            output.json_lines(row_builders.job_rows(page))
     else:
         async for page, now in _timed_pages(link, query):
             table.add(_lines(page, now, bool(output.terminal_width()) if fold is None else fold))
@@ -132,7 +132,7 @@ def _lines(page: JobsPage, now: datetime, fold: bool) -> Iterator[tuple[str, ...
         if fold or jobs.first == jobs.last:
             yield str(jobs), *cells, reason
         else:
-            for job in rows.job_ids(jobs):
+            for job in row_builders.job_ids(jobs):
                 yield job, *cells, reason
 
 
@@ -189,7 +189,7 @@ def _attempt(story: list[HistoryRow], now: datetime) -> tuple[str, ...]:
         local_time(first.time),
         format_duration(max(0, int((end - first.time).total_seconds()))),
         _cpu_time(cpu_us / SECOND_US) if cpu_us else "",
-        format_size(rows.whole_mib(peak_kib)) if peak_kib else "",
+        format_size(row_builders.whole_mib(peak_kib)) if peak_kib else "",
         "" if exit_code is None else str(exit_code),
         ": ".join(outcome),
     )

@@ -10,7 +10,7 @@ from typing import Literal
 
 import click
 
-from jobtrail.client import JobRow, Pool, rows
+from jobtrail.client import JobRow, Pool, row_builders
 from jobtrail.client.keywords import selector_of
 from jobtrail.client.link import FOLLOW_S, Link
 from jobtrail.events.errors import Error
@@ -40,7 +40,7 @@ def logs(job: str, follow: bool, stderr: bool) -> None:
     async def work(link: Link) -> bool:
         all_read = True
         async for page in link.pages(JobsQuery(selector), JobsPage):
-            for row in rows.job_rows(page):
+            for row in row_builders.job_rows(page):
                 if len(page.runs) > 1 or page.runs[0].jobs.size > 1:
                     output.note(f"job {row.id}")
                 all_read &= await _print(link, row, follow, stderr)

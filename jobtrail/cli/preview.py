@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from jobtrail.client.dependencies import slurm_pair
 from jobtrail.client.keywords import SubmitOptions
-from jobtrail.client.rows import shown_options
+from jobtrail.client.row_builders import shown_options
 from jobtrail.client.submitting import Draft
 from jobtrail.events.commands import Part
 from jobtrail.events.ids import JobId

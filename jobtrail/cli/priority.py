@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import click
 
 from jobtrail.cli import options
-from jobtrail.client import Pool, rows
+from jobtrail.client import Pool, row_builders
 from jobtrail.client.keywords import Filters, Jobs, queue_query
 from jobtrail.client.link import Link
 from jobtrail.events.errors import Invalid
@@ -40,7 +40,7 @@ def priority(jobs: Jobs, groups: bool, limits: bool, at: str | None, as_json: bo
         async for page in link.pages(query, JobsPage):
             terms = [(run, _terms(run, page.specs[run.spec])) for run in page.runs]
             if as_json:
-                output.json_lines({"id": job, **row} for run, row in terms for job in rows.job_ids(run.jobs))
+                output.json_lines({"id": job, **row} for run, row in terms for job in row_builders.job_ids(run.jobs))
             else:
                 table.add(_job_line(str(run.jobs), row) for run, row in terms)
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Generic, TypeVar, Unpack, cast
 import msgspec
 from msgspec.structs import replace
 
-from jobtrail.client import reserving, rows
+from jobtrail.client import reserving, row_builders
 from jobtrail.client.accounting import UsageOptions, UsageRow, usage_query, usage_rows
 from jobtrail.client.keywords import (
     EditOptions,
@@ -199,16 +199,16 @@ class Pool:
 
     async def queue(self, jobs: Jobs = None, *, at: When | None = None, **filters: Unpack[Filters]) -> list[JobRow]:
         """The jobs that are not final or, given `state`, those in that state."""
-        return await Stream(job_pages(self._as_of(at), queue_query(jobs, filters)), rows.job_rows).collect()
+        return await Stream(job_pages(self._as_of(at), queue_query(jobs, filters)), row_builders.job_rows).collect()
 
     def stream_queue(self, jobs: Jobs = None, *, at: When | None = None, **filters: Unpack[Filters]) -> Stream[JobRow]:
         """As `queue`, in bounded memory."""
-        return Stream(self._as_of(at).pages(queue_query(jobs, filters), JobsPage), rows.job_rows)
+        return Stream(self._as_of(at).pages(queue_query(jobs, filters), JobsPage), row_builders.job_rows)
 
     async def show(self, jobs: Jobs = None, *, at: When | None = None, **filters: Unpack[Filters]) -> list[JobRow]:
         """The selected jobs, in any state and of any age."""
         query = JobsQuery(required(selector_of(jobs, filters)))
-        return await Stream(job_pages(self._as_of(at), query), rows.job_rows).collect()
+        return await Stream(job_pages(self._as_of(at), query), row_builders.job_rows).collect()
 
     async def summary(
         self, jobs: Jobs = None, *, at: When | None = None, **filters: Unpack[Filters]
@@ -217,7 +217,7 @@ class Pool:
         selector = selector_of(jobs, filters)
         query = queries.SummaryQuery(selector, live_only=not (selector.ids or selector.states))
         pages = self._as_of(at).pages(query, SummaryPage)
-        return [rows.summary_row(row) async for page in pages for row in page.rows]
+        return [row_builders.summary_row(row) async for page in pages for row in page.rows]
 
     async def history(self, jobs: Jobs = None, **filters: Unpack[HistoryFilters]) -> list[HistoryRow]:
         """A row for each job in each event, oldest first."""
@@ -228,11 +228,11 @@ class Pool:
     ) -> Stream[HistoryRow]:
         """As `history`, in bounded memory. With `follow` it goes on for ever, as events happen."""
         pages = self._link.history(history_query(jobs, filters), follow=follow)
-        return Stream(pages, rows.history_rows)
+        return Stream(pages, row_builders.history_rows)
 
     def events(self, after: str | Position | None = None, *, follow: bool = False) -> Stream[EventRow]:
         """The log's events, oldest first. To resume, give as `after` the position of the last row that you handled."""
-        return Stream(self._link.events(position_of(after), follow=follow), rows.event_rows)
+        return Stream(self._link.events(position_of(after), follow=follow), row_builders.event_rows)
 
     async def usage(self, **options: Unpack[UsageOptions]) -> list[UsageRow]:
         """CPU, memory and GPU hours, waits and efficiency. The keywords are the options of `jobtrail usage`."""

@@ -13,7 +13,8 @@ from jobtrail.client.environment import Environment, job_environment, own_tempor
 from jobtrail.client.job_options import spec_fields
 from jobtrail.client.keywords import SubmitOptions, check_keywords
 from jobtrail.client.link import Link, not_utf8
-from jobtrail.client.rows import Submission, rule_sources
+from jobtrail.client.row_builders import rule_sources
+from jobtrail.client.rows import Submission
 from jobtrail.client.values import FilePath
 from jobtrail.events.arrays import jobs_of
 from jobtrail.events.commands import Outcome, Submit

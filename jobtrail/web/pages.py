@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from jobtrail.client import JobRow, NodeRow, Tally, rows
+from jobtrail.client import JobRow, NodeRow, Tally, row_builders
 from jobtrail.client.keywords import history_query, selector_of, several
 from jobtrail.events.catalog import EVENT_TYPES
 from jobtrail.events.errors import Invalid
@@ -48,7 +48,7 @@ async def overview(visit: Visit) -> Values:
     return {
         "led": led,
         "tally": Tally.of(submissions),
-        "submissions": [rows.summary_row(row) for row in reversed(submissions[-_ON_THE_OVERVIEW:])],
+        "submissions": [row_builders.summary_row(row) for row in reversed(submissions[-_ON_THE_OVERVIEW:])],
         "live_submissions": len(submissions),
         "stuck": [row for row in submissions if row.held_by_system][-_ON_THE_OVERVIEW:],
         "nodes": await visit.pool.nodes() if led else [],
@@ -76,7 +76,7 @@ async def queue(visit: Visit) -> Values:
         for run in page.runs:
             if len(listed) == ROWS_PER_PAGE or read == _RUNS_PER_PAGE:
                 return {"runs": listed, "more": listed[-1].jobs}
-            _fold_in(listed, _Line(run.jobs, rows.folded_job_row(run, page.specs[run.spec])))
+            _fold_in(listed, _Line(run.jobs, row_builders.folded_job_row(run, page.specs[run.spec])))
             read += 1
     return {"runs": listed, "more": None}
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from jobtrail.client import rows
+from jobtrail.client import row_builders
 from jobtrail.events.commit import Chain
 from jobtrail.events.queries import HistoryQuery, JobsQuery
 from jobtrail.projections.sqlite import fold, history, jobs
@@ -20,7 +20,7 @@ async def views(folder):
     database = await Database.create(folder / "views.sqlite")
     try:
         await fold.store(database, entries, chain.tip)
-        listed = rows.job_rows(await jobs.page(database, "root", JobsQuery(), chain.tip.time_us))
+        listed = row_builders.job_rows(await jobs.page(database, "root", JobsQuery(), chain.tip.time_us))
         events = (await history.page(database, "root", HistoryQuery())).entries
     finally:
         await database.connection.close()

@@ -16,7 +16,7 @@ from msgspec.structs import fields
 from jobtrail.cli import change, submit
 from jobtrail.client import JobRow
 from jobtrail.client.job_options import OPTIONS, spec_fields
-from jobtrail.client.rows import shown_options
+from jobtrail.client.row_builders import shown_options
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import Dependency, JobSpec, Rules, Signal, SpecChange, TimeWarning
 from jobtrail.events.spread import Resize

@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from jobtrail.client.link import Link
-from jobtrail.client.rows import JobRow, folded_job_row
+from jobtrail.client.row_builders import folded_job_row
+from jobtrail.client.rows import JobRow
 from jobtrail.compat.moab import times
 from jobtrail.events import sizes
 from jobtrail.events.dialects import PBS_USUAL_QUEUE

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from jobtrail.client.link import Link
-from jobtrail.client.rows import folded_job_row
+from jobtrail.client.row_builders import folded_job_row
 from jobtrail.compat.output import complain, say_all
 from jobtrail.compat.slurm import accounting, facts, jobs
 from jobtrail.compat.slurm.columns import clock
