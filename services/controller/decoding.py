@@ -22,8 +22,9 @@ AT_ONCE_BYTES = 512 * limits.KIB  # which has room for the longest row, however 
 
 _WORK_PER_SLICE = 100_000
 _EMPTY = Raw(b"[]")
-_WHOLE_ROWS = re.compile(rb"""(?: \s* \[ (?: [^]["]++ | "(?:[^"\\]++|\\.)*+" )*+ \] \s* , )++""", re.VERBOSE)
-"""Flat arrays, each with the comma after it."""
+_STRING, _BETWEEN = rb'"[^"\\]*(?:\\.[^"\\]*)*"', rb'[^]["]*'
+_WHOLE_ROWS = re.compile(rb"(?:\s*\[%b(?:%b%b)*\]\s*,){1,5000}" % (_BETWEEN, _STRING, _BETWEEN))
+"""Flat arrays, each with the comma after it. Possessive repeats would be quicker, and are broken in Python 3.11.2."""
 
 _commands: Decoder[Command] = Decoder(Command)
 _fields = Decoder(dict[str, Raw])
