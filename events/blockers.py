@@ -90,7 +90,19 @@ class Ceiling(Finding, frozen=True):
 class GroupQuota(Ceiling, frozen=True, tag="group_quota"):
     """The quota of a group that takes no surplus."""
 
-    unit = "CPUs"
+    resource: str = "cpus"
+
+    @property
+    def key(self) -> str:
+        return f"{self.code} {self.name} {self.resource}"
+
+
+class GroupBudget(Ceiling, frozen=True, tag="group_budget"):
+    """A group's budget, in charged seconds. `used` has what running jobs may yet use, and `wanted` the job's limit."""
+
+    until_us: int = 0
+    """The end of the period."""
+    needs_time_limit: bool = False
 
 
 class MaxRunning(Ceiling, frozen=True, tag="max_running"):
@@ -103,6 +115,29 @@ class MaxCpus(Ceiling, frozen=True, tag="max_cpus"):
     """How many CPUs one user may hold."""
 
     unit = "CPUs"
+
+
+class MaxGpus(Ceiling, frozen=True, tag="max_gpus"):
+    """How many GPUs one user may hold."""
+
+    unit = "GPUs"
+
+
+class MaxMemory(Ceiling, frozen=True, tag="max_memory"):
+    """How much memory one user may hold, in MiB."""
+
+    unit = "MiB"
+
+
+class QosLimit(Ceiling, frozen=True, tag="qos_limit"):
+    """How much one user may hold in a QOS."""
+
+    qos: str = ""
+    resource: str = "jobs"
+
+    @property
+    def key(self) -> str:
+        return f"{self.code} {self.name} {self.qos} {self.resource}"
 
 
 class PoolLimit(Ceiling, frozen=True, tag="pool_limit"):
@@ -163,6 +198,12 @@ class OutsidePartition(Finding, frozen=True, tag="outside_partition"):
     partition: str
 
 
+class PartitionClosed(Finding, frozen=True, tag="partition_closed"):
+    """A node is in a partition that does not admit the job."""
+
+    partition: str
+
+
 class OtherAccount(Finding, frozen=True, tag="other_account"):
     """A node runs only the jobs of another Unix account."""
 
@@ -187,7 +228,7 @@ class RefusesJob(Finding, frozen=True, tag="node_requirement"):
     clause: str
 
 
-Objection = TooSmall | OutsidePartition | OtherAccount | LacksAbility | FailsRequirement | RefusesJob
+Objection = TooSmall | OutsidePartition | PartitionClosed | OtherAccount | LacksAbility | FailsRequirement | RefusesJob
 """Why one node could never run a job."""
 
 
@@ -195,7 +236,7 @@ class NoSuitableNode(Finding, frozen=True, tag="no_suitable_node"):
     """No node of the pool could ever run the job."""
 
     objections: tuple[Objection, ...]
-    """Some of those that hold of every node."""
+    """Those that hold of every node."""
 
 
 class Quarantined(Finding, frozen=True, tag="node_quarantined"):
@@ -222,6 +263,14 @@ class Priority(Finding, frozen=True, tag="priority"):
     """The longest time limit with which the job would start now."""
 
 
+class AwaitsPreemption(Finding, frozen=True, tag="preemption"):
+    """Room is kept for the job, and others have yet to leave it."""
+
+    nodes: tuple[str, ...]
+    leaving: tuple[str, ...]
+    """The jobs that are being preempted there."""
+
+
 class Unknown(Finding, frozen=True, tag="unknown"):
     """What else the job waits for could not be found out."""
 
@@ -232,5 +281,5 @@ Blocker = (
     OnHold | AwaitsJobs | DependencyFailed | BeginTime | RetryDelay
     | ReservationAhead | ReservationDenied | ReservationOver | ReservationFull | Throttled | Ceiling
     | NodesBusy | Reserved | NoNodeUp | NoSuitableNode | Quarantined | Avoided | Priority | Unknown
-    | TooFewFree | TooWide
+    | TooFewFree | TooWide | AwaitsPreemption
 )  # fmt: skip

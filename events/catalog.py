@@ -14,7 +14,7 @@ from jobtrail.events.ids import AttemptId, Position, Span
 from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.phases import Blame, Phase
 from jobtrail.events.policy import Policy
-from jobtrail.events.reasons import REQUESTED, SUCCESS, WhyEnded, WhyHeld
+from jobtrail.events.reasons import REQUESTED, SUCCESS, Preempted, WhyEnded, WhyHeld
 from jobtrail.events.reservations import Reservation
 from jobtrail.events.spec import HoldKind, JobSpec, ProcessLimit, Record, Signal, StopReason, Sweep
 from jobtrail.events.versions import FIRST_SOFTWARE, Software
@@ -111,6 +111,13 @@ class UserRevoked(BaseEvent, frozen=True, tag="user_revoked"):
     """A user may no longer act on the pool."""
 
     user: str
+
+
+class UnixGroupsSeen(BaseEvent, frozen=True, tag="unix_groups_seen"):
+    """The leading controller found a user's account to be in these Unix groups."""
+
+    user: str
+    groups: tuple[str, ...]
 
 
 class NodeEvent(BaseEvent, frozen=True):
@@ -253,6 +260,19 @@ class Removed(JobsEvent, frozen=True, tag="removed"):
     """Jobs will not run again. Those with a live attempt are `stopping` until it has ended."""
 
 
+class Claimed(JobsEvent, frozen=True, tag="claimed"):
+    """Room is kept for one job while others are preempted, and counts as its use. Its next event ends the claim."""
+
+    allocations: tuple[Allocation, ...]
+    """The shares that it will have, but for the ids of its GPUs."""
+    limits: tuple[tuple[str, int], ...] = ()
+    charge: float | None = None
+
+
+class ClaimLapsed(JobsEvent, frozen=True, tag="claim_lapsed"):
+    """A job can no longer start in the room that was kept for it."""
+
+
 class AttemptEvent(BaseEvent, frozen=True):
     """Base of the events on one attempt. `node` is its head, except in the events on one of its shares."""
 
@@ -268,6 +288,11 @@ class Matched(AttemptEvent, frozen=True, tag="matched"):
     tasks: int = 1
     limits: tuple[tuple[str, int], ...] = ()
     """What it takes of the pool's named limits."""
+    charge: float | None = None
+    """What each hour of it costs in fair share and budgets. None is its number of CPUs."""
+    qos: str | None = None
+    estimate_s: int | None = None
+    """For how long it is expected to run, if the order is learnt."""
 
 
 class Started(AttemptEvent, frozen=True, tag="started"):
@@ -290,6 +315,13 @@ class Stopping(AttemptEvent, frozen=True, tag="stopping"):
     """The attempt is to be stopped. Its resources stay taken until it has ended."""
 
     stop: StopReason
+
+
+class Preempting(AttemptEvent, frozen=True, tag="preempting"):
+    """The attempt must make room. It is stopped after the grace, in which it has its warning signal."""
+
+    why: Preempted
+    grace_s: int = 0
 
 
 class Signalled(AttemptEvent, frozen=True, tag="signalled"):
@@ -368,7 +400,7 @@ class LateReport(AttemptEvent, frozen=True, tag="late_report"):
 
 JobEvent = (
     Submitted | Held | Released | Edited | Removed | Matched | Started | PhaseEntered | Stopping
-    | Completed | Failed | Requeued | Stopped | Unblocked | Refunded
+    | Completed | Failed | Requeued | Stopped | Unblocked | Refunded | Claimed | ClaimLapsed
 )  # fmt: skip
 CalendarEvent = (
     ReservationCreated | ReservationStarted | ReservationUpdated | ReservationModified | ReservationReset
@@ -377,6 +409,6 @@ CalendarEvent = (
 Event = (
     JobEvent | CalendarEvent | LateReport | Signalled | WriterStarted | Restored | Commanded | CommandRefused
     | ClockSet | SpoolOpened | PolicyApplied | UserAdded | UserRevoked | ShareReady | ShareEnded | ExecRequested
-    | NodeJoined | NodeLost | NodeDrained | NodeResumed | NodeQuarantined | NodeProbed
+    | NodeJoined | NodeLost | NodeDrained | NodeResumed | NodeQuarantined | NodeProbed | Preempting | UnixGroupsSeen
 )  # fmt: skip
 EVENT_TYPES = tuple(str(kind.__struct_config__.tag) for kind in get_args(Event))

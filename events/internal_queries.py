@@ -22,6 +22,8 @@ class Blockers(Answer, frozen=True, tag="blockers"):
     """The job that is first in line, and its expected start."""
     blockers: list[list[dict[str, Any]]] | None = None
     """For each job, its blockers: with `main_only`, the first one's code alone. A controller of 0.1 gives none."""
+    estimates_s: list[int | None] | None = None
+    """For each job, with `main_only`, if the order is learnt."""
 
 
 class UseQuery(BaseQuery, frozen=True, tag="use"):

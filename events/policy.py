@@ -1,11 +1,17 @@
 """A pool's policy. The TOML file has the same keys, less the units at their ends."""
 
 import re
+from typing import Literal
 
 from msgspec import field
 
 from jobtrail.events.reservations import StandingRule
 from jobtrail.events.spec import ProcessLimit, Record, Rules
+
+BudgetPeriod = Literal["day", "week", "month", "quarter", "year"]
+
+Weights = dict[str, float]
+"""What one unit of each resource is charged. The unit of `memory` is a GiB."""
 
 
 class Group(Record, frozen=True):
@@ -17,7 +23,12 @@ class Group(Record, frozen=True):
     priority_factor: float | None = None
     """By default the parent's, and 1 at the top."""
     members: tuple[str, ...] | None = None
-    """By default the parent's, and everybody at the top."""
+    """Users, and Unix groups as `@name`. By default the parent's, and everybody at the top."""
+    gpu_quota: int | None = None
+    memory_quota_mib: int | None = None
+    budget_hours: float | None = None
+    """The most that its jobs, and its descendants', may be charged in one period."""
+    budget_period: BudgetPeriod = "month"
 
 
 class Partition(Record, frozen=True):
@@ -26,6 +37,43 @@ class Partition(Record, frozen=True):
     """Jobs that name no partition go here."""
     default_time_s: int | None = None
     max_time_s: int | None = None
+    members: tuple[str, ...] | None = None
+    groups: tuple[str, ...] | None = None
+    """With either of these, it is only for those users and for the jobs of those groups."""
+    weights: Weights = field(default_factory=dict)
+    """In place of the pool's."""
+
+
+class Qos(Record, frozen=True):
+    """A quality of service: terms that a job may ask for."""
+
+    default: bool = False
+    priority: int = 0
+    """Jobs of a higher one go before all those of a lower."""
+    members: tuple[str, ...] | None = None
+    groups: tuple[str, ...] | None = None
+    """As for a partition."""
+    charge_factor: float = 1.0
+    max_time_s: int | None = None
+    max_running: int | None = None
+    max_cpus: int | None = None
+    max_gpus: int | None = None
+    max_memory_mib: int | None = None
+    """These four are for each user."""
+    preemptible: bool = False
+    preempts: bool | tuple[str, ...] = False
+    """Every other QOS that is preemptible, or those named."""
+    min_run_s: int | None = None
+    """In place of the pool's."""
+
+
+class Preemption(Record, frozen=True):
+    reclaim: bool = False
+    """Whether a group evicts the jobs that have borrowed its quota."""
+    min_run_s: int = 0
+    """For which an attempt is safe."""
+    grace_s: int = 60
+    """The longest time between a job's warning signal and its stop."""
 
 
 class UserPolicy(Record, frozen=True):
@@ -36,6 +84,8 @@ class UserPolicy(Record, frozen=True):
     max_cpus: int | None = None
     max_stored_mib: int | None = None
     """Environments and scripts. By default `limits.STORED_PER_USER_MIB`."""
+    max_gpus: int | None = None
+    max_memory_mib: int | None = None
 
 
 class BlackHoles(Record, frozen=True):
@@ -79,6 +129,13 @@ class Policy(Record, frozen=True):
     """For an attempt's stage-in, and for its stage-out."""
     propagate_except: tuple[ProcessLimit, ...] = ()
     """The soft limits that jobs take from their node, whatever their submitter's were."""
+    weights: Weights = field(default_factory=dict)
+    """With none, a job is charged its dominant share of the pool, in CPUs."""
+    qos: dict[str, Qos] = field(default_factory=dict)
+    preemption: Preemption = Preemption()
+    order: Literal["priority", "learnt"] = "priority"
+    max_passed_over_s: int = 2 * 86_400
+    """In the learnt order, the age from which jobs go oldest first."""
 
     @property
     def term_s(self) -> int:
@@ -90,6 +147,18 @@ class Policy(Record, frozen=True):
             return self.user_defaults
         values = ((getattr(own, key), getattr(self.user_defaults, key)) for key in own.__struct_fields__)
         return UserPolicy(*(default if value is None else value for value, default in values))
+
+    def preempted_by(self, name: str | None) -> list[str]:
+        """The QOSs whose jobs those of this one may evict."""
+        preempts = self.qos[name].preempts if name in self.qos else False
+        if preempts is True:
+            return [other for other, qos in self.qos.items() if qos.preemptible and other != name]
+        return list(preempts or ())
+
+    @property
+    def member_lists(self) -> list[tuple[str, ...]]:
+        holders: list[Group | Partition | Qos] = [*self.groups.values(), *self.partitions.values(), *self.qos.values()]
+        return [holder.members for holder in holders if holder.members]
 
 
 def lineage(group: str) -> list[str]:

@@ -100,6 +100,8 @@ class JobRun(Tolerant, frozen=True):
     """What the job uses now. A run that has it is one job. None unless it runs and its node has said so lately."""
     shares: tuple[Allocation, ...] = ()
     """Of the same attempt as `node`, if that has several nodes."""
+    estimate_s: int | None = None
+    """For how long pending jobs are expected to run, if the order is learnt."""
 
     @property
     def nodes(self) -> list[str]:
@@ -290,6 +292,8 @@ class UserRow(Tolerant, frozen=True, omit_defaults=False):
     admin: bool
     unix_user: str
     revoked: bool
+    unix_groups: tuple[str, ...] = ()
+    """As the controller last found them. It looks only if the policy names any."""
 
 
 class Users(Answer, frozen=True, tag="user_list"):
@@ -314,7 +318,7 @@ class SubmitterRow(Tolerant, frozen=True, omit_defaults=False):
     user: str
     group: str | None
     usage: float
-    """CPUs in use, averaged with the half-life. At least 0.5."""
+    """Its charge, averaged with the half-life. At least 0.5."""
     factor: float
     priority: float
     """1 / (usage * factor)."""
@@ -323,6 +327,24 @@ class SubmitterRow(Tolerant, frozen=True, omit_defaults=False):
     used: int
     demand: int
     """CPUs of running and pending jobs."""
+    charge: float = 0
+    """What its jobs hold now, counted in CPUs."""
+    gpus: int = 0
+    memory_mib: int = 0
+
+
+class Balance(Tolerant, frozen=True, omit_defaults=False):
+    """How a group's budget stands, in charged hours."""
+
+    budget_hours: float
+    spent_hours: float
+    """In this period, also by attempts that still run."""
+    promised_hours: float
+    """What those may yet use, by their time limits."""
+    balance_hours: float
+    """What is left beside both."""
+    period: str
+    until_us: int
 
 
 class GroupRow(Tolerant, frozen=True, omit_defaults=False):
@@ -335,6 +357,12 @@ class GroupRow(Tolerant, frozen=True, omit_defaults=False):
     """This and `used` include the group's descendants."""
     accept_surplus: bool
     priority_factor: float
+    gpu_quota: float | None = None
+    memory_quota_mib: float | None = None
+    """These two are effective ones, and None unless the policy gives the group one."""
+    gpus: int = 0
+    memory_mib: int = 0
+    budget: Balance | None = None
 
 
 class LimitRow(Tolerant, frozen=True, omit_defaults=False):
@@ -387,6 +415,8 @@ class UsageSum(Tolerant, frozen=True, array_like=True):
     waits: float
     wait_ms: float
     """Before first attempts."""
+    charged_ms: float = 0
+    """Like the first three, it includes attempts that still run."""
 
 
 class UsageAnswer(Answer, frozen=True, tag="usage_sums"):

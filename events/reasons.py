@@ -97,6 +97,24 @@ class Evicted(Interruption, frozen=True, tag="evicted"):
     """The node was needed: by a drain, by a reservation, or as its worker shut down."""
 
 
+class Preempted(Reason, frozen=True, tag="preempted"):
+    """The attempt made room for another job."""
+
+    for_job: str
+    for_user: str
+    rule: Literal["qos", "quota"]
+    claimant: str
+    """The QOS that preempts, or the group whose quota was lent."""
+    victim: str
+    """The job's own QOS, or its own group."""
+
+
+class Checkpointed(Reason, frozen=True, tag="checkpointed"):
+    """The job's program exited with its checkpoint's code."""
+
+    exit_code: int
+
+
 class StoppedForRemoval(Interruption, frozen=True, tag="removed"):
     """The job was removed."""
 
@@ -107,7 +125,8 @@ class ClientLost(Reason, frozen=True, tag="client_lost"):
 
 WhyEnded = (
     Exited | KilledBySignal | TimeLimit | OutOfMemory | LaunchFailed | StageOutFailed | LostWithNode | NotStarted
-    | StoppedForHold | StoppedForRequeue | Evicted | StoppedForRemoval | OutOfDisk | ClientLost | Other
+    | StoppedForHold | StoppedForRequeue | Evicted | StoppedForRemoval | OutOfDisk | ClientLost | Preempted
+    | Checkpointed | Other
 )  # fmt: skip
 SUCCESS = Exited()
 

@@ -17,7 +17,7 @@ from jobtrail.events.workers import HookFailure
 
 _SIGNAL_NAMES = {known.value: f" ({known.name})" for known in signal.Signals}
 _OBJECTIONS_SAID = 3
-_UNITS = {CPUS: "CPU{s}", MEMORY: "MiB of memory", DISK: "MiB of disk", GPUS: "GPU{s}"}
+_UNITS = {CPUS: "CPU{s}", MEMORY: "MiB of memory", DISK: "MiB of disk", GPUS: "GPU{s}", "jobs": "job{s}"}
 _SKIPS: dict[SkipCode, str] = {
     "already_held": "already held",
     "not_held": "not held",
@@ -43,6 +43,8 @@ _CEILINGS = {
     "group_quota": "the quota of {}, which takes no surplus,",
     "max_running": "max_running for {}",
     "max_cpus": "max_cpus for {}",
+    "max_gpus": "max_gpus for {}",
+    "max_memory": "max_memory for {}",
     "pool_limit": "the pool's limit on {}",
 }
 _UNKNOWN = {
@@ -82,6 +84,10 @@ def ending(why: WhyEnded, node: str, note: str = "") -> str:
             return with_detail(f"evicted by the shutdown of the worker on {node}", note)
         case reasons.Evicted():
             return done_by("evicted", why.by, note)
+        case reasons.Preempted():
+            return _preempted(why)
+        case reasons.Checkpointed():
+            return f"it saved a checkpoint (exit code {why.exit_code})"
         case reasons.StoppedForRemoval():
             return done_by("removed", why.by, note)
         case reasons.ClientLost():
@@ -160,6 +166,8 @@ def blocker(why: Blocker) -> str:
             return "waiting for room in its reservation"
         case blockers.Throttled():
             return f"throttled to {why.most:,} at once"
+        case blockers.GroupBudget():
+            return _budget(why)
         case blockers.Ceiling():
             return _ceiling(why)
         case blockers.NodesBusy():
@@ -182,6 +190,8 @@ def blocker(why: Blocker) -> str:
             return f"waiting for another node than {why.node}, where {who} has failed"
         case blockers.Priority():
             return _priority(why)
+        case blockers.AwaitsPreemption():
+            return f"room is kept for it on {abbreviated(why.nodes)}, once {abbreviated(why.leaving)} is preempted"
         case blockers.Unknown():
             return _UNKNOWN[why.cause]
     assert_never(why)
@@ -200,6 +210,8 @@ def objection(why: Objection) -> str:
             return f"has less than {amount_of(why.resource, why.amount)}"
         case blockers.OutsidePartition():
             return f"is not in the partition {why.partition}"
+        case blockers.PartitionClosed():
+            return f"is in the partition {why.partition}, which does not admit the job"
         case blockers.OtherAccount():
             return f"runs only the jobs of the Unix account {why.account}"
         case blockers.LacksAbility() if why.ability == CONTAINERS:
@@ -281,12 +293,43 @@ def _awaited(why: blockers.AwaitsJobs) -> str:
 
 
 def _ceiling(why: Ceiling) -> str:
-    name, most = _CEILINGS[why.code].format(why.name), f"{why.most:,} {why.unit}".rstrip()
+    if isinstance(why, blockers.QosLimit):
+        name = f"the limit of the QOS {why.qos} for {why.name}"
+    else:
+        name = _CEILINGS[why.code].format(why.name)
+    if isinstance(why, blockers.GroupQuota | blockers.QosLimit):
+        most = amount_of(why.resource, why.most)
+    else:
+        most = f"{why.most:,} {why.unit}".rstrip()
     if why.saved_for:
         return f"the room under {name.rstrip(',')} is being saved for {why.saved_for}"
     if why.wanted > why.most:
         return f"{name} is {most}, and the job needs {why.wanted:,}"
     return f"{name} is reached: {why.used:,} of {most} in use"
+
+
+def _budget(why: blockers.GroupBudget) -> str:
+    def hours(seconds: int) -> str:
+        return f"{round(max(0, seconds) / 3600, 2):,g} h"
+
+    if why.needs_time_limit:
+        return f"its group {why.name} has a budget, so it needs a time limit; `jobtrail edit --time` gives it one"
+    cost = f"at its time limit it would be charged {hours(why.wanted)}"
+    if why.wanted > why.most:
+        return f"{cost}, and the whole budget of {why.name} is {hours(why.most)}"
+    return (
+        f"{cost}, and the budget of {why.name} has {hours(why.most - why.used)} of {hours(why.most)} "
+        f"left until {format_time(why.until_us)}"
+    )
+
+
+def _preempted(why: reasons.Preempted) -> str:
+    if why.rule == "qos":
+        rule = f"the QOS {why.claimant} preempts {why.victim}"
+    else:
+        borrower = f"the group {why.victim}" if why.victim else "jobs with no group"
+        rule = f"{borrower} had borrowed the quota of {why.claimant}"
+    return f"preempted for {why.for_job} of {why.for_user}, as {rule}"
 
 
 def _priority(why: blockers.Priority) -> str:

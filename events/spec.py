@@ -159,6 +159,9 @@ class JobSpec(Record, frozen=True):
     """None for a job that has one node."""
     session: str | None = None
     """The name of the streams by which an interactive job's client has its input and output."""
+    qos: str | None = None
+    checkpoint_exit_code: int | None = None
+    """A job that exits with it has saved its state, and starts again with its files."""
 
     @property
     def blobs(self) -> list[str]:
@@ -236,15 +239,15 @@ class JobSpec(Record, frozen=True):
             raise Invalid(f"a path is longer than the limit of {limits.PATH_BYTES:,} bytes")
         if (size := len(msgspec.json.encode(self))) > limits.SPEC_BYTES:
             raise Invalid(f"the job's command and options take {size:,} bytes; the limit is {limits.SPEC_BYTES:,}")
-        if (
-            max(map(len, (self.name, self.group or "", self.partition or "", self.reservation or "")))
-            > limits.NAME_CHARS
-        ):
+        names = self.name, self.group, self.partition, self.reservation, self.qos
+        if max(map(len, filter(None, names)), default=0) > limits.NAME_CHARS:
             raise Invalid(
                 f"the name of the job, its group or its place is over the limit of {limits.NAME_CHARS} characters"
             )
-        if "" in (self.group, self.partition):
-            raise Invalid("the name of the job's group or partition is empty; leave it out instead")
+        if "" in (self.group, self.partition, self.qos):
+            raise Invalid("the name of the job's group, partition or QOS is empty; leave it out instead")
+        if self.checkpoint_exit_code is not None and not (1 <= self.checkpoint_exit_code <= 255 and self.requeue):
+            raise Invalid("a checkpoint's exit code is from 1 to 255, and only for a job that may start again")
         if abs(self.priority) > limits.PRIORITY:
             raise Invalid(f"priority must be between {-limits.PRIORITY:,} and {limits.PRIORITY:,}")
         if self.time_limit_s is not None and not 1 <= self.time_limit_s <= limits.TIME_LIMIT_S:
@@ -334,6 +337,8 @@ class SpecChange(Record, frozen=True):
     container_mounts: tuple[str, ...] | UnsetType = UNSET
     spread: Resize | UnsetType = UNSET
     """With it, the CPUs in `resources` are for each task."""
+    qos: str | UnsetType | None = UNSET
+    checkpoint_exit_code: int | UnsetType | None = UNSET
 
     @property
     def fields(self) -> dict[str, Any]:

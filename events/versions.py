@@ -15,7 +15,13 @@ SHARES = "shares"
 STREAMS = "streams"
 """The ability to connect a job's input and output to a client."""
 
-ABILITY_FOR_FIELD = {"script": "scripts", "transfer": "transfer", "container": CONTAINERS, "session": STREAMS}
+ABILITY_FOR_FIELD = {
+    "script": "scripts",
+    "transfer": "transfer",
+    "container": CONTAINERS,
+    "session": STREAMS,
+    "checkpoint_exit_code": "checkpoints",
+}
 """For each field of a spec that not every worker can honour, the ability that it takes.
 
 A worker ignores a field that it does not know, so a job that sets one must not reach it. The umask, the soft limits

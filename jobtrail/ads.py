@@ -199,6 +199,7 @@ JOB_ATTRIBUTES: dict[str, Callable[[JobAd], Value | Expression | None]] = {
     "requestgpus": lambda ad: ad.asked.demand.get(GPUS, 0),
     "timelimit": lambda ad: ad.spec.time_limit_s,
     "partition": lambda ad: ad.spec.partition,
+    "jobqos": lambda ad: ad.spec.qos,
     "acctgroup": lambda ad: ad.spec.group,
     "acctgroupuser": lambda ad: ad.owner,
     "accountinggroup": lambda ad: ad.spec.group and f"{ad.spec.group}.{ad.owner}",

@@ -17,6 +17,8 @@ from msgspec.structs import replace
 from jobtrail.events.catalog import (
     AttemptEnded,
     AttemptEvent,
+    Claimed,
+    ClaimLapsed,
     Completed,
     Edited,
     Failed,
@@ -59,6 +61,8 @@ TRANSITIONS: dict[JobState, dict[type[JobEvent], JobState | Literal["waiting"]]]
         Removed: "removed",
         Unblocked: "pending",
         Refunded: "pending",
+        Claimed: "pending",
+        ClaimLapsed: "pending",
     },
     "held": {Held: "held", Released: WAITING, Edited: "held", Removed: "removed", Unblocked: "held", Refunded: "held"},
     "running": {
@@ -136,6 +140,8 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     """The output files that its earlier attempts began. None stands for any."""
     run_us: int = 0
     """Of the last attempt that has ended, like `cpu_us`."""
+    charge: float | None = None
+    """Of its latest match."""
 
     @property
     def is_ready(self) -> bool:
@@ -209,6 +215,7 @@ def advance(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
             attempts=event.attempt.number,
             node=event.node,
             shares=event.allocations,
+            charge=event.charge,
             phase="prolog",
             ending=None,
             verdict=None,
@@ -279,6 +286,8 @@ def _recorded(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
             return replace(job, is_blocked=False)
         case Refunded():
             return replace(job, failures=max(0, job.failures - 1))
+        case Claimed() | ClaimLapsed():
+            return job
     assert isinstance(event, Edited)
     if "begin_us" in event.fields:
         job = replace(job, not_before_us=event.spec.begin_us or 0)

@@ -90,6 +90,13 @@ def _story(event: HistoryRow) -> str:
         parts.append(f"attempt {event.attempt} on {hosts.shown(event.details.get('nodes') or [event.node or ''])}")
     elif event.node:
         parts.append(event.node)
+    elif event.type == "claimed":
+        parts.append(f"room is kept on {hosts.shown(event.details['nodes'])}")
+    if (charge := event.details.get("charge")) is not None:
+        parts.append(f"charged as {charge:,.4g} CPUs")
+    for name, lead in (("estimate_s", "expected to run for"), ("grace_s", "with a grace of")):
+        if event.details.get(name):
+            parts.append(f"{lead} {format_duration(event.details[name])}")
     parts += (f"{name} {event.details[name]}" for name in ("user", "pid", "phase", "spool") if name in event.details)
     if step_us := event.details.get("step_us"):
         parts.append(f"{'forward' if step_us > 0 else 'back'} by {format_duration(abs(step_us) // SECOND_US)}")

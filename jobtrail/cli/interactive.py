@@ -23,6 +23,7 @@ _FOR_BATCH_JOBS = {
     "retries",
     "retry_memory",
     "max_fails",
+    "checkpoint_exit_code",
     "on_exit_hold",
     "on_exit_remove",
 }

@@ -23,6 +23,7 @@ from jobtrail.terminal import output
 from jobtrail.terminal.session import with_pool
 from jobtrail.units import format_size
 
+_BESIDE_AN_ATTEMPT = ("late_report", "signalled", "exec", "share_ready", "share_ended", "preempting")
 _ENDINGS_WITH_ERROR = ("launch_failed", "stage_out_failed", "node_lost", "other")
 """Those whose reason has the node's own message in it."""
 
@@ -169,7 +170,7 @@ def _describe(job: JobRow, events: list[HistoryRow], now: datetime) -> None:
     output.Table("", "").add((name, _readable(name, value)) for name, value in fields.items())
     attempts: dict[int, list[HistoryRow]] = {}
     for event in events:
-        if event.attempt and event.type not in ("late_report", "signalled", "exec", "share_ready", "share_ended"):
+        if event.attempt and event.type not in _BESIDE_AN_ATTEMPT:
             attempts.setdefault(event.attempt, []).append(event)
     if attempts:
         output.say("")

@@ -19,7 +19,7 @@ from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.ids import SECOND_US, now_us
 from jobtrail.events.nodes import Gpu, NodeSpec
 from jobtrail.events.policy import Policy
-from jobtrail.events.queries import JobRun, JobsPage, JobsQuery, PolicyAnswer, PolicyQuery
+from jobtrail.events.queries import JobRun, JobsPage, JobsQuery, PolicyAnswer, PolicyQuery, UserRow
 from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, JobSpec, is_gpu
 from jobtrail.events.spread import Spread
 from jobtrail.events.wording import format_duration
@@ -36,7 +36,11 @@ _LAUNCH_US = 5 * SECOND_US
 
 @click.command()
 @click.argument("trace", required=False, type=click.Path(path_type=Path))
-@click.option("--policy", type=click.Choice(["fcfs", "easy"]), help="Strict order, or backfill. Default: easy.")
+@click.option(
+    "--policy",
+    type=click.Choice(["fcfs", "easy", "learnt"]),
+    help="Strict order; backfill; or backfill in the learnt order. Default: easy.",
+)
 @click.option(
     "--cpus", type=click.IntRange(1, 10**9), metavar="N", help="The machine's size, if not the trace's MaxProcs."
 )
@@ -58,21 +62,32 @@ def simulate(
     """Run the scheduler on a workload, under a virtual clock.
 
     TRACE is in the Standard Workload Format, plain or gzip, and needs no pool. Its jobs go in the order of submission,
-    with no fair share. --from-history changes nothing in the pool.
+    with no fair share, unless the order is learnt. --from-history changes nothing in the pool.
     """
     gc.set_threshold(50_000, 20, 100)
-    if from_history and not (trace or policy or cpus or node_cpus):
-        _replay(config, moment_us(since) or 0, as_json)
+    if from_history and not (trace or cpus or node_cpus):
+        _replay(config, policy, moment_us(since) or 0, as_json)
     elif trace and not (from_history or config or since):
         _run_trace(trace, policy or "easy", cpus, node_cpus, as_json)
     else:
-        raise Invalid("give either TRACE [--policy --cpus --node-cpus], or --from-history [--config --since]")
+        raise Invalid("give either TRACE [--policy --cpus --node-cpus], or --from-history [--policy --config --since]")
 
 
-def _run(policy: Policy, nodes: Mapping[str, NodeSpec], arrivals: Sequence["Arrival"]) -> None:
+def _in_order(policy: Policy, order: str) -> Policy:
+    """The policy as --policy changes it."""
+    if order == "learnt":
+        return replace(policy, backfill=True, order="learnt")
+    return replace(policy, backfill=order == "easy", order="priority", max_passed_over_s=Policy().max_passed_over_s)
+
+
+def _run(
+    policy: Policy, nodes: Mapping[str, NodeSpec], arrivals: Sequence["Arrival"], users: Sequence[UserRow] = ()
+) -> None:
     from jobtrail.services.simulator.simulation import Simulation
 
-    simulation = Simulation(policy, nodes, {arrival.owner for arrival in arrivals}, arrivals[0].at_us)
+    unix_groups: dict[str, tuple[str, ...]] = {arrival.owner: () for arrival in arrivals}
+    unix_groups |= {user.name: user.unix_groups for user in users}
+    simulation = Simulation(policy, nodes, unix_groups, arrivals[0].at_us)
     with progress_bar() as draw:
         simulation.run(arrivals, lambda done: draw(done, len(arrivals), "submissions"))
 
@@ -89,10 +104,12 @@ def _run_trace(path: Path, policy: str, cpus: int | None, node_cpus: int | None,
     if len(nodes) > 1:
         specs = (_as_tasks(spec) for spec in specs)
     arrivals = [
-        Arrival(job.submit_s * SECOND_US, "user", spec, [job.run_s * SECOND_US])
+        Arrival(
+            job.submit_s * SECOND_US, f"user{job.user}" if policy == "learnt" else "user", spec, [job.run_s * SECOND_US]
+        )
         for job, spec in zip(trace.jobs, specs, strict=True)
     ]
-    _run(Policy(backfill=policy == "easy"), nodes, arrivals)
+    _run(_in_order(Policy(), policy), nodes, arrivals)
 
     waits = [
         (job, (each.starts_us[0] - each.at_us) / SECOND_US) for job, each in zip(trace.jobs, arrivals, strict=True)
@@ -105,6 +122,7 @@ def _run_trace(path: Path, policy: str, cpus: int | None, node_cpus: int | None,
         "mean_wait_s": round(fmean(wait_s for _, wait_s in waits), 2),
         "mean_bounded_slowdown": round(fmean(slowdowns), 3),
         "utilisation": round(sum(job.run_s * job.cpus for job in trace.jobs) / (trace.cpus * span_s), 4),
+        "max_wait_s": round(max(wait_s for _, wait_s in waits), 2),
     }
     if as_json:
         output.json_lines([row])
@@ -128,23 +146,24 @@ def _as_tasks(spec: JobSpec) -> JobSpec:
     return replace(spec, tasks=tasks, spread=Spread()) if (tasks := spec.resources[CPUS]) > 1 else spec
 
 
-def _replay(config: str | None, since_us: int, as_json: bool) -> None:
+def _replay(config: str | None, order: str | None, since_us: int, as_json: bool) -> None:
     from jobtrail.jobfiles.policy import read_policy
 
     tried = read_policy(config) if config else None
 
-    async def read(link: Link) -> tuple[Policy, list[NodeRow], list[tuple[JobRun, JobSpec]]]:
+    async def read(link: Link) -> tuple[Policy, list[NodeRow], list[UserRow], list[tuple[JobRun, JobSpec]]]:
         runs = [(run, page.specs[run.spec]) async for page in link.pages(JobsQuery(), JobsPage) for run in page.runs]
-        return tried or (await link.ask(PolicyQuery(), PolicyAnswer)).policy, await Pool(link).nodes(), runs
+        policy = tried or (await link.ask(PolicyQuery(), PolicyAnswer)).policy
+        return _in_order(policy, order) if order else policy, await Pool(link).nodes(), await Pool(link).users(), runs
 
-    policy, nodes, runs = with_pool(read)
+    policy, nodes, users, runs = with_pool(read)
     runs = [(run, spec) for run, spec in runs if run.submitted_us >= since_us]
     if unstarted := sum(run.jobs.size for run, _ in runs if run.started_us is None):
         output.note(f"left out {plural(unstarted)} that never started, whose run time nobody knows")
     if not (replayed := _arrivals(runs, policy)):
         raise Error("the pool has no jobs that have run, so there is nothing to replay")
     try:
-        _run(policy, {node.name: _node_spec(node) for node in nodes}, [arrival for arrival, _ in replayed])
+        _run(policy, {node.name: _node_spec(node) for node in nodes}, [arrival for arrival, _ in replayed], users)
     except Invalid as error:
         raise Error(f"{config}: {error}") from None
 
@@ -155,7 +174,8 @@ def _replay(config: str | None, since_us: int, as_json: bool) -> None:
     if as_json:
         output.json_lines(rows)
     else:
-        output.Table("OF", "NAME", "JOBS", "REAL MEAN WAIT", "SIMULATED", "REAL LONGEST", "SIMULATED", "NOT RUN").add(
+        waits = "REAL MEAN WAIT", "SIMULATED", "REAL LONGEST", "SIMULATED"
+        output.Table("OF", "NAME", "JOBS", *waits, "NOT RUN", "PREEMPTED").add(
             [_cell(name, value) for name, value in row.items()] for row in rows
         )
 
@@ -192,8 +212,11 @@ def _node_spec(node: NodeRow) -> NodeSpec:
 def _comparison(replayed: list[tuple["Arrival", list[int]]]) -> Iterator[dict[str, Any]]:
     real: dict[tuple[str, str], list[float]] = defaultdict(list)
     simulated: dict[tuple[str, str], list[float]] = defaultdict(list)
+    preempted: Counter[tuple[str, str]] = Counter()
     for arrival, waits_us in replayed:
-        for key in [("user", arrival.owner), *([("group", arrival.spec.group)] if arrival.spec.group else [])]:
+        names = {"user": arrival.owner, "group": arrival.spec.group, "qos": arrival.spec.qos}
+        for key in ((kind, name) for kind, name in names.items() if name):
+            preempted[key] += arrival.preempted
             real[key] += (wait_us / SECOND_US for wait_us in waits_us)
             simulated[key] += ((start_us - arrival.at_us) / SECOND_US for start_us in arrival.starts_us.values())
     for key in sorted(real, key=lambda key: (key[0] != "user", key)):
@@ -207,6 +230,7 @@ def _comparison(replayed: list[tuple["Arrival", list[int]]]) -> Iterator[dict[st
             "real_max_wait_s": round(max(real[key]), 2),
             "max_wait_s": round(max(waits), 2) if waits else None,
             "not_run": len(real[key]) - len(waits),
+            "preempted": preempted[key],
         }
 
 

@@ -27,6 +27,7 @@ def usage(as_json: bool, as_csv: bool, **given: Unpack[UsageOptions]) -> None:
     """Sum CPU, memory and GPU hours, waits and efficiency.
 
     The hours are those that attempts held, running ones included. --since and --until widen to whole hours.
+    With --by group it also gives what is left of each budget.
     """
     options.check_one_format(as_json, as_csv)
     query, period = usage_query(given), given.get("period")
@@ -37,12 +38,15 @@ def usage(as_json: bool, as_csv: bool, **given: Unpack[UsageOptions]) -> None:
         spreadsheet.Sheet(UsageRow).add(rows)
     elif rows:
         keys = [period, *query.by] if period else query.by
-        output.Table(*map(str.upper, keys), *_FIGURES).add(_line(row, period, query.by) for row in rows)
+        more = ["CHARGED"] * any(round(row.charged_hours - row.cpu_hours, 2) for row in rows)
+        more += ["BUDGET-LEFT"] * any(row.balance_hours is not None for row in rows)
+        output.Table(*map(str.upper, keys), *_FIGURES, *more).add(_line(row, period, query.by, more) for row in rows)
     elif output.terminal_width():
         output.say("No such jobs have run.")
 
 
-def _line(row: UsageRow, period: Period | None, keys: tuple[str, ...]) -> tuple[str, ...]:
+def _line(row: UsageRow, period: Period | None, keys: tuple[str, ...], more: list[str]) -> tuple[str, ...]:
+    optional = {"CHARGED": row.charged_hours, "BUDGET-LEFT": row.balance_hours}
     return (
         *([format(row.period, _PERIOD_FORMATS[period])] if period else []),
         *(row[key] or "" for key in keys),
@@ -50,4 +54,5 @@ def _line(row: UsageRow, period: Period | None, keys: tuple[str, ...]) -> tuple[
         *map(str, (row.attempts, row.completed, row.failed)),
         "" if row.mean_wait_s is None else format_duration(round(row.mean_wait_s)),
         "" if row.cpu_efficiency is None else f"{row.cpu_efficiency:.0%}",
+        *("" if optional[name] is None else f"{optional[name]:.2f}" for name in more),
     )

@@ -13,7 +13,16 @@ from jobtrail.client.rows import Row, time_of
 from jobtrail.client.values import When, moment_us
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US
-from jobtrail.events.queries import UsageAnswer, UsageQuery, UsageSum
+from jobtrail.events.queries import (
+    Balance,
+    PoolStatus,
+    PriorityQuery,
+    Standings,
+    StatusQuery,
+    UsageAnswer,
+    UsageQuery,
+    UsageSum,
+)
 
 Period = Literal["hour", "day", "week", "month"]
 
@@ -51,6 +60,10 @@ class UsageRow(Row, frozen=True):
     """Before first attempts."""
     cpu_efficiency: float | None
     """The CPU time used, over the CPU time held."""
+    charged_hours: float = 0
+    """What fair share and budgets count, also of attempts that still run."""
+    balance_hours: float | None = None
+    """What is left now of the group's budget, if the sums are split by group and it has one."""
 
 
 def usage_query(options: UsageOptions) -> UsageQuery:
@@ -68,6 +81,21 @@ def usage_query(options: UsageOptions) -> UsageQuery:
 
 
 async def usage_rows(link: Link, query: UsageQuery, period: Period | None) -> list[UsageRow]:
+    rows = await _summed(link, query, period)
+    if "group" not in query.by or not any(row.group for row in rows):
+        return rows
+    left = {name.lower(): balance.balance_hours for name, balance in (await balances(link)).items()}
+    return [replace(row, balance_hours=left.get((row.group or "").lower())) for row in rows]
+
+
+async def balances(link: Link) -> dict[str, Balance]:
+    """Of the groups that have a budget. Only a controller knows them, and the sums are of use without."""
+    status = await link.ask(StatusQuery(), PoolStatus)
+    standings = await link.ask(PriorityQuery(), Standings) if status.controller else None
+    return {row.name: row.budget for row in standings.groups if row.budget} if standings else {}
+
+
+async def _summed(link: Link, query: UsageQuery, period: Period | None) -> list[UsageRow]:
     async def sums(**changes: Any) -> list[UsageSum]:
         return sorted((await link.ask(replace(query, **changes), UsageAnswer)).rows, key=lambda each: each.key)
 
@@ -111,4 +139,5 @@ def _row(start: datetime | None, names: dict[str, str], sums: UsageSum) -> Usage
         failed=round(sums.failed),
         mean_wait_s=sums.wait_ms / sums.waits / 1000 if sums.waits else None,
         cpu_efficiency=sums.busy_cpu_ms / sums.ended_cpu_ms if sums.ended_cpu_ms else None,
+        charged_hours=sums.charged_ms / _HOUR_MS,
     )

@@ -228,6 +228,7 @@ class SpecOptions(TypedDict, total=False):
     priority: Annotated[int | None, Option("N", "Among your own jobs, a higher priority goes first.", show=None)]
     group: Annotated[str | None, Option("NAME", "The group whose quota the jobs use.", read=_text)]
     partition: Annotated[str | None, Option("NAME", "Only on the nodes of this partition.", read=_text)]
+    qos: Annotated[str | None, Option("NAME", "A quality of service of the pool's policy.", read=_text)]
     reservation: Annotated[str | None, Option("NAME", "Start only inside this reservation.", read=_text)]
     requirements: Annotated[str | None, Expression("EXPR", "Only on nodes where this ClassAd expression is true.")]
     rank: Annotated[str | None, Expression("EXPR", "Prefer the node where this ClassAd expression is highest.")]
@@ -266,6 +267,10 @@ class SpecOptions(TypedDict, total=False):
             read=parse_after,
             show=_dependency_texts,
         ),
+    ]
+    checkpoint_exit_code: Annotated[
+        int | None,
+        Option("N", "A job that exits with it starts again, at no cost. 0 is none.", read=lambda code: code or None),
     ]
     periodic_hold: Annotated[str | None, Rule("EXPR", "Hold a job when this ClassAd expression is true.")]
     periodic_release: Annotated[str | None, Rule("EXPR", "Lift the system's hold when this is true.")]

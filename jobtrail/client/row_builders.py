@@ -108,6 +108,7 @@ def folded_job_row(run: queries.JobRun, spec: JobSpec, title: str = "") -> JobRo
         cpu_efficiency=cpu_efficiency,
         memory_efficiency=memory_efficiency,
         nodes=run.nodes,
+        estimate_s=run.estimate_s,
         **options,
     )
 

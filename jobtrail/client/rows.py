@@ -138,6 +138,10 @@ class JobRow(Row, frozen=True):
     """None is as many as its tasks need."""
     tasks_per_node: int | None = None
     interactive: bool = False
+    qos: str | None = None
+    checkpoint_exit_code: int | None = None
+    estimate_s: int | None = None
+    """For how long it is expected to run, if it is pending and the order is learnt."""
 
 
 class HistoryRow(Row, frozen=True):

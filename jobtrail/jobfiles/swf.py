@@ -25,10 +25,11 @@ class TraceJob(NamedTuple):
     run_s: int
     estimate_s: int
     cpus: int
+    user: int = -1
 
     @property
     def is_complete(self) -> bool:
-        """Whether the trace gives all four. It has -1 for what was not recorded."""
+        """Whether the trace gives its times and its size. It has -1 for what was not recorded."""
         return self.submit_s >= 0 and min(self.run_s, self.estimate_s, self.cpus) > 0
 
 
@@ -86,6 +87,6 @@ def _record(line: str, place: str) -> tuple[TraceJob, int]:
     if not _NUMBERS.fullmatch(line):
         at = next(at for at, text in enumerate(fields) if not _NUMBER.fullmatch(text))
         raise Invalid(f"{place}: field {at + 1} is {fields[at][:40]!r}, which is not a number")
-    submit, run, used, asked, estimate = (round(float(fields[at])) for at in (1, 3, 4, 7, 8))
+    submit, run, used, asked, estimate, user = (round(float(fields[at])) for at in (1, 3, 4, 7, 8, 11))
     estimate = min(estimate, limits.TIME_LIMIT_S)
-    return TraceJob(submit, min(run, estimate), estimate, asked if asked > 0 else used), max(asked, used)
+    return TraceJob(submit, min(run, estimate), estimate, asked if asked > 0 else used, user), max(asked, used)

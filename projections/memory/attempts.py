@@ -3,12 +3,13 @@
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from jobtrail.events.catalog import AttemptEnded, Matched, ShareEnded, ShareReady, Signalled
-from jobtrail.events.ids import AttemptId, Position, node_actor
+from jobtrail.events.catalog import AttemptEnded, Matched, Preempting, ShareEnded, ShareReady, Signalled
+from jobtrail.events.ids import SECOND_US, AttemptId, Position, node_actor
 from jobtrail.events.nodes import Allocation
 from jobtrail.events.spec import Signal
 from jobtrail.events.workers import Result
-from jobtrail.projections.memory.nodes import Node, Share
+from jobtrail.projections.memory.nodes import Node, Notice, Share
+from jobtrail.projections.memory.usage import Holding
 
 
 class WideAttempt(Struct, gc=False):
@@ -25,9 +26,10 @@ class WideAttempt(Struct, gc=False):
 WideAttempts = dict[AttemptId, WideAttempt]
 
 
-def begin(nodes: dict[str, Node], wide: WideAttempts, event: Matched, at: Position, time_us: int) -> list[Share]:
-    """Gives the shares that were taken, the head's first."""
-    shares = [Share(allocation, at, time_us, event.limits) for allocation in event.allocations]
+def begin(
+    nodes: dict[str, Node], wide: WideAttempts, event: Matched, holding: Holding, at: Position, time_us: int
+) -> None:
+    shares = [Share(allocation, at, time_us, holding) for allocation in event.allocations]
     for share in shares:
         node = nodes[share.allocation.node]
         node.attempts[event.attempt] = share
@@ -35,7 +37,15 @@ def begin(nodes: dict[str, Node], wide: WideAttempts, event: Matched, at: Positi
     if len(shares) > 1:
         names = tuple(allocation.node for allocation in event.allocations)
         wide[event.attempt] = WideAttempt(names, set(names[1:]))
-    return shares
+
+
+def give_notice(nodes: dict[str, Node], wide: WideAttempts, event: Preempting, at: Position, time_us: int) -> None:
+    for name in wide[event.attempt].nodes if event.attempt in wide else (event.node,):
+        share = nodes[name].attempts[event.attempt]
+        stop_after_us = time_us + event.grace_s * SECOND_US - share.matched_us
+        notice = Notice(event.why, at, stop_after_us, is_warned=event.grace_s > 0)
+        nodes[name].attempts[event.attempt] = replace(share, notice=notice)
+        nodes[name].owe(share.allocation.resources, -1)
 
 
 def advance(nodes: dict[str, Node], attempt: WideAttempt, event: ShareReady | ShareEnded | Signalled) -> None:
@@ -59,8 +69,10 @@ def end(
     shares = []
     for allocation in allocations:
         node = nodes[allocation.node]
-        shares.append(node.attempts.pop(event.attempt))
+        shares.append(share := node.attempts.pop(event.attempt))
         node.charge(allocation, -1)
+        if share.notice:
+            node.owe(allocation.resources, +1)
     if not wide.pop(event.attempt, None):
         _expect_late_report(nodes[event.node], event)
     return shares

@@ -15,17 +15,29 @@ from jobtrail.events.catalog import (
     NodeResumed,
     Signalled,
 )
-from jobtrail.events.ids import AttemptId, Position, node_actor, system_actor
+from jobtrail.events.ids import AttemptId, JobId, Position, node_actor, system_actor
 from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.queries import NodeRow, NodeState
+from jobtrail.events.reasons import Preempted
 from jobtrail.events.spec import CPUS, Resources, Signal
 from jobtrail.events.versions import FIRST_SOFTWARE, Software
 from jobtrail.events.wording import done_by, format_time
 from jobtrail.events.workers import ExecOrder, Hook, Incarnation
+from jobtrail.projections.memory.usage import Holding
 
 EVERYBODY = ""
 
 _EXECS_KEPT = 64
+
+
+class Notice(Struct, frozen=True, array_like=True, gc=False):
+    """That an attempt is being preempted."""
+
+    why: Preempted
+    at: Position
+    stop_after_us: int
+    """From its match until its grace is over."""
+    is_warned: bool
 
 
 class Share(Struct, frozen=True, array_like=True, gc=False):
@@ -34,11 +46,13 @@ class Share(Struct, frozen=True, array_like=True, gc=False):
     allocation: Allocation
     matched_at: Position
     matched_us: int
-    limits: tuple[tuple[str, int], ...]
+    holding: Holding
+    """Of the whole attempt."""
     signals: tuple[Signal, ...] = ()
     warned: bool = False
     execs: tuple[ExecOrder, ...] = ()
     """The latest few. A client gives up on one that its node has not begun within seconds."""
+    notice: Notice | None = None
 
 
 class Drain(Struct, frozen=True, array_like=True, gc=False):
@@ -73,7 +87,7 @@ class Node(Struct, gc=False):
     incarnation: Incarnation
     capacity: Resources
     free: Resources
-    """Capacity less the live attempts. It is negative if a worker came back with less than is in use."""
+    """Capacity less the live attempts and `kept`. It is negative if a worker came back with less than is in use."""
     software: Software = FIRST_SOFTWARE
     is_open: bool = True
     """Whether it takes jobs: it is not lost, drained or quarantined."""
@@ -88,6 +102,12 @@ class Node(Struct, gc=False):
     """By the user whom each is for."""
     successes: dict[str, int] = field(default_factory=dict)
     """For each user whose latest job here succeeded, when it did."""
+    claims: dict[JobId, Resources] = field(default_factory=dict)
+    """The shares that waiting jobs will have, once those that they preempt have left."""
+    owed: Resources = field(default_factory=dict)
+    """The claims, less the shares of the attempts that are leaving. It is negative where those leave more."""
+    kept: Resources = field(default_factory=dict)
+    """As much of `owed` as nobody uses."""
 
     def quarantine_for(self, user: str) -> Quarantine | None:
         return self.quarantines.get(EVERYBODY) or self.quarantines.get(user)
@@ -104,8 +124,20 @@ class Node(Struct, gc=False):
             return "draining" if self.attempts else "drained"
         return "quarantined" if EVERYBODY in self.quarantines else "up"
 
+    @property
+    def unused(self) -> Resources:
+        """What no attempt holds, be it free or kept."""
+        return {name: amount + self.kept.get(name, 0) for name, amount in self.free.items()}
+
+    def room_for(self, claimant: JobId) -> Resources:
+        """What would be free without that job's claim."""
+        own = self.claims.get(claimant, {})
+        return {
+            name: amount - max(0, self.owed.get(name, 0) - own.get(name, 0)) for name, amount in self.unused.items()
+        }
+
     def row(self) -> NodeRow:
-        used = {name: self.capacity.get(name, 0) - amount for name, amount in self.free.items()}
+        used = {name: self.capacity.get(name, 0) - amount for name, amount in self.unused.items()}
         drained = self.drained.text if self.drained else None
         reasons = self.lost, drained, *(each.reason for each in self.quarantines.values())
         return NodeRow(
@@ -137,15 +169,30 @@ class Node(Struct, gc=False):
     def charge(self, allocation: Allocation, sign: int) -> None:
         for name, amount in allocation.resources.items():
             self.free[name] = self.free.get(name, 0) - sign * amount
+        if self.owed:
+            self.keep_room()
+
+    def owe(self, resources: Resources, sign: int) -> None:
+        for name, amount in resources.items():
+            if total := self.owed.pop(name, 0) + sign * amount:
+                self.owed[name] = total
+        self.keep_room()
+
+    def keep_room(self) -> None:
+        """Divides what is unused into `kept` and `free` anew."""
+        unused = self.unused
+        self.kept = {name: kept for name, owed in self.owed.items() if (kept := min(owed, unused.get(name, 0))) > 0}
+        self.free = {name: amount - self.kept.get(name, 0) for name, amount in unused.items()}
 
 
 def apply(nodes: dict[str, Node], event: NodeEvent | LateReport | Signalled | ExecRequested, at: Position) -> None:
     if isinstance(event, NodeJoined):
         node = nodes.setdefault(event.node, Node(event.node, event.spec, event.incarnation, {}, {}))
         node.spec, node.incarnation, node.software, node.lost = event.spec, event.incarnation, event.software, None
-        node.capacity, node.free = event.spec.capacity, event.spec.capacity
+        node.capacity, node.free, node.kept = event.spec.capacity, event.spec.capacity, {}
         for attempt in node.attempts.values():
             node.charge(attempt.allocation, +1)
+        node.keep_room()
     node = nodes[event.node]
     match event:
         case NodeLost():

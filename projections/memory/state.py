@@ -4,36 +4,44 @@ from msgspec import Struct, field
 
 from jobtrail.events.catalog import (
     AttemptEnded,
+    Claimed,
     ClockSet,
     Commanded,
     CommandRefused,
+    Completed,
     Event,
     ExecRequested,
+    Failed,
     LateReport,
     Matched,
     NodeEvent,
     NodeQuarantined,
     NodeResumed,
     PolicyApplied,
+    Preempting,
     ReservationEvent,
     Restored,
     ShareEnded,
     ShareReady,
     Signalled,
     SpoolOpened,
+    UnixGroupsSeen,
     UserAdded,
     UserRevoked,
     WriterStarted,
 )
-from jobtrail.events.ids import SECOND_US, Position, node_actor
+from jobtrail.events.ids import SECOND_US, JobId, Position, node_actor
 from jobtrail.events.policy import Policy
+from jobtrail.events.spec import CPUS
 from jobtrail.projections.memory import attempts, health_evidence, nodes
 from jobtrail.projections.memory.attempts import WideAttempts
+from jobtrail.projections.memory.claims import Claim, Claims
 from jobtrail.projections.memory.jobs import Change, Queue
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.receipts import Receipts
 from jobtrail.projections.memory.reservations import Calendar
-from jobtrail.projections.memory.usage import Usage
+from jobtrail.projections.memory.run_times import RunTimes
+from jobtrail.projections.memory.usage import Holding, Usage
 
 
 class User(Struct, frozen=True):
@@ -62,6 +70,10 @@ class PoolState(Struct):
     clock_steps_us: int = 0
     """The sum of the steps that the pool's clock has made."""
     wide: WideAttempts = field(default_factory=dict)
+    claims: Claims = field(default_factory=Claims)
+    run_times: dict[str, RunTimes] = field(default_factory=dict)
+    unix_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """These two are by user."""
 
     def is_admin(self, actor: str) -> bool:
         return actor in self.users and self.users[actor].admin
@@ -73,11 +85,9 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
         case Matched() | AttemptEnded():
             [change] = changes = state.queue.apply(event, at, time_us)
             if isinstance(event, Matched):
-                shares, sign = attempts.begin(state.nodes, state.wide, event, at, time_us), +1
+                _begin_attempt(state, event, change, at, time_us)
             else:
-                assert change.old
-                shares, sign = attempts.end(state.nodes, state.wide, event, change.old.shares), -1
-            state.usage.charge(change, shares, sign, time_us, state.policy.half_life_s)
+                _end_attempt(state, event, change, time_us)
             state.usage.count(changes)
             health_evidence.record(state.queue, state.nodes, event, change, time_us, state.policy.black_holes.failures)
             return changes
@@ -100,6 +110,10 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
             nodes.apply(state.nodes, event, at)
             if isinstance(event, Signalled) and event.attempt in state.wide:
                 attempts.advance(state.nodes, state.wide[event.attempt], event)
+        case Preempting():
+            attempts.give_notice(state.nodes, state.wide, event, at, time_us)
+        case UnixGroupsSeen():
+            state.unix_groups[event.user] = event.groups
         case NodeEvent() | LateReport():
             nodes.apply(state.nodes, event, at)
             if isinstance(event, NodeQuarantined | NodeResumed) and event.actor != node_actor(event.node):
@@ -122,8 +136,43 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
         case _:
             changes = state.queue.apply(event, at, time_us)
             state.usage.count(changes)
+            if state.claims.by_submission:
+                _end_claims(state, changes, time_us)
+            if type(event) is Claimed:
+                _begin_claim(state, event, changes[0], at, time_us)
             return changes
     return []
+
+
+def _begin_attempt(state: PoolState, event: Matched, change: Change, at: Position, time_us: int) -> None:
+    if state.claims.by_submission:
+        _end_claims(state, [change], time_us)
+    holding = Holding.of(event, change)
+    attempts.begin(state.nodes, state.wide, event, holding, at, time_us)
+    state.usage.charge(holding, +1, time_us, state.policy.half_life_s)
+
+
+def _end_attempt(state: PoolState, event: AttemptEnded, change: Change, time_us: int) -> None:
+    assert change.old
+    head, *_ = attempts.end(state.nodes, state.wide, event, change.old.shares)
+    state.usage.charge(head.holding, -1, time_us, state.policy.half_life_s)
+    state.usage.spend(head.holding, head.matched_us, time_us)
+    if isinstance(event, (Completed, Failed)):
+        owner, spec = change.submission.owner, change.submission.specs[change.new.spec_at]
+        run_times = state.run_times.get(owner) or state.run_times.setdefault(owner, RunTimes())
+        run_times.add(spec.resources.get(CPUS, 1), spec.time_limit_s, (time_us - head.matched_us) // SECOND_US)
+
+
+def _begin_claim(state: PoolState, event: Claimed, change: Change, at: Position, time_us: int) -> None:
+    holding = Holding.of(event, change)
+    state.claims.add(state.nodes, Claim(JobId(change.submission.id, change.first), event.allocations, holding, at))
+    state.usage.charge(holding, +1, time_us, state.policy.half_life_s)
+
+
+def _end_claims(state: PoolState, changes: list[Change], time_us: int) -> None:
+    for change in changes:
+        for claim in state.claims.end(state.nodes, change):
+            state.usage.charge(claim.holding, -1, time_us, state.policy.half_life_s)
 
 
 def _shift(state: PoolState, step_us: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from jobtrail.events.catalog import (
+    Claimed,
     Commanded,
     CommandRefused,
     Completed,
@@ -19,6 +20,7 @@ from jobtrail.events.catalog import (
     NodeQuarantined,
     PhaseEntered,
     PolicyApplied,
+    Preempting,
     Requeued,
     ReservationEvent,
     ShareEnded,
@@ -36,6 +38,9 @@ _IN_COLUMNS_OR_ELSEWHERE = frozenset({"actor", "reason", "cause", "node", "jobs"
 def _of_match(event: Matched) -> dict[str, object]:
     head, *others = event.allocations
     details: dict[str, object] = {"resources": head.resources, "gpus": head.gpus}
+    for name in ("charge", "qos", "estimate_s"):
+        if (value := getattr(event, name)) is not None:
+            details[name] = value
     return details | {"nodes": [share.node for share in event.allocations]} if others else details
 
 
@@ -51,6 +56,7 @@ _OF_ATTEMPTS: dict[type[Event], Callable[[Any], object]] = {
     Started: _of_start,
     Signalled: lambda event: {"signal": event.signal.number},
     Stopping: lambda event: {"stop": event.stop},
+    Preempting: lambda event: {"why": event.why, "grace_s": event.grace_s},
     PhaseEntered: lambda event: {"phase": event.phase},
     **dict.fromkeys((Completed, LateReport, ShareEnded), attrgetter("result")),
     **dict.fromkeys((Failed, Requeued, Stopped), lambda event: msgspec.to_builtins(event.result) | {"why": event.why}),
@@ -78,6 +84,8 @@ def details_of(event: Event) -> object:
             return {"until": until, "evidence": evidence, "failed": failed} | (
                 {"user": event.user} if event.user else {}
             )
+        case Claimed():
+            return {"nodes": [share.node for share in event.allocations]}
         case PolicyApplied():
             return {"fields": event.fields}
     fields = ((name, getattr(event, name)) for name in event.__struct_fields__ if name not in _IN_COLUMNS_OR_ELSEWHERE)

@@ -13,7 +13,9 @@ from jobtrail.projections.lifecycle import Job
 HOUR_US = 3600 * SECOND_US
 
 FIGURES = UsageSum.__struct_fields__[1:]
-_CPU, _MEMORY, _GPU, _ENDED_CPU, _BUSY_CPU, _ATTEMPTS, _COMPLETED, _FAILED, _WAITS, _WAIT = range(len(FIGURES))
+_CPU, _MEMORY, _GPU, _ENDED_CPU, _BUSY_CPU, _ATTEMPTS, _COMPLETED, _FAILED, _WAITS, _WAIT, _CHARGED = range(
+    len(FIGURES)
+)
 _HELD = {CPUS: _CPU, MEMORY: _MEMORY, GPUS: _GPU}
 USAGE_STATEMENT = "INSERT INTO usage VALUES {} ON CONFLICT (hour, owner, grp, node) DO UPDATE SET " + ", ".join(
     f"{name} = {name} + excluded.{name}" for name in FIGURES
@@ -29,7 +31,7 @@ class Ledger:
     def end(self, owner: str, group: str, job: Job, event: AttemptEnded, time_us: int) -> None:
         """Adds an attempt that has ended. Its counts, wait and CPU time go to its head, in the hour of its end."""
         for share in reversed(job.shares):
-            sums = self._hold(owner, group, share, job.entered_us, time_us)
+            sums = self._hold(owner, group, job, share, time_us)
             sums[_ENDED_CPU] += share.resources.get(CPUS, 0) * (time_us - job.entered_us) // 1000
         sums[_BUSY_CPU] += event.result.cpu_us // 1000 % 2**50
         sums[_ATTEMPTS] += 1
@@ -44,14 +46,17 @@ class Ledger:
     def hold(self, owner: str, group: str, job: Job, until_us: int) -> None:
         """Adds what a live attempt has held so far."""
         for share in job.shares:
-            self._hold(owner, group, share, job.entered_us, until_us)
+            self._hold(owner, group, job, share, until_us)
 
-    def _hold(self, owner: str, group: str, share: Allocation, from_us: int, until_us: int) -> list[int]:
-        """Gives the sums of the last hour."""
+    def _hold(self, owner: str, group: str, job: Job, share: Allocation, until_us: int) -> list[int]:
+        """Gives the sums of the last hour. A charge that is not simply the CPUs goes to the head."""
+        from_us = job.entered_us
+        charge = share.resources.get(CPUS, 0) if job.charge is None else job.charge if share.node == job.node else 0
         while True:
             hour = from_us // HOUR_US
             sums, end_us = self.sums[hour, owner, group, share.node], (hour + 1) * HOUR_US
             span_ms = ((until_us if until_us < end_us else end_us) - from_us) // 1000
+            sums[_CHARGED] += int(charge * span_ms)
             for name, amount in share.resources.items():
                 if name in _HELD:
                     sums[_HELD[name]] += amount * span_ms

@@ -91,6 +91,6 @@ CREATE TABLE nodes (name TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE usage (
     hour INTEGER, owner TEXT, grp TEXT, node TEXT,
     cpu_ms REAL, memory_mib_ms REAL, gpu_ms REAL, ended_cpu_ms REAL, busy_cpu_ms REAL,
-    attempts REAL, completed REAL, failed REAL, waits REAL, wait_ms REAL,
+    attempts REAL, completed REAL, failed REAL, waits REAL, wait_ms REAL, charged_ms REAL,
     PRIMARY KEY (hour, owner, grp, node)
 ) WITHOUT ROWID;

@@ -13,7 +13,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from jobtrail.events import subjects
-from jobtrail.events.commands import AGE_HEADER, ApplyPolicy, Command, Refusal, Resubmit, Submit
+from jobtrail.events.commands import AGE_HEADER, ApplyPolicy, Command, Edit, Refusal, Resubmit, Submit
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.formats import protocol
 from jobtrail.events.formats.protocol import TolerantDecoder, is_whole_in_protocol_1
@@ -29,6 +29,7 @@ from jobtrail.services.controller.blob_keeper import BlobKeeper
 from jobtrail.services.controller.clock_skew import ClockSkews
 from jobtrail.services.controller.command_queue import CommandQueue
 from jobtrail.services.controller.preparing import CommandRequest, Preparer
+from jobtrail.services.controller.unix_groups import UnixGroups
 from jobtrail.services.core.attempts import workers
 from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.state_machine import Core, Journal
@@ -86,6 +87,7 @@ class Intake:
         """What the controller itself wants done in a round, each with the event to set once that is stored."""
         self.arrived = asyncio.Event()
         self.keeper = BlobKeeper(blobs, core.state, tasks, self.in_a_round)
+        self.unix_groups = UnixGroups(core, self.in_a_round)
         self._front, self._log, self._core, self._skews, self._tasks = front, log, core, skews, tasks
         self._preparer = Preparer(back, self.keeper)
         self._under_way: dict[tuple[str, bytes], CommandRequest] = {}
@@ -234,15 +236,19 @@ class Intake:
         return Refusal("conflict", "the policy in force has keys that this client would drop unseen; upgrade it")
 
     def _is_ready(self, request: CommandRequest) -> bool:
-        if not (request.refusal or isinstance(request.sent.command, (Submit, Resubmit))):
+        if not (request.refusal or isinstance(request.sent.command, (Submit, Resubmit, Edit))):
             return True
         if self._core.has_receipt(request.sent) or self._core.has_key(request.sent):
             request.refusal = None
             return True
-        return request.refusal is not None or self._preparer.is_ready(request)
+        if request.refusal is not None:
+            return True
+        return self._preparer.is_ready(request) and not self.unix_groups.are_stale(request.sent.actor)
 
     async def _prepare(self, request: CommandRequest) -> None:
         try:
+            if self.unix_groups.are_stale(request.sent.actor):
+                await self.unix_groups.refresh(request.sent.actor)
             await self._preparer.prepare(request)
         except Exception as error:
             request.refusal = refusal_for(error)

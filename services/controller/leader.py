@@ -96,6 +96,7 @@ class Leader:
             tasks.start_soon(Spool(self._spooled, self._back, core, intake, self._folder).drain)
             tasks.start_soon(self._keep_snapshots, make_snapshot)
             tasks.start_soon(self._expire_blobs, intake)
+            tasks.start_soon(intake.unix_groups.follow)
 
             leases = Leases(core.state, time.monotonic(), clock.now_us())
             core.to_nudge.update(core.state.nodes)

@@ -12,11 +12,12 @@ from jobtrail.events.catalog import (
     Event,
     Restored,
     SpoolOpened,
+    UnixGroupsSeen,
     UserAdded,
     WriterStarted,
 )
 from jobtrail.events.commands import Attend, Command, Outcome, Refusal, Reply, Submit, is_command_id, issued_us
-from jobtrail.events.ids import SECOND_US, Position, system_actor
+from jobtrail.events.ids import SECOND_US, Position, abbreviated, system_actor
 from jobtrail.events.steps import Steps, finished
 from jobtrail.events.workers import Heartbeat, Join
 from jobtrail.projections.memory.state import PoolState, apply
@@ -34,10 +35,12 @@ from jobtrail.services.core.dependencies.watcher import Dependencies
 from jobtrail.services.core.explain.explainer import Explainer
 from jobtrail.services.core.explain.warnings import check_fit, warnings
 from jobtrail.services.core.node_health.watcher import NodeHealthWatcher
+from jobtrail.services.core.preemption.preemptor import Preemptor
 from jobtrail.services.core.reservations import standing
 from jobtrail.services.core.reservations.watcher import CalendarWatcher
 from jobtrail.services.core.rules.periodic import PeriodicRules
 from jobtrail.services.core.scheduler.negotiator import Negotiator
+from jobtrail.services.core.scheduler.passes import Proposal
 from jobtrail.services.core.watcher import Watcher
 
 CONTROLLER = system_actor("controller")
@@ -71,6 +74,7 @@ class Core:
     def _derive(self) -> None:
         state = self.state
         self.negotiator = Negotiator(state)
+        self._preemptor = Preemptor(self.negotiator)
         self.dependencies = Dependencies(state)
         self._deadlines = Deadlines(state)
         self._client_leases = ClientLeases(state)
@@ -87,7 +91,7 @@ class Core:
     @property
     def due_us(self) -> int | None:
         """When `advance` next has something to do, if nothing else happens."""
-        moments = [self.negotiator.due_us, *(watcher.due_us for watcher in self._watchers)]
+        moments = [self.negotiator.due_us, self._preemptor.due_us, *(watcher.due_us for watcher in self._watchers)]
         return min((due_us for due_us in moments if due_us is not None), default=None)
 
     def explainer(self, now_us: int) -> Explainer:
@@ -188,6 +192,11 @@ class Core:
         """Whether it is a submit that will queue nothing, as its key was used before."""
         return isinstance(sent.command, Submit) and (sent.actor, sent.command.key) in self.state.queue.keys
 
+    def note_unix_groups(self, journal: Journal, user: str, groups: tuple[str, ...]) -> None:
+        if self.state.unix_groups.get(user, ()) != groups:
+            reason = f"the account of {user} is in {abbreviated(groups, 20) or 'no Unix group'}"
+            self._record(journal, UnixGroupsSeen(user, groups, actor=CONTROLLER, reason=reason))
+
     def open_spool(self, journal: Journal, sequence: int) -> None:
         self._record(journal, SpoolOpened(sequence, actor=CONTROLLER))
 
@@ -222,9 +231,17 @@ class Core:
         for watcher in self._watchers:
             if watcher.due_us is not None and watcher.due_us <= journal.time_us:
                 self._record_all(journal, watcher.act(journal.time_us))
-        if (due_us := self.negotiator.due_us) is not None and due_us <= journal.time_us:
-            for proposal in islice(self.negotiator.negotiate(journal.time_us), most_matches):
-                self._record(journal, matching.match(self.state, proposal.job, proposal.shares, proposal.limits))
+        now_us, preemptor = journal.time_us, self._preemptor
+        if preemptor.is_active:
+            self._record_all(journal, preemptor.stops(now_us))
+            for outcome in islice(preemptor.settled_claims(now_us), most_matches):
+                event = matching.match(self.negotiator, outcome) if isinstance(outcome, Proposal) else outcome
+                self._record(journal, event)
+        if (due_us := self.negotiator.due_us) is not None and due_us <= now_us:
+            for proposal in islice(self.negotiator.negotiate(now_us), most_matches):
+                self._record(journal, matching.match(self.negotiator, proposal))
+        if preemptor.is_active:
+            self._record_all(journal, preemptor.new_claims(now_us))
 
     def _earlier_reply(self, sent: SentCommand) -> Reply | None:
         if sent.command.id is None:
@@ -245,6 +262,7 @@ class Core:
             self._derive()
             return at
         self.negotiator.observe(event, changes)
+        self._preemptor.observe(event, changes)
         for watcher in self._watchers:
             watcher.observe(event, changes)
         self.to_nudge.update(workers.to_nudge(self.state, event, changes))

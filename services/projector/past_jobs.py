@@ -84,9 +84,9 @@ async def _live(then: PastState, selector: Selector, named: list[Span], after: J
                 run = jobs.run_of(part, job, spec, submission.owner, submission.submitted_us, then.time_us)
                 reason = "; ".join(filter(None, (*waiting.lines, run.reason)))
                 blocker = waiting.blockers[0].code if waiting.blockers else None
-                found.append(
-                    (replace(run, reason=reason, blocker=blocker, sweep=sweep, throttle=submission.throttle), spec)
-                )
+                estimate_s = explainer.estimate_s(JobId(submission.id, first)) if job.state == "pending" else None
+                run = replace(run, reason=reason, blocker=blocker, estimate_s=estimate_s)
+                found.append((replace(run, sweep=sweep, throttle=submission.throttle), spec))
                 if len(found) == _RUNS_PER_PAGE:
                     return found
     return found

@@ -28,7 +28,7 @@ async def added_to(page: JobsPage, client: Client, actor: str) -> JobsPage:
     if not pending:
         return page
     found = await blockers(client, actor, BlockersQuery(pending, main_only=True))
-    answers = zip(found.lines, found.blockers or repeat([]), strict=False)
+    answers = zip(found.lines, found.blockers or repeat([]), found.estimates_s or repeat(None), strict=False)
     draft, pace = JobsPageDraft(page.selector), Pace()
     for start in range(0, len(page.runs), _RUNS_AT_ONCE):
         await pace.step()
@@ -40,9 +40,9 @@ async def added_to(page: JobsPage, client: Client, actor: str) -> JobsPage:
             if (answer := next(answers, None)) is None:
                 draft.add_all(parts, page.specs)
                 return draft.cut_short()
-            lines, main = answer
+            lines, main, estimate_s = answer
             reason = "; ".join(filter(None, [*lines, run.reason]))
-            run = replace(run, reason=reason, blocker=main[0]["code"] if main else None)
+            run = replace(run, reason=reason, blocker=main[0]["code"] if main else None, estimate_s=estimate_s)
             parts += _with_expected_start(run, *found.plan) if found.plan else [run]
         if not draft.add_all(parts, page.specs):
             return draft.cut_short()

@@ -1,7 +1,7 @@
 """The controller's own core under a virtual clock, with workers that do exactly as they are told."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from heapq import heappop, heappush
 
 from msgspec import Struct, field
@@ -38,6 +38,8 @@ class Arrival(Struct, gc=False):
     starts_us: dict[int, int] = field(default_factory=dict)
     """The start of each job's last attempt, by its index."""
     refusal: str | None = None
+    preempted: int = 0
+    """How many attempts of its jobs were."""
 
 
 class _Journal:
@@ -58,14 +60,18 @@ class _Journal:
 class Simulation:
     """A pool with these nodes and users, on which a workload is played."""
 
-    def __init__(self, policy: Policy, nodes: Mapping[str, NodeSpec], users: Iterable[str], start_us: int) -> None:
+    def __init__(
+        self, policy: Policy, nodes: Mapping[str, NodeSpec], users: Mapping[str, tuple[str, ...]], start_us: int
+    ) -> None:
+        """Each user comes with their Unix groups."""
         self._core, self._journal = Core(PoolState()), _Journal(start_us)
         self._submitted: dict[int, Arrival] = {}
         self._reports: list[tuple[int, AttemptId, str, Result | None]] = []
         """A heap of what the workers will report: when, the attempt, its node, and its result or None for its start."""
         self._core.take_over(self._journal, _FOUNDER, _FOUNDER)
-        for user in users:
+        for user, unix_groups in users.items():
             self._core.command(self._journal, _FOUNDER, AddUser(user, admin=True, unix_user=_FOUNDER))
+            self._core.note_unix_groups(self._journal, user, unix_groups)
         for name, node in nodes.items():
             self._core.hear(self._journal, name, Join(_WORKER, node, software=_SOFTWARE))
         self._core.command(self._journal, _FOUNDER, ApplyPolicy(policy, starting=True))
@@ -119,16 +125,18 @@ class Simulation:
             found = self._core.state.queue.job(attempt)
             assert found
             submission, job = found
+            arrival = self._submitted[attempt.submission]
             if isinstance(order, Stopping):
+                arrival.preempted += self._core.state.nodes[order.node].attempts[attempt].notice is not None
                 self._reports[:] = sorted(report for report in self._reports if report[1] != attempt)
                 self._end(attempt, job.shares, now_us, _STOPPED)
                 continue
-            arrival = self._submitted[attempt.submission]
             arrival.starts_us[attempt.index] = now_us
             duration_us = max(1, arrival.durations_us[attempt.index])
             self._end(attempt, job.shares, now_us + duration_us, _EXITED)
-            limit_s = submission.specs[job.spec_at].time_limit_s
-            if limit_s and duration_us > limit_s * SECOND_US:  # only then does it matter that the start is reported
+            spec = submission.specs[job.spec_at]
+            outlasts_limit = spec.time_limit_s and duration_us > spec.time_limit_s * SECOND_US
+            if outlasts_limit or spec.warning:  # only then does it matter that the start is reported
                 heappush(self._reports, (now_us, attempt, order.node, None))
         self._journal.orders.clear()
 

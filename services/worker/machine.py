@@ -4,6 +4,7 @@ import os
 
 from msgspec.structs import replace
 
+from jobtrail.events.ids import AttemptId
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.spec import CPUS, DISK, MEMORY, JobSpec
 from jobtrail.events.versions import ABILITIES, CONTAINERS, VERSION, Software
@@ -69,7 +70,7 @@ class Machine:
         folder = self.scratch.new(assignment.attempt)
         files = dialects.files(assignment, self._offer) | launchers.files(assignment)
         files |= {} if script is None else {_SCRIPT: script}
-        staging = _staging(spec, folder, files)
+        staging = _staging(assignment.attempt, spec, folder, files)
         scratch = f"{folder}/{SCRATCH}" if staging else folder
         start_in = scratch if spec.transfer else spec.cwd
         of_gpus = self.gpus.variables(allocation.gpus)
@@ -134,7 +135,7 @@ def _granted(assignment: Assignment, resource: str) -> int | None:
     return asked and min(asked, assignment.allocation.resources.get(resource, asked))
 
 
-def _staging(spec: JobSpec, folder: str, files: dict[str, bytes]) -> Staging | None:
+def _staging(attempt: AttemptId, spec: JobSpec, folder: str, files: dict[str, bytes]) -> Staging | None:
     texts = {name: content.decode("latin-1") for name, content in files.items()}  # any bytes, as text for JSON
     if moved := spec.transfer:
         return Staging(
@@ -144,5 +145,8 @@ def _staging(spec: JobSpec, folder: str, files: dict[str, bytes]) -> Staging | N
             moved.executable and not (spec.script or spec.session),
             moved.outputs,
             moved.remaps,
+            f"{spec.cwd}/.jobtrail-checkpoint-{attempt.job}" if spec.checkpoint_exit_code else None,
+            spec.checkpoint_exit_code,
+            is_first_attempt=attempt.number == 1,
         )
     return Staging(folder, texts) if texts else None

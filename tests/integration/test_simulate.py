@@ -84,7 +84,7 @@ def test_wide_and_interactive_jobs_of_a_history_keep_their_nodes_until_they_end_
         (ran(3, 100), wide(tasks=2)),
     ]
     arrivals = [arrival for arrival, _ in _arrivals(history, Policy())]
-    Simulation(Policy(), dict.fromkeys(("n1", "n2"), NodeSpec({"cpus": 1})), ["ana"], START_US).run(arrivals)
+    Simulation(Policy(), dict.fromkeys(("n1", "n2"), NodeSpec({"cpus": 1})), {"ana": ()}, START_US).run(arrivals)
     assert [(each.starts_us[0] - START_US) // SECOND_US for each in arrivals] == [0, 100, 130]
 
 
@@ -101,6 +101,19 @@ def test_wide_and_interactive_jobs_of_a_history_keep_their_nodes_until_they_end_
 def test_easy_agrees_with_the_published_slowdown(name, nodes, jobs, published):
     row = json.loads(simulate(TRACES / name, *nodes).stdout)
     assert (row["jobs"], row["mean_bounded_slowdown"]) == (jobs, pytest.approx(published, rel=0.03))
+
+
+@pytest.mark.shared
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize(
+    ("name", "easy"),
+    [("KTH-SP2.swf.gz", (92.688, 6834, 262_194)), ("CTC-SP2-1996-3.1-cln.swf.gz", (48.837, 13_943, 303_954))],
+)
+def test_the_learnt_order_halves_easys_slowdown_and_starves_nobody(name, easy):
+    row, (slowdown, mean_wait_s, max_wait_s) = json.loads(simulate(TRACES / name, "--policy", "learnt").stdout), easy
+    assert row["mean_bounded_slowdown"] <= slowdown / 2
+    assert row["mean_wait_s"] <= mean_wait_s
+    assert row["max_wait_s"] <= 2 * max_wait_s
 
 
 def test_a_pools_own_jobs_are_replayed_under_another_policy(pool):

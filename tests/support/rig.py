@@ -186,7 +186,7 @@ class Rig:
         on_nodes = Counter()
         for node in self.state.nodes.values():
             used = sum((Counter(attempt.allocation.resources) for attempt in node.attempts.values()), Counter())
-            assert all(used[name] == node.capacity.get(name, 0) - free for name, free in node.free.items())
+            assert all(used[name] == node.capacity.get(name, 0) - free for name, free in node.unused.items())
             assert min(node.free.values()) >= 0, f"{node.name} is overcommitted"
             gpus = [gpu for attempt in node.attempts.values() for gpu in attempt.allocation.gpus]
             assert len(gpus) == len(set(gpus))
@@ -214,4 +214,6 @@ class Rig:
                 used[submission.specs[job.spec_at].group or "", submission.owner] += attempt.allocation.resources[
                     "cpus"
                 ]
+        for claim in self.state.claims:
+            used[claim.holding.account] += sum(share.resources["cpus"] for share in claim.allocations)
         assert used == Counter({key: account.cpus for key, account in self.state.usage.accounts.items()})

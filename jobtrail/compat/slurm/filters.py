@@ -18,7 +18,12 @@ _OTHER_STATES = {
     "REQUEUE_HOLD": "RH", "RESIZING": "RS", "REVOKED": "RV", "SPECIAL_EXIT": "SE", "STOPPED": "ST", "SUSPENDED": "S",
 }  # fmt: skip
 _STATE_NAMES = {word: name for name, code in (STATE_CODES | _OTHER_STATES).items() for word in (name, code)}
-_ATTRIBUTES = {"name": "JobBatchName", "account": "AcctGroup", "partition": f'(Partition ?: "{SLURM_USUAL_PARTITION}")'}
+_ATTRIBUTES = {
+    "name": "JobBatchName",
+    "account": "AcctGroup",
+    "qos": "JobQos",
+    "partition": f'(Partition ?: "{SLURM_USUAL_PARTITION}")',
+}
 
 
 def selector_of(typed: Arguments, link: Link, ids: Iterable[str], *conditions: str) -> Selector:

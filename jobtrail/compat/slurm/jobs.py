@@ -59,6 +59,10 @@ _BLOCKERS = {
     "group_quota": "AssocGrpCpuLimit",
     "max_running": "AssocMaxJobsLimit",
     "max_cpus": "MaxCpuPerUserLimit",
+    "max_gpus": "MaxGRESPerUser",
+    "max_memory": "MaxMemoryPerUser",
+    "qos_limit": "QOSResourceLimit",
+    "group_budget": "AssocGrpBillingMinutes",
     "pool_limit": "Licenses",
     "priority": "Priority",
 }

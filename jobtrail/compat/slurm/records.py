@@ -27,7 +27,7 @@ def of_job(job: Job) -> list[str]:
     lines = [
         f"{identity} JobName={spec.title}",
         f"UserId={_user(run.owner)} GroupId={NULL} MCS_label=N/A",
-        f"Priority={job.priority} Nice={max(0, -spec.priority)} Account={spec.group or NULL} QOS={NULL}",
+        f"Priority={job.priority} Nice={max(0, -spec.priority)} Account={spec.group or NULL} QOS={spec.qos or NULL}",
         f"JobState={job.state} Reason={job.reason} Dependency={facts.dependency(job)}",
         f"Requeue={spec.requeue:d} Restarts={facts.restarts(job)} BatchFlag={spec.session is None:d} Reboot=0 "
         f"ExitCode={job.exit_code}",

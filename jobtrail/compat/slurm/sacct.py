@@ -85,7 +85,7 @@ _FIELDS: list[Field[Job]] = [
     Field("10", "Partition", lambda job: job.partition),
     Field("10", "Planned", lambda job: clock(job.run.waited_us // SECOND_US)),
     Field("10", "Priority", lambda job: job.priority),
-    Field("10", "QOS", lambda job: ""),
+    Field("10", "QOS", lambda job: job.spec.qos or ""),
     Field("22", "Reason", lambda job: job.reason),
     Field("8", "ReqCPUS", lambda job: job.spec.demand[CPUS]),
     Field("10", "ReqMem", facts.requested_memory),

@@ -28,6 +28,9 @@ from jobtrail.terminal.session import with_pool
 _FAILED = "Batch job submission failed"
 SLURMS_WORDS = {
     "unknown_partition": "Invalid partition name specified",
+    "unknown_qos": "Invalid qos specification",
+    "closed_qos": "Invalid qos specification",
+    "closed_partition": "User's group not permitted to use this partition",
     "unknown_group": "Invalid account or account/partition combination specified",
     "unknown_reservation": "Requested reservation is invalid",
     "unknown_job": "Job dependency problem",

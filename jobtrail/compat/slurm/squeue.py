@@ -22,7 +22,7 @@ from jobtrail.terminal.session import with_pool
 _FLAGS = Flags(
     """
     A|account= a|all r|array M|clusters|cluster= o|format= O|Format= h|noheader j|jobs? l|long me n|name= w|nodelist=
-    noconvert only-job-state p|partition= R|reservation= S|sort= start t|states= u|user|users= local help|usage
+    noconvert only-job-state p|partition= q|qos= R|reservation= S|sort= start t|states= u|user|users= local help|usage
     V|version
     """,
     {"use --format, or `jobtrail queue --json`": "json? yaml?"},
@@ -59,7 +59,7 @@ _FIELDS: list[Field[Job]] = [
     Field("u username", "USER", lambda job: job.run.owner),
     Field("a account", "ACCOUNT", lambda job: job.spec.group or NULL),
     Field("P partition", "PARTITION", lambda job: job.partition),
-    Field("q qos", "QOS", lambda job: NULL),
+    Field("q qos", "QOS", lambda job: job.spec.qos or NULL),
     Field("t statecompact", "ST", lambda job: STATE_CODES[job.state]),
     Field("T state", "STATE", lambda job: job.state),
     Field("r reason", "REASON", lambda job: job.reason),

@@ -28,6 +28,7 @@ _JOB_KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "NumTasks": ("spread", lambda text: {"tasks": values.positive(text)}),
     "Partition": ("partition", lambda text: text or None),
     "Priority": ("priority", values.integer),
+    "QOS": ("qos", lambda text: text or None),
     "Requeue": ("requeue", lambda text: values.choice(text, "0", "1") == "1"),
     "ReservationName": ("reservation", lambda text: text or None),
     "StartTime": ("begin_us", values.moment_us),

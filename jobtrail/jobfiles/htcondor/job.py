@@ -23,6 +23,8 @@ from jobtrail.jobfiles.htcondor import (
 )
 from jobtrail.jobfiles.htcondor.settings import Settings
 
+NICE_QOS = "nice"
+
 
 class Common(NamedTuple):
     """What the jobs of a submission cannot differ in."""
@@ -90,6 +92,8 @@ def job_of(job: Settings) -> Job:
         variables={name: job.template(value) for name, value in variables.items()},
         transfer=transfer,
         requests=requests.changing(job, amounts),
+        qos=NICE_QOS if job.truth("nice_user") else None,
+        checkpoint_exit_code=job.integer("checkpoint_exit_code", 1, 255),
         container=image,
         container_mounts=containers.mounts(job, cwd, None if transfer else program.own_file) if image else (),
     )

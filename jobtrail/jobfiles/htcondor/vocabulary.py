@@ -12,7 +12,8 @@ _HONOURED = (
     "when_to_transfer_output", "transfer_executable", "transfer_input_files", "transfer_output_files",
     "transfer_output_remaps", "preserve_relative_paths", "erase_output_and_error_on_restart", "kill_sig",
     "remove_kill_sig", "hold_kill_sig", "output_directory", "transfer_input", *Rules.__struct_fields__,
-    "container_image", "docker_image", "singularity_image", "container_target_dir",
+    "container_image", "docker_image", "singularity_image", "container_target_dir", "nice_user",
+    "checkpoint_exit_code",
 )  # fmt: skip
 _SYNONYMS = {
     "cmd": "executable", "args": "arguments", "arguments2": "arguments", "env": "environment", "iwd": "initialdir",
@@ -73,7 +74,7 @@ NOTED = {
     **_because("a container shares its node's network", "docker_network_type"),
     **_because("Apptainer's cache decides when an image is fetched", "docker_pull_policy"),
     **_because("an executable always runs in place of the image's entry point", "docker_override_entrypoint"),
-    **_because("the pool's policy sets the users' priorities", "nice_user"),
+    **_because("all of the scratch folder is kept with a checkpoint", "transfer_checkpoint_files"),
     **_because(
         "jobtrail has no such setting",
         "image_size", "coresize", "core_size", "stack_size", "keep_claim_idle", "match_list_length", "load_profile",
@@ -89,9 +90,7 @@ REFUSED = {
     **_because("jobs run only on this pool's own nodes", "grid_resource", "vm_type", "remote_initialdir"),
     **_because("a job runs once; submit it from cron", *(f"cron_{unit}" for unit in ("minute", "hour", "month"))),
     **_because("a job runs once; submit it from cron", "cron_day_of_month", "cron_day_of_week"),
-    **_because(
-        "jobs are not checkpointed", "checkpoint_exit_code", "transfer_checkpoint_files", "checkpoint_destination"
-    ),
+    **_because("a checkpoint is kept in the job's own folder", "checkpoint_destination"),
     **_because("files move only over the shared file system", "output_destination", "transfer_plugins"),
     **_because("name the files in transfer_input_files", "public_input_files", "transfer_common_input_files"),
     **_because("no credentials are handed to jobs", "use_oauth_services", "use_scitokens", "scitokens_file"),
@@ -104,7 +103,7 @@ REFUSED_ATTRIBUTES = {
     **_because("the pool has no images of its own; name one in container_image", "wantos"),
     **_because("run it from the job's own script", "precmd", "postcmd"),
     **_because("ask for the CPUs with request_cpus", "requireswholemachine", "wantwholenode"),
-    **_because("jobs are not checkpointed", "wantftoncheckpoint", "successcheckpointexitcode"),
+    **_because("write checkpoint_exit_code instead", "wantftoncheckpoint", "successcheckpointexitcode"),
 }  # fmt: skip
 OFF = frozenset({"false", "no", "never", "undefined", '""'})
 """The values with which a noted or refused command asks for nothing."""

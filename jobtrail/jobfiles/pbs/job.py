@@ -64,6 +64,7 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
         templated=bool(array),
         group=options.text("-A") or options.text("-P"),
         partition=queue,
+        qos=options.text("qos") or None,
         reservation=options.text("advres"),
         begin_us=options.parsed("-a", lambda when: values.begin_us(when, datetime.now())),
         warning=options.parsed("signal", values.warning),

@@ -18,13 +18,13 @@ _READ = frozenset({
     "walltime", "nodes", "ppn", "procs", "ncpus", "select", "place", "mem", "pmem", "vmem", "pvmem", "file", "ddisk",
     "gpus", "ngpus", "host", "hostlist", "excludenodes", "feature", "gres", "software", "advres", "naccesspolicy",
     "signal", "depend", "block", "max_run_subjobs", "tpn", "jobfs", "wd", "umask", "container_image",
-    "interactive",
+    "interactive", "qos",
 })  # fmt: skip
 _NOTED = {
     "jobtrail sends no mail": "-m -M",
     "jobtrail takes no checkpoints": "-c",
     "output goes straight to its files, and stays there": "-k -R",
-    "the pool has no such setting": "-b -f qos partition nice group_list jobflags storage filesystems job_priority",
+    "the pool has no such setting": "-b -f partition nice group_list jobflags storage filesystems job_priority",
     "only walltime is limited": "cput pcput",
 }
 _REFUSED = {

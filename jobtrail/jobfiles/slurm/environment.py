@@ -19,7 +19,6 @@ _SETTLED = {
     "SLURM_THREADS_PER_CORE": "threads-per-core",
     "SLURM_DISTRIBUTION": "distribution",
     "SLURM_EXPORT_ENV": "export",
-    "SLURM_JOB_QOS": "qos",
     "SLURM_JOB_DEPENDENCY": "dependency",
     "SLURM_JOB_RESERVATION": "reservation",
 }

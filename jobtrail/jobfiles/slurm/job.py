@@ -88,6 +88,7 @@ def _spec(options: Options, folder: str, argv: Sequence[str], usual_name: str) -
         templated=is_array,
         group=options.text("account"),
         partition=_partition(options),
+        qos=options.text("qos") or None,
         reservation=options.text("reservation"),
         requirements=resources.requirements(options),
         rank=options.parsed("prefer", resources.features) or None,

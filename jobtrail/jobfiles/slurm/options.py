@@ -19,12 +19,12 @@ _HONOURED = f"""
     kill-on-invalid-dep= L|licenses= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? w|nodelist= N|nodes= n|ntasks=
     ntasks-per-gpu= ntasks-per-node|tasks-per-node= open-mode= o|output= p|partition= prefer= priority= requeue
     reservation= signal= t|time= tmp= ignore-pbs no-requeue propagate? get-user-env? m|distribution= spread-job
-    {OF_CONTAINERS}
+    q|qos= {OF_CONTAINERS}
 """
 OF_THE_COMMAND = "h|help|usage parsable Q|quiet test-only v|verbose V|version W|wait wrap="
 NOTED = {
     "jobtrail sends no mail": "mail-type= mail-user=",
-    "jobtrail has no such label": "q|qos= wckey= mcs-label= extra=",
+    "jobtrail has no such label": "wckey= mcs-label= extra=",
     "there is one pool": "M|clusters|cluster= cluster-constraint=",
     "tasks are not bound to particular cores": """
         B|extra-node-info= cores-per-socket= cpu-bind|cpu_bind= gpu-bind= gres-flags= hint= mem-bind=

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from jobtrail.events.catalog import (
     AttemptEnded,
     AttemptEvent,
+    Claimed,
+    ClaimLapsed,
     Commanded,
     ExecRequested,
     JobsEvent,
@@ -15,6 +17,7 @@ from jobtrail.events.catalog import (
     Matched,
     NodeResumed,
     PhaseEntered,
+    Preempting,
     Removed,
     Requeued,
     ShareEnded,
@@ -114,7 +117,7 @@ class InvariantChecker:
             yield from self._against_share(event)
         elif isinstance(event, AttemptEvent) and (event.attempt.number, event.node) != (job.attempts, job.node):
             yield f"names attempt {event.attempt.number} on {event.node}, which is not live"
-        moves_job = not isinstance(event, Signalled | ShareReady | ShareEnded | ExecRequested)
+        moves_job = not isinstance(event, Signalled | ShareReady | ShareEnded | ExecRequested | Preempting)
         if moves_job and type(event) not in TRANSITIONS[job.state]:
             yield f"cannot happen to a job that is {job.state}"
         if isinstance(event, AttemptEvent) and (wide := self.state.wide.get(event.attempt)):
@@ -122,6 +125,12 @@ class InvariantChecker:
                 yield f"comes before {min(wide.unready)} was ready"
             if isinstance(event, AttemptEnded) and (live := set(wide.nodes).difference(wide.results)):
                 yield f"ends an attempt whose share of {min(live)} has not ended"
+        if isinstance(event, Claimed) and (not job.is_ready or self.state.claims.of(job_id)):
+            yield "keeps room for a job that could not start, or has some kept already"
+        if isinstance(event, ClaimLapsed) and not self.state.claims.of(job_id):
+            yield "ends a claim that the job does not have"
+        if isinstance(event, Preempting):
+            yield from self._against_preemption(event, job)
         if isinstance(event, ExecRequested):
             owner = self.state.queue.submissions[job_id.submission].owner
             if event.actor != owner and (event.argv or not self.state.is_admin(event.actor)):
@@ -137,6 +146,19 @@ class InvariantChecker:
             by_user = event.actor in self.state.users and (event.cause, event.actor) == self._removal
             if not (by_system or by_user):
                 yield "has neither a user's `remove` nor a named rule as its cause"
+
+    def _against_preemption(self, event: Preempting, job: Job) -> Iterator[str]:
+        nodes = [self.state.nodes[share.node] for share in job.shares]
+        if not any(event.why.for_job in map(str, node.claims) for node in nodes):
+            yield f"evicts a job for {event.why.for_job}, which has no claim on its nodes"
+        share = nodes[0].attempts[event.attempt]
+        if share.notice:
+            yield "evicts an attempt that is being preempted already"
+        policy = self.state.policy
+        if event.why.rule == "quota" and not policy.preemption.reclaim:
+            yield "takes back quota, which the policy does not allow"
+        if event.why.rule == "qos" and share.holding.qos not in policy.preempted_by(event.why.claimant):
+            yield f"evicts a job that the QOS {event.why.claimant} does not preempt"
 
     def _against_share(self, event: ShareReady | ShareEnded) -> Iterator[str]:
         wide = self.state.wide.get(event.attempt)
@@ -171,13 +193,15 @@ class InvariantChecker:
             elif node.bars(owner):
                 yield f"uses {node.name}, which is closed to {owner}"
             else:
-                yield from _overcommitments(allocation, node)
+                yield from _overcommitments(job_id, allocation, node)
 
 
-def _overcommitments(allocation: Allocation, node: Node) -> Iterator[str]:
+def _overcommitments(job_id: JobId, allocation: Allocation, node: Node) -> Iterator[str]:
     for name, amount in allocation.resources.items():
-        if amount > (free := node.free.get(name, 0)):
-            yield f"overcommits {node.name}: it takes {amount} {name}, with {free} free"
+        if amount > (unused := node.unused.get(name, 0)):
+            yield f"overcommits {node.name}: it takes {amount} {name}, with {unused} free"
+        if node.claims and amount > node.room_for(job_id).get(name, 0):
+            yield f"takes {name} of {node.name} that were kept for {min(node.claims.keys() - {job_id})}"
     if allocation.gpus:
         idle = {gpu.id for gpu in node.spec.gpus}
         idle.difference_update(*(attempt.allocation.gpus for attempt in node.attempts.values()))

@@ -12,7 +12,7 @@ from jobtrail.events.spec import DISK, MEMORY, JobSpec, StopReason
 from jobtrail.events.wording import format_duration
 from jobtrail.events.workers import Result, Use
 from jobtrail.projections.lifecycle import CLIENT_LOSS_ACTOR, Job, advance
-from jobtrail.projections.memory.nodes import Node
+from jobtrail.projections.memory.nodes import Node, Notice
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.attempts import output_files, requests
 from jobtrail.services.core.holds import system_hold
@@ -30,6 +30,7 @@ DISK_ACTOR = system_actor("disk-limit")
 _MOST_LAUNCH_FAILURES = 3
 _MOST_EXCUSES = 5  # for failures on suspect nodes, after which the job is the suspect
 _MOST_LOSSES = 10  # a job that brings its nodes down must not go round them all
+_HASTY_CHECKPOINT_US = 10 * SECOND_US  # a program that does nothing else must not spin
 _INTERRUPTIONS: dict[StopReason, type[reasons.StoppedForHold | reasons.StoppedForRequeue | reasons.Evicted]] = {
     "hold": reasons.StoppedForHold,
     "requeue": reasons.StoppedForRequeue,
@@ -85,6 +86,16 @@ def _error(policy: Policy, spec: JobSpec, result: Result, phase: Phase) -> str:
     return f"{PHASES[phase].activity} took more than {format_duration(timeout_s)}, as on a hung mount or a FIFO"
 
 
+def _follows_from(notice: Notice, job: Job, why: WhyEnded) -> bool:
+    """Whether the preemption ended the attempt. A job that exits on its warning, with any code, has not finished."""
+    if isinstance(why, reasons.Evicted):
+        return True
+    has_exited = isinstance(
+        why, reasons.Exited | reasons.KilledBySignal | reasons.Checkpointed | reasons.StageOutFailed
+    )
+    return has_exited and notice.is_warned and job.stop != "time_limit"
+
+
 class _Decider:
     """Decides what follows from the end of one attempt: the job is done, fails, goes again or is held."""
 
@@ -107,6 +118,10 @@ class _Decider:
         if result.ending == "evicted":
             actor = node_actor(node.name)
         self.why = why_ended(state.policy, self._spec, job, result, actor)
+        if isinstance(self.why, reasons.Exited) and self.why.exit_code == self._spec.checkpoint_exit_code:
+            self.why = reasons.Checkpointed(self.why.exit_code)
+        if (notice := node.attempts[attempt].notice) and _follows_from(notice, job, self.why):
+            self.why, self._matched_at = notice.why, notice.at
         if isinstance(self.why, reasons.OutOfMemory) and self._spec.spread and MEMORY in self._spec.spread.per_task:
             self.why = replace(self.why, requested_mib=node.attempts[attempt].allocation.resources[MEMORY])
 
@@ -144,6 +159,9 @@ class _Decider:
         match self.why:
             case reasons.Exited() | reasons.KilledBySignal():
                 return self._exited()
+            case reasons.Checkpointed():
+                is_hasty = self._now_us - self._job.entered_us < _HASTY_CHECKPOINT_US
+                return [self._again(self.sentence, not_before_us=self._back_off_us(0) if is_hasty else 0)]
             case reasons.StoppedForRemoval() | reasons.ClientLost():
                 return [self._final(Stopped, "", stop_cause)]
             case reasons.TimeLimit():

@@ -2,7 +2,7 @@
 
 Slurm and HTCondor begin them anew at each start. Otherwise a file is begun by the first attempt that runs with it, and
 later ones add to it, so that a retry does not wipe out why it was needed. Text from before the job is never kept,
-unless the job asks for that.
+unless the job asks for that. A job that saves checkpoints goes on where it was, in its files too.
 """
 
 from jobtrail.events.spec import JobSpec
@@ -13,7 +13,7 @@ _ANEW_AT_EACH_START = ("slurm", "htcondor")
 
 def appended_to(spec: JobSpec, job: Job) -> tuple[str, ...]:
     """The files that keep what they hold. The spec has its placeholders filled."""
-    if spec.appends:
+    if spec.appends or (spec.checkpoint_exit_code and job.attempts > 1):
         return _files(spec)
     if job.wrote == () or spec.dialect in _ANEW_AT_EACH_START:
         return ()

@@ -10,13 +10,14 @@ from jobtrail.ads import JOB_ATTRIBUTES, JobAd, check_attribute_names, parsed
 from jobtrail.classad.expression import WORK_PER_CHARACTER, parse
 from jobtrail.events import limits
 from jobtrail.events.errors import Invalid, Refused
-from jobtrail.events.ids import JobId, Position
-from jobtrail.events.policy import Partition, lineage
+from jobtrail.events.ids import JobId, Position, abbreviated
+from jobtrail.events.policy import Partition, Qos, lineage
 from jobtrail.events.spec import MEMORY, JobSpec
 from jobtrail.events.steps import Steps
 from jobtrail.events.wording import format_duration
 from jobtrail.projections import lifecycle
 from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core import access
 from jobtrail.services.core.commands.decision import Tally
 from jobtrail.services.core.scheduler.needs import Matchmaker
 from jobtrail.services.core.scheduler.occupancy import ReservationView
@@ -47,8 +48,12 @@ def admitted(
 
     if before is None or spec.group != before.group:
         spec = replace(spec, group=_group(state, owner, spec.group, tally, ends_in_user=spec.group != named))
-    if before is None or (spec.partition, spec.time_limit_s) != (before.partition, before.time_limit_s):
+    if before is None or (spec.qos, spec.group) != (before.qos, before.group):
+        spec = _in_qos(state, owner, spec, tally)
+    if before is None or _time_terms(spec) != _time_terms(before):
         spec = _in_partition(state, spec, tally)
+    if spec.partition and (before is None or (spec.partition, spec.group) != (before.partition, before.group)):
+        _check_admits(state, owner, spec, "partition", spec.partition, state.policy.partitions.get(spec.partition))
     if spec.reservation and (before is None or spec.reservation != before.reservation):
         _check_access(state, owner, spec, spec.reservation)
     if spec.warning and spec.time_limit_s is None:
@@ -120,7 +125,7 @@ def unknown(kind: str, name: str, known: Collection[str]) -> Refused:
     """The refusal of a name that the pool does not have, with the nearest that it has."""
     nearest = get_close_matches(name[: limits.NAME_CHARS], known, 1, cutoff=0)
     hint = f"the nearest is {nearest[0]}" if nearest else "the pool has none"
-    return Refused("not_found", f"there is no {kind} {name[:200]!r}; {hint}", (f"unknown_{kind}",))
+    return Refused("not_found", f"there is no {kind} {name[:200]!r}; {hint}", (f"unknown_{kind.lower()}",))
 
 
 def _with_group_attribute_read(spec: JobSpec, tally: Tally) -> JobSpec:
@@ -165,7 +170,7 @@ def _group(state: PoolState, owner: str, named: str | None, tally: Tally, *, end
             tally.note(f"{named} is read as the group {group}; the jobs are charged to {owner}, not to {user}")
 
     members = next((groups[name].members for name in lineage(group) if groups[name].members is not None), None)
-    if members is not None and owner not in members:
+    if members is not None and not access.is_among(state, owner, members):
         raise Refused("forbidden", f"{owner} is not a member of the group {group}; ask an admin")
     return group
 
@@ -178,10 +183,36 @@ def _check_access(state: PoolState, owner: str, spec: JobSpec, name: str) -> Non
         raise Refused("forbidden", f"the reservation {name} does not admit {owner}; see `jobtrail reservation list`")
 
 
+def _in_qos(state: PoolState, owner: str, spec: JobSpec, tally: Tally) -> JobSpec:
+    """The spec with its QOS, which must admit it."""
+    if not (known := state.policy.qos):
+        if spec.qos:
+            tally.note(f"the pool has no QOS, so {spec.qos} is only a label")
+        return spec
+    if not (name := spec.qos or next((name for name, qos in known.items() if qos.default), None)):
+        return spec
+    if name not in known:
+        raise unknown("QOS", name, known)
+    _check_admits(state, owner, spec, "QOS", name, known[name])
+    return replace(spec, qos=name)
+
+
+def _check_admits(
+    state: PoolState, owner: str, spec: JobSpec, kind: str, name: str, place: Partition | Qos | None
+) -> None:
+    if place and not access.admits(state, place, owner, spec.group):
+        but = f", but for jobs of the groups {abbreviated(place.groups)}" if place.groups else ""
+        raise Refused("forbidden", f"the {kind} {name} does not admit {owner}{but}", (f"closed_{kind.lower()}",))
+
+
+def _time_terms(spec: JobSpec) -> tuple[str | None, str | None, int | None]:
+    return spec.partition, spec.qos, spec.time_limit_s
+
+
 def _in_partition(state: PoolState, spec: JobSpec, tally: Tally) -> JobSpec:
-    """The spec with its partition, and with a time limit that the partition allows."""
+    """The spec with its partition, and with a time limit that the partition and its QOS allow."""
     partitions = state.policy.partitions
-    if not (partitions or spec.partition or state.policy.max_time_s or state.policy.default_time_s):
+    if not (partitions or spec.partition or spec.qos or state.policy.max_time_s or state.policy.default_time_s):
         return spec
     name = spec.partition or next((name for name, partition in partitions.items() if partition.default), None)
     if name and not partitions:
@@ -191,8 +222,11 @@ def _in_partition(state: PoolState, spec: JobSpec, tally: Tally) -> JobSpec:
     partition = partitions.get(name or "", Partition(""))
 
     limit_s, longest_s = spec.time_limit_s, partition.max_time_s or state.policy.max_time_s
+    place = f"the partition {name}" if partition.max_time_s else "the pool"
+    qos = state.policy.qos.get(spec.qos or "")
+    if qos and qos.max_time_s and qos.max_time_s < (longest_s or limits.TIME_LIMIT_S):
+        place, longest_s = f"the QOS {spec.qos}", qos.max_time_s
     if limit_s and longest_s and limit_s > longest_s:
-        place = f"the partition {name}" if partition.max_time_s else "the pool"
         raise Refused(
             "forbidden", f"{place} allows {format_duration(longest_s)} at most, not {format_duration(limit_s)}"
         )

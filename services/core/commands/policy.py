@@ -5,7 +5,6 @@ It is taken whole or not at all. A setting that could have no effect is refused 
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import msgspec
 
@@ -17,16 +16,20 @@ from jobtrail.events.catalog import Event, PolicyApplied
 from jobtrail.events.commands import ApplyPolicy, Outcome
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import abbreviated, check_name
-from jobtrail.events.policy import Group, Partition, Policy, UserPolicy, key_path
+from jobtrail.events.policy import Group, Partition, Policy, Qos, UserPolicy, key_path
 from jobtrail.events.reservations import StandingRule
 from jobtrail.events.spec import CPUS, DISK, MEMORY, check_resources, is_gpu
 from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core import access
+from jobtrail.services.core.commands import sharing_policy
 from jobtrail.services.core.commands.decision import Decision
+from jobtrail.services.core.commands.policy_keys import between, under
 from jobtrail.services.core.commands.users import check_admin
 from jobtrail.services.core.reservations import placement, recurrence
 from jobtrail.services.core.reservations.commands import check_reservation_name
 from jobtrail.services.core.reservations.standing import reconcile
 from jobtrail.services.core.rules import evaluation
+from jobtrail.services.core.scheduler.quotas import static_quotas
 
 _GROUP_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}(\.[A-Za-z0-9_][A-Za-z0-9_-]{0,63}){0,7}")
 
@@ -35,6 +38,7 @@ def apply(state: PoolState, actor: str, command: ApplyPolicy, now_us: int) -> De
     check_admin(state, actor, "change the policy")
     policy = command.policy
     check(policy)
+    sharing_policy.check_weighed_names(state, policy, is_starting=command.starting)
     notes = tuple(_warnings(state, policy))[:20]
     changed = tuple(key for key in policy.__struct_fields__ if getattr(policy, key) != getattr(state.policy, key))
     events: list[Event] = [PolicyApplied(policy, changed)] if changed else []
@@ -45,7 +49,7 @@ def apply(state: PoolState, actor: str, command: ApplyPolicy, now_us: int) -> De
             standing.depth * len(hosts.expanded(standing.hosts) if standing.hosts else state.nodes)
             for standing in policy.reservations.values()
         )
-        _between("reservations", sum(sizes), 0, limits.RESERVED_HOSTS, " hosts over all instances")
+        between("reservations", sum(sizes), 0, limits.RESERVED_HOSTS, " hosts over all instances")
         new = {
             name for name, standing in policy.reservations.items() if standing != state.policy.reservations.get(name)
         }
@@ -61,22 +65,22 @@ def check(policy: Policy) -> None:
     """Checks every setting. Raises Invalid, with a message that begins with the key as the TOML file has it."""
     if (size := len(msgspec.json.encode(policy))) > limits.POLICY_BYTES:
         raise Invalid(f"the policy takes {size:,} bytes; the limit is {limits.POLICY_BYTES:,}")
-    _between("half_life", policy.half_life_s, 1, limits.TIME_LIMIT_S, " s")
-    _between("max_time", policy.max_time_s, 1, limits.TIME_LIMIT_S, " s")
+    between("half_life", policy.half_life_s, 1, limits.TIME_LIMIT_S, " s")
+    between("max_time", policy.max_time_s, 1, limits.TIME_LIMIT_S, " s")
     longest_s = policy.max_time_s or limits.TIME_LIMIT_S
-    _between("default_time", policy.default_time_s, 1, longest_s, " s")
-    _between("default_memory", policy.default_memory_mib, 1, limits.RESOURCE_AMOUNT, " MiB")
-    _between("lease", policy.lease_s, 1, 7 * 86_400, " s")
-    _between("kill_grace", policy.kill_grace_s, 0, 86_400, " s")
-    _between("max_retry_delay", policy.max_retry_delay_s, 0, 86_400, " s")
-    _between("retry_delay", policy.retry_delay_s, 0, policy.max_retry_delay_s, " s")
-    _between("launch_timeout", policy.launch_timeout_s, 1, limits.TIME_LIMIT_S, " s")
-    _between("transfer_timeout", policy.transfer_timeout_s, 1, limits.TIME_LIMIT_S, " s")
-    _between("rule_period", policy.rule_period_s, 1, 86_400, " s")
-    _between("black_holes.failures", policy.black_holes.failures, 2, 100)
-    _between("black_holes.max_share", policy.black_holes.max_share, 0, 1)
-    _between("black_holes.cool_down", policy.black_holes.cool_down_s, 1, limits.TIME_LIMIT_S, " s")
-    _between("black_holes.window", policy.black_holes.window_s, 0, limits.TIME_LIMIT_S, " s")
+    between("default_time", policy.default_time_s, 1, longest_s, " s")
+    between("default_memory", policy.default_memory_mib, 1, limits.RESOURCE_AMOUNT, " MiB")
+    between("lease", policy.lease_s, 1, 7 * 86_400, " s")
+    between("kill_grace", policy.kill_grace_s, 0, 86_400, " s")
+    between("max_retry_delay", policy.max_retry_delay_s, 0, 86_400, " s")
+    between("retry_delay", policy.retry_delay_s, 0, policy.max_retry_delay_s, " s")
+    between("launch_timeout", policy.launch_timeout_s, 1, limits.TIME_LIMIT_S, " s")
+    between("transfer_timeout", policy.transfer_timeout_s, 1, limits.TIME_LIMIT_S, " s")
+    between("rule_period", policy.rule_period_s, 1, 86_400, " s")
+    between("black_holes.failures", policy.black_holes.failures, 2, 100)
+    between("black_holes.max_share", policy.black_holes.max_share, 0, 1)
+    between("black_holes.cool_down", policy.black_holes.cool_down_s, 1, limits.TIME_LIMIT_S, " s")
+    between("black_holes.window", policy.black_holes.window_s, 0, limits.TIME_LIMIT_S, " s")
     evaluation.check(policy.rules)
     for key in ("require_group", "quota_nodes"):
         if getattr(policy, key) and not policy.groups:
@@ -94,6 +98,7 @@ def check(policy: Policy) -> None:
     defaults = [name for name, partition in policy.partitions.items() if partition.default]
     if len(defaults) > 1:
         raise Invalid(f"{key_path('partitions', defaults[1])}.default: {defaults[0]} is the default already")
+    sharing_policy.check(policy)
     _check_user("user_defaults", policy.user_defaults)
     for name, user in policy.users.items():
         key = key_path("users", name)
@@ -103,23 +108,14 @@ def check(policy: Policy) -> None:
     for name, standing in policy.reservations.items():
         _check_standing(policy, name, standing)
     instances = sum(standing.depth for standing in policy.reservations.values())
-    _between("reservations", instances, 0, limits.RESERVATIONS, " instances")
+    between("reservations", instances, 0, limits.RESERVATIONS, " instances")
     for name, amount in policy.limits.items():
         key = key_path("limits", name)
         with under(key):
             check_resources({name: 1})
         if name in (CPUS, MEMORY, DISK) or is_gpu(name):
             raise Invalid(f"{key}: nodes offer this resource, so it cannot be a limit of the pool")
-        _between(key, amount, 0, limits.RESOURCE_AMOUNT)
-
-
-@contextmanager
-def under(key: str, joint: str = ": ") -> Iterator[None]:
-    """Puts the key before the message of an Invalid that the block raises."""
-    try:
-        yield
-    except Invalid as error:
-        raise Invalid(f"{key}{joint}{error}") from None
+        between(key, amount, 0, limits.RESOURCE_AMOUNT)
 
 
 def _check_group(policy: Policy, name: str, group: Group) -> None:
@@ -131,7 +127,7 @@ def _check_group(policy: Policy, name: str, group: Group) -> None:
         raise Invalid(f"{key}: its parent {parent} is not defined")
     if group.quota is not None and group.share is not None:
         raise Invalid(f"{key}.share: it has no effect beside `quota`; give one of them")
-    if not (group.accept_surplus or group.quota or group.share):
+    if not (group.accept_surplus or group.share or any(static_quotas(group).values())):
         raise Invalid(f"{key}.accept_surplus: with no quota and no surplus, the group's jobs could never run")
     above = policy.groups.get(parent)
     parent_has_nothing = above is not None and not (above.quota or above.share)
@@ -139,9 +135,9 @@ def _check_group(policy: Policy, name: str, group: Group) -> None:
         raise Invalid(f"{key}.share: it has no effect, as {parent} has no quota to share")
     if group.quota and parent_has_nothing:
         raise Invalid(f"{key}.quota: it has no effect, as {parent} has no quota to give it from")
-    _between(f"{key}.quota", group.quota, 0, limits.RESOURCE_AMOUNT)
-    _between(f"{key}.share", group.share, 0, 1)
-    _between(f"{key}.priority_factor", group.priority_factor, 0.001, 10**12)
+    between(f"{key}.quota", group.quota, 0, limits.RESOURCE_AMOUNT)
+    between(f"{key}.share", group.share, 0, 1)
+    between(f"{key}.priority_factor", group.priority_factor, 0.001, 10**12)
 
 
 def _check_partition(name: str, partition: Partition, longest_s: int) -> None:
@@ -150,15 +146,15 @@ def _check_partition(name: str, partition: Partition, longest_s: int) -> None:
         check_name("partition", name)
     with under(f"{key}.hosts"):
         hosts.expanded(partition.hosts)
-    _between(f"{key}.max_time", partition.max_time_s, 1, longest_s, " s")
-    _between(f"{key}.default_time", partition.default_time_s, 1, partition.max_time_s or longest_s, " s")
+    between(f"{key}.max_time", partition.max_time_s, 1, longest_s, " s")
+    between(f"{key}.default_time", partition.default_time_s, 1, partition.max_time_s or longest_s, " s")
 
 
 def _check_standing(policy: Policy, name: str, standing: StandingRule) -> None:
     key = key_path("reservations", name)
     with under(key):
         check_reservation_name(name)
-    _between(f"{key}.depth", standing.depth, 1, 100)
+    between(f"{key}.depth", standing.depth, 1, 100)
     with under(key, "."):
         placement.check(standing)
         recurrence.check(standing)
@@ -167,20 +163,17 @@ def _check_standing(policy: Policy, name: str, standing: StandingRule) -> None:
 
 
 def _check_user(key: str, user: UserPolicy) -> None:
-    _between(f"{key}.priority_factor", user.priority_factor, 0.001, 10**12)
-    for name in ("max_queued", "max_running", "max_cpus"):
-        _between(f"{key}.{name}", getattr(user, name), 0, limits.RESOURCE_AMOUNT)
-    _between(f"{key}.max_stored", user.max_stored_mib, 1, limits.RESOURCE_AMOUNT, " MiB")
-
-
-def _between(key: str, value: float | None, least: float, most: float, unit: str = "") -> None:
-    if value is not None and not least <= value <= most:
-        raise Invalid(f"{key}: it must be between {least:,}{unit} and {most:,}{unit}, not {value:,}{unit}")
+    between(f"{key}.priority_factor", user.priority_factor, 0.001, 10**12)
+    for name in ("max_queued", "max_running", "max_cpus", "max_gpus"):
+        between(f"{key}.{name}", getattr(user, name), 0, limits.RESOURCE_AMOUNT)
+    between(f"{key}.max_memory", user.max_memory_mib, 1, limits.RESOURCE_AMOUNT, " MiB")
+    between(f"{key}.max_stored", user.max_stored_mib, 1, limits.RESOURCE_AMOUNT, " MiB")
 
 
 def _warnings(state: PoolState, policy: Policy) -> Iterator[str]:
     """Notes on what may be a slip, but may also be meant: users and nodes can come later."""
-    named = {*policy.users, *(member for group in policy.groups.values() for member in group.members or ())}
+    named = {name for members in (policy.users, *policy.member_lists) for name in members}
+    named = {name for name in named if not name.startswith(access.UNIX_GROUP)}
     named.update(user for standing in policy.reservations.values() for user in standing.users)
     if unknown_users := sorted(named - state.users.keys()):
         yield f"the policy names users that the pool does not have yet: {abbreviated(unknown_users)}"
@@ -196,6 +189,11 @@ def _warnings(state: PoolState, policy: Policy) -> Iterator[str]:
     has_default = any(partition.default for partition in partitions)
     if any(partition.max_time_s for partition in partitions) and not (has_default or policy.max_time_s):
         yield "a job that names no partition has no max_time; make one the default, or give the pool a max_time"
+
+    holders: list[UserPolicy | Qos] = [*policy.users.values(), policy.user_defaults, *policy.qos.values()]
+    bounds = [each.max_memory_mib for each in holders] + [each.memory_quota_mib for each in policy.groups.values()]
+    if any(bounds) and not policy.default_memory_mib:
+        yield "a job that asks for no memory counts against no limit on it; give the pool a default_memory"
 
     if policy.quota_nodes and state.nodes:
         counts = parsed(policy.quota_nodes, "quota_nodes")

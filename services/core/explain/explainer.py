@@ -19,9 +19,7 @@ from jobtrail.services.core.explain.node_diagnosis import diagnose, round_down
 from jobtrail.services.core.job_ads import job_ad
 from jobtrail.services.core.node_health.node_avoidance import avoidance
 from jobtrail.services.core.scheduler.backlog import Cohort
-from jobtrail.services.core.scheduler.ceilings import ceilings
 from jobtrail.services.core.scheduler.negotiator import Negotiator
-from jobtrail.services.core.scheduler.passes import cpus_of
 from jobtrail.services.core.scheduler.placement import WORK_PER_SEARCH, Shape
 from jobtrail.services.core.scheduler.plans import Plan
 from jobtrail.services.core.scheduler.submitters import Submitter
@@ -62,9 +60,9 @@ class Explainer:
         return self._negotiator.last_pass.find_plan()
 
     @cached_property
-    def _claims(self) -> dict[str, JobId]:
+    def _saved_for(self) -> dict[str, JobId]:
         self._negotiator.last_pass.find_plan()
-        return self._negotiator.last_pass.claims
+        return self._negotiator.last_pass.saved_for
 
     def headline(self, job_id: JobId) -> Waiting:
         """The main blocker alone, which is cheap enough for a listing. Nothing unless the job is pending."""
@@ -82,6 +80,8 @@ class Explainer:
         submission, job = self._state.queue.job(job_id) or (None, None)
         if not (submission and job and job.state in ("pending", "held")):
             return Waiting([], [])
+        if claim := self._claim(job_id):
+            return Waiting([claim], [sentences.blocker(claim)])
         cohort = self._cohort(job_id, submission, job) if job.is_ready else None
         if cohort:
             shape, submitter = cohort.shape, cohort.submitter
@@ -115,10 +115,12 @@ class Explainer:
             return placement
         if isinstance(placement, blockers.Reserved) and (job.spec.begin_us or 0) <= self._now_us:
             return placement
-        bounds = ceilings(self._state, submitter, shape.needs.cpus, shape.needs.limits) if self._state.nodes else []
+        bounds = self._negotiator.ceilings.of(submitter, shape) if self._state.nodes else []
         return next((bound for bound in bounds if bound.wanted > bound.most), None)
 
     def _main_blocker(self, job_id: JobId, submission: Submission, job: Job) -> Blocker | None:
+        if claim := self._claim(job_id):
+            return claim
         if not (cohort := self._cohort(job_id, submission, job)):
             return blockers.Unknown("not_indexed")
         placement = self._placement(cohort.shape)
@@ -126,6 +128,20 @@ class Explainer:
             return placement
         bound = next(self._bounds(submission, job, cohort.shape, cohort.submitter), None)
         return bound or placement or self._kept_from_free_node(job_id, cohort)
+
+    def _claim(self, job_id: JobId) -> blockers.AwaitsPreemption | None:
+        if not (claim := self._state.claims.of(job_id)):
+            return None
+        nodes = [self._state.nodes[share.node] for share in claim.allocations]
+        leaving = {attempt.job for node in nodes for attempt, share in node.attempts.items() if share.notice}
+        return blockers.AwaitsPreemption(tuple(node.name for node in nodes), tuple(map(str, sorted(leaving))))
+
+    def estimate_s(self, job_id: JobId) -> int | None:
+        """For how long a waiting job is expected to run, if the order is learnt."""
+        submission, job = self._state.queue.job(job_id) or (None, None)
+        if not (submission and job):
+            return None
+        return self._negotiator.estimate_s(submission.owner, submission.specs[job.spec_at])
 
     def _cohort(self, job_id: JobId, submission: Submission, job: Job) -> Cohort | None:
         return self._negotiator.cohort(submission, job_id.index, job, may_index=not self.is_spent)
@@ -178,10 +194,10 @@ class Explainer:
         if submission.throttled:
             yield blockers.Throttled(submission.throttle or 0)
         shares = shape.best_shares(lambda node: False, may_grow=False) if needs.exclusive else None
-        for ceiling in ceilings(self._state, submitter, cpus_of(shares) if shares else needs.cpus, needs.limits):
+        for ceiling in self._negotiator.ceilings.of(submitter, shape, shares):
             if ceiling.is_hit:
                 yield ceiling
-            elif claimant := self._claims.get(ceiling.key):
+            elif claimant := self._saved_for.get(ceiling.key):
                 yield replace(ceiling, saved_for=str(claimant))
 
     def _kept_from_free_node(self, job_id: JobId, cohort: Cohort) -> Blocker | None:

@@ -21,7 +21,7 @@ from jobtrail.events.queries import (
     UsersQuery,
 )
 from jobtrail.events.selector import unknown_name
-from jobtrail.projections.memory.state import PoolState
+from jobtrail.projections.memory.state import PoolState, User
 from jobtrail.projections.pages import Budget
 from jobtrail.services.core.explain.priorities import standings
 from jobtrail.services.core.state_machine import Core
@@ -44,7 +44,7 @@ def answer(core: Core, question: Question, now_us: int) -> Answer:
             return _nodes(state, query)
         case UsersQuery():
             users = sorted(state.users.items())
-            return Users([UserRow(name, user.admin, user.unix_user, user.revoked) for name, user in users])
+            return Users([_user_row(state, name, user) for name, user in users])
         case PolicyQuery():
             return PolicyAnswer(state.policy, state.policy_at)
         case ReservationsQuery():
@@ -66,7 +66,12 @@ def blockers(core: Core, query: BlockersQuery, now_us: int) -> Blockers:
         [[line[:_HEADLINE_CHARS] for line in each.lines] for each in found],
         (plan.job, plan.start_us) if plan and plan.is_known else None,
         [[{"code": blocker.code} for blocker in each.blockers] for each in found],
+        list(map(explainer.estimate_s, query.jobs)) if core.negotiator.order.learnt else None,
     )
+
+
+def _user_row(state: PoolState, name: str, user: User) -> UserRow:
+    return UserRow(name, user.admin, user.unix_user, user.revoked, state.unix_groups.get(name, ()))
 
 
 def _nodes(state: PoolState, query: NodesQuery) -> NodesPage:

@@ -23,10 +23,12 @@ from jobtrail.services.core.scheduler.occupancy import duration_us
 from jobtrail.services.core.scheduler.placement import NodeIndex, Shape
 from jobtrail.services.core.scheduler.quotas import Branch, Quotas
 from jobtrail.services.core.scheduler.submitters import Ranking, Submitter
+from jobtrail.services.core.scheduler.tiers import tiers_of
 from jobtrail.services.core.scheduler.wide_placement import shape_of
 
 _IDLE_SHAPES = 256  # kept, so that a stream of like submits does not judge every node anew for each
 _ANY_INDEX = -1
+_PER_TIER = 10**21  # more than priorities and ages can make two jobs differ by
 
 _Key = tuple[int, int, Position, int, int, tuple[str, ...], int]
 """A cohort's place in its line. Its last part is the job's index, if an expression reads that, or `_ANY_INDEX`."""
@@ -44,6 +46,11 @@ class Cohort(Struct, order=True, gc=False):
     length_us: int
     not_before_us: int
     failed_on: tuple[str, ...]
+    tier: int
+    priority: int
+    """Its jobs' own."""
+    born_us: int
+    """When they would have been submitted, had they been in line ever since."""
 
     @property
     def first_job(self) -> JobId:
@@ -65,6 +72,11 @@ class Backlog:
         self.family_of: dict[Shape, Family] = {}
         self.submitters_of: dict[Shape, dict[Submitter, None]] = {}
         """Those that have a line of the shape."""
+        self.active: defaultdict[Branch, dict[Submitter, None]] = defaultdict(dict)
+        """For each group, the submitters that hold anything or have a line."""
+        self.tiers: dict[int, Counter[Submitter]] = {}
+        """For each tier that has a line, how many each submitter has."""
+        self._tier_of = tiers_of(state.policy)
         self._idle_shapes: OrderedDict[Needs, Shape] = OrderedDict()
         self._state, self._node_index, self._quotas = state, node_index, quotas
         self._deferred: SortedList[tuple[int, Cohort]] = SortedList()
@@ -88,6 +100,10 @@ class Backlog:
     def note_usage(self, submitter: Submitter) -> None:
         if submitter.heads:
             self.rankings[submitter.branch].put(submitter)
+        elif submitter.cpus:
+            self.active[submitter.branch][submitter] = None
+        else:
+            self.active[submitter.branch].pop(submitter, None)
 
     def shape(self, job: JobAd) -> Shape:
         needs = self._node_index.matchmaker.needs(job)
@@ -98,14 +114,14 @@ class Backlog:
         return shape
 
     def cohort(self, submission: Submission, index: int, job: Job) -> Cohort:
-        key = _key(submission, job)
+        key = self._key(submission, job)
         if submission.id in self._per_index_cohorts and (own := self._cohorts.get((*key[:-1], index))):
             return own
         return self._cohorts[key]
 
     def add(self, submission: Submission, first: int, last: int, job: Job) -> list[Shape]:
         """Puts a run of ready jobs into their cohorts. Gives the shapes that have gained jobs."""
-        key = _key(submission, job)
+        key = self._key(submission, job)
         if not (cohort := self._cohorts.get(key)):
             ad = job_ad(submission, first, job)
             # Admission refuses so many, unless it is a node that reads the index and that has joined since.
@@ -175,6 +191,9 @@ class Backlog:
             duration_us(spec.time_limit_s),
             job.not_before_us,
             job.failed_on,
+            self._tier_of.get(spec.qos, 0),
+            spec.priority,
+            priority.precedence(0, job),
         )
         if job.not_before_us > self._now_us:
             self._deferred.add((job.not_before_us, cohort))
@@ -230,6 +249,7 @@ class Backlog:
         if (line := submitter.lines.get(cohort.shape)) is None:
             line = submitter.lines[cohort.shape] = SortedList()
             self.submitters_of[cohort.shape][submitter] = None
+            (self.tiers.get(cohort.tier) or self.tiers.setdefault(cohort.tier, Counter()))[submitter] += 1
             if not submitter.heads:
                 self._begin_waiting(submitter)
             insort(submitter.heads, cohort)
@@ -250,18 +270,30 @@ class Backlog:
             insort(heads, line[0])
         else:
             del submitter.lines[cohort.shape], self.submitters_of[cohort.shape][submitter]
+            self._leave_tier(cohort)
             if not heads:
                 del self.waiting[submitter.key]
                 self.rankings[submitter.branch].remove(submitter)
+                self.note_usage(submitter)
+
+    def _leave_tier(self, cohort: Cohort) -> None:
+        lines = self.tiers[cohort.tier]
+        if others := lines.pop(cohort.submitter) - 1:
+            lines[cohort.submitter] = others
+        elif not lines:
+            del self.tiers[cohort.tier]
 
     def _begin_waiting(self, submitter: Submitter) -> None:
         self.waiting[submitter.key] = submitter
+        self.active[submitter.branch][submitter] = None
         if submitter.branch not in self.rankings:
             self.rankings[submitter.branch] = Ranking(self._state.policy.half_life_s)
         self.rankings[submitter.branch].put(submitter)
 
-
-def _key(submission: Submission, job: Job) -> _Key:
-    """The key of the cohort of such jobs, where no expression tells them apart by their index."""
-    precedence = priority.precedence(submission.specs[job.spec_at].priority, job)
-    return precedence, submission.id, job.spec_at, -job.attempts, job.not_before_us, job.failed_on, _ANY_INDEX
+    def _key(self, submission: Submission, job: Job) -> _Key:
+        """The key of the cohort of such jobs, where no expression tells them apart by their index."""
+        spec = submission.specs[job.spec_at]
+        precedence = priority.precedence(spec.priority, job)
+        if spec.qos:
+            precedence -= self._tier_of.get(spec.qos, 0) * _PER_TIER
+        return precedence, submission.id, job.spec_at, -job.attempts, job.not_before_us, job.failed_on, _ANY_INDEX

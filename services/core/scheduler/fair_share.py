@@ -1,40 +1,37 @@
-"""Whose job is next: the most starved group, in it the user furthest below their share, and their first job."""
+"""Within a group, whose job is next: the first of the user who is furthest below their share."""
 
-from bisect import bisect_right
-from collections import defaultdict
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Container, Iterable, Iterator
-from heapq import heapify, heappop, heappush, heapreplace
+from heapq import heappop, heappush
 from itertools import islice
 from operator import attrgetter
 
-from jobtrail.projections.memory.state import PoolState
 from jobtrail.projections.memory.usage import AccountKey
-from jobtrail.services.core.scheduler.backlog import Backlog, Cohort
+from jobtrail.services.core.scheduler.backlog import Cohort
 from jobtrail.services.core.scheduler.placeable_shapes import FEW, PlaceableShapes
 from jobtrail.services.core.scheduler.placement import Shape
-from jobtrail.services.core.scheduler.quotas import Branch
 from jobtrail.services.core.scheduler.submitters import Submitter
 
-_BACKFILL_DEPTH = 1000  # submissions of one line that are looked through for one short enough
+BACKFILL_DEPTH = 1000  # submissions of one line that are looked through for one short enough
 
-_Weigh = Callable[[Submitter], float]
+Weigh = Callable[[Submitter], float]
 
 
 def fair_share_rank(submitter: Submitter, weight: float) -> float:
     """The submitter's place among the others of its group. The lowest goes first.
 
-    Serving the lowest each time deals CPUs in inverse proportion to the weights (Sainte-Laguë).
+    Serving the lowest each time deals the pool in inverse proportion to the weights (Sainte-Laguë).
     """
-    return (submitter.charged + 0.5) * weight
+    return (submitter.charge + 0.5) * weight
 
 
 class Cursor:
-    """How far one pass has got through one submitter's lines."""
+    """How far one pass has got through one submitter's lines: those of one tier, or with None of the only one."""
 
-    __slots__ = ("_behind", "_longest_us", "_passed", "is_done", "submitter", "weight")
+    __slots__ = ("_behind", "_longest_us", "_passed", "_tier", "is_done", "submitter", "weight")
 
-    def __init__(self, submitter: Submitter, weight: float) -> None:
-        self.submitter, self.weight = submitter, weight
+    def __init__(self, submitter: Submitter, weight: float, tier: int | None) -> None:
+        self.submitter, self.weight, self._tier = submitter, weight, tier
         self.is_done = False
         self._passed: Cohort | None = None
         """The last head of a line that it has gone by."""
@@ -91,7 +88,7 @@ class Cursor:
         if not line:
             return
         longest_us = self._longest_us.get(cohort.shape)
-        for later in islice(line.irange(cohort, inclusive=(False, True)), _BACKFILL_DEPTH):
+        for later in islice(line.irange(cohort, inclusive=(False, True)), BACKFILL_DEPTH):
             if longest_us is None or later.length_us <= longest_us:
                 heappush(self._behind, later)
                 return
@@ -99,75 +96,56 @@ class Cursor:
     def _heads_of(self, shapes: list[Shape]) -> list[Cohort]:
         """As `_heads`, of these shapes alone."""
         lines, passed = self.submitter.lines, self._passed
-        heads = (lines[shape][0] for shape in shapes if shape in lines)
+        heads = (lines[shape][0] for shape in shapes if shape in lines and self._tier in (None, lines[shape][0].tier))
         return sorted((head for head in heads if not passed or head.key > passed.key), key=attrgetter("key"))
 
     def _heads(self) -> Iterable[Cohort]:
         """The heads of the lines that it has not gone by, in order."""
         heads = self.submitter.heads
-        if not self._passed:
+        if not self._passed and self._tier is None:
             return heads
-        return map(heads.__getitem__, range(bisect_right(heads, self._passed), len(heads)))
+        places = places_of_tier(heads, self._tier)
+        start = max(places.start, bisect_right(heads, self._passed)) if self._passed else places.start
+        return map(heads.__getitem__, range(start, places.stop))
 
 
-class _Turns:
+def places_of_tier(heads: list[Cohort], tier: int | None) -> range:
+    if tier is None:
+        return range(len(heads))
+    return range(*(find(heads, -tier, key=lambda head: -head.tier) for find in (bisect_left, bisect_right)))
+
+
+class FairTurns:
     """The submitters of one group, by their rank. An idle one is ranked only once the one before it has had a turn."""
 
-    def __init__(self, ranked: Iterable[Submitter], runs: list[Iterator[Submitter]], weigh: _Weigh) -> None:
-        self._weigh = weigh
+    _latest: Cursor
+
+    def __init__(
+        self, ranked: Iterable[Submitter], runs: list[Iterator[Submitter]], weigh: Weigh, tier: int | None
+    ) -> None:
+        self._weigh, self._tier = weigh, tier
         self._heap: list[tuple[float, AccountKey, Cursor, Iterator[Submitter] | None]] = []
         for submitter in ranked:
-            self.add(Cursor(submitter, weigh(submitter)))
+            self._add(Cursor(submitter, weigh(submitter), tier))
         for run in runs:
             self._add_next_of(run)
 
     def __bool__(self) -> bool:
         return bool(self._heap)
 
-    def add(self, cursor: Cursor, run: Iterator[Submitter] | None = None) -> None:
+    def end_turn(self) -> None:
+        if not self._latest.is_done:
+            self._add(self._latest)
+
+    def _add(self, cursor: Cursor, run: Iterator[Submitter] | None = None) -> None:
         heappush(self._heap, (fair_share_rank(cursor.submitter, cursor.weight), cursor.submitter.key, cursor, run))
 
     def take(self) -> Cursor:
-        _, _, cursor, run = heappop(self._heap)
+        _, _, self._latest, run = heappop(self._heap)
         if run:
             self._add_next_of(run)
-        return cursor
+        return self._latest
 
     def _add_next_of(self, run: Iterator[Submitter]) -> None:
         if submitter := next(run, None):
-            self.add(Cursor(submitter, self._weigh(submitter)), run)
-
-
-def in_fair_share_order(
-    state: PoolState, backlog: Backlog, now_us: int, among: Iterable[Submitter] | None = None
-) -> Iterator[Cursor]:
-    """The cursor of the submitter whose turn it is, again and again, until every cursor is done.
-
-    A match that is recorded between two turns counts for the second.
-    """
-
-    def weigh(submitter: Submitter) -> float:
-        return submitter.weight(now_us, state.policy.half_life_s)
-
-    if among is None:
-        rankings = backlog.rankings.items()
-        turns = {branch: _Turns(each.busy, each.idle(now_us), weigh) for branch, each in rankings if each}
-    else:
-        members: defaultdict[Branch, list[Submitter]] = defaultdict(list)
-        for submitter in among:
-            members[submitter.branch].append(submitter)
-        turns = {branch: _Turns(submitters, [], weigh) for branch, submitters in members.items()}
-    groups = [(branch.quota_rank(), branch.name, branch) for branch in turns]
-    heapify(groups)
-
-    while groups:
-        listed_rank, name, branch = groups[0]
-        # In a pass a group's rank only ever rises, so it is enough to correct the one at the top of the heap.
-        if len(groups) > 1 and (rank := branch.quota_rank()) != listed_rank:
-            heapreplace(groups, (rank, name, branch))
-            continue
-        yield (cursor := turns[branch].take())
-        if not cursor.is_done:
-            turns[branch].add(cursor)
-        elif not turns[branch]:
-            heappop(groups)
+            self._add(Cursor(submitter, self._weigh(submitter), self._tier), run)

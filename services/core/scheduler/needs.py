@@ -18,6 +18,7 @@ from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, JobSpec, Resource
 from jobtrail.events.versions import ALL_ABILITIES, SHARES, needed_abilities
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
+from jobtrail.services.core import access
 from jobtrail.services.core.scheduler.occupancy import Identity, is_short
 from jobtrail.services.core.scheduler.width import Amounts, Width
 
@@ -46,11 +47,15 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
     identity: Identity = ("", "")
     """Its owner and its group, each only if some reservation admits by it."""
     time_limit_s: int | None = None
-    """Its time limit, if the pool has a reservation to run into."""
+    """Its time limit, if the pool has a reservation to run into, a budget, or a learnt order."""
     abilities: frozenset[str] = frozenset()
     """What its node's worker must be able to do, of the things that some worker cannot."""
     width: Width | None = None
     """None unless it may have several nodes."""
+    qos: str | None = None
+    """None unless the policy has it."""
+    closed: tuple[str, ...] = ()
+    """The partitions that do not admit it."""
 
     @property
     def least_cpus(self) -> int:
@@ -73,7 +78,7 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
         for name, amount in self.demand:
             if free.get(name, 0) < amount:
                 return False
-        return node.is_open and not (self.exclusive and node.attempts)
+        return node.is_open and not (self.exclusive and (node.attempts or node.claims))
 
     def chunks_on(self, node: Node, room: Resources) -> int:
         """How many chunks of a job that has a width would fit into that room of the node."""
@@ -107,13 +112,20 @@ class Matchmaker:
         self._ads: dict[str, Ad] = {}
         self._read_by_nodes: set[str] = set()
         self._nodes_read_all = self.accounts_matter = False
-        self._time_matters = self._groups_matter = False
+        policy = state.policy
+        has_budget = any(group.budget_hours is not None for group in policy.groups.values())
+        self._time_matters, self._groups_matter = has_budget or policy.order == "learnt", False
+        self._restricted = {name: each for name, each in policy.partitions.items() if access.is_restricted(each)}
         self._admitted: set[str] = set()
         self._lacked_abilities: frozenset[str] = frozenset()
         for node in state.nodes.values():
             self.note_node(node)
         for reservation in state.calendar.reservations.values():
             self.note_reservation(reservation)
+
+    @property
+    def partitions_are_restricted(self) -> bool:
+        return bool(self._restricted)
 
     def note_reservation(self, reservation: Reservation) -> bool:
         """Returns whether it tells jobs apart by something that no reservation did before."""
@@ -168,6 +180,8 @@ class Matchmaker:
             time_limit_s=spec.time_limit_s if self._time_matters else None,
             abilities=self._lacked_abilities and self._lacked_abilities & needed_abilities(spec),
             width=width,
+            qos=spec.qos if spec.qos in policy.qos else None,
+            closed=self._closed_to(job) if self._restricted else (),
         )
 
     def objections(self, needs: Needs, job: Ad, node: Node) -> Iterator[Objection]:
@@ -178,6 +192,8 @@ class Matchmaker:
             partition = self._state.policy.partitions.get(needs.partition)
             if not partition or node.name not in hosts.expanded(partition.hosts):
                 yield blockers.OutsidePartition(needs.partition)
+        if needs.closed:
+            yield from self._closures(needs, node)
         if (account := node.spec.only_for) is not None and account != needs.unix_user:
             yield blockers.OtherAccount(account)
         if needs.abilities:
@@ -193,6 +209,17 @@ class Matchmaker:
         wish = job.get("rank")
         value = wish.evaluate(job, self.ad_of(node), self.meter) if isinstance(wish, Expression) else 0
         return max(-1e300, min(float(value), 1e300)) if isinstance(value, int | float) and value == value else 0.0
+
+    def _closed_to(self, job: JobAd) -> tuple[str, ...]:
+        restricted, group = self._restricted.items(), job.spec.group
+        return tuple(name for name, each in restricted if not access.admits(self._state, each, job.owner, group))
+
+    def _closures(self, needs: Needs, node: Node) -> list[Objection]:
+        """A job that names no partition may use a node through any that admits it."""
+        partitions = self._state.policy.partitions
+        names = [needs.partition] if needs.partition in partitions else partitions
+        ways_in = [name for name in names if name and node.name in hosts.expanded(partitions[name].hosts)]
+        return [blockers.PartitionClosed(ways_in[0])] if ways_in and set(ways_in) <= set(needs.closed) else []
 
     def _failed(self, my: Ad, name: str, target: Ad) -> Iterator[str]:
         """The source of each clause of one of `my` conditions that is not true of the target."""

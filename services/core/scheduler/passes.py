@@ -5,29 +5,29 @@ leave it room, and where. The rest may then start in order, wherever that does n
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import chain
 
 from msgspec import Struct
 
+from jobtrail.events.blockers import GroupBudget
 from jobtrail.events.ids import JobId
 from jobtrail.events.nodes import Allocation
-from jobtrail.events.spec import CPUS
+from jobtrail.events.spec import Resources
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.node_health.node_avoidance import Avoids, avoidance, awaits_trial
 from jobtrail.services.core.scheduler.backlog import Backlog, Cohort
-from jobtrail.services.core.scheduler.ceilings import ceilings
-from jobtrail.services.core.scheduler.fair_share import Cursor, in_fair_share_order
+from jobtrail.services.core.scheduler.ceilings import Ceilings
 from jobtrail.services.core.scheduler.families import Family
 from jobtrail.services.core.scheduler.needs import Needs
+from jobtrail.services.core.scheduler.order import AnyCursor, Order
 from jobtrail.services.core.scheduler.placeable_shapes import FEW, PlaceableShapes
-from jobtrail.services.core.scheduler.placement import Shape, Shares
+from jobtrail.services.core.scheduler.placement import Shape, Shares, in_all
 from jobtrail.services.core.scheduler.plans import Plan
 from jobtrail.services.core.scheduler.submitters import Submitter
 from jobtrail.services.core.scheduler.timeline import Timeline
-from jobtrail.services.core.scheduler.width import Amounts
 
 _PLANS_TRIED = 50
 _MOST_STUCK_LINES = 1000  # of one submitter, whose later jobs are then left to backfill
@@ -38,18 +38,26 @@ class Proposal(Struct, gc=False):
 
     job: JobId
     shares: Shares
-    limits: Amounts
+    needs: Needs
 
 
 class Pass:
-    """One pass, with its plan and claims, which `why` reads afterwards.
+    """One pass, with its plan and the room that it saves, which `why` reads afterwards.
 
     Record each match before asking for the next.
     """
 
-    def __init__(self, state: PoolState, backlog: Backlog, placeable: PlaceableShapes, timeline: Timeline) -> None:
+    def __init__(
+        self,
+        state: PoolState,
+        backlog: Backlog,
+        placeable: PlaceableShapes,
+        timeline: Timeline,
+        order: Order,
+        ceilings: Ceilings,
+    ) -> None:
         self.plan: Plan | None = None
-        self.claims: dict[str, JobId] = {}
+        self.saved_for: dict[str, JobId] = {}
         """Ceilings under which room is being saved up for a job, so that smaller ones cannot starve it."""
         self.is_planned = False
         self._kept_for_plan: dict[str, int] = {}
@@ -57,6 +65,7 @@ class Pass:
         self._beside_plan_mib: dict[Family, int] = {}
         """For some families, the most memory that a job may have if it is to run into the plan's time."""
         self._state, self._backlog, self._placeable, self._timeline = state, backlog, placeable, timeline
+        self._order, self._ceilings = order, ceilings
 
     def matches(self) -> Iterator[Proposal]:
         for cohort, shares in self._in_order():
@@ -81,8 +90,8 @@ class Pass:
         unplannable: set[Shape] = set()
         stuck: Counter[Submitter] = Counter()
         plans_left = _PLANS_TRIED
-        self.claims.clear()
-        for cursor in in_fair_share_order(self._state, self._backlog, self._timeline.now_us):
+        self.saved_for.clear()
+        for cursor in self._order.cursors(self._timeline.now_us):
             if not (cohort := self._eligible(cursor, cursor.next_except(unplannable))):
                 continue
             shape, avoids = cohort.shape, avoidance(self._state, cohort, self._timeline.now_us)
@@ -97,12 +106,12 @@ class Pass:
                     plans_left -= 1
                     self.plan = shape.plan(cohort.first_job, cohort.limit_s, avoids)
                 if self.plan:
-                    bounds = ceilings(self._state, cohort.submitter, shape.needs.cpus, shape.needs.limits)
+                    bounds = self._ceilings.of(cohort.submitter, shape)
                     self._kept_for_plan = {ceiling.key: ceiling.wanted for ceiling in bounds}
                     break
                 unplannable.add(shape)
             stuck[cursor.submitter] += 1
-            cursor.is_done = stuck[cursor.submitter] >= _MOST_STUCK_LINES
+            cursor.is_done |= stuck[cursor.submitter] >= _MOST_STUCK_LINES
         self.is_planned = True
 
     def _backfill(self, plan: Plan | None) -> Iterator[Proposal]:
@@ -110,7 +119,7 @@ class Pass:
         shapes, now_us = self._placeable, self._timeline.now_us
         if not shapes:
             return
-        for cursor in in_fair_share_order(self._state, self._backlog, now_us, self._few_contenders()):
+        for cursor in self._order.cursors(now_us, self._few_contenders(), shapes):
             if not shapes or shapes.budget_spent:
                 return
             if not (cohort := self._eligible(cursor, cursor.next_among(shapes))):
@@ -141,7 +150,7 @@ class Pass:
                 overlapped.give_up(shares)
             yield self._proposal(cohort, shares)
 
-    def _few_contenders(self) -> Iterable[Submitter] | None:
+    def _few_contenders(self) -> Collection[Submitter] | None:
         """The submitters that have a placeable shape, unless they are many."""
         if (shapes := self._placeable.if_few()) is None:
             return None
@@ -187,7 +196,7 @@ class Pass:
         if submission.throttle is None and awaits_trial(self._state, submission, self._state.nodes[shares[0].node]):
             _, last, _ = cohort.indices.runs[-1]
             job = JobId(submission.id, last)
-        return Proposal(job, shares, cohort.shape.needs.limits)
+        return Proposal(job, shares, cohort.shape.needs)
 
     def _may_plan(self, shape: Shape) -> bool:
         """Whether a job of this shape may get the plan.
@@ -199,21 +208,21 @@ class Pass:
 
     def _takes_planned_room(self, cohort: Cohort, shares: Shares) -> bool:
         """Whether starting the job would leave the planned one too little under a ceiling that both have."""
-        bounds = ceilings(self._state, cohort.submitter, cpus_of(shares), cohort.shape.needs.limits)
+        bounds = self._ceilings.of(cohort.submitter, cohort.shape, shares)
         return any(
             each.used + each.wanted + self._kept_for_plan[each.key] > each.most
             for each in bounds
             if each.key in self._kept_for_plan
         )
 
-    def _eligible(self, cursor: Cursor, cohort: Cohort | None) -> Cohort | None:
+    def _eligible(self, cursor: AnyCursor, cohort: Cohort | None) -> Cohort | None:
         """The cohort, unless a ceiling stops its submitter or a throttle its submission.
 
         The cursor is told of either.
         """
         if not cohort:
             return None
-        if any(ceiling.is_hit for ceiling in ceilings(self._state, cursor.submitter, 1)):
+        if self._ceilings.stop(cursor.submitter):
             cursor.is_done = True
             return None
         if cohort.submission.throttled:
@@ -230,38 +239,35 @@ class Pass:
             return shares
         least_nodes = shape.needs.width.least_nodes if shape.needs.width else 1
 
-        def is_over_a_ceiling(cpus: int) -> bool:
-            return any(each.is_hit for each in ceilings(self._state, cohort.submitter, cpus))
+        def is_over_a_ceiling(amounts: Resources) -> bool:
+            return any(each.is_hit for each in self._ceilings.of_amounts(cohort.submitter, shape.needs, amounts))
 
         def is_unfit(node: Node) -> bool:
-            return avoids(node) or (shape.needs.exclusive and is_over_a_ceiling(least_nodes * node.capacity[CPUS]))
+            if avoids(node) or not shape.needs.exclusive:
+                return avoids(node)
+            return is_over_a_ceiling({name: least_nodes * amount for name, amount in node.capacity.items()})
 
-        if not is_over_a_ceiling(cpus_of(shares)):
+        if not is_over_a_ceiling(in_all(shares)):
             return shares
         return placeable.shares_for(shape, is_unfit, may_grow=False) or shares
 
     def _is_under_ceilings(self, cohort: Cohort, shares: Shares | None) -> bool:
         """Whether the ceilings let the job start.
 
-        If just one stops it, the job claims the room that comes free there.
+        If just one stops it, the room that comes free there is saved for the job.
         """
-        needs = cohort.shape.needs
-        cpus = cpus_of(shares) if shares and (needs.exclusive or needs.width) else needs.cpus
-        if not (bounds := ceilings(self._state, cohort.submitter, cpus, needs.limits)):
+        if not (bounds := self._ceilings.of(cohort.submitter, cohort.shape, shares)):
             return True
         job = cohort.first_job
-        if any(self.claims.get(ceiling.key, job) != job or ceiling.wanted > ceiling.most for ceiling in bounds):
+        if any(self.saved_for.get(ceiling.key, job) != job or ceiling.wanted > ceiling.most for ceiling in bounds):
             return False
-        hit = [ceiling.key for ceiling in bounds if ceiling.is_hit]
-        if len(hit) == 1 and (shares or cohort.shape.is_satisfiable()):
-            self.claims |= dict.fromkeys(hit, job)
+        hit = [ceiling for ceiling in bounds if ceiling.is_hit]
+        # No room comes free under a budget, so waiting for it would keep cheaper jobs back in vain.
+        if len(hit) == 1 and not isinstance(hit[0], GroupBudget) and (shares or cohort.shape.is_satisfiable()):
+            self.saved_for[hit[0].key] = job
         return not hit
 
 
 def _delays(plan: Plan, needs: Needs, node: Node) -> bool:
     """Whether the least share of the node would."""
     return not plan.leaves_room_for((Allocation(node.name, needs.taken(node)),))
-
-
-def cpus_of(shares: Shares) -> int:
-    return sum([share.resources[CPUS] for share in shares])

@@ -6,8 +6,9 @@ until that node has gained room, so a shape that fits nowhere costs nothing unti
 judged only when it is the next in line, so an idle pool of any size costs one judgement.
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
+from functools import cached_property
 from heapq import heappop, heappush, heapreplace
 from itertools import islice
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from sortedcontainers import SortedSet
 from jobtrail.events.blockers import Blocker
 from jobtrail.events.ids import JobId
 from jobtrail.events.nodes import Allocation, NodeSpec
-from jobtrail.events.spec import CPUS, MEMORY
+from jobtrail.events.spec import CPUS, MEMORY, Resources
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.services.core.scheduler.needs import Matchmaker, Needs
 from jobtrail.services.core.scheduler.plans import Plan
@@ -38,6 +39,16 @@ Shares = tuple[Allocation, ...]
 
 _Verdict = tuple[NodeSpec | None, Node | None, float | None]
 """A cached verdict, after the spec and the node that it was reached on."""
+
+
+def in_all(shares: Shares) -> Resources:
+    """What the shares hold together."""
+    if len(shares) == 1:
+        return shares[0].resources
+    total: Counter[str] = Counter()
+    for share in shares:
+        total.update(share.resources)
+    return dict(total)
 
 
 class FreeNodes:
@@ -109,6 +120,13 @@ class Shape:
             """The search of `is_satisfiable`: the nodes' version, how many it has tried, and whether one will do."""
             self.unsatisfiable: tuple[int, Blocker] | None = None
             """The nodes' version at which none of them could ever run such a job, and why."""
+
+    @cached_property
+    def least(self) -> Resources:
+        """The least that such a job takes of all its nodes together."""
+        if width := self.needs.width:
+            return dict(width.divided) | {name: amount * width.least_nodes for name, amount in width.per_node}
+        return dict(self.needs.demand)
 
     def has_room(self) -> bool:
         return self.best_node() is not None

@@ -1,13 +1,49 @@
 """The tree of groups: what each is entitled to, what it uses, and which is the most starved."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from jobtrail.events.policy import Group, Policy
+from jobtrail.events.spec import CPUS, GPUS, MEMORY, Resources
 
 QuotaRank = tuple[float, ...]
 
+COUNTED = (CPUS, GPUS, MEMORY)
+"""The resources that a quota can name."""
+
 _WITHIN_QUOTA, _UNGROUPED, _ON_SURPLUS = range(3)
+
+
+class Allowance:
+    """A quota of each resource, and what is used of it."""
+
+    def __init__(self) -> None:
+        self.quota: dict[str, float] = {CPUS: 0.0}
+        """Of CPUs, and of whatever else any group of the policy has a quota of."""
+        self.used = dict.fromkeys(COUNTED, 0)
+
+    def has_room(self) -> bool:
+        """Whether it has CPUs left, and is past no other quota."""
+        used, quota = self.used, self.quota
+        return used[CPUS] < quota[CPUS] and (len(quota) == 1 or not self.exceeded({}))
+
+    def exceeded(self, more: Resources) -> list[str]:
+        """The resources of which it would be past its quota, with so much more in use."""
+        return [name for name, quota in self.quota.items() if self.used[name] + more.get(name, 0) > usable(quota)]
+
+    def fullness(self) -> tuple[float, float]:
+        """How much it uses of its fullest quota, as a sort key.
+
+        Those that use what they have no quota of come after all others, and take turns among themselves.
+        """
+        fullest = 0.0
+        for name, quota in self.quota.items():
+            if quota:
+                fullest = max(fullest, self.used[name] / quota)
+            elif name == CPUS or self.used[name]:
+                return math.inf, self.used[CPUS]
+        return fullest, 0
 
 
 class Branch:
@@ -19,14 +55,13 @@ class Branch:
         self.lineage: list[Branch] = [self, *parent.lineage] if parent else []
         """The group itself and its ancestors, but for the root."""
         self.capped = [branch for branch in self.lineage if not branch.policy.accept_surplus]
+        self.budgeted = [branch for branch in self.lineage if branch.policy.budget_hours is not None]
         self.factor: float = policy.priority_factor or (parent.factor if parent else 1.0)
-        self.quota = self.own_quota = 0.0
-        self.used = self.own_used = 0
-
-    @property
-    def most_cpus(self) -> int:
-        """The CPUs that it may use without surplus. A quota that was scaled to under one CPU can still run one."""
-        return max(math.floor(self.quota + 1e-9), math.ceil(min(self.quota, 1)))
+        self.static = static_quotas(policy)
+        self.named = [name for name in COUNTED if name in self.static or (name == CPUS and policy.share is not None)]
+        """The resources of which the policy gives it a quota."""
+        self.whole, self.own = Allowance(), Allowance()
+        """With its descendants, and without."""
 
     def quota_rank(self) -> QuotaRank:
         """The group's place among the others. The lowest goes first.
@@ -35,35 +70,42 @@ class Branch:
         their quotas, groups level out at equal use for their quota, from the top of the tree down, which gives
         surplus to siblings first and in proportion to quota.
         """
-        if self.own_used < self.own_quota:
-            tier = _WITHIN_QUOTA if self.parent else _UNGROUPED
-            return tier, self.own_used / self.own_quota
+        if self.own.has_room():
+            fullest, _ = self.own.fullness()
+            return _WITHIN_QUOTA if self.parent else _UNGROUPED, fullest
         rank: list[float] = [_ON_SURPLUS]
         for branch in reversed(self.lineage):
-            rank += _fullness(branch.used, branch.quota)
-        return *rank, *_fullness(self.own_used, self.own_quota)
+            rank += branch.whole.fullness()
+        return *rank, *self.own.fullness()
 
-    def charge(self, cpus: int) -> None:
-        self.own_used += cpus
+    def charge(self, resource: str, amount: int) -> None:
+        self.own.used[resource] += amount
         for branch in self.lineage:
-            branch.used += cpus
+            branch.whole.used[resource] += amount
 
-    def divide(self, quota: float) -> None:
+    def divide(self, quota: dict[str, float]) -> None:
         """Takes this quota, and divides it among the children.
 
         Static quotas first, then shares of the rest. Either kind is scaled down if it asks for too much.
         """
-        static = sum(child.policy.quota or 0 for child in self.children)
+        static: Counter[str] = Counter()
+        for child in self.children:
+            static.update(child.static)
         shares = sum(child.policy.share or 0 for child in self.children)
         for child in self.children:
-            fixed = (child.policy.quota or 0) * min(1, quota / (static or 1))
-            child.divide(fixed + (child.policy.share or 0) * max(0, quota - static) / max(1, shares))
-        left = quota - sum(child.quota for child in self.children)
-        self.quota, self.own_quota = quota, left if left > 1e-6 else 0.0
+            given = {name: amount * min(1, quota[name] / (static[name] or 1)) for name, amount in child.static.items()}
+            if child.policy.share is not None:
+                given[CPUS] = child.policy.share * max(0, quota[CPUS] - static[CPUS]) / max(1, shares)
+            child.divide(_completed(given, quota))
+        left = {
+            name: amount - sum(child.whole.quota[name] for child in self.children) for name, amount in quota.items()
+        }
+        self.whole.quota = quota
+        self.own.quota = {name: amount if amount > 1e-6 else 0.0 for name, amount in left.items()}
 
 
 class Quotas:
-    """The tree of the policy's groups, over the CPUs that the nodes offer."""
+    """The tree of the policy's groups, over what the nodes offer."""
 
     def __init__(self, policy: Policy) -> None:
         self.root = Branch("", Group(), None)
@@ -72,8 +114,9 @@ class Quotas:
             parent = self._branches[name.rpartition(".")[0].lower()]
             branch = self._branches[name.lower()] = Branch(name, policy.groups[name], parent)
             parent.children.append(branch)
-        self._offered: dict[str, int] = {}
-        self._pool_cpus = 0
+        self._offered: dict[str, Resources] = {}
+        self._pool = {name: 0.0 for name in COUNTED if name == CPUS or any(name in each.named for each in self)}
+        self.root.divide(dict(self._pool))
 
     def __iter__(self) -> Iterator[Branch]:
         """Every group, parents before their children."""
@@ -86,19 +129,28 @@ class Quotas:
             name = name.rpartition(".")[0]
         return self._branches[name]
 
-    def offer(self, node: str, cpus: int) -> None:
-        self._pool_cpus += cpus - self._offered.get(node, 0)
-        self._offered[node] = cpus
+    def offer(self, node: str, resources: Resources) -> None:
+        before, self._offered[node] = self._offered.get(node, {}), resources
+        for name in self._pool:
+            self._pool[name] += resources.get(name, 0) - before.get(name, 0)
 
     def refresh(self) -> None:
-        """Divides the pool's CPUs anew, if their number has changed."""
-        if self.root.quota != self._pool_cpus:
-            self.root.divide(self._pool_cpus)
+        """Divides the pool anew, if its size has changed."""
+        if self.root.whole.quota != self._pool:
+            self.root.divide(dict(self._pool))
 
 
-def _fullness(used: int, quota: float) -> tuple[float, float]:
-    """How much of its quota a group uses, as a sort key.
+def static_quotas(group: Group) -> Resources:
+    quotas = {CPUS: group.quota, GPUS: group.gpu_quota, MEMORY: group.memory_quota_mib}
+    return {name: amount for name, amount in quotas.items() if amount is not None}
 
-    Those with no quota come after all others, and take turns among themselves.
-    """
-    return (used / quota, 0) if quota else (math.inf, used)
+
+def usable(quota: float) -> int:
+    """What may be used within a quota. One that was scaled to under one unit still has that one."""
+    return max(math.floor(quota + 1e-9), math.ceil(min(quota, 1)))
+
+
+def _completed(given: dict[str, float], parents: dict[str, float]) -> dict[str, float]:
+    """A quota of every resource. Of CPUs or memory that it does not name, a group has as much as of the rest."""
+    part = max((amount / parents[name] for name, amount in given.items() if parents[name]), default=0)
+    return {name: given.get(name, 0 if name == GPUS else part * amount) for name, amount in parents.items()}

@@ -8,6 +8,7 @@ from sortedcontainers import SortedList
 
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.policy import UserPolicy
+from jobtrail.events.spec import CPUS, GPUS, MEMORY
 from jobtrail.projections.memory.usage import LEAST_USAGE, Account, AccountKey
 from jobtrail.services.core.scheduler.placement import Shape
 from jobtrail.services.core.scheduler.quotas import Branch
@@ -25,11 +26,15 @@ class Submitter:
     __slots__ = (
         "accounts",
         "branch",
-        "charged",
+        "charge",
+        "cpus",
         "factor",
+        "gpus",
         "heads",
+        "is_bounded",
         "key",
         "lines",
+        "memory_mib",
         "policy",
         "waiting_cpus",
         "waiting_jobs",
@@ -43,7 +48,25 @@ class Submitter:
         """The first cohort of each line, in order."""
         self.accounts: dict[str, Account] = {}
         """Its usage, by the group that the jobs name. Names that the policy lacks must not buy a fair share each."""
-        self.waiting_jobs = self.waiting_cpus = self.charged = 0
+        self.waiting_jobs = self.waiting_cpus = self.cpus = self.gpus = self.memory_mib = 0
+        self.charge: float = 0
+        own_limits = policy.max_running, policy.max_cpus, policy.max_gpus, policy.max_memory_mib
+        self.is_bounded = bool(branch.capped or branch.budgeted) or own_limits != (None,) * len(own_limits)
+        """Whether it has any ceiling."""
+
+    def note_account(self, group: str, account: Account) -> None:
+        """Brings what it and its group hold in line with its accounts, of which this one has changed."""
+        self.accounts[group] = account
+        cpus = gpus = memory_mib = 0
+        self.charge = 0
+        for each in self.accounts.values():
+            cpus, gpus, memory_mib = cpus + each.cpus, gpus + each.gpus, memory_mib + each.memory_mib
+            self.charge += each.charge
+        self.branch.charge(CPUS, cpus - self.cpus)
+        if (gpus, memory_mib) != (self.gpus, self.memory_mib):
+            self.branch.charge(GPUS, gpus - self.gpus)
+            self.branch.charge(MEMORY, memory_mib - self.memory_mib)
+        self.cpus, self.gpus, self.memory_mib = cpus, gpus, memory_mib
 
     def weight(self, now_us: int, half_life_s: int) -> float:
         """Its decayed usage times its priority factor. Its fair share is inversely proportional to this."""
@@ -79,7 +102,7 @@ class Ranking:
         """Also after its usage has changed."""
         if self._entries:
             self._unlist(submitter)
-        if submitter.charged or len(submitter.accounts) > 1:
+        if submitter.cpus or len(submitter.accounts) > 1:
             self.busy[submitter] = None
             return
         self.busy.pop(submitter, None)

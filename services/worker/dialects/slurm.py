@@ -40,6 +40,7 @@ def variables(assignment: Assignment, account: Account) -> dict[str, object]:
         "SLURM_GPUS_ON_NODE": given.resources.get(GPUS),
         "SLURM_JOB_GPUS": ",".join(given.gpus) or None,
         "SLURM_JOB_PARTITION": spec.partition or SLURM_USUAL_PARTITION,
+        **({"SLURM_JOB_QOS": spec.qos.replace("\0", "")} if spec.qos else {}),
         "SLURM_JOB_ACCOUNT": spec.group,
         "SLURM_JOB_RESERVATION": spec.reservation,
         "SLURM_JOB_DEPENDENCY": _dependency(spec),

@@ -299,7 +299,7 @@ class Execution:
         has_outputs = self._facts["ending"] == "exited" and staging.inputs is not None
         self._enter(phase := "stage_out" if has_outputs else "epilog")
         home = self.order.cwd if has_outputs else None
-        work = partial(forks.finish_up, staging, home, self.order.umask, not self._facts.get("exit_code"))
+        work = partial(forks.finish_up, staging, home, self.order.umask, self._facts.get("exit_code"))
         try:
             self._finishing = switch.Child(work, self._identity, phase)
         except launch.LaunchError as error:

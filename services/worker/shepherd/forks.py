@@ -46,15 +46,20 @@ def become_job(order: Start) -> None:
             signal.pause()
 
 
-def finish_up(staging: Staging, home: str | None, umask: int | None, has_succeeded: bool) -> None:
-    """Brings the outputs back, if there is a home for them, and removes the private folder."""
-    from .staging import StagingError, bring_back, remove
+def finish_up(staging: Staging, home: str | None, umask: int | None, exit_code: int | None) -> None:
+    """Brings the outputs back or keeps a checkpoint, if there is a home for them, and removes the private folder."""
+    from .staging import StagingError, bring_back, drop_checkpoint, remove, save_checkpoint
 
     if home is not None:
         if umask is not None:
             os.umask(umask)
         try:
-            bring_back(staging, home, has_succeeded=has_succeeded)
+            if staging.checkpoint and exit_code == staging.checkpoint_code:
+                save_checkpoint(staging, staging.checkpoint)
+            else:
+                bring_back(staging, home, has_succeeded=not exit_code)
+            if staging.checkpoint and not exit_code:  # a failure may be tried again from it
+                drop_checkpoint(staging.checkpoint)
         except (StagingError, OSError) as error:
             switch.report_failure(error)
         switch.report_phase("epilog")

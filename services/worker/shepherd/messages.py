@@ -34,6 +34,10 @@ class Staging(NamedTuple):
     copies_program: bool = False
     outputs: tuple[str, ...] | None = None
     remaps: dict[str, str] = {}  # noqa: RUF012
+    checkpoint: str | None = None
+    """The folder in which the scratch folder is kept between two attempts."""
+    checkpoint_code: int | None = None
+    is_first_attempt: bool = True
 
 
 class CgroupTerms(NamedTuple):

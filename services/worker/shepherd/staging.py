@@ -4,7 +4,7 @@ All of this runs with the rights of the job's owner.
 """
 
 # pathlib would cost every shepherd memory.
-# ruff: noqa: PTH101, PTH102, PTH103, PTH112, PTH114, PTH116, PTH118, PTH119, PTH120, PTH123, PTH208
+# ruff: noqa: PTH101, PTH102, PTH103, PTH104, PTH112, PTH114, PTH116, PTH118, PTH119, PTH120, PTH123, PTH208
 
 import os
 import shutil
@@ -51,7 +51,26 @@ def set_up(staging: Staging, program: str, enter_phase: Callable[[str], None]) -
     os.chdir(scratch)
     with open(os.path.join(staging.folder, _SEEN), "w", errors="surrogateescape") as file:
         file.write("\0".join(_fingerprints()))
+    if staging.checkpoint and staging.is_first_attempt:
+        drop_checkpoint(staging.checkpoint)  # of another pool's job of this id
+    elif staging.checkpoint and (kept := _checkpoints(staging.checkpoint)):
+        _report(_copy(os.path.join(staging.checkpoint, str(max(kept))), scratch), "checkpoint")
     return program
+
+
+def save_checkpoint(staging: Staging, folder: str) -> None:
+    """Keeps the scratch folder in a numbered one. The last checkpoint goes only once this one is whole."""
+    earlier, partial = _checkpoints(folder), os.path.join(folder, "partial")
+    _remove_here(partial)
+    _report(_copy(os.path.join(staging.folder, SCRATCH), partial), "checkpoint")
+    os.rename(partial, os.path.join(folder, str(max(earlier, default=0) + 1)))
+    for number in earlier:
+        _remove_here(os.path.join(folder, str(number)))
+
+
+def drop_checkpoint(folder: str) -> None:
+    if not os.path.islink(folder):
+        _remove_here(folder)
 
 
 def bring_back(staging: Staging, home: str, *, has_succeeded: bool) -> None:
@@ -84,6 +103,10 @@ def _remove_here(folder: str) -> None:
                 with suppress(OSError):
                     os.chmod(path, 0o700)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _checkpoints(folder: str) -> list[int]:
+    return [int(name) for name in os.listdir(folder) if name.isdecimal()] if os.path.isdir(folder) else []
 
 
 def _fingerprints() -> dict[str, str]:

@@ -1,0 +1,70 @@
+"""Looks up users' Unix groups on the leader's machine, if the policy names any, and puts what changes in the log."""
+
+import grp
+import os
+import pwd
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+import anyio
+
+from jobtrail.events.errors import Refused
+from jobtrail.events.ids import Position
+from jobtrail.services.core.access import UNIX_GROUP
+from jobtrail.services.core.state_machine import Core, Journal
+
+_FRESH_S = 10
+_PERIOD_S = 60
+_PATIENCE_S = 5
+
+
+class UnixGroups:
+    def __init__(self, core: Core, in_a_round: Callable[[Callable[[Journal], None]], Awaitable[None]]) -> None:
+        self._core, self._in_a_round = core, in_a_round
+        self._looked_s: dict[tuple[str, str], float] = {}
+        """By user and account."""
+        self._policy_at: Position | None = None
+        self._are_named = False
+
+    def are_stale(self, user: str) -> bool:
+        """Whether `refresh` should come before a decision that may depend on them."""
+        state = self._core.state
+        if self._policy_at != state.policy_at:
+            names = (name for members in state.policy.member_lists for name in members)
+            self._policy_at, self._are_named = state.policy_at, any(name.startswith(UNIX_GROUP) for name in names)
+        if not (self._are_named and user in state.users):
+            return False
+        return time.monotonic() - self._looked_s.get((user, state.users[user].unix_user), -_FRESH_S) >= _FRESH_S
+
+    async def refresh(self, user: str) -> None:
+        """Raises Refused if the machine's name service hangs, and nothing is known of the user from before."""
+        state = self._core.state
+        account, groups = state.users[user].unix_user, state.unix_groups.get(user)
+        with anyio.move_on_after(_PATIENCE_S):
+            groups = await anyio.to_thread.run_sync(groups_of, account, abandon_on_cancel=True)
+        if groups is None:
+            raise Refused("unavailable", f"the controller's lookup of the Unix groups of {account} hangs")
+        if groups != state.unix_groups.get(user, ()):
+            await self._in_a_round(partial(self._core.note_unix_groups, user=user, groups=groups))
+        self._looked_s[user, account] = time.monotonic()
+
+    async def follow(self) -> None:
+        """For the users who have jobs, as those may start on a partition long after their last command."""
+        while True:
+            for user, load in list(self._core.state.usage.loads.items()):
+                if load.queued and self.are_stale(user):
+                    with suppress(Refused):
+                        await self.refresh(user)
+            await anyio.sleep(_PERIOD_S)
+
+
+def groups_of(account: str) -> tuple[str, ...]:
+    """None of them, if this machine has no such account."""
+    names = set()
+    with suppress(KeyError):
+        for number in os.getgrouplist(account, pwd.getpwnam(account).pw_gid):
+            with suppress(KeyError):
+                names.add(grp.getgrgid(number).gr_name)
+    return tuple(sorted(names))
