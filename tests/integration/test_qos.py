@@ -29,9 +29,9 @@ def test_a_warned_job_makes_room_and_every_view_says_why(pool):
     script = "trap 'echo warned; exit 0' USR1; touch ready; while :; do sleep 0.05; done"
     with pool.connect_sync() as client:
         options = {"qos": "filler", "group": "lab", "time": "1h", "signal": "USR1@5m", "output": "out"}
-        client.submit(["sh", "-c", script], exclusive=True, **options)
+        client.submit(["sh", "-c", script], exclusive=True, cwd=pool.work, **options)
         wait_until(lambda: (pool.work / "ready").exists() and client.show(1)[0].started)
-        client.submit(["sleep", "600"], qos="urgent")
+        client.submit(["sleep", "600"], qos="urgent", cwd=pool.work)
         wait_until(lambda: client.show(2)[0].state == "running")
         [victim] = client.show(1)
         assert (victim.state, victim.ending, victim.qos, victim.estimate_s) == ("pending", "preempted", "filler", 3600)
