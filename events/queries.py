@@ -287,7 +287,7 @@ class UsersQuery(BaseQuery, frozen=True, tag="users"):
     """The pool's users, by name."""
 
 
-class UserRow(Tolerant, frozen=True, omit_defaults=False):
+class UserRow(Tolerant, frozen=True, omit_defaults=True):
     name: str
     admin: bool
     unix_user: str
@@ -415,12 +415,12 @@ class UsageSum(Tolerant, frozen=True, array_like=True):
     waits: float
     wait_ms: float
     """Before first attempts."""
-    charged_ms: float = 0
-    """Like the first three, it includes attempts that still run."""
 
 
 class UsageAnswer(Answer, frozen=True, tag="usage_sums"):
     rows: list[UsageSum]
+    charged_ms: tuple[float, ...] = ()
+    """For each row, also of attempts that still run. It stands apart, as released clients take no longer row."""
 
 
 class EventsQuery(BaseQuery, frozen=True, tag="events"):

@@ -96,23 +96,25 @@ async def balances(link: Link) -> dict[str, Balance]:
 
 
 async def _summed(link: Link, query: UsageQuery, period: Period | None) -> list[UsageRow]:
-    async def sums(**changes: Any) -> list[UsageSum]:
-        return sorted((await link.ask(replace(query, **changes), UsageAnswer)).rows, key=lambda each: each.key)
+    async def sums(**changes: Any) -> list[tuple[UsageSum, float]]:
+        answer = await link.ask(replace(query, **changes), UsageAnswer)
+        return sorted(zip(answer.rows, answer.charged_ms, strict=True), key=lambda pair: pair[0].key)
 
-    def row(start: datetime | None, each: UsageSum) -> UsageRow:
-        return _row(start, dict(zip(query.by, map(str, each.key[-len(query.by) :]), strict=True)), each)
+    def row(start: datetime | None, each: UsageSum, charged_ms: float) -> UsageRow:
+        return _row(start, dict(zip(query.by, map(str, each.key[-len(query.by) :]), strict=True)), each, charged_ms)
 
     if period is None:
-        return [row(None, each) for each in await sums()]
+        return [row(None, *each) for each in await sums()]
     if period == "hour":
-        return [row(period_start(period, int(each.key[0])), each) for each in await sums(by=("hour", *query.by))]
+        found = await sums(by=("hour", *query.by))
+        return [row(period_start(period, int(each.key[0])), each, charged_ms) for each, charged_ms in found]
     # The pool sums each period, as a year of hours for every user and node would be more than one answer may hold.
     rows: list[UsageRow] = []
-    busy_hours = [int(each.key[0]) for each in await sums(by=("hour",))]
+    busy_hours = [int(each.key[0]) for each, _ in await sums(by=("hour",))]
     for start, within in groupby(busy_hours, lambda hour: period_start(period, hour)):
         hours = list(within)
         found = await sums(since_us=hours[0] * _HOUR_US, until_us=(hours[-1] + 1) * _HOUR_US)
-        rows += (row(start, each) for each in found)
+        rows += (row(start, *each) for each in found)
     return rows
 
 
@@ -125,7 +127,7 @@ def period_start(period: Period, hour: int) -> datetime:
     return datetime.combine(local.date() - timedelta(days=days_in), time()).astimezone()  # with that day's offset
 
 
-def _row(start: datetime | None, names: dict[str, str], sums: UsageSum) -> UsageRow:
+def _row(start: datetime | None, names: dict[str, str], sums: UsageSum, charged_ms: float) -> UsageRow:
     return UsageRow(
         period=start,
         user=names.get("user"),
@@ -139,5 +141,5 @@ def _row(start: datetime | None, names: dict[str, str], sums: UsageSum) -> Usage
         failed=round(sums.failed),
         mean_wait_s=sums.wait_ms / sums.waits / 1000 if sums.waits else None,
         cpu_efficiency=sums.busy_cpu_ms / sums.ended_cpu_ms if sums.ended_cpu_ms else None,
-        charged_hours=sums.charged_ms / _HOUR_MS,
+        charged_hours=charged_ms / _HOUR_MS,
     )

@@ -32,7 +32,7 @@ class RunTimes(Struct, array_like=True, gc=False):
         """
         runs_s: list[float] = list(self.by_kind.get((cpus, limit_s or 0), ()))
         if not runs_s:
-            runs_s = [run_s * limit_s / its_s if limit_s and its_s else run_s for run_s, its_s in self.latest]
+            runs_s = [max(1, run_s * (limit_s / its_s if limit_s and its_s else 1)) for run_s, its_s in self.latest]
         if not runs_s:
             return limit_s or _UNKNOWN_S
         mean_s = max(1, round(len(runs_s) / sum([1 / run_s for run_s in runs_s])))

@@ -1,6 +1,7 @@
 """All the in-memory views of a pool, and the fold that keeps them."""
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from jobtrail.events.catalog import (
     AttemptEnded,
@@ -9,6 +10,7 @@ from jobtrail.events.catalog import (
     Commanded,
     CommandRefused,
     Completed,
+    Edited,
     Event,
     ExecRequested,
     Failed,
@@ -30,7 +32,7 @@ from jobtrail.events.catalog import (
     UserRevoked,
     WriterStarted,
 )
-from jobtrail.events.ids import SECOND_US, JobId, Position, node_actor
+from jobtrail.events.ids import SECOND_US, AttemptId, JobId, Position, node_actor
 from jobtrail.events.policy import Policy
 from jobtrail.events.spec import CPUS
 from jobtrail.projections.memory import attempts, health_evidence, nodes
@@ -140,6 +142,8 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
                 _end_claims(state, changes, time_us)
             if type(event) is Claimed:
                 _begin_claim(state, event, changes[0], at, time_us)
+            elif type(event) is Edited:
+                _follow_time_limit(state, event, changes, time_us)
             return changes
     return []
 
@@ -161,6 +165,20 @@ def _end_attempt(state: PoolState, event: AttemptEnded, change: Change, time_us:
         owner, spec = change.submission.owner, change.submission.specs[change.new.spec_at]
         run_times = state.run_times.get(owner) or state.run_times.setdefault(owner, RunTimes())
         run_times.add(spec.resources.get(CPUS, 1), spec.time_limit_s, (time_us - head.matched_us) // SECOND_US)
+
+
+def _follow_time_limit(state: PoolState, event: Edited, changes: list[Change], time_us: int) -> None:
+    """What a live attempt may yet be charged goes by its new limit."""
+    for change in (each for each in changes if each.new.node):
+        for index in range(change.first, change.last + 1):
+            attempt = AttemptId(change.submission.id, index, change.new.attempts)
+            places = [state.nodes[share.node].attempts for share in change.new.shares]
+            old = places[0][attempt].holding
+            new = replace(old, promised_s=round(old.charge * (event.spec.time_limit_s or 0)))
+            for shares in places:
+                shares[attempt] = replace(shares[attempt], holding=new)
+            for holding, sign in ((new, +1), (old, -1)):
+                state.usage.charge(holding, sign, time_us, state.policy.half_life_s)
 
 
 def _begin_claim(state: PoolState, event: Claimed, change: Change, at: Position, time_us: int) -> None:

@@ -94,6 +94,8 @@ class Spending(Struct, array_like=True, gc=False):
     """The charged seconds of attempts that have ended, by the day since the Unix epoch."""
     promised_s: int = 0
     """Of those that have not."""
+    unlimited: int = 0
+    """How many of those have no time limit, and so have promised nothing."""
 
     def add(self, charge: float, from_us: int, until_us: int) -> None:
         last = until_us // DAY_US
@@ -142,7 +144,9 @@ class Usage(Struct):
             if not load.running:
                 del self.qos_loads[holding.qos, user]
         for name in payers(group):
-            self.spending.setdefault(name, Spending()).promised_s += sign * holding.promised_s
+            spending = self.spending.setdefault(name, Spending())
+            spending.promised_s += sign * holding.promised_s
+            spending.unlimited += sign * (not holding.promised_s)
 
     def spend(self, holding: Holding, from_us: int, until_us: int) -> None:
         """Counts the time of an attempt that has ended."""

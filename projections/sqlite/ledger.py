@@ -12,7 +12,7 @@ from jobtrail.projections.lifecycle import Job
 
 HOUR_US = 3600 * SECOND_US
 
-FIGURES = UsageSum.__struct_fields__[1:]
+FIGURES = (*UsageSum.__struct_fields__[1:], "charged_ms")
 _CPU, _MEMORY, _GPU, _ENDED_CPU, _BUSY_CPU, _ATTEMPTS, _COMPLETED, _FAILED, _WAITS, _WAIT, _CHARGED = range(
     len(FIGURES)
 )

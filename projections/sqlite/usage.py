@@ -47,8 +47,8 @@ async def answer(database: Database, query: UsageQuery, now_us: int) -> UsageAns
             raise
         sums = await _sums(database, query, now_us, lumped)
     for abbreviate in (False, True):
-        if (rows := await _fitted(query, sums, abbreviate)) is not None:
-            return UsageAnswer(rows)
+        if fitted := await _fitted(query, sums, abbreviate):
+            return fitted
     raise Invalid(f"that makes over {_ANSWER_BYTES:,} bytes; {_NARROW_IT}")
 
 
@@ -143,19 +143,21 @@ def _add(sums: _Sums, key: _Key, figures: Iterable[float]) -> None:
         raise _TooManyRows(f"that makes over {limits.USAGE_ROWS:,} rows; {_NARROW_IT}")
 
 
-async def _fitted(query: UsageQuery, sums: _Sums, abbreviate: bool) -> list[UsageSum] | None:
+async def _fitted(query: UsageQuery, sums: _Sums, abbreviate: bool) -> UsageAnswer | None:
     """None if they are too much for one message."""
-    rows, budget, pace = [], Budget(_ANSWER_BYTES), Pace()
+    rows, charges, budget, pace = [], [], Budget(_ANSWER_BYTES), Pace()
     for key in sorted(sums):
         await pace.step()
-        row = UsageSum(key, *sums[key])
+        *figures, charged_ms = sums[key]
+        row = UsageSum(key, *figures)
         if abbreviate:
             parts = zip(query.by, key, strict=True)
             row = replace(row, key=tuple(_abbreviated(str(part)) if by == "group" else part for by, part in parts))
-        if not budget.take(row):
+        if not budget.take((row, charged_ms)):
             return None
         rows.append(row)
-    return rows
+        charges.append(charged_ms)
+    return UsageAnswer(rows, tuple(charges))
 
 
 def _abbreviated(group: str) -> str:

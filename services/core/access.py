@@ -1,6 +1,7 @@
 """Who may use a group, a partition or a QOS."""
 
 from jobtrail.events.policy import Partition, Qos, lineage
+from jobtrail.events.spec import JobSpec
 from jobtrail.projections.memory.state import PoolState
 
 UNIX_GROUP = "@"
@@ -20,3 +21,9 @@ def admits(state: PoolState, place: Partition | Qos, user: str, group: str | Non
     if not is_restricted(place) or is_among(state, user, place.members or ()):
         return True
     return bool(group) and not set(map(str.lower, place.groups or ())).isdisjoint(lineage((group or "").lower()))
+
+
+def qos_of(state: PoolState, user: str, spec: JobSpec) -> str | None:
+    """None unless the policy has it and it admits the job, which may have got the name under an earlier policy."""
+    qos = state.policy.qos.get(spec.qos or "")
+    return spec.qos if qos and admits(state, qos, user, spec.group) else None

@@ -10,6 +10,7 @@ from jobtrail.events.catalog import AttemptEnded, Commanded, Completed, Held, St
 from jobtrail.events.commit import Chain
 
 NOT_IN_THE_RELEASE = {reasons.ClientLost, reasons.TooManyRanges, reasons.OutOfDisk, reasons.Other}
+NOT_IN_THE_RELEASE |= {reasons.Preempted, reasons.Checkpointed}
 
 
 @pytest.fixture(scope="module")

@@ -280,3 +280,19 @@ def test_only_a_share_of_the_pool_is_ever_quarantined(suspect, policy, quarantin
     rig.submit(spec(retries=5), count=100)
     run(rig, {"bad", "bad2"}, 8)
     assert len(rig.events("node_quarantined")) == quarantined
+
+
+def test_bad_scripts_that_began_beside_good_ones_cost_their_node_nothing(rig):
+    rig.join("b", 30)
+    far = [rig.submit() for _ in range(30)]
+    rig.join("a", 8)
+    near = [rig.submit() for _ in range(8)]
+    rig.pass_time(10)
+    for bad, others in zip(near[0:6:2], (far[:26], far[26:28], far[28:]), strict=True):
+        rig.finish(bad, 1)
+        rig.pass_time(1)
+        for job in others:
+            rig.finish(job)
+    for good in (near[1], near[3], *near[5:]):
+        rig.finish(good)
+    assert not rig.events("node_quarantined")

@@ -133,11 +133,11 @@ def test_unknown_ids_and_bad_input(slurm, line, code, out, err):
 
 
 def test_a_script_on_stdin_runs_as_an_array_and_wait_gives_its_highest_code(shell, slurm):
-    script = "#!/bin/sh\r\n#SBATCH -a 0,3 -J old --qos=high\r\necho $SLURM_JOB_NAME $SLURM_ARRAY_TASK_MAX"
+    script = "#!/bin/sh\r\n#SBATCH -a 0,3 -J old --wckey=abc\r\necho $SLURM_JOB_NAME $SLURM_ARRAY_TASK_MAX"
     script += " ${SLURM_GPUS-none}\r\nexit $SLURM_ARRAY_TASK_ID"
     outer = {"SLURM_GPUS": "2", "SBATCH_JOB_NAME": "new"}
     done = shell("sbatch --wait 2>&1", input=script, env=outer, check=False)
-    job = re.fullmatch(r"sbatch: note: stdin, line 2: --qos .*\nSubmitted batch job (\d+)\n", done.stdout)[1]
+    job = re.fullmatch(r"sbatch: note: stdin, line 2: --wckey .*\nSubmitted batch job (\d+)\n", done.stdout)[1]
     assert (done.returncode, output(slurm, f"{job}_3")) == (3, ["new 3 none"])
     assert slurm(f"sacct -j {job}").splitlines() == [
         "JobID           JobName  Partition    Account  AllocCPUS      State ExitCode ",

@@ -36,6 +36,7 @@ def codes(rig, job):
         ({"default_memory_mib": 8192}, spec(), 1),
         ({"weights": {"gpus": 10, "memory": 0.25}}, spec(2, {"gpus": 1, "memory_mib": 4096}), 13),
         ({"partitions": {"p": Partition("n1", True, weights={"cpus": 3})}, "weights": {"cpus": 2}}, spec(2), 6),
+        ({"partitions": {"p": Partition("n1", weights={"cpus": 3})}}, spec(2), 6),
         ({"qos": {"cheap": Qos(charge_factor=0.25)}}, spec(2, qos="cheap"), 0.5),
     ],
 )
@@ -110,6 +111,19 @@ def test_a_budget_is_spent_by_a_groups_children_and_comes_back_with_its_period(r
     assert rig.states(1)[1] == "pending"
     rig.pass_time(1)
     assert rig.states(1)[1] == "running"
+
+
+@pytest.mark.parametrize("limit_s", [None, HOUR_S], ids=["had no limit", "is given more time"])
+def test_a_budget_counts_a_job_that_runs_longer_than_it_promised(rig, limit_s):
+    rig.join()
+    rig.start(rig.submit(spec(group="g", time_limit_s=limit_s)))
+    rig.apply(groups={"g": Group(budget_hours=10)})
+    if limit_s:
+        rig.do(Edit(jobs(1), SpecChange(time_limit_s=9 * HOUR_S)))
+    rig.pass_time(8 * HOUR_S)
+    assert codes(rig, rig.submit(spec(group="g", time_limit_s=3 * HOUR_S))) == ["group_budget"]
+    rig.finish(1)
+    assert rig.standings().groups[0].budget.balance_hours == 2
 
 
 def test_a_higher_qos_goes_first_whatever_the_fair_share(rig):

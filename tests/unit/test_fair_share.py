@@ -148,7 +148,7 @@ def test_a_new_policy_takes_effect_at_once(rig):
     rig.apply(groups={"a": Group(1, accept_surplus=False)})
     rig.join(cpus=4)
     rig.submit(spec(group="A"), count=9)
-    assert rig.why("1.1")[0] == "the quota of a, which takes no surplus, is reached: 1 of 1 CPUs in use"
+    assert rig.why("1.1")[0] == "the quota of a, which takes no surplus, is reached: 1 of 1 CPU in use"
     rig.apply(groups={"a": Group(3, accept_surplus=False)})
     assert used(rig) == {"a": 3}
 

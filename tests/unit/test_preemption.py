@@ -187,9 +187,77 @@ def test_in_simulation_a_group_is_back_at_its_quota_within_the_least_run_and_the
     assert (4 * len(in_time), borrower.preempted) == (48, 48)
 
 
+def test_a_job_that_becomes_ready_by_the_clock_preempts(rig):
+    rig.join(cpus=1)
+    run_in_turn(rig, filler())
+    rig.submit(urgent(begin_us=rig.now_us + 60 * SECOND_US))
+    rig.pass_time(62)
+    assert victims(rig) == ["1.0"]
+
+
+def test_an_idle_cpu_under_anothers_plan_costs_no_job_its_right(rig):
+    rig.join(cpus=4)
+    run_in_turn(rig, spec(time_limit_s=1000), filler(2, time_limit_s=1000))
+    rig.submit(urgent(4, time_limit_s=60))
+    small = rig.submit(urgent(time_limit_s=2000))
+    rig.pass_time(2)
+    assert (rig.states(small), victims(rig)) == (["running"], [])
+
+
+def test_nothing_is_evicted_where_another_job_is_leaving_anyway(rig):
+    rig.join(cpus=2)
+    run_in_turn(rig, filler(), filler())
+    rig.do(Remove(jobs(1)))
+    claimant = rig.submit(urgent())
+    rig.pass_time(2)
+    let_victims_end(rig)
+    assert (rig.states(claimant), victims(rig)) == (["running"], [])
+
+
+def test_nothing_is_evicted_for_a_job_that_would_meet_a_reservation_after_the_grace(rig):
+    rig.join(cpus=1)
+    run_in_turn(rig, filler(warning=WARNING, time_limit_s=3000))
+    rig.reserve(start_s=3600, hosts="n1")
+    rig.submit(urgent(time_limit_s=3570))
+    rig.pass_time(100)
+    assert not victims(rig)
+
+
+def test_a_label_gives_no_rights_once_its_qos_has_members(rig):
+    rig.apply()
+    rig.add_users("ana")
+    rig.join(cpus=1)
+    run_in_turn(rig, filler())
+    rig.submit(urgent(), "ana")
+    rig.apply(qos=QOS | {"urgent": Qos(preempts=True, members=("root",))})
+    rig.pass_time(100)
+    assert not victims(rig)
+
+
+@pytest.mark.parametrize(
+    ("groups", "running", "evicted"),
+    [
+        ({"a": Group(6), "b": Group(6, gpu_quota=1)}, [("a", 1, 1), ("b", 6, 0), ("b", 5, 0)], ["3.0"]),
+        ({"a": Group(4, gpu_quota=1), "b": Group(4), "c": Group(4)}, [("c", 4, 0), ("c", 4, 0), ("b", 4, 1)], ["2.0"]),
+        ({"a": Group(8), "b": Group(gpu_quota=2)}, [("b", 4, 0)] * 3, ["3.0"]),
+        ({"a": Group(gpu_quota=1), "b": Group(gpu_quota=1)}, [("b", 12, 1)], []),
+    ],
+    ids=["past another quota", "from who has borrowed that", "from a quota of GPUs alone", "not without a quota"],
+)
+def test_cpus_are_taken_back_by_quotas_of_cpus(rig, groups, running, evicted):
+    rig.apply(groups=groups, preemption=Preemption(reclaim=True))
+    rig.join(cpus=12, gpus=(Gpu("0"), Gpu("1")))
+    run_in_turn(rig, *(spec(cpus, {"gpus": 1} if gpus else {}, group=group) for group, cpus, gpus in running))
+    rig.submit(spec(4, group="a"))
+    rig.pass_time(100)
+    assert victims(rig) == evicted
+
+
 def random_policy(chance):
     tiers = {"low": Qos(preemptible=True), "mid": Qos(preemptible=True, preempts=("low",)), "high": Qos(preempts=True)}
     groups = {name: Group(chance.randint(1, 6)) for name in ("a", "b", "c")} | {"a.x": Group(share=0.5)}
+    if chance.random() < 0.5:
+        groups["c"] = Group(chance.choice([None, 2]), memory_quota_mib=chance.choice([3000, 9000]))
     terms = Preemption(chance.random() < 0.7, chance.choice([0, 20]), chance.choice([0, 10]))
     return {"qos": tiers, "groups": groups, "preemption": terms, "order": chance.choice(["priority", "learnt"])}
 

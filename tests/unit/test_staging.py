@@ -29,7 +29,7 @@ def run(home, script, *outputs):
         os.chdir(home)
         staging.set_up(order, "sh", switch.report_phase)
         assert os.system(script) == 0
-        forks.finish_up(order, str(home), None, True)
+        forks.finish_up(order, str(home), None, 0)
 
     child = switch.Child(work, Identity(NOBODY, NOBODY, []) if os.geteuid() == 0 else None, "prolog")
     os.waitpid(child.pid, 0)

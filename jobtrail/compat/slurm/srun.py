@@ -20,7 +20,8 @@ from jobtrail.streams.messages import Exit, Hello, Launch
 from jobtrail.terminal.output import say
 
 _OF_THE_JOB = """
-    A|account= C|constraint= p|partition= reservation= t|time= mem-per-gpu= cpus-per-gpu= no-requeue get-user-env?
+    A|account= C|constraint= p|partition= q|qos= reservation= t|time= mem-per-gpu= cpus-per-gpu= no-requeue
+    get-user-env?
     b|begin= comment= d|dependency= H|hold I|immediate? L|licenses= mincpus= nice? ntasks-per-gpu= prefer= priority=
     signal= spread-job tmp=
 """

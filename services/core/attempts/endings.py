@@ -86,10 +86,12 @@ def _error(policy: Policy, spec: JobSpec, result: Result, phase: Phase) -> str:
     return f"{PHASES[phase].activity} took more than {format_duration(timeout_s)}, as on a hung mount or a FIFO"
 
 
-def _follows_from(notice: Notice, job: Job, why: WhyEnded) -> bool:
-    """Whether the preemption ended the attempt. A job that exits on its warning, with any code, has not finished."""
+def _follows_from(notice: Notice, spec: JobSpec, job: Job, why: WhyEnded) -> bool:
+    """Whether the preemption ended the attempt. A job that exits on its warning, with any code, goes again."""
     if isinstance(why, reasons.Evicted):
         return True
+    if why == reasons.SUCCESS and not spec.requeue:
+        return False
     has_exited = isinstance(
         why, reasons.Exited | reasons.KilledBySignal | reasons.Checkpointed | reasons.StageOutFailed
     )
@@ -120,7 +122,7 @@ class _Decider:
         self.why = why_ended(state.policy, self._spec, job, result, actor)
         if isinstance(self.why, reasons.Exited) and self.why.exit_code == self._spec.checkpoint_exit_code:
             self.why = reasons.Checkpointed(self.why.exit_code)
-        if (notice := node.attempts[attempt].notice) and _follows_from(notice, job, self.why):
+        if (notice := node.attempts[attempt].notice) and _follows_from(notice, self._spec, job, self.why):
             self.why, self._matched_at = notice.why, notice.at
         if isinstance(self.why, reasons.OutOfMemory) and self._spec.spread and MEMORY in self._spec.spread.per_task:
             self.why = replace(self.why, requested_mib=node.attempts[attempt].allocation.resources[MEMORY])

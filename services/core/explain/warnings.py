@@ -3,6 +3,8 @@
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from jobtrail.ads import JobAd
 from jobtrail.events import sentences
 from jobtrail.events.blockers import Blocker, Ceiling, NoSuitableNode
@@ -14,6 +16,7 @@ from jobtrail.services.core.explain.explainer import Explainer
 from jobtrail.services.core.scheduler.negotiator import Negotiator
 
 _SPECS_JUDGED = 20
+_OBJECTIONS_KEPT = 3
 _MOST_WARNINGS = 3
 
 _as_mapping = lru_cache(maxsize=16)(sentences.as_mapping)  # every job of a loop gets the same warning
@@ -54,6 +57,8 @@ def warnings(negotiator: Negotiator, events: list[Event], now_us: int) -> list[J
             continue
         ad = JobAd(first, owner, now_us, event.spec, lifecycle.submitted(event.spec, Position(0, 0), now_us))
         if blocker := explainer.warning(ad):
+            if isinstance(blocker, NoSuitableNode):  # a warning goes into the log; `why` has them all
+                blocker = replace(blocker, objections=blocker.objections[:_OBJECTIONS_KEPT])
             found.append(JobWarning(first, blocker))
         if explainer.is_spent or len(found) == _MOST_WARNINGS:
             break

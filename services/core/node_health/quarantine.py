@@ -121,6 +121,8 @@ def _evidence(
         settled, proofs = [*settled, trial], proofs + 1
     attempts = failure_stats.successes + failure_stats.failures
     by_chance = attempts * failure_stats.failure_rate ** len(settled) / _PROOF_WEIGHT**proofs
+    if failure_stats.is_mixed and streak[0].is_beside_success:
+        by_chance /= failure_stats.failure_rate  # the streak has outlasted a success, so it takes one failure more
     if len(settled) < least or by_chance >= _FALSE_ALARMS:
         return []
     if proofs:
@@ -130,7 +132,9 @@ def _evidence(
     jobs = sorted(failure.attempt.job for failure in settled)
     clusters = 1 + sum(_has_success_between(queue, submission.owner, *pair) for pair in pairwise(jobs))
     if failure_stats.is_mixed:
-        return settled if clusters >= 2 else []
+        # Beside a success on the node, the jobs that it had at once do not show that it broke.
+        began_since = sum(each.time_us - each.ran_us >= streak[0].time_us for each in settled)
+        return settled if clusters >= 2 and (began_since >= least - 1 or not streak[0].is_beside_success) else []
     return settled if clusters >= least or _failed_all_it_was_given(failure_stats, node.name, least) else []
 
 

@@ -40,6 +40,7 @@ class Preemptor:
         self._grace_ends_us = 0 if self._in_grace else None
         self._claims_are_due = True
         self._next_search_us = 0
+        self._seen_pass = negotiator.last_pass
         self._start_over()
 
     def _start_over(self) -> None:
@@ -110,6 +111,8 @@ class Preemptor:
 
     def new_claims(self, now_us: int) -> Iterator[Event]:
         """A round's worth of the search. Ask after the pass, and record each event before the next."""
+        if self._is_on and self._seen_pass is not self._negotiator.last_pass:  # time alone may have freed a job
+            self._seen_pass, self._search_due_us = self._negotiator.last_pass, 0
         if not self._search:
             if self._search_due_us is None or max(self._search_due_us, self._next_search_us) > now_us:
                 return

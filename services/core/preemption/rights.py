@@ -1,11 +1,12 @@
 """Whom a waiting job may evict.
 
 Neither rule can go round in a circle. A QOS evicts only those below it, and the policy has no cycle. A group takes back
-quota only while it stays within all of its own, only from groups that are past theirs, and not for a preemptible job.
+quota only for a job that is within its quotas of all that others could take back, and only from groups that are past
+theirs. A preemptible job takes none from a job that preempts.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from jobtrail.events.ids import SECOND_US, AttemptId
@@ -59,8 +60,7 @@ class Rights:
         self._branch, self._amounts = branch, amounts
         policy = self._state.policy
         self._preempted = frozenset(policy.preempted_by(qos))
-        is_preemptible = qos is not None and policy.qos[qos].preemptible
-        self._has_quota = policy.preemption.reclaim and branch.parent is not None and not is_preemptible
+        self._is_preemptible = qos is not None and policy.qos[qos].preemptible
         self.ripe_us: int | None = None
         """The first time at which an attempt that it has passed over will have had its least run."""
 
@@ -68,14 +68,16 @@ class Rights:
         return bool(self._preempted) or self.may_reclaim(self._amounts)
 
     def may_reclaim(self, amounts: Resources) -> bool:
-        return self._has_quota and not self._branch.own.exceeded(amounts)
+        has_quota = self._state.policy.preemption.reclaim and any(map(amounts.get, self._branch.named))
+        return has_quota and not self._would_borrow(self._branch.own, amounts)
 
-    def victims_on(self, node: Node, departures: Departures, now_us: int) -> Iterator[Victim]:
+    def victims_on(self, node: Node, short: Collection[str], departures: Departures, now_us: int) -> Iterator[Victim]:
         """The youngest first. All may be evicted together, as it gives only as many of a group as have borrowed."""
         departures, may_reclaim = departures.branched(), self.may_reclaim(self._amounts)
+        lent = [name for name in self._branch.named if name in short] if may_reclaim else []
         for attempt, share in sorted(node.attempts.items(), key=lambda pair: pair[1].matched_at, reverse=True):
             by_qos = share.holding.qos in self._preempted
-            if share.notice or not (by_qos or (may_reclaim and self._has_borrowed(share.holding, departures))):
+            if share.notice or not (by_qos or (lent and self._has_borrowed(share.holding, lent, departures))):
                 continue
             found = self._state.queue.job(attempt)
             assert found
@@ -90,13 +92,20 @@ class Rights:
                 departures.add(share.holding)
             yield Victim(attempt, share, by_qos, is_lost=not submission.specs[job.spec_at].requeue)
 
-    def _has_borrowed(self, holding: Holding, departures: Departures) -> bool:
-        """Whether its group is past a quota of something that it holds, at every level up to where it meets ours."""
-        ours, theirs = self._branch, self._quotas.branch(holding.account[0])
-        if any(each.whole.exceeded(self._amounts) for each in ours.lineage if each not in theirs.lineage):
+    def _would_borrow(self, allowance: Allowance, amounts: Resources) -> bool:
+        return any(amounts.get(name) and name in self._quotas.named for name in allowance.exceeded(amounts))
+
+    def _has_borrowed(self, holding: Holding, lent: list[str], departures: Departures) -> bool:
+        """Whether it holds one of these past its group's quota, at every level up to where that meets ours."""
+        if self._is_preemptible and self._state.policy.preempted_by(holding.qos):
             return False
-        allowances = theirs.own, *(each.whole for each in theirs.lineage if each not in ours.lineage)
-        return all(any(map(holding.amount, each.exceeded(departures.change_of(each)))) for each in allowances)
+        ours, theirs = self._branch, self._quotas.branch(holding.account[0])
+        if any(self._would_borrow(each.whole, self._amounts) for each in ours.lineage if each not in theirs.lineage):
+            return False
+        borrowed = set(filter(holding.amount, lent))
+        for allowance in (theirs.own, *(each.whole for each in theirs.lineage if each not in ours.lineage)):
+            borrowed.intersection_update(allowance.exceeded(departures.change_of(allowance)))
+        return bool(borrowed)
 
     def _min_run_us(self, name: str | None) -> int:
         policy = self._state.policy

@@ -42,6 +42,8 @@ class RoomFinder:
         self._negotiator, self._shape, self.rights = negotiator, shape, rights
         self._nodes: list[tuple[_Cost, str]] = []
         """A heap."""
+        self.has_victims = False
+        """Whether a suitable node has an attempt that such a job may evict, or one that is being preempted."""
         self.work = 0
         """Done by `clearance`. Its caller takes it."""
 
@@ -96,7 +98,9 @@ class RoomFinder:
                 if not missing:
                     break
                 room = (
-                    self._most_chunks(node, departures) if evicts else self._shape.needs.chunks_on(node, _coming(node))
+                    self._most_chunks(node, departures)
+                    if evicts
+                    else self._shape.needs.chunks_on(node, self._coming(node))
                 )
                 more = min(missing, room - given[node.name])
                 given[node.name] += more
@@ -121,7 +125,7 @@ class RoomFinder:
         departures = departures.branched()
         for share in shares:
             node = self._negotiator.state.nodes[share.node]
-            room = Counter(_coming(node))
+            room = Counter(self._coming(node))
             for attempt in chosen.keys() & node.attempts.keys():
                 room.update(node.attempts[attempt].allocation.resources)
             others = [each for each in self._victims(node, departures) if each.attempt not in chosen]
@@ -142,7 +146,7 @@ class RoomFinder:
             if not (chunks := self._most_chunks(node, departures)):
                 return None
             demand = demand if needs.exclusive else needs.width.share(chunks)
-        if (victims := _fewest_for(demand, _coming(node), self._victims(node, departures))) is None:
+        if (victims := _fewest_for(demand, self._coming(node), self._victims(node, departures))) is None:
             return None
         oldest_us = min((each.share.matched_us for each in victims), default=0)
         return any(each.is_lost for each in victims), len(victims) / chunks, -oldest_us
@@ -151,22 +155,34 @@ class RoomFinder:
         shape = self._shape
         if not node.is_open or (shape.needs.width and SHARES not in node.software.abilities):
             return False
-        return shape.verdict(node) is not None and not self._negotiator.timeline.excludes(shape.needs, node)
+        policy = self._negotiator.state.policy
+        delay_s = policy.preemption.grace_s + policy.kill_grace_s
+        return shape.verdict(node) is not None and not self._negotiator.timeline.excludes(shape.needs, node, delay_s)
 
     def _most_chunks(self, node: Node, departures: Departures) -> int:
-        room = Counter(_coming(node))
+        room = Counter(self._coming(node))
         for victim in self._victims(node, departures):
             room.update(victim.share.allocation.resources)
         return self._shape.needs.chunks_on(node, room)
 
     def _victims(self, node: Node, departures: Departures) -> list[Victim]:
         self.work += _WORK_PER_ATTEMPT * len(node.attempts)
-        return list(self.rights.victims_on(node, departures, self._negotiator.timeline.now_us))
+        needs, room = self._shape.needs, self._coming(node)
+        taken = needs.taken(node)
+        short = [] if needs.width else [name for name, amount in taken.items() if amount > room.get(name, 0)]
+        victims = list(self.rights.victims_on(node, short or taken, departures, self._negotiator.timeline.now_us))
+        self.has_victims |= bool(victims) or any(share.notice for share in node.attempts.values())
+        return victims
 
-
-def _coming(node: Node) -> Resources:
-    """What will be free, once those that are being preempted have left and the claimants have come."""
-    return {name: amount - node.owed.get(name, 0) for name, amount in node.unused.items()}
+    def _coming(self, node: Node) -> Resources:
+        """What will be free, once the attempts that are being stopped have left and the claimants have come."""
+        room = {name: amount - node.owed.get(name, 0) for name, amount in node.unused.items()}
+        for attempt, share in node.attempts.items():
+            _, job = self._negotiator.state.queue.job(attempt) or (None, None)
+            if job and job.stop and job.phase != "stage_out" and not share.notice:
+                for name, amount in share.allocation.resources.items():
+                    room[name] = room.get(name, 0) + amount
+        return room
 
 
 def _fewest_for(demand: Resources, room: Resources, victims: list[Victim]) -> list[Victim] | None:

@@ -94,14 +94,19 @@ class Search:
                     yield cohort, job
 
     def _is_held_back(self, cohort: Cohort) -> bool:
-        """Whether it waits for something else than room: for a ceiling, or for its turn."""
-        ceilings = self._negotiator.ceilings.of(cohort.submitter, cohort.shape)
-        avoids = avoidance(self._state, cohort, self._negotiator.timeline.now_us)
-        return any(each.is_hit for each in ceilings) or bool(cohort.shape.best_shares(avoids)) or cohort.shape.undecided
+        """Whether it waits for a ceiling, or only for its turn.
+
+        Another job's plan does not hold back one that may evict, or an idle CPU would cost it that right.
+        """
+        negotiator, shape = self._negotiator, cohort.shape
+        if any(each.is_hit for each in negotiator.ceilings.of(cohort.submitter, shape)):
+            return True
+        has_room = shape.best_shares(avoidance(self._state, cohort, negotiator.timeline.now_us))
+        return shape.undecided or (bool(has_room) and not negotiator.last_pass.plan)
 
     def _clearance(self, finder: RoomFinder, cohort: Cohort, job: JobId) -> Steps[Clearance | None]:
         """None unless the job could start in it."""
-        if not finder.rights:
+        if not (finder.rights and finder.has_victims):
             return None
         avoids = avoidance(self._state, cohort, self._negotiator.timeline.now_us)
         found = yield from finder.clearance(self._departures, avoids)
@@ -115,7 +120,9 @@ class Search:
     def _claim(self, cohort: Cohort, job: JobId, clearance: Clearance) -> Iterator[Event]:
         needs, (shares, victims) = cohort.shape.needs, clearance
         evicted = abbreviated(victim.attempt.job for victim in victims)
-        reason = f"it preempts {evicted}" if victims else "jobs that are being preempted leave room for it"
+        reason = (
+            f"it preempts {evicted}" if victims else "it may preempt, and room that is free or coming free is enough"
+        )
         charge, cause = self._negotiator.charge_for(shares, needs), cohort.submission.cause
         yield Claimed((Span.of(job),), shares, needs.limits, charge, actor=PREEMPTION_ACTOR, reason=reason, cause=cause)
         claim = self._state.claims.of(job)

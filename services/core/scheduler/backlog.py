@@ -16,6 +16,7 @@ from jobtrail.projections.memory.jobs import Submission
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.projections.memory.usage import AccountKey
 from jobtrail.ranges import RangeMap
+from jobtrail.services.core import access
 from jobtrail.services.core.job_ads import job_ad
 from jobtrail.services.core.scheduler.families import Family, family_key
 from jobtrail.services.core.scheduler.needs import Needs
@@ -191,7 +192,7 @@ class Backlog:
             duration_us(spec.time_limit_s),
             job.not_before_us,
             job.failed_on,
-            self._tier_of.get(spec.qos, 0),
+            self._tier_of.get(shape.needs.qos, 0),
             spec.priority,
             priority.precedence(0, job),
         )
@@ -295,5 +296,5 @@ class Backlog:
         spec = submission.specs[job.spec_at]
         precedence = priority.precedence(spec.priority, job)
         if spec.qos:
-            precedence -= self._tier_of.get(spec.qos, 0) * _PER_TIER
+            precedence -= self._tier_of.get(access.qos_of(self._state, submission.owner, spec), 0) * _PER_TIER
         return precedence, submission.id, job.spec_at, -job.attempts, job.not_before_us, job.failed_on, _ANY_INDEX

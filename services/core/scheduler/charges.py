@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from jobtrail import hosts
 from jobtrail.events.policy import Policy, Weights
 from jobtrail.events.spec import CPUS, DISK, GPU_MODEL_PREFIX, GPUS, MEMORY, Resources
 from jobtrail.projections.memory.nodes import Node
@@ -18,6 +19,7 @@ class Charges:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
+        self._weighed = [each for each in policy.partitions.values() if each.weights]
         self._offered: dict[str, Resources] = {}
         self._totals: Counter[str] = Counter()
 
@@ -27,10 +29,12 @@ class Charges:
             self._offered[node.name] = node.capacity
             self._totals.update(node.capacity)
 
-    def of(self, amounts: Resources, needs: Needs) -> float:
-        """The charge of a job that has these amounts on all its nodes."""
+    def of(self, amounts: Resources, needs: Needs, head: str) -> float:
+        """The charge of a job that has these amounts on all its nodes. With no partition, that of its head counts."""
         policy = self._policy
         partition = policy.partitions.get(needs.partition) if needs.partition else None
+        if self._weighed and not partition:
+            partition = next((each for each in self._weighed if head in hosts.expanded(each.hosts)), None)
         weights = (partition and partition.weights) or policy.weights
         charge = _weighed(amounts | dict(needs.limits), weights) if weights else self.dominant_share(amounts)
         if needs.qos:

@@ -53,7 +53,7 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
     width: Width | None = None
     """None unless it may have several nodes."""
     qos: str | None = None
-    """None unless the policy has it."""
+    """None unless the policy has it, and it admits the job."""
     closed: tuple[str, ...] = ()
     """The partitions that do not admit it."""
 
@@ -124,8 +124,8 @@ class Matchmaker:
             self.note_reservation(reservation)
 
     @property
-    def partitions_are_restricted(self) -> bool:
-        return bool(self._restricted)
+    def has_access_lists(self) -> bool:
+        return bool(self._restricted) or any(map(access.is_restricted, self._state.policy.qos.values()))
 
     def note_reservation(self, reservation: Reservation) -> bool:
         """Returns whether it tells jobs apart by something that no reservation did before."""
@@ -180,7 +180,7 @@ class Matchmaker:
             time_limit_s=spec.time_limit_s if self._time_matters else None,
             abilities=self._lacked_abilities and self._lacked_abilities & needed_abilities(spec),
             width=width,
-            qos=spec.qos if spec.qos in policy.qos else None,
+            qos=access.qos_of(self._state, job.owner, spec) if spec.qos else None,
             closed=self._closed_to(job) if self._restricted else (),
         )
 

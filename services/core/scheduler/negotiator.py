@@ -159,7 +159,7 @@ class Negotiator:
                 _, job = self.state.queue.job(event.attempt) or (None, None)
                 for share in job.shares if job else ():
                     self._note_room(share.node)  # less may have to be kept there
-            case UnixGroupsSeen() if self.matchmaker.partitions_are_restricted and event.user in self.state.usage.loads:
+            case UnixGroupsSeen() if self.matchmaker.has_access_lists and event.user in self.state.usage.loads:
                 self._rebuild()
             case PolicyApplied():
                 self._rebuild()
@@ -211,7 +211,7 @@ class Negotiator:
     def charge_for(self, shares: Shares, needs: Needs) -> float | None:
         """What the log is to say of a job's charge: None if that is just its CPUs."""
         amounts = in_all(shares)
-        return None if (charge := self.charges.of(amounts, needs)) == amounts[CPUS] else charge
+        return None if (charge := self.charges.of(amounts, needs, shares[0].node)) == amounts[CPUS] else charge
 
     def estimate_s(self, owner: str, spec: JobSpec) -> int | None:
         """For how long such a job is expected to run, if the order is learnt."""

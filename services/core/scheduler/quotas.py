@@ -92,11 +92,14 @@ class Branch:
         for child in self.children:
             static.update(child.static)
         shares = sum(child.policy.share or 0 for child in self.children)
+        named = []
         for child in self.children:
             given = {name: amount * min(1, quota[name] / (static[name] or 1)) for name, amount in child.static.items()}
             if child.policy.share is not None:
                 given[CPUS] = child.policy.share * max(0, quota[CPUS] - static[CPUS]) / max(1, shares)
-            child.divide(_completed(given, quota))
+            named.append(given)
+        for child, given in zip(self.children, _completed(named, quota), strict=True):
+            child.divide(given)
         left = {
             name: amount - sum(child.whole.quota[name] for child in self.children) for name, amount in quota.items()
         }
@@ -115,7 +118,9 @@ class Quotas:
             branch = self._branches[name.lower()] = Branch(name, policy.groups[name], parent)
             parent.children.append(branch)
         self._offered: dict[str, Resources] = {}
-        self._pool = {name: 0.0 for name in COUNTED if name == CPUS or any(name in each.named for each in self)}
+        self.named = {name for each in self for name in each.named}
+        """The resources of which any group has a quota."""
+        self._pool = {name: 0.0 for name in COUNTED if name == CPUS or name in self.named}
         self.root.divide(dict(self._pool))
 
     def __iter__(self) -> Iterator[Branch]:
@@ -150,7 +155,16 @@ def usable(quota: float) -> int:
     return max(math.floor(quota + 1e-9), math.ceil(min(quota, 1)))
 
 
-def _completed(given: dict[str, float], parents: dict[str, float]) -> dict[str, float]:
-    """A quota of every resource. Of CPUs or memory that it does not name, a group has as much as of the rest."""
-    part = max((amount / parents[name] for name, amount in given.items() if parents[name]), default=0)
-    return {name: given.get(name, 0 if name == GPUS else part * amount) for name, amount in parents.items()}
+def _completed(named: list[dict[str, float]], parents: dict[str, float]) -> list[dict[str, float]]:
+    """For each of some siblings, a quota of every resource.
+
+    Of CPUs or memory that it does not name, a group has as large a part as of the rest, out of what named quotas leave.
+    """
+    parts = [max((each[name] / parents[name] for name in each if parents[name]), default=0) for each in named]
+    completed = [dict(each) for each in named]
+    for name, amount in parents.items():
+        left = 0 if name == GPUS else max(0, amount - sum(each.get(name, 0) for each in named))
+        wished = amount * sum(part for part, each in zip(parts, named, strict=True) if name not in each)
+        for part, each in zip(parts, completed, strict=True):
+            each.setdefault(name, part * amount * min(1, left / (wished or 1)))
+    return completed

@@ -71,12 +71,12 @@ class Timeline:
     def has_begun(self, reservation: str) -> bool:
         return any(each.is_named(reservation) and each.start_us <= self.now_us for each in self.reservations)
 
-    def excludes(self, needs: Needs, node: Node) -> bool:
-        """Whether reservations would keep the job off the node, or may, even once it has room."""
+    def excludes(self, needs: Needs, node: Node, delay_s: int = 0) -> bool:
+        """Whether reservations would keep the job off the node, or may, even if it has room within that delay."""
         reservations = self._on(node).reservations
         if needs.reservation:
             return not any(reservation.is_named(needs.reservation) for reservation in reservations)
-        end_us = self.now_us + duration_us(needs.time_limit_s)
+        end_us = self.now_us + delay_s * SECOND_US + duration_us(needs.time_limit_s)
         return any(each.overlaps(self.now_us, end_us) and not each.admits(needs.identity) for each in reservations)
 
     def obstacle(self, needs: Needs, node: Node) -> ReservationView | None:
