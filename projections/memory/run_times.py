@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 _RUNS_KEPT = 3
-_KINDS_KEPT = 64
+_KINDS_KEPT = 1024
 _UNKNOWN_S = 86_400
 
 Kind = tuple[int, int]
@@ -25,7 +25,7 @@ class RunTimes(Struct, array_like=True, gc=False):
         if len(self.by_kind) > _KINDS_KEPT:
             del self.by_kind[next(iter(self.by_kind))]
 
-    def estimate_s(self, cpus: int, limit_s: int | None) -> int:
+    def estimate_s(self, cpus: int, limit_s: int | None) -> float:
         """As the latest of its kind ran; or else its limit, of which it uses as much as the user's latest did.
 
         The mean is the harmonic one, as a job's wait counts against the inverse of its length.
@@ -35,7 +35,7 @@ class RunTimes(Struct, array_like=True, gc=False):
             runs_s = [max(1, run_s * (limit_s / its_s if limit_s and its_s else 1)) for run_s, its_s in self.latest]
         if not runs_s:
             return limit_s or _UNKNOWN_S
-        mean_s = max(1, round(len(runs_s) / sum([1 / run_s for run_s in runs_s])))
+        mean_s = len(runs_s) / sum([1 / run_s for run_s in runs_s])
         return min(mean_s, limit_s or mean_s)
 
 

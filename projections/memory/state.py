@@ -143,7 +143,7 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
             if type(event) is Claimed:
                 _begin_claim(state, event, changes[0], at, time_us)
             elif type(event) is Edited:
-                _follow_time_limit(state, event, changes, time_us)
+                _follow_time_limit(state, event, changes)
             return changes
     return []
 
@@ -167,7 +167,7 @@ def _end_attempt(state: PoolState, event: AttemptEnded, change: Change, time_us:
         run_times.add(spec.resources.get(CPUS, 1), spec.time_limit_s, (time_us - head.matched_us) // SECOND_US)
 
 
-def _follow_time_limit(state: PoolState, event: Edited, changes: list[Change], time_us: int) -> None:
+def _follow_time_limit(state: PoolState, event: Edited, changes: list[Change]) -> None:
     """What a live attempt may yet be charged goes by its new limit."""
     for change in (each for each in changes if each.new.node):
         for index in range(change.first, change.last + 1):
@@ -177,8 +177,8 @@ def _follow_time_limit(state: PoolState, event: Edited, changes: list[Change], t
             new = replace(old, promised_s=round(old.charge * (event.spec.time_limit_s or 0)))
             for shares in places:
                 shares[attempt] = replace(shares[attempt], holding=new)
-            for holding, sign in ((new, +1), (old, -1)):
-                state.usage.charge(holding, sign, time_us, state.policy.half_life_s)
+            state.usage.promise(old, -1)
+            state.usage.promise(new, +1)
 
 
 def _begin_claim(state: PoolState, event: Claimed, change: Change, at: Position, time_us: int) -> None:

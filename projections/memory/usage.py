@@ -143,6 +143,11 @@ class Usage(Struct):
             load.add(holding, sign)
             if not load.running:
                 del self.qos_loads[holding.qos, user]
+        self.promise(holding, sign)
+
+    def promise(self, holding: Holding, sign: int) -> None:
+        """Counts what a live attempt may yet be charged against its groups' budgets (+1), or no longer (-1)."""
+        group, _ = holding.account
         for name in payers(group):
             spending = self.spending.setdefault(name, Spending())
             spending.promised_s += sign * holding.promised_s

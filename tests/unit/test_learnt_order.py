@@ -60,10 +60,10 @@ def test_what_is_kept_of_a_user_is_bounded():
     def size(runs):
         times = RunTimes()
         for number in range(runs):
-            times.add(number % 500, 60, number)
+            times.add(number % 2000, 60, number)
         return len(times.by_kind), max(map(len, times.by_kind.values())) <= 3, len(times.latest)
 
-    assert size(1000) == size(10_000) == (64, True, 3)
+    assert size(4000) == size(20_000) == (1024, True, 3)
 
 
 @pytest.mark.parametrize(

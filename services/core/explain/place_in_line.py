@@ -79,7 +79,7 @@ def _use_of_quotas(branch: Branch) -> str:
 def _in_learnt_order(order: LearntOrder, cohort: Cohort, now_us: int) -> Iterator[str]:
     submitter, policy = cohort.submitter, order.state.policy
     _, user = submitter.key
-    estimate_s = order.estimate_s(user, cohort.shape.needs.cpus, cohort.limit_s)
+    estimate_s = round(order.estimate_s(user, cohort.shape.needs.cpus, cohort.limit_s))
     basis = f"the latest jobs of {user}" if user in order.state.run_times else f"no job of {user} has ended yet"
     yield f"it is expected to run for {format_duration(estimate_s)} ({basis}), and shorter and smaller jobs go first"
     if order.is_overdue(cohort, now_us):

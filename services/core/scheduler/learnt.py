@@ -35,7 +35,7 @@ class LearntOrder:
     def __init__(self, state: PoolState, backlog: Backlog, charges: Charges) -> None:
         self.state, self._backlog, self._charges = state, backlog, charges
 
-    def estimate_s(self, owner: str, cpus: int, limit_s: int | None) -> int:
+    def estimate_s(self, owner: str, cpus: int, limit_s: int | None) -> float:
         return self.state.run_times.get(owner, NOTHING_KNOWN).estimate_s(cpus, limit_s)
 
     def urgency(self, cohort: Cohort, now_us: int) -> Urgency:

@@ -216,7 +216,7 @@ class Negotiator:
     def estimate_s(self, owner: str, spec: JobSpec) -> int | None:
         """For how long such a job is expected to run, if the order is learnt."""
         learnt = self.order.learnt
-        return learnt.estimate_s(owner, spec.resources.get(CPUS, 1), spec.time_limit_s) if learnt else None
+        return round(learnt.estimate_s(owner, spec.resources.get(CPUS, 1), spec.time_limit_s)) if learnt else None
 
     def cohort(self, submission: Submission, index: int, job: Job, *, may_index: bool) -> Cohort | None:
         """The cohort of a ready job. None if the job has yet to enter the backlog, and may not do so out of turn."""
