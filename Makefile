@@ -22,6 +22,8 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 PYTEST := "$(BIN)/python" -m pytest --numprocesses $(TEST_WORKERS)
 COMMAND_TESTS := cli audit environment dialect_jobs interactive_shims past reservations spool wide_commands \
 	slurm_commands slurm_use htcondor_commands htcondor_commands_log htcondor_transfer moab_commands
+MAIN_TESTS := tests/unit tests/formats $(patsubst %,tests/integration/test_%.py,audit cli client interactive past \
+	shepherd slurm_commands summaries verify warm web worker)
 apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends $(1); }
 
 .PHONY: demo test test-oldest test-newest test-extra test-clients test-released faults faults-short interleavings lint bench
@@ -33,20 +35,20 @@ demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one 
 	@PATH="$(BIN):$$PATH" scripts/demo.sh
 
 test: setup  ## The tests that need only this checkout, but for the slowest
-	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/mpi --ignore tests/released -m "not shared and not index and not browser and not slow"
+	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/mpi --ignore tests/released -m "not shared and not index and not browser and not slow" $(TESTS)
 
 test-warm: setup  ## The tests of the CLI and the shims again, with their short calls made through warm processes
 	TEST_WARM=1 $(PYTEST) --dist loadfile -m "not shared" $(COMMAND_TESTS:%=tests/integration/test_%.py)
 
-test-oldest: $(OLDEST)/installed  ## `make test` on the oldest Python with the oldest SQLite. Needs micromamba
+test-oldest: $(OLDEST)/installed  ## The main tests on the oldest Python with the oldest SQLite. Needs micromamba
 	$(MAKE) setup PYTHON="$(OLDEST)/bin/python" VENV="$(OLDEST)/venv"
 	"$(OLDEST)/venv/bin/python" scripts/check-versions.py $(OLDEST_PYTHON) $(OLDEST_SQLITE)
-	$(MAKE) test VENV="$(OLDEST)/venv"
+	$(MAKE) test VENV="$(OLDEST)/venv" TESTS="$(MAIN_TESTS)"
 
-test-newest: $(NEWEST)/installed  ## `make test`, and pools over TLS, on the newest Python. Needs micromamba
+test-newest: $(NEWEST)/installed  ## The main tests, and pools over TLS, on the newest Python. Needs micromamba
 	$(MAKE) setup PYTHON="$(NEWEST)/bin/python" VENV="$(NEWEST)/venv"
 	"$(NEWEST)/venv/bin/python" scripts/check-versions.py $(NEWEST_PYTHON)
-	$(MAKE) test VENV="$(NEWEST)/venv"
+	$(MAKE) test VENV="$(NEWEST)/venv" TESTS="$(MAIN_TESTS)"
 	"$(NEWEST)/venv/bin/python" -m pytest -m slow tests/integration/test_certificates.py
 
 test-extra: setup chromium libfaketime  ## The slowest tests, and those that need the package index, Chromium, or ../shared if it is there

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support.pool import wait_until
 from tests.support.shims import Shell
 
@@ -24,6 +26,7 @@ def reserved(listing):
     return hosts
 
 
+@pytest.mark.slow
 def test_the_narrowed_instances_stay_narrow_and_the_other_hosts_are_free(idle_pool):
     pool, shell = idle_pool, Shell(idle_pool)
     for name in ("n11", "n25", "n26"):  # IGNSTATE lets the rule have the other hosts before they join

@@ -102,6 +102,7 @@ def test_an_unquoted_group_counts_and_freed_cpus_go_to_the_starved_group(condor)
         wait_until(lambda freed=freed: running() == {"group_analysis": 1 + freed, "group_production": 9 - freed})
 
 
+@pytest.mark.slow
 def test_a_black_hole_fails_no_job_and_shows_as_drained(condor):
     for name in ("bad", "good1", "good2"):
         condor.pool.start_worker(name, "--cpus", 2)

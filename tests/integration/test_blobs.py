@@ -76,6 +76,7 @@ async def test_a_replaced_controller_cannot_delete_what_its_successor_has_stored
     assert await successor.read("ana", name) is None
 
 
+@pytest.mark.slow
 async def test_a_waiting_job_keeps_its_environment_at_any_age_and_an_ended_one_for_a_while(pool):
     profile = controller_profile(pool)
 

@@ -25,6 +25,7 @@ def client(shared_pool):
         yield client
 
 
+@pytest.mark.slow
 def test_a_resubmitted_array_has_its_own_variables(run, client):
     names = "CPUS_PER_TASK ARRAY_TASK_COUNT ARRAY_TASK_MIN ARRAY_TASK_MAX ARRAY_TASK_STEP"
     script = f"echo {' '.join(f'$SLURM_{name}' for name in names.split())}; exit $((SLURM_ARRAY_TASK_ID - 2))"

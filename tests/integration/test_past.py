@@ -54,6 +54,7 @@ async def test_every_view_at_a_position_or_a_time_is_what_it_was(idle_pool):
             await client.queue(user="nobody", at=last.position)
 
 
+@pytest.mark.slow
 async def test_a_damaged_checkpoint_is_passed_over(idle_pool):
     folder = idle_pool.home / "projector"
     async with idle_pool.connect() as client:
@@ -68,6 +69,7 @@ async def test_a_damaged_checkpoint_is_passed_over(idle_pool):
         assert not damaged.exists()
 
 
+@pytest.mark.slow
 async def test_a_garbled_value_in_the_views_is_noticed_by_a_query_or_by_the_fold(idle_pool):
     def garble(sql):
         with closing(sqlite3.connect(idle_pool.home / "projector" / "views.sqlite", timeout=30)) as views, views:

@@ -66,6 +66,7 @@ def test_a_job_whose_output_is_missing_runs_once(pool, shell, as_user):
     assert shell(f"condor_q -allusers {number} -af HoldReasonCode; cat ran.{number}").stdout == "12\nran\n"
 
 
+@pytest.mark.slow
 def test_a_stage_out_that_hangs_is_seen_and_ended(pool, shell):
     # The list of the files that were there before is read to find the new ones.
     text = "shell = rm ../before; mkfifo ../before\nshould_transfer_files = YES\nqueue\n"

@@ -22,6 +22,7 @@ budget_hours = 100
 """
 
 
+@pytest.mark.slow
 def test_a_warned_job_makes_room_and_every_view_says_why(pool):
     (pool.work / "pool.toml").write_text(POLICY)
     pool.run("config", "apply", "pool.toml")
@@ -55,7 +56,7 @@ def test_a_warned_job_makes_room_and_every_view_says_why(pool):
     pool.run("verify")
 
 
-@pytest.mark.parametrize("transfer", ["NO", "YES"])
+@pytest.mark.parametrize("transfer", ["NO", pytest.param("YES", marks=pytest.mark.slow)])
 def test_a_job_goes_on_from_its_checkpoints(pool, transfer):
     (pool.work / "pool.toml").write_text('retry_delay = "0s"')
     pool.run("config", "apply", "pool.toml")

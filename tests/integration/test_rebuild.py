@@ -99,6 +99,7 @@ def assert_same(pool, before):
     assert after | {"history": after["history"][: len(before["history"])]} == before
 
 
+@pytest.mark.slow
 def test_deleting_the_caches_under_running_services_then_rebuild(pool, before):
     delete_caches(pool)
     pool.run("rebuild")
@@ -146,6 +147,7 @@ def test_a_damaged_checkpoint_is_not_blamed_on_the_log(pool, before, change):
 @pytest.mark.parametrize(
     "change", ["submission = submission + 1000", "job = (SELECT job FROM jobs WHERE state = 'running')"]
 )
+@pytest.mark.slow
 def test_rows_that_trip_the_fold_are_rebuilt_unasked(pool, change):
     with pool.connect_sync() as client:
         held, projector = client.submit(["true"], hold=True, output="/dev/null"), pool.pids()["projector"]
@@ -177,6 +179,7 @@ async def test_commands_and_queries_go_on_through_rebuilds(pool):
         assert len(await client.history(submitted, type="submitted")) == len(submitted)
 
 
+@pytest.mark.slow
 def test_what_a_killed_rebuild_left_is_cleared_away(pool, before):
     scratch = views(pool).with_name(f"{follower.SCRATCH_PREFIX}1234")
     with dead(pool, "projector"):
@@ -186,6 +189,7 @@ def test_what_a_killed_rebuild_left_is_cleared_away(pool, before):
     assert not scratch.exists()
 
 
+@pytest.mark.slow
 def test_a_long_log_without_views_is_rebuilt_before_the_first_answer(pool):
     with pool.connect_sync() as client:
         while client.status().position < follower.LONG_LOG_COMMITS:

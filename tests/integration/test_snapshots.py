@@ -1,5 +1,7 @@
 """The process that makes the controller's snapshot and the projector's checkpoints."""
 
+import pytest
+
 from jobtrail.events.commands import Submit
 from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.log import Log
@@ -24,6 +26,7 @@ async def test_the_latest_snapshot_is_what_a_replay_gives(rig, bus, tmp_path):
     assert (saved.chain.tip.sequence, saved.state) == (len(rig.commits), rig.state)
 
 
+@pytest.mark.slow
 async def test_a_checkpoint_is_made_after_enough_events_and_serves_only_later_commits(rig, bus, tmp_path):
     while len(rig.entries) < snapshots.EVENTS_PER_CHECKPOINT:
         with rig.round() as draft:

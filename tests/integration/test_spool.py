@@ -18,6 +18,7 @@ from tests.support.waiting import wait_until_async
 SPEC = {"argv": ["true"], "cwd": "/"}
 
 
+@pytest.mark.slow
 async def test_spooled_commands_are_applied_once_and_in_order_through_restarts(idle_pool):
     pool, profile = idle_pool, find_profile(idle_pool.profile_path)
     pool.run("submit", "--spool", "--name", "first", "--", "true")
@@ -71,6 +72,7 @@ def test_a_flood_fills_only_its_own_line_and_others_take_turns_with_it():
     waiting.admit("flood", 100)
 
 
+@pytest.mark.slow
 async def test_a_real_flood_is_told_busy_while_another_user_and_the_worker_go_on(pool):
     ana, codes = pool.add_user("ana"), []
     flood = json.dumps({"type": "submit", "spec": SPEC, "hold": True}).encode()

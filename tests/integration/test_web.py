@@ -143,6 +143,7 @@ def test_a_job_has_its_timeline_now_and_at_any_moment(site, client):
     assert site.column(2, "/audit", cause=hold.cause, type="held") == ["held"]
 
 
+@pytest.mark.slow
 def test_the_audit_is_the_history_backwards_however_crowded(site, client):
     job = client.submit(["true"], count=4000, hold=True).id
     for priority in range(1, 101):
