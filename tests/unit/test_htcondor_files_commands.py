@@ -57,6 +57,8 @@ def spec_of(text):
     ("text", "fields"),
     [
         ("", {"output": "/dev/null", "error": None, "resources": {}, "transfer": None, "rules": None}),
+        ("nice_user = True", {"qos": "nice"}),
+        ("nice_user = False", {"qos": None}),
         ("output = a\ninput = i", {"output": "a", "error": "/dev/null", "input": "i"}),
         ("request_memory = 100.5\nrequest_disk = 1025", {"resources": {"memory_mib": 101, "disk_mib": 2}}),
         ("RequestMemory = 1.5 GB\nrequest_disk = 2g", {"resources": {"memory_mib": 1536, "disk_mib": 2048}}),

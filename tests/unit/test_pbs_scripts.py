@@ -244,3 +244,7 @@ def test_the_umask_and_whether_a_job_may_run_again():
     assert [spec(line).umask for line in ("-h", "-W umask=0027", "-W umask=22", "-W umask=0")] == [None, 0o27, 0o22, 0]
     assert [spec(line).requeue for line in ("-h", "-r y", "-r n")] == [True, True, False]
     assert read("-r n -W umask=022").notes == []
+
+
+def test_a_qos_is_asked_for():
+    assert spec("-l qos=long").qos == "long"

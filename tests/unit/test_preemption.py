@@ -3,6 +3,7 @@ from collections import Counter
 from itertools import combinations
 
 import pytest
+from msgspec.structs import replace
 
 from jobtrail.events.commands import Drain, Hold, Remove
 from jobtrail.events.ids import SECOND_US
@@ -48,6 +49,28 @@ def let_victims_end(rig):
 def rig(rig):
     rig.apply(qos=QOS)
     return rig
+
+
+@pytest.mark.parametrize(
+    ("forged", "finding"),
+    [
+        ({"for_job": "1.0"}, "has no claim on its nodes"),
+        ({"rule": "quota"}, "which the policy does not allow"),
+        ({"claimant": "filler"}, "the QOS filler does not preempt"),
+    ],
+)
+def test_verify_finds_an_eviction_that_had_no_right(rig, forged, finding):
+    rig.join(cpus=1)
+    run_in_turn(rig, filler())
+    rig.submit(urgent())
+    rig.pass_time(2)
+    checker = InvariantChecker()
+    for entry in rig.entries:
+        if entry.event.type == "preempting":
+            break
+        assert checker.check(entry) is None
+    event = replace(entry.event, why=replace(entry.event.why, **forged))
+    assert finding in checker.check(replace(entry, event=event)).cause
 
 
 def test_the_youngest_makes_room_keeps_its_retries_and_place_and_says_for_whom(rig):

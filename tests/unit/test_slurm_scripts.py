@@ -196,6 +196,11 @@ def test_features_and_hosts_choose_nodes(line, suitable):
     assert [name for name, ad in ads.items() if classad.evaluate(spec(line).requirements, {}, ad) is True] == suitable
 
 
+@pytest.mark.parametrize("line", ["--qos=long", "-q long"])
+def test_a_qos_is_asked_for(line):
+    assert spec(line).qos == "long"
+
+
 def test_dependencies_signals_and_priority():
     job = spec("--depend=afterok:1:2_3,4,singleton --signal=USR2@90 --nice")
     assert job.after == (
