@@ -65,3 +65,19 @@ def test_the_same_jobs_start_without_the_indexes(seed, monkeypatch):
     monkeypatch.setattr(node_calendar, "_FEW", float("inf"))
     monkeypatch.setattr(node_calendar.NodeCalendar, "last_like", lambda self, moment_us, before_us: moment_us)
     assert play(seed) == (matches, plans)
+
+
+@pytest.mark.parametrize(
+    ("wish", "attributes"),
+    [
+        ({"requirements": 'Machine == "n2"'}, {}),
+        ({"requirements": "Second"}, {"Second": 'Name == "n2"'}),
+        ({"requirements": "Wish", "attributes": {"Wish": 'TARGET.Name == "n2"'}}, {}),
+        ({"requirements": 'TARGET[strcat("Na", "me")] == "n2"'}, {}),
+        ({"rank": 'Name == "n2"'}, {}),
+        ({"requirements": "Cpus > 0"}, {"Start": 'Name == "n2"'}),
+    ],
+)
+def test_nodes_that_are_alike_are_told_apart_by_what_reads_their_names(rig, wish, attributes):
+    rig.join_many(3, attributes=attributes)
+    assert rig.job(rig.submit(spec(**wish))).node == "n2"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
-from typing import cast
+from typing import Self, cast
 
 from msgspec import Struct
 
@@ -26,6 +26,7 @@ Ad = dict[str, Value | Expression]
 
 _WORK_PER_OBJECTION = 10
 _NODE_CONDITIONS = ("requirements", "start")
+_NODE_NAMES = frozenset({"name", "machine"})
 
 
 class Needs(Struct, frozen=True, gc=False, cache_hash=True):
@@ -100,6 +101,20 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
         return Allocation(node.name, others | gpu_resources(gpus), tuple(gpu.id for gpu in gpus), tasks)
 
 
+class NodeKind(Struct, frozen=True, gc=False, cache_hash=True):
+    """All of a node that a verdict on it can depend on, but for its name."""
+
+    capacity: Amounts
+    attributes: tuple[tuple[str, str], ...]
+    only_for: str | None
+    abilities: frozenset[str]
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        spec, abilities = node.spec, frozenset(node.software.abilities)
+        return cls(tuple(node.capacity.items()), tuple(spec.attributes.items()), spec.only_for, abilities)
+
+
 class Matchmaker:
     """Judges what does not change with the load: sizes, partitions, accounts, and both sides' requirements."""
 
@@ -110,6 +125,7 @@ class Matchmaker:
         self.nodes_version = 0
         self._state = state
         self._ads: dict[str, Ad] = {}
+        self._kinds: dict[str, NodeKind] = {}
         self._read_by_nodes: set[str] = set()
         self._nodes_read_all = self.accounts_matter = False
         policy = state.policy
@@ -139,6 +155,7 @@ class Matchmaker:
         before = len(self._read_by_nodes), self._nodes_read_all, self.accounts_matter, self._lacked_abilities
         self._lacked_abilities |= ALL_ABILITIES.difference(node.software.abilities)
         self._ads.pop(node.name, None)
+        self._kinds.pop(node.name, None)
         self.nodes_version += 1
         self.accounts_matter |= node.spec.only_for is not None
         for expression in map(parse, node.spec.attributes.values()):
@@ -149,6 +166,17 @@ class Matchmaker:
 
     def ad_of(self, node: Node) -> Ad:
         return self._ads.get(node.name) or self._ads.setdefault(node.name, node_ad(node.name, node.spec))
+
+    def kind_of(self, node: Node) -> NodeKind:
+        return self._kinds.get(node.name) or self._kinds.setdefault(node.name, NodeKind.of(node))
+
+    def judges_by_kind(self, needs: Needs, job: Ad) -> bool:
+        """Whether all nodes of a kind get one verdict for such a job: nothing reads their names, or draws lots."""
+        if needs.partition or needs.closed or self.uses_clock or self._nodes_read_all:
+            return False
+        expressions = (value for value in job.values() if isinstance(value, Expression))
+        reads_names = any(each.opaque or _NODE_NAMES & each.references for each in expressions)
+        return not (reads_names or _NODE_NAMES & self._read_by_nodes)
 
     def evaluates(self, spec: JobSpec) -> bool:
         """Whether it takes an expression, of the job's or of a node's, to place such a job."""

@@ -3,7 +3,7 @@
 The naive way tries every node for every waiting job in every pass. Three departures make it cheap. Jobs with equal
 needs share one `Shape`, which is placed once for all of them. A shape that did not fit a node does not try it again
 until that node has gained room, so a shape that fits nowhere costs nothing until something changes. And a node is
-judged only when it is the next in line, so an idle pool of any size costs one judgement.
+judged only when it is the next in line, so an idle pool of any size costs one judgement. Nodes that are alike share it.
 """
 
 from collections import Counter, OrderedDict
@@ -20,7 +20,7 @@ from jobtrail.events.ids import JobId
 from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.spec import CPUS, MEMORY, Resources
 from jobtrail.projections.memory.nodes import Node
-from jobtrail.services.core.scheduler.needs import Matchmaker, Needs
+from jobtrail.services.core.scheduler.needs import Matchmaker, Needs, NodeKind
 from jobtrail.services.core.scheduler.plans import Plan
 from jobtrail.services.core.scheduler.timeline import Timeline
 
@@ -115,6 +115,9 @@ class Shape:
         self._seen_version = 0
         if verdicts_too:
             self._verdicts: dict[str, _Verdict] = {}
+            self._verdicts_by_kind: dict[NodeKind, float | None] | None = None
+            if self.ad and self._matchmaker.judges_by_kind(self.needs, self.ad):
+                self._verdicts_by_kind = {}
             self._latest: _Verdict = (None, None, None)
             self._satisfiability = (-1, 0, False)
             """The search of `is_satisfiable`: the nodes' version, how many it has tried, and whether one will do."""
@@ -176,17 +179,24 @@ class Shape:
 
     def verdict(self, node: Node) -> float | None:
         """The node's rank for such a job, or None if the node could never run one."""
+        matchmaker = self._matchmaker
+        if (by_kind := self._verdicts_by_kind) is not None:
+            if (kind := matchmaker.kind_of(node)) not in by_kind:
+                by_kind[kind] = self._judge(node)
+            return by_kind[kind]
         judged_spec, judged_node, verdict = self._verdicts.get(node.name) or self._latest
         if judged_spec is node.spec and judged_node is node:
             return verdict
-        matchmaker = self._matchmaker
         before = matchmaker.meter.spent
-        objection = next(matchmaker.objections(self.needs, self.ad, node), None)
-        verdict = None if objection else matchmaker.rank(self.ad, node)
+        verdict = self._judge(node)
         self._latest = node.spec, node, verdict
         if self._KEEPS_EVERY_VERDICT or matchmaker.meter.spent > before:
             self._verdicts[node.name] = self._latest
         return verdict
+
+    def _judge(self, node: Node) -> float | None:
+        objection = next(self._matchmaker.objections(self.needs, self.ad, node), None)
+        return None if objection else self._matchmaker.rank(self.ad, node)
 
     def best_node(self) -> Node | None:
         """The node with room that comes first by rank, and then by name.
