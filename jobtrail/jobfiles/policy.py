@@ -8,7 +8,7 @@ from datetime import time
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
@@ -162,6 +162,8 @@ def _value(name: str, kind: Any, value: object, path: tuple[str, ...]) -> Any:
             return value.isoformat("seconds")
         if isinstance(value, float) and not math.isfinite(value):
             raise Invalid("it must be a finite number")
+        if get_origin(kind) is Literal and value not in get_args(kind):
+            raise Invalid(f"it must be one of {', '.join(get_args(kind))}")
         return msgspec.convert(value, kind)
     except (Invalid, msgspec.ValidationError) as error:
         raise Invalid(f"{key_path(*path)}: {str(error).replace(' | null', '')}") from None

@@ -181,6 +181,7 @@ def test_a_job_that_names_no_partition_stays_out_of_one_that_does_not_admit_it(r
         ("weights.cpus = 0", "weights: with every weight 0"),
         ("weights.gpus = -1", "weights.gpus:"),
         ("groups.g.budget_period = 'day'", "groups.g.budget_period: it has no effect"),
+        ("groups.g.budget_period = 'weekly'", "groups.g.budget_period: it must be one of day, week, month,"),
         ("groups.g.budget_hours = 0", "groups.g.budget_hours:"),
         ("groups.g.budget_hours = 5\ngroups.'g.x'.budget_hours = 9", 'groups."g.x".budget_hours: it has no effect'),
         ("qos.a.members = []", "qos.a.members: nobody could use it"),
