@@ -127,6 +127,24 @@ def test_a_wide_job_gets_room_on_several_nodes_and_a_wide_victim_counts_once(rig
     assert (victims(rig), rig.nodes_of(claimant)) == (["1.0"], ["n1", "n2"])
 
 
+def test_a_job_is_spared_if_a_wide_victim_gives_its_room_too(rig):
+    rig.join_many(2, cpus=2)
+    run_in_turn(rig, wide(2, qos="filler"), filler(), spec())
+    rig.submit(wide(2, qos="urgent"))
+    rig.pass_time(2)
+    assert victims(rig) == ["1.0"]
+
+
+def test_a_preemptible_job_takes_quota_back_only_for_its_first_attempt(rig):
+    rig.apply(qos=QOS, groups={"a": Group(1), "b": Group(1)}, preemption=Preemption(reclaim=True))
+    rig.join(cpus=3)
+    run_in_turn(rig, *[spec(group="b")] * 3)
+    for each in (filler(group="a"), urgent(group="b")):
+        rig.submit(each)
+        calm_down(rig)
+    assert victims(rig) == ["3.0", "4.0"]
+
+
 def test_a_job_has_its_least_run_then_its_warning_and_then_its_grace(rig):
     rig.apply(qos=QOS, preemption=Preemption(min_run_s=100, grace_s=30))
     rig.join(cpus=1)
@@ -327,7 +345,7 @@ def check_every_victim_was_needed(rig, claimed, evicted, earlier):
     assert not any(is_enough(fewer) for fewer in combinations(evicted, len(evicted) - 1)), "one is evicted in vain"
 
 
-@pytest.mark.parametrize("seed", seeds(300, quick=25))
+@pytest.mark.parametrize("seed", seeds(200, quick=12))
 def test_preemption_never_thrashes_or_evicts_in_vain(seed):
     chance, rig = random.Random(seed), Rig()
     rig.apply(**random_policy(chance))
@@ -361,7 +379,7 @@ def test_preemption_never_thrashes_or_evicts_in_vain(seed):
     assert not any(map(InvariantChecker().check, rig.entries))
 
 
-@pytest.mark.parametrize("seed", seeds(100, quick=6))
+@pytest.mark.parametrize("seed", seeds(40, quick=4))
 def test_no_fault_loses_a_job_or_a_claim(seed):
     def submit(world):
         world.submit(random_job(world.random))

@@ -2,7 +2,8 @@
 
 Neither rule can go round in a circle. A QOS evicts only those below it, and the policy has no cycle. A group takes back
 quota only for a job that is within its quotas of all that others could take back, and only from groups that are past
-theirs. A preemptible job takes none from a job that preempts.
+theirs. Together they could: one job evicts a second by QOS, which takes quota back from a third, which takes it from
+the first. So a preemptible job takes quota back only for its first attempt, and never from a job that preempts.
 """
 
 from collections import Counter, defaultdict
@@ -14,6 +15,7 @@ from jobtrail.events.spec import Resources
 from jobtrail.projections.memory.nodes import Node, Share
 from jobtrail.projections.memory.usage import Holding
 from jobtrail.services.core.scheduler.negotiator import Negotiator
+from jobtrail.services.core.scheduler.placement import Shape
 from jobtrail.services.core.scheduler.quotas import COUNTED, Allowance, Branch, Quotas
 
 
@@ -53,14 +55,15 @@ class Departures:
 
 
 class Rights:
-    """Those of the jobs of one group, in one QOS, that take these amounts."""
+    """Those of the jobs of one group and shape, which either have had an attempt or have not."""
 
-    def __init__(self, negotiator: Negotiator, branch: Branch, qos: str | None, amounts: Resources) -> None:
+    def __init__(self, negotiator: Negotiator, branch: Branch, shape: Shape, *, has_run: bool) -> None:
         self._state, self._quotas = negotiator.state, negotiator.quotas
-        self._branch, self._amounts = branch, amounts
-        policy = self._state.policy
+        self._branch, self._amounts = branch, shape.least
+        policy, qos = self._state.policy, shape.needs.qos
         self._preempted = frozenset(policy.preempted_by(qos))
         self._is_preemptible = qos is not None and policy.qos[qos].preemptible
+        self._reclaims = policy.preemption.reclaim and not (self._is_preemptible and has_run)
         self.ripe_us: int | None = None
         """The first time at which an attempt that it has passed over will have had its least run."""
 
@@ -68,7 +71,7 @@ class Rights:
         return bool(self._preempted) or self.may_reclaim(self._amounts)
 
     def may_reclaim(self, amounts: Resources) -> bool:
-        has_quota = self._state.policy.preemption.reclaim and any(map(amounts.get, self._branch.named))
+        has_quota = self._reclaims and any(map(amounts.get, self._branch.named))
         return has_quota and not self._would_borrow(self._branch.own, amounts)
 
     def victims_on(self, node: Node, short: Collection[str], departures: Departures, now_us: int) -> Iterator[Victim]:

@@ -1,6 +1,6 @@
 """Where room can be made for a job, and at whose cost."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from heapq import heapify, heappop, heapreplace
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from jobtrail.services.core.node_health.node_avoidance import Avoids
 from jobtrail.services.core.preemption.fewest import fewest
 from jobtrail.services.core.preemption.rights import Departures, Rights, Victim
 from jobtrail.services.core.scheduler.negotiator import Negotiator
+from jobtrail.services.core.scheduler.occupancy import is_short
 from jobtrail.services.core.scheduler.placement import Shape, Shares
 from jobtrail.services.core.scheduler.width import Width
 
@@ -134,7 +135,27 @@ class RoomFinder:
             for victim in victims:
                 chosen[victim.attempt] = victim
                 departures.add(victim.share.holding)
-        return Clearance(tuple(shares), list(chosen.values()))
+        return Clearance(tuple(shares), self._needed(shares, chosen) if len(shares) > 1 else list(chosen.values()))
+
+    def _needed(self, shares: Sequence[Allocation], chosen: dict[AttemptId, Victim]) -> list[Victim]:
+        """The victims, less those whose room a wide one, chosen for a later node, gives too. The oldest are spared."""
+        gives: defaultdict[AttemptId, list[tuple[Counter[str], Resources]]] = defaultdict(list)
+        """For each of a victim's nodes: what would be to spare there, and its own part of that."""
+        for share in shares:
+            node = self._negotiator.state.nodes[share.node]
+            spare = Counter(self._coming(node))
+            spare.subtract(share.resources)
+            for attempt in chosen.keys() & node.attempts.keys():
+                spare.update(its := node.attempts[attempt].allocation.resources)
+                gives[attempt].append((spare, its))
+        needed = []
+        for victim in sorted(chosen.values(), key=lambda each: (not each.is_lost, each.share.matched_at)):
+            if any(is_short(spare, its) for spare, its in gives[victim.attempt]):
+                needed.append(victim)
+                continue
+            for spare, its in gives[victim.attempt]:
+                spare.subtract(its)
+        return needed
 
     def _cost(self, node: Node, departures: Departures) -> _Cost | None:
         """None if no room can be made there."""

@@ -33,7 +33,7 @@ class Search:
 
     def __init__(self, negotiator: Negotiator, departures: Departures) -> None:
         self._negotiator, self._state, self._departures = negotiator, negotiator.state, departures
-        self._finders: dict[tuple[Shape, Branch], RoomFinder] = {}
+        self._finders: dict[tuple[Shape, Branch, bool], RoomFinder] = {}
 
     @property
     def ripe_us(self) -> int | None:
@@ -50,8 +50,11 @@ class Search:
         heapify(lines)
         while lines:
             _, head, jobs = heappop(lines)
-            finder = yield from self._finder(head)
-            if (claimant := next(jobs, None)) and (clearance := (yield from self._clearance(finder, *claimant))):
+            if not (claimant := next(jobs, None)):
+                yield WORK_PER_RUN
+                continue
+            finder = yield from self._finder(*claimant)
+            if clearance := (yield from self._clearance(finder, *claimant)):
                 yield from self._claim(*claimant, clearance)
                 heappush(lines, (self._rank(head), head, jobs))
                 yield _WORK_PER_EVENT * (1 + len(clearance.victims))
@@ -60,7 +63,7 @@ class Search:
 
     def _rights(self, cohort: Cohort) -> Rights | None:
         shape = cohort.shape
-        rights = Rights(self._negotiator, cohort.submitter.branch, shape.needs.qos, shape.least)
+        rights = Rights(self._negotiator, cohort.submitter.branch, shape, has_run=False)
         return rights if rights and not shape.needs.reservation else None
 
     def _rank(self, head: Cohort) -> Any:
@@ -68,12 +71,13 @@ class Search:
         by_share = fair_share_rank(submitter, submitter.weight(now_us, self._state.policy.half_life_s))
         return -head.tier, submitter.branch.quota_rank(), by_share, head.key
 
-    def _finder(self, head: Cohort) -> Steps[RoomFinder]:
-        shape, branch = key = head.shape, head.submitter.branch
+    def _finder(self, cohort: Cohort, job_id: JobId) -> Steps[RoomFinder]:
+        _, job = self._state.queue.job(job_id) or (None, None)
+        shape, branch, has_run = key = cohort.shape, cohort.submitter.branch, bool(job and job.attempts)
         if finder := self._finders.get(key):
             return finder
-        finder = RoomFinder(self._negotiator, shape, Rights(self._negotiator, branch, shape.needs.qos, shape.least))
-        if finder.rights and not self._is_held_back(head):
+        finder = RoomFinder(self._negotiator, shape, Rights(self._negotiator, branch, shape, has_run=has_run))
+        if finder.rights and not self._is_held_back(cohort):
             self._finders[key] = finder
             yield from finder.survey(self._departures)
             finder.work = 0
