@@ -128,7 +128,7 @@ class Usage(Struct):
 
     def charge(self, holding: Holding, sign: int, now_us: int, half_life_s: int) -> None:
         """Counts an attempt or a claim that begins (+1) or ends (-1). So use always equals the sum over the live."""
-        group, user = key = holding.account
+        _, user = key = holding.account
         account = self.accounts.get(key) or self.accounts.setdefault(key, Account())
         account.settle(now_us, half_life_s)
         account.charge += sign * holding.charge
