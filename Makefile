@@ -19,7 +19,8 @@ GUEST := .guest
 OLDEST := $(PYTHONS)/$(OLDEST_PYTHON)-sqlite-$(OLDEST_SQLITE)
 NEWEST := $(PYTHONS)/$(NEWEST_PYTHON)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
-PYTEST := "$(BIN)/python" -m pytest --numprocesses $(TEST_WORKERS)
+# A file's tests stay together and in order, as many share a pool.
+PYTEST := "$(BIN)/python" -m pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
 COMMAND_TESTS := cli audit environment dialect_jobs interactive_shims past reservations spool wide_commands \
 	slurm_commands slurm_use htcondor_commands htcondor_commands_log htcondor_transfer moab_commands
 MAIN_TESTS := tests/unit tests/formats $(patsubst %,tests/integration/test_%.py,audit cli client interactive past \
@@ -38,7 +39,7 @@ test: setup  ## The tests that need only this checkout, but for the slowest
 	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/mpi --ignore tests/released -m "not shared and not index and not browser and not slow" $(TESTS)
 
 test-warm: setup  ## The tests of the CLI and the shims again, with their short calls made through warm processes
-	TEST_WARM=1 $(PYTEST) --dist loadfile -m "not shared" $(COMMAND_TESTS:%=tests/integration/test_%.py)
+	TEST_WARM=1 $(PYTEST) -m "not shared" $(COMMAND_TESTS:%=tests/integration/test_%.py)
 
 test-oldest: $(OLDEST)/installed  ## The main tests on the oldest Python with the oldest SQLite. Needs micromamba
 	$(MAKE) setup PYTHON="$(OLDEST)/bin/python" VENV="$(OLDEST)/venv"
@@ -64,7 +65,7 @@ test-mpi: setup debian-mpi $(MPI_VENVS:=/installed)  ## Real programs of MPICH a
 	unshare $(if $(AS_ROOT),--map-root-user) --net "$(BIN)/python" -m pytest tests/mpi
 
 test-released: setup $(RELEASE_VENV)/installed  ## The release's client, shims, worker and files with today's pool, and an upgrade. Needs the git history
-	$(PYTEST) --dist loadfile tests/released
+	$(PYTEST) tests/released
 
 test-kernel: setup qemu $(GUEST)/root.tar  ## The systemd units and cgroups, on a real kernel under QEMU. Needs root or sudo
 	scripts/run-guest.sh $(GUEST) "$(BIN)"

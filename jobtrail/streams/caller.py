@@ -35,7 +35,8 @@ class Peer:
         self._transmit = transmit
         self.channel = Channel(transmit, time.monotonic)
         self._has_news, self._has_room = asyncio.Event(), asyncio.Event()
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
+        self._timer_due_s = 0.0  # uvloop's handle has no `when` if that is under a millisecond away
         self._is_closed = False
 
     def receive(self, packet: bytes) -> None:
@@ -80,10 +81,10 @@ class Peer:
             return
         loop = asyncio.get_running_loop()
         due_s = loop.time() + self.channel.advance()
-        if not self._timer or due_s < self._timer.when() - 0.001:
+        if not self._timer or due_s < self._timer_due_s - 0.001:
             if self._timer:
                 self._timer.cancel()
-            self._timer = loop.call_at(due_s, self._on_timer)
+            self._timer, self._timer_due_s = loop.call_at(due_s, self._on_timer), due_s
 
     def _on_timer(self) -> None:
         self._timer = None

@@ -265,16 +265,22 @@ def test_a_taken_port_is_named(site):
     assert (done.returncode, f"cannot listen on 127.0.0.1 port {site.port}" in done.stderr) == (1, True)
 
 
-def test_a_quarantine_shows_its_evidence(site, client):
+@pytest.fixture(scope="module")
+def quarantine(site):
+    """The event by which the node `bad` was quarantined."""
     site.pool.start_worker("bad", "--cpus", 4)
-    client.submit(FAILS_ON_BAD, count=20, retries=1, time="1h", cwd=site.pool.work, output="/dev/null")
-    quarantine, *_ = wait_until(lambda: client.history(type="node_quarantined"))
+    with site.pool.connect_sync() as client:
+        client.submit(FAILS_ON_BAD, count=20, retries=1, time="1h", cwd=site.pool.work, output="/dev/null")
+        return wait_until(lambda: client.history(type="node_quarantined"))[0]
+
+
+def test_a_quarantine_shows_its_evidence(site, quarantine):
     witness = quarantine.details["evidence"][0]
     assert f"{witness['attempt'].replace('#', ' ')} exit code 127" in text(site.page("/nodes"))
     assert "bad is quarantined" in site.page("/")
 
 
-def test_a_node_that_is_closed_to_one_user_is_on_the_overview(site, client):
+def test_a_node_that_is_closed_to_one_user_is_on_the_overview(site, client, quarantine):
     client.resume("bad")
     with jobtrail.connect_sync(site.pool.add_user("ana", "--admin", "--unix-user", getpass.getuser())) as ana:
         on_bad = 'TARGET.Name == "bad"'

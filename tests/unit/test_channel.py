@@ -3,7 +3,9 @@
 import random
 
 import pytest
+import uvloop
 
+from jobtrail.streams.caller import Peer
 from jobtrail.streams.channel import RESET, WINDOW_BYTES, Channel
 from jobtrail.streams.messages import CHUNK_BYTES, Kind, Message
 from tests.support.seeds import seeds
@@ -96,3 +98,16 @@ def test_only_an_empty_packet_is_a_reset():
     assert not (end.is_reset or end.has_heard)
     end.receive(RESET)
     assert end.is_reset
+
+
+def test_a_peer_goes_on_under_uvloop_when_a_resend_is_due_at_once(monkeypatch):
+    async def send_twice():
+        peer = Peer(sent.append)
+        for _ in range(2):
+            peer.send(Message(Kind.INPUT, b"x"))
+        peer.close()
+
+    sent = []
+    monkeypatch.setattr(Channel, "advance", lambda self: 0)
+    uvloop.run(send_twice())
+    assert sent[-1] == RESET
