@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
+from jobtrail.death_signal import DeathSignal
 from jobtrail.mpi.variables import PMI_VERSION
 from jobtrail.streams.channel import Channel
 from jobtrail.streams.messages import CHUNK_BYTES, Exit, Kind, Launch, Message, Stream, TaskTerms
@@ -23,7 +24,7 @@ if TYPE_CHECKING:  # Only steps need these, and a shepherd loads them before it 
     from jobtrail.streams.pmix_node import PmixNode
 
 _NOT_FOUND, _CANNOT_RUN = 127, 126
-_DESCRIPTORS_PER_TASK = 10
+_DESCRIPTORS_PER_TASK = 12
 _IUTF8 = 0o40000  # which `termios` names only from Python 3.13
 
 
@@ -34,6 +35,8 @@ class _Task:
         self.rank = rank
         self.pid = 0
         self.has_session = False
+        self.death_signal: DeathSignal | None = None
+        """For one with a session, which the death of the job's shepherd would not reach."""
         self.exit: Exit | None = None
         self.terminal: int | None = None
         self.sources: dict[Kind, int] = {}
@@ -179,6 +182,7 @@ class Tasks:
                     theirs.callback(os.close, its)
                     task.sources[Kind.PMI_REQUEST], task.sinks[Kind.PMI] = ours, os.dup(ours)
                     descriptors.append(its)
+                task.death_signal = DeathSignal() if task.has_session else None
             except OSError as error:
                 raise NotStarted(error.errno or errno.EIO, f"cannot open {error.filename or 'its streams'}") from None
             finally:
@@ -188,6 +192,8 @@ class Tasks:
                 environment["JOBTRAIL_AGENT"] = str(os.getpid())
             process = Process(argv, environment, descriptors, terms.cores, task.has_session, has_terminal)
             task.pid = spawn(process, launch)
+            if task.death_signal:
+                task.death_signal.send_to(task.pid)
 
     def _open(self, task: _Task, kind: Kind, stream: Stream, theirs: ExitStack) -> int:
         """The task's end of one of its streams."""
@@ -257,6 +263,8 @@ class Tasks:
             task.close(task.sinks, kind)
         if task.terminal is not None:
             os.close(task.terminal)
+        if task.death_signal:
+            task.death_signal.close()
         del self._tasks[task.rank]
         if self._pmix:
             self._pmix.pass_requests_on()

@@ -12,6 +12,7 @@ from typing import cast
 
 import anyio
 
+from jobtrail.death_signal import DeathSignal
 from jobtrail.events import limits, sentences
 from jobtrail.events.spec import CPUS
 from jobtrail.events.workers import Assignment, Hook, HookFailure, Result
@@ -115,7 +116,7 @@ async def _run(program: str, environment: dict[str, str], timeout_s: int) -> tup
             argv = ["/bin/sh", "-c", 'exec "$0"', program]
             pid = children.spawn(argv, environment, (nothing.fileno(), its_end, its_end))
         # The next worker would know nothing of it, or of its deadline.
-        stack.enter_context(closing(linux.DeathSignal())).send_to(pid)
+        stack.enter_context(closing(DeathSignal())).send_to(pid)
         loop.add_reader(output, read)
         stack.callback(loop.remove_reader, output)
         code, pause_s = None, 0.001

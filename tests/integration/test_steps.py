@@ -1,6 +1,7 @@
 """Steps on two real workers: `srun`, `pbsdsh`, and the rsh that MPI's launchers call."""
 
 import os
+import shlex
 import signal
 import sys
 
@@ -129,6 +130,22 @@ def test_a_killed_srun_ends_its_tasks_everywhere(job):
     srun, *tasks = pids_in(job, "killed", "doomed0", "doomed1")
     psutil.Process(srun).kill()
     wait_until(lambda: not any(map(is_alive, tasks)))
+
+
+@slow
+def test_a_task_dies_with_its_shepherd_while_its_worker_is_stopped(shell):
+    task = "trap '' TERM HUP; echo $$ $PPID >orphan; exec sleep 300"
+    job = shell(f"sbatch --parsable -N2 --no-requeue --wrap {shlex.quote(f'srun -n1 -w n2 sh -c {shlex.quote(task)}')}")
+    written = shell.pool.work / "orphan"
+    pid, agent = map(int, wait_until(lambda: written.exists() and written.read_text().split()))
+    worker = psutil.Process(shell.pool.workers["n2"].pid)
+    worker.suspend()
+    try:
+        psutil.Process(agent).parent().kill()
+        wait_until(lambda: not is_alive(pid))
+    finally:
+        worker.resume()
+    shell(f"scancel {job.stdout}", check=False)
 
 
 @slow

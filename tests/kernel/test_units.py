@@ -21,7 +21,9 @@ def test_the_dashboard_shows_the_node(pool):
 
 def test_the_services_have_run_since_their_first_start_and_not_as_root(pool):
     for part in ("bus", "controller", "projector", "web"):
-        assert (part, unit_property(part, "SubState"), unit_property(part, "NRestarts")) == (part, "running", "0")
+        assert (part, unit_property(part, "SubState")) == (part, "running")
+        # The dashboard is a client, which exits if the pool is slow to come up, and is started again.
+        assert part == "web" or unit_property(part, "NRestarts") == "0"
         assert shell(f"ps -o uid= {unit_property(part, 'MainPID')}") != "0"
 
 

@@ -15,6 +15,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from jobtrail.death_signal import DeathSignal
+
 from . import forks, launch, linux, switch
 from .confinement import Confinement
 from .errands import Errands
@@ -32,7 +34,7 @@ _errands = Errands()
 class Execution:
     """The processes of one attempt. Its owner calls `advance` whenever anything may have happened."""
 
-    def __init__(self, order: Start, wake: Callable[[], None], death_signal: linux.DeathSignal) -> None:
+    def __init__(self, order: Start, wake: Callable[[], None], death_signal: DeathSignal) -> None:
         self.order = order
         self._death_signal = death_signal  # with its worker dead too, nothing else would hold the job to the lease
         self.pid: int | None = None

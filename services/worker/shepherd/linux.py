@@ -4,7 +4,6 @@
 # ruff: noqa: PTH110, PTH123, PTH208
 
 import ctypes
-import fcntl
 import os
 import resource
 import signal
@@ -13,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _RLIMIT_LOCKS = 10
 _MFD_CLOEXEC = 1
 _CPU_TIMES = slice(11, 15)  # utime, stime, cutime and cstime, among the fields that follow a process's name
@@ -54,28 +53,9 @@ def memory_file() -> int:
     return fd
 
 
-class DeathSignal:
-    """Has the kernel kill a process group when this process dies, even of SIGKILL.
-
-    The closing of a pipe's end signals the owner of the other end. Only we hold the two, and either may close first.
-    """
-
-    def __init__(self) -> None:
-        self._ends = os.pipe()
-        for end in self._ends:
-            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
-
-    def send_to(self, group: int) -> None:
-        """In place of the last. The kernel keeps the group itself, so a later one of the same number is safe."""
-        for end in self._ends:
-            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
-
-    def close(self) -> None:
-        """Without a signal."""
-        self.send_to(0)
-        for end in self._ends:
-            os.close(end)
+def die_with_parent() -> None:
+    """Call it after any change of user, which undoes it."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, *map(ctypes.c_ulong, (signal.SIGKILL, 0, 0, 0)))
 
 
 def set_mark(pid: int, mark: int) -> None:

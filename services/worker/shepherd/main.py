@@ -11,6 +11,8 @@ import socket
 import sys
 from contextlib import suppress
 
+from jobtrail.death_signal import DeathSignal
+
 from . import linux, messages
 from .execution import Execution
 from .messages import Adopt, Deliver, Forget, Lease, Message, Serve, Start, Status, Stop
@@ -37,7 +39,7 @@ class Shepherd:
         self._is_adopted = False
         """Whether a new worker has yet to be told who may reach the job."""
         self._dismissed = False
-        self._death_signal = linux.DeathSignal()
+        self._death_signal = DeathSignal()
         self._wakeups, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, *_DISMISSALS):

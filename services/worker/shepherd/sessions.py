@@ -7,7 +7,7 @@ from contextlib import suppress
 from jobtrail.streams import agent
 from jobtrail.streams.wire import Endpoint, RelayWire
 
-from . import launch, switch
+from . import launch, linux, switch
 from .messages import Access, Serve, Start
 from .preludes import working_container
 
@@ -24,6 +24,7 @@ def be_first_process(order: Start) -> None:
 
 def be_agent(order: Start, serve: Serve) -> None:
     """Beside the job's own processes. What goes wrong here is left for the caller to find, as nobody else listens."""
+    linux.die_with_parent()
     with suppress(launch.LaunchError):
         launch.bind_to(order.cores)
     with suppress(OSError):  # the job may have removed its own folder
