@@ -49,8 +49,8 @@ def test_a_warned_job_makes_room_and_every_view_says_why(pool):
     assert said in requeued["reason"]
 
     [usage] = (row for row in pool.rows("usage", "--by", "group") if row["group"])
-    assert usage["charged_hours"] == pytest.approx(usage["cpu_hours"] / 2, rel=0.01)
-    assert usage["balance_hours"] == pytest.approx(100 - usage["charged_hours"], abs=1e-4)
+    assert usage["charged_hours"] == pytest.approx(usage["cpu_hours"] / 2, rel=0.01, abs=1e-6)
+    assert usage["balance_hours"] == pytest.approx(100 - usage["charged_hours"], abs=1 / 3600)  # it counts seconds
     assert "of 100 h this month" in pool.run("priority", "--groups").stdout
     assert "EXPECTED" in pool.run("priority", 1).stdout
     pool.run("verify")
