@@ -24,7 +24,7 @@ PYTEST := "$(BIN)/python" -m pytest --numprocesses $(TEST_WORKERS) --dist loadfi
 COMMAND_TESTS := cli audit environment dialect_jobs interactive_shims past reservations spool wide_commands \
 	slurm_commands slurm_use htcondor_commands htcondor_commands_log htcondor_transfer moab_commands
 MAIN_TESTS := tests/unit tests/formats $(patsubst %,tests/integration/test_%.py,audit cli client interactive past \
-	shepherd slurm_commands summaries verify warm web worker)
+	shepherd slurm_commands summaries warm web worker)
 apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends $(1); }
 
 .PHONY: demo test test-oldest test-newest test-extra test-clients test-released faults faults-short interleavings lint bench

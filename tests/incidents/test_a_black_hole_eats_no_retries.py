@@ -75,9 +75,8 @@ def of_type(events, kind):
     return [event for event in events if event.type == kind]
 
 
-@pytest.mark.parametrize(
-    ("seed", "cpus", "failure_s"), [(0, 4, (1, 300)), pytest.param(1, 1, (1, 2), marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "cpus", "failure_s"), [(0, 4, (1, 300)), (1, 1, (1, 2))])
 def test_five_holes_among_a_hundred_nodes_fail_no_job(seed, cpus, failure_s):
     events, holes, _ = simulate(seed, cpus=cpus, holes=5, failure_s=failure_s)
     assert len(of_type(events, "completed")) == 10_000

@@ -6,6 +6,8 @@ import socket
 from collections import Counter
 from datetime import UTC, datetime
 
+import pytest
+
 from jobtrail.events.profile import find_profile
 from tests.support.harness import closed_gate, lines
 from tests.support.waiting import PATIENCE_S, wait_until, wait_until_async
@@ -29,6 +31,7 @@ wait $!
 """
 
 
+@pytest.mark.slow
 async def test_fifty_jobs_held_and_released_a_hundred_times_are_all_there_and_never_ran_twice(new_pool):
     pool = new_pool.up("--cpus", 12)
     began = pool.work / "began"

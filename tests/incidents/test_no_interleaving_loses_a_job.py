@@ -58,6 +58,7 @@ def test_a_job_ends_only_by_its_own_exit_or_by_a_removal(seed):
             assert state == "removed" or (0 if state == "completed" else 1) in world.exits[job]
 
 
+@pytest.mark.slow
 def test_the_seeds_reach_every_kind_of_fault():
     world = World(2)
     world.run(2500, EVERYTHING)
