@@ -25,8 +25,9 @@ class Failure(Struct, array_like=True, gc=False):
     time_us: int
     cost_a_retry: bool
     failed_before_on: tuple[str, ...]
-    later_outcome: Literal["unknown", "final", "succeeded"]
-    """What became of the job: it tries again, or it failed for good, or it has since succeeded elsewhere."""
+    later_outcome: Literal["unknown", "final", "excused", "succeeded"]
+    """What became of the job: it tries again, it failed for good, it would have but for its node's pending verdict,
+    or it has since succeeded elsewhere."""
     successes_before: int = 0
     ran_us: int = 0
     is_trial: bool = False
@@ -51,12 +52,16 @@ class FailureStats(Struct, array_like=True, gc=False):
         """The chance that such a job fails on a good node, by Laplace's rule of succession."""
         return (self.flukes + 1) / (self.successes + self.flukes + 2)
 
+    def streaks_by_chance(self, length: int) -> float:
+        """How many streaks of this length good nodes may be expected to have made by now."""
+        return (self.successes + self.failures) * self.failure_rate**length
+
     def is_suspect(self, node: str, threshold: int) -> bool:
         """Whether the node's streak is long, and longer than chance should have made any by now."""
         length = len(self.streaks.get(node, ()))
         if length < threshold:
             return False
-        return self.flukes < threshold or (self.successes + self.failures) * self.failure_rate**length < 1
+        return self.flukes < threshold or self.streaks_by_chance(length) < 1
 
     def trial_since_us(self, node: str, threshold: int) -> int | None:
         """Since when the node has been suspect for jobs of one array that had no retry, and may have had bad inputs.

@@ -52,8 +52,12 @@ def record(
         )
         failure.ran_us = time_us - change.old.entered_us
         failure.is_beside_success = succeeded_us > change.old.entered_us
-        is_on_trial = known is not None and known.trial_since_us(node.name, threshold) is not None
+        trial_since_us = known.trial_since_us(node.name, threshold) if known else None
+        is_on_trial = trial_since_us is not None and change.old.entered_us >= trial_since_us
         failure.is_trial = is_on_trial and isinstance(event, Requeued) and not cost_a_retry
+        is_excused = isinstance(event, Requeued) and not cost_a_retry and event.result.ending == "exited"
+        if is_excused and not (failure.is_trial or failure.failed_before_on):
+            failure.later_outcome = "excused"
         _failure_stats(queue, submission).fail(node.name, failure)
 
 

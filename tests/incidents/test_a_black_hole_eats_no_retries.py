@@ -158,7 +158,7 @@ def test_neighbours_with_bad_inputs_quarantine_no_node(seed, singly, cpus, failu
     assert of_type(events, "node_quarantined") == []
     assert len(of_type(events, "failed")) == len(broken)
     assert all("on trial" in event.reason for event in of_type(events, "requeued"))
-    assert len(of_type(events, "requeued")) <= (0 if len(broken) < 20 else 8), "only a trial runs twice"
+    assert len(of_type(events, "requeued")) <= cpus + 8, "only trials, and what one node had at once, run twice"
 
 
 @pytest.mark.parametrize("seed", seeds(3, quick=1))
@@ -170,6 +170,15 @@ def test_a_trial_shows_a_black_hole_and_costs_no_job(seed, sound_s, cpus):
     )
     assert {event.node for event in of_type(events, "node_quarantined")} == holes
     assert len(of_type(events, "failed")) <= cpus + 2
+
+
+@pytest.mark.parametrize("singly", [False, True])
+def test_a_job_that_fails_while_its_node_awaits_a_verdict_goes_again(singly):
+    events, holes, _ = simulate(
+        0, nodes=12, jobs=300, holes=1, retries=0, failure_s=(1, 120), sound_s=700, singly=singly
+    )
+    assert {event.node for event in of_type(events, "node_quarantined")} == holes
+    assert len(of_type(events, "failed")) <= 5 < len(of_type(events, "failed") + of_type(events, "requeued"))
 
 
 @pytest.mark.parametrize(("nodes", "cpus", "jobs"), [(4, 16, 64), (2, 32, 60), (3, 8, 24)])

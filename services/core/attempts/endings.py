@@ -186,7 +186,7 @@ class _Decider:
         job, spec, node, has_failed = self._job, self._spec, self._node.name, self.why != reasons.SUCCESS
         if has_failed and self._is_on_bad_node:
             return [self._again(f"{self.sentence} on {node}, which is quarantined; it costs no retry", "node")]
-        if has_failed and self._is_trial():
+        if has_failed and self._is_on_trial():
             reason = f"{self.sentence} on {node}, which is on trial; it goes again elsewhere, and costs no retry"
             return [self._again(reason, "node")]
 
@@ -213,10 +213,13 @@ class _Decider:
             self._final(Failed, f"{self.sentence}, after {job.attempts} attempts" if job.failures else self.sentence)
         ]
 
-    def _is_trial(self) -> bool:
-        """Whether the attempt was its node's trial, and another node could show whose fault its failure is."""
+    def _is_on_trial(self) -> bool:
+        """Whether the attempt's node awaits a verdict, and another node could show whose fault this failure is."""
+        if len(self.nodes) > 1 or self._job.failed_on:
+            return False
         since_us = trial_since_us(self._state, self._submission, self._node)
-        if since_us is None or len(self.nodes) > 1 or self._job.failed_on or self._job.entered_us < since_us:
+        is_the_trial = since_us is not None and self._job.entered_us >= since_us
+        if not (is_the_trial or quarantine.awaits_verdict(self._state, self._submission, self._node)):
             return False
         return any(other.is_open and other is not self._node for other in self._state.nodes.values())
 

@@ -8,6 +8,7 @@ Bad inputs are no matter of chance, though: they lie together, and so do the job
 So neighbours that had no retry are one piece of evidence, however many. A trial settles it: the node gets a job from
 the far end of the array, and if that fails there, it goes again elsewhere. It is proof once it has succeeded, or
 has run there for far longer than the jobs took to fail. With no job left for one, the failures' places decide.
+The wait for that verdict costs no job: whatever fails on the node meanwhile goes again elsewhere too.
 """
 
 from collections.abc import Iterator
@@ -51,6 +52,18 @@ def review(state: PoolState, submission: Submission, now_us: int) -> Iterator[Ev
         user = submission.owner if succeeding else EVERYBODY
         if submission.owner not in succeeding and _may_quarantine(state, node, user):
             yield from _quarantine(state, failure_stats, node, user, evidence, now_us)
+
+
+def awaits_verdict(state: PoolState, submission: Submission, node: Node) -> bool:
+    """Whether the node's streak is beyond chance, so that only bad inputs could still clear it."""
+    policy, failure_stats = state.policy.black_holes, state.queue.failure_stats(submission)
+    if not (policy.enabled and failure_stats and failure_stats.successes):
+        return False
+    suspects = sum(len(streak) >= policy.failures for streak in failure_stats.streaks.values())
+    if suspects > max(1, policy.max_share * len(state.nodes)):
+        return False  # the jobs are the likelier cause
+    length = len(_settled(failure_stats, node.name, policy.failures))
+    return length >= policy.failures and failure_stats.streaks_by_chance(length) < _FALSE_ALARMS
 
 
 def after_probe(
@@ -108,19 +121,14 @@ def _evidence(
     queue: Queue, submission: Submission, failure_stats: FailureStats, node: Node, least: int, now_us: int
 ) -> list[Failure]:
     """The failures that show the node to be a black hole: at least `least` of them, or none."""
-    streak = failure_stats.streaks.get(node.name, [])
+    streak, settled = failure_stats.streaks.get(node.name, []), _settled(failure_stats, node.name, least)
     if len(streak) < least:
         return []
-    are_alike = failure_stats.are_alike(node.name, least)
-    settled = [
-        each for each in streak if each.later_outcome == "succeeded" or (each.later_outcome == "final" and are_alike)
-    ]
     proofs = sum(failure.later_outcome == "succeeded" for failure in settled)
     trial, outlived_us = failure_stats.failed_trial(node.name), _outlived_us(queue, failure_stats, node.name)
     if trial and outlived_us is not None and outlived_us <= now_us:
         settled, proofs = [*settled, trial], proofs + 1
-    attempts = failure_stats.successes + failure_stats.failures
-    by_chance = attempts * failure_stats.failure_rate ** len(settled) / _PROOF_WEIGHT**proofs
+    by_chance = failure_stats.streaks_by_chance(len(settled)) / _PROOF_WEIGHT**proofs
     if failure_stats.is_mixed and streak[0].is_beside_success:
         by_chance /= failure_stats.failure_rate  # the streak has outlasted a success, so it takes one failure more
     if len(settled) < least or by_chance >= _FALSE_ALARMS:
@@ -136,6 +144,14 @@ def _evidence(
         began_since = sum(each.time_us - each.ran_us >= streak[0].time_us for each in settled)
         return settled if clusters >= 2 and (began_since >= least - 1 or not streak[0].is_beside_success) else []
     return settled if clusters >= least or _failed_all_it_was_given(failure_stats, node.name, least) else []
+
+
+def _settled(failure_stats: FailureStats, node: str, least: int) -> list[Failure]:
+    """The failures of a streak that speak against its node: the job has succeeded elsewhere, or others like it have."""
+    streak = failure_stats.streaks.get(node, [])
+    are_alike = bool(streak) and failure_stats.are_alike(node, least)
+    outcomes = ("succeeded", "final", "excused") if are_alike else ("succeeded",)
+    return [each for each in streak if each.later_outcome in outcomes]
 
 
 def _may_have_a_trial(submission: Submission, node: Node) -> bool:
