@@ -9,6 +9,7 @@ from typing import get_args
 from msgspec import field
 
 from jobtrail.events.commands import Outcome
+from jobtrail.events.dags import Dag
 from jobtrail.events.errors import RefusalCode
 from jobtrail.events.ids import AttemptId, Position, Span
 from jobtrail.events.nodes import Allocation, NodeSpec
@@ -224,6 +225,31 @@ class Submitted(JobsEvent, frozen=True, tag="submitted"):
     key: str | None = None
     resubmits: int | None = None
     """The submission whose jobs of the same indices these replace."""
+    dag: Dag | None = None
+
+
+class Reopened(Submitted, frozen=True, tag="reopened"):
+    """Jobs that had ended entered the queue again, under the same ids."""
+
+    attempts: int = 0
+    """How many each has had."""
+    step_retry: int = 0
+    """Which retry of their DAG's step this is. 0 if a person asked for it."""
+    failed_on: tuple[str, ...] = ()
+    """The nodes that they should avoid."""
+
+
+class ThrottleSet(JobsEvent, frozen=True, tag="throttle_set"):
+    """The jobs' submission has a new limit on how many of them run at once."""
+
+    throttle: int | None
+
+
+class DagEnded(JobsEvent, frozen=True, tag="dag_ended"):
+    """Every job of a DAG has ended."""
+
+    exit_code: int
+    """0 if the DAG succeeded, which it can though some of its jobs did not."""
 
 
 class Held(JobsEvent, frozen=True, tag="held"):
@@ -242,7 +268,12 @@ class Released(JobsEvent, frozen=True, tag="released"):
 
 
 class Unblocked(JobsEvent, frozen=True, tag="unblocked"):
-    """The jobs' dependencies are met."""
+    """The jobs' dependencies are met, or their turn in a DAG has come."""
+
+    not_before_us: int = 0
+    """When the delay after another job's start will have passed."""
+    values: dict[str, str] = field(default_factory=dict)
+    """For those of a DAG's late placeholders that the jobs have."""
 
 
 class Refunded(JobsEvent, frozen=True, tag="refunded"):
@@ -400,7 +431,8 @@ class LateReport(AttemptEvent, frozen=True, tag="late_report"):
 
 JobEvent = (
     Submitted | Held | Released | Edited | Removed | Matched | Started | PhaseEntered | Stopping
-    | Completed | Failed | Requeued | Stopped | Unblocked | Refunded | Claimed | ClaimLapsed
+    | Completed | Failed | Requeued | Stopped | Unblocked | Refunded | Claimed | ClaimLapsed | Reopened | ThrottleSet
+    | DagEnded
 )  # fmt: skip
 CalendarEvent = (
     ReservationCreated | ReservationStarted | ReservationUpdated | ReservationModified | ReservationReset

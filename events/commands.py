@@ -4,9 +4,10 @@ import os
 import re
 from typing import Any, Literal
 
-from msgspec import field
+from msgspec import UNSET, UnsetType, field
 
 from jobtrail.events import limits
+from jobtrail.events.dags import Dag
 from jobtrail.events.errors import Invalid, RefusalCode, Refused
 from jobtrail.events.ids import Position, now_us
 from jobtrail.events.policy import Policy
@@ -49,6 +50,9 @@ class Part(Record, frozen=True):
     spec: JobSpec
     count: int = 1
     hold: bool = False
+    array: str | None = None
+    """In a sweep, in place of `count`: the rows that have this spec and not the command's own, like `4-9,12`."""
+    has_environment: bool = True
 
 
 class Submit(BaseCommand, frozen=True, tag="submit"):
@@ -70,6 +74,8 @@ class Submit(BaseCommand, frozen=True, tag="submit"):
     parts: tuple[Part, ...] = ()
     must_fit: bool = False
     """Refuse it, as Slurm does, if no node of the pool could ever run it. Otherwise that gives a note."""
+    dag: Dag | None = None
+    """With it, the sweep begins with `dags.COLUMNS`, and every spec has a `step`."""
 
 
 class Hold(BaseCommand, frozen=True, tag="hold"):
@@ -99,12 +105,18 @@ class Edit(BaseCommand, frozen=True, tag="edit"):
 
     selector: Selector
     change: SpecChange
+    throttle: int | UnsetType | None = UNSET
+    """How many jobs of each selected submission may run at once. None is any number."""
 
 
 class Requeue(BaseCommand, frozen=True, tag="requeue"):
     """Stop running jobs and queue them again."""
 
     selector: Selector
+    ended: bool = False
+    """Queue those that have ended again too, under the same ids."""
+    hold: bool = False
+    """The ended ones start out held."""
 
 
 class SendSignal(BaseCommand, frozen=True, tag="signal"):
@@ -130,13 +142,18 @@ class Attend(BaseCommand, frozen=True, tag="attend"):
 
 
 class Resubmit(BaseCommand, frozen=True, tag="resubmit"):
-    """Queue failed or removed jobs again: one new submission for each old one, with the same indices."""
+    """Queue failed or removed jobs again: one new submission for each old one, with the same indices.
+
+    Completed jobs are taken only if the selector names that state. A DAG goes on under its own number.
+    """
 
     selector: Selector = field(default_factory=Selector)
     cause: Position | None = None
     """Only the jobs that the command at this position removed."""
     change: SpecChange = field(default_factory=SpecChange)
     hold: bool = False
+    script: bytes | None = None
+    """Takes the place of the stored script of your own jobs."""
 
 
 class AddUser(BaseCommand, frozen=True, tag="add_user"):

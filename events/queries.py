@@ -102,6 +102,12 @@ class JobRun(Tolerant, frozen=True):
     """Of the same attempt as `node`, if that has several nodes."""
     estimate_s: int | None = None
     """For how long pending jobs are expected to run, if the order is learnt."""
+    values: dict[str, str] = field(default_factory=dict)
+    """For the late placeholders of a DAG's jobs."""
+    resubmitted_as: int | None = None
+    """For failed or removed jobs, the last submission that has taken their place."""
+    has_since_succeeded: bool = False
+    """Whether they have completed there."""
 
     @property
     def nodes(self) -> list[str]:
@@ -117,7 +123,7 @@ class JobRun(Tolerant, frozen=True):
 
     def parameters(self, index: int) -> dict[str, str]:
         sweep = self.sweep
-        return dict(zip(sweep.columns, sweep.rows[index - self.jobs.first], strict=True)) if sweep else {}
+        return dict(zip(sweep.columns, sweep.rows[index - self.jobs.first], strict=True)) | self.values if sweep else {}
 
     def part(self, span: Span) -> "JobRun":
         start = span.first - self.jobs.first
@@ -139,6 +145,15 @@ class SummaryQuery(BaseQuery, frozen=True, tag="summary"):
     live_only: bool = False
     """Leave out the submissions whose jobs have all ended."""
     after: int | None = None
+    dag: str | None = None
+    """Only the submissions of the DAG file with this path. It does not go with `at`."""
+
+
+class DagSummary(Tolerant, frozen=True, omit_defaults=False):
+    path: str
+    continues: int | None
+    exit_code: int | None
+    """None until it has ended."""
 
 
 class SubmissionSummary(Tolerant, frozen=True, omit_defaults=False):
@@ -151,6 +166,10 @@ class SubmissionSummary(Tolerant, frozen=True, omit_defaults=False):
     held_by_system: int
     highest_exit_code: int | None
     """Among the jobs that completed or failed."""
+    since_succeeded: int = 0
+    """How many of the failed or removed jobs were resubmitted, and have completed."""
+    dag: DagSummary | None = None
+    """Set if the submission is a DAG, and the selector leaves none of its jobs out."""
 
 
 class SummaryPage(Answer, frozen=True, tag="summary_page"):
@@ -247,6 +266,16 @@ class Explanation(Answer, frozen=True, tag="explanation"):
     details: list[str]
     blockers: list[dict[str, Any]] = field(default_factory=list)
     """All that keeps a waiting job from starting, the main thing first. Each has a `code`, its facts and a `text`."""
+
+
+class ScriptQuery(BaseQuery, frozen=True, tag="script"):
+    """For its owner and admins: the stored script of a job, or of the first of several."""
+
+    job: str
+
+
+class Script(Answer, frozen=True, tag="stored_script"):
+    content: bytes
 
 
 class NodesQuery(BaseQuery, frozen=True, tag="nodes"):
@@ -506,9 +535,9 @@ class PastQuery(BaseQuery, frozen=True, tag="past"):
 
 Query = (
     JobsQuery | SummaryQuery | HistoryQuery | WhyQuery | UsageQuery | EventsQuery | PastQuery | StatusQuery
-    | RebuildQuery | ClocksQuery | WatchQuery | StateQuery
+    | RebuildQuery | ClocksQuery | WatchQuery | ScriptQuery | StateQuery
 )  # fmt: skip
 QueryReply = (
     JobsPage | SummaryPage | HistoryPage | Explanation | UsageAnswer | EventsPage | PoolStatus | Clocks
-    | Watching | StateAnswer | Refusal
+    | Watching | Script | StateAnswer | Refusal
 )  # fmt: skip

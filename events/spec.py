@@ -9,8 +9,10 @@ import msgspec
 from msgspec import UNSET, UnsetType, field
 
 from jobtrail.events import limits
+from jobtrail.events.dags import LATE_PLACEHOLDERS, StepTerms
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import JobId
+from jobtrail.events.mailboxes import check_mailboxes
 from jobtrail.events.record import Record as Record
 from jobtrail.events.spread import Resize, Spread
 
@@ -63,6 +65,17 @@ class Dependency(Record, frozen=True):
     """`each` is `ok` index by index. `singleton` waits for the owner's earlier submissions of the same name."""
     jobs: str = ""
     """Like `12`, `12.3` or `12.0-49`."""
+    at_start: bool = False
+    """With `any`: it is enough that the jobs have started."""
+    delay_s: int = 0
+    """With `at_start`: and that long ago."""
+    is_alternative: bool = False
+    """Of the dependencies that have this, one is enough."""
+
+
+Occasion = Literal["begin", "end", "fail", "requeue", "hold"]
+OCCASIONS: tuple[Occasion, ...] = get_args(Occasion)
+"""What a job's owner can be told of."""
 
 
 class Rules(Record, frozen=True):
@@ -106,8 +119,8 @@ class JobSpec(Record, frozen=True):
     environment: str | None = None
     """The name of a stored blob. None is an empty environment."""
     templated: bool = False
-    """Whether placeholders are filled in `argv`, `cwd`, `input`, `variables` and `transfer` too, and not only in
-    `output` and `error`. To Slurm's and PBS's commands, such a submission is an array."""
+    """Whether placeholders are filled in `argv`, `cwd`, `name`, `input`, `variables` and `transfer` too, and not only
+    in `output` and `error`. To Slurm's and PBS's commands, such a submission is an array."""
     group: str | None = None
     partition: str | None = None
     requirements: str | None = None
@@ -162,6 +175,11 @@ class JobSpec(Record, frozen=True):
     qos: str | None = None
     checkpoint_exit_code: int | None = None
     """A job that exits with it has saved its state, and starts again with its files."""
+    step: StepTerms | None = None
+    """None unless the job is part of a DAG."""
+    notify: tuple[Occasion, ...] = ()
+    notify_to: tuple[str, ...] = ()
+    """Mailboxes. With none, it is the owner's."""
 
     @property
     def blobs(self) -> list[str]:
@@ -172,7 +190,12 @@ class JobSpec(Record, frozen=True):
         """What is filled only if the spec is templated."""
         files = self.transfer
         moved = (*files.inputs, *(files.outputs or ()), *files.remaps, *files.remaps.values()) if files else ()
-        return *self.argv, self.cwd, self.input or "", *self.variables.values(), *moved
+        return *self.argv, self.cwd, self.name, self.input or "", *self.variables.values(), *moved
+
+    @property
+    def late_placeholders(self) -> frozenset[str]:
+        """Those of its placeholders that a DAG fills when the job's turn comes."""
+        return frozenset(_placeholders((self.output, self.error or "", *self._templates))) & {*LATE_PLACEHOLDERS}
 
     @property
     def title(self) -> str:
@@ -219,6 +242,7 @@ class JobSpec(Record, frozen=True):
             spec,
             argv=tuple(map(fill, self.argv)),
             cwd=fill(self.cwd),
+            name=fill(self.name)[: limits.NAME_CHARS],
             input=self.input and fill(self.input),
             variables={name: fill(text) for name, text in self.variables.items()},
             transfer=files,
@@ -273,6 +297,10 @@ class JobSpec(Record, frozen=True):
                 raise Invalid("an interactive job is a single job, which never starts twice")
         if not self.requeue and (self.retries or self.retry_memory_mib):
             raise Invalid("a job that must never start twice cannot have retries")
+        if self.step:
+            self.step.check()
+        if self.notify_to:
+            check_mailboxes(self.notify_to)
         if self.variables:
             check_environment(self.variables)
         check_resources(self.resources)
@@ -339,6 +367,8 @@ class SpecChange(Record, frozen=True):
     """With it, the CPUs in `resources` are for each task."""
     qos: str | UnsetType | None = UNSET
     checkpoint_exit_code: int | UnsetType | None = UNSET
+    notify: tuple[Occasion, ...] | UnsetType = UNSET
+    notify_to: tuple[str, ...] | UnsetType = UNSET
 
     @property
     def fields(self) -> dict[str, Any]:

@@ -21,6 +21,7 @@ ABILITY_FOR_FIELD = {
     "container": CONTAINERS,
     "session": STREAMS,
     "checkpoint_exit_code": "checkpoints",
+    "step": "dag_steps",
 }
 """For each field of a spec that not every worker can honour, the ability that it takes.
 

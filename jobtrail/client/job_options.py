@@ -23,8 +23,10 @@ from jobtrail.events.spec import (
     GPU_MODEL_PREFIX,
     GPUS,
     MEMORY,
+    OCCASIONS,
     Dependency,
     JobSpec,
+    Occasion,
     Resources,
     Rules,
     TimeWarning,
@@ -165,13 +167,16 @@ def _image(image: FilePath) -> str | None:
     return os.fspath(image) or None
 
 
-def _mounts(given: str | Iterable[str]) -> tuple[str, ...]:
+def _listed(given: str | Iterable[str]) -> tuple[str, ...]:
     lists = [given] if isinstance(given, str) else given
-    return tuple(mount for text in lists for mount in text.split(",") if mount)
+    return tuple(item for text in lists for item in text.split(",") if item)
 
 
-def _mount_texts(mounts: tuple[str, ...]) -> list[str]:
-    return list(mounts)
+def _occasions(given: str | Iterable[str]) -> tuple[Occasion, ...]:
+    words = {word.strip().lower() for word in _listed(given)}
+    if unknown := words - {*OCCASIONS, "all", "none"}:
+        raise Invalid(f"--notify takes {', '.join(OCCASIONS)}, all or none, not {min(unknown)[:80]!r}")
+    return tuple(occasion for occasion in OCCASIONS if occasion in words or "all" in words)
 
 
 def _warning_text(warning: TimeWarning | None) -> str | None:
@@ -246,8 +251,8 @@ class SpecOptions(TypedDict, total=False):
             "PATH[:INSIDE[:ro]]",
             "A path for the container, beside the job's folder and your home.",
             field="container_mounts",
-            read=_mounts,
-            show=_mount_texts,
+            read=_listed,
+            show=list,
         ),
     ]
     requeue: Annotated[
@@ -277,6 +282,13 @@ class SpecOptions(TypedDict, total=False):
     periodic_remove: Annotated[str | None, Rule("EXPR", "Remove a job when this is true.")]
     on_exit_hold: Annotated[str | None, Rule("EXPR", "Hold a job that exits, if this is true.")]
     on_exit_remove: Annotated[str | None, Rule("EXPR", "Run a job that exits again, unless this is true.")]
+    notify: Annotated[
+        str | Iterable[str] | None,
+        Option("WHEN", f"Send word, like end,fail. Of: {', '.join(OCCASIONS)}.", read=_occasions, show=list),
+    ]
+    notify_to: Annotated[
+        str | Iterable[str] | None, Option("MAILBOX", "To this address, and not to your own.", read=_listed, show=list)
+    ]
     output: Annotated[
         FilePath | None,
         Option("FILE", "Where stdout goes; {id}, {submission} and {index} are filled in.", read=os.fspath, show=None),

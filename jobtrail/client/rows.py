@@ -142,6 +142,13 @@ class JobRow(Row, frozen=True):
     checkpoint_exit_code: int | None = None
     estimate_s: int | None = None
     """For how long it is expected to run, if it is pending and the order is learnt."""
+    notify: list[str] = field(default_factory=list)
+    notify_to: list[str] = field(default_factory=list)
+    step: str | None = None
+    """The name of its step, in a DAG."""
+    resubmitted_as: str | None = None
+    """If it failed or was removed: the last job that has taken its place."""
+    has_since_succeeded: bool = False
 
 
 class HistoryRow(Row, frozen=True):
