@@ -3,7 +3,7 @@
 import re
 
 from jobtrail.events import limits
-from jobtrail.events.commands import Submit
+from jobtrail.events.commands import Part, Submit
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import Span, merged
 from jobtrail.events.spec import JobSpec, Sweep
@@ -25,8 +25,10 @@ def jobs_in_steps(command: Submit, submission: int) -> Steps[tuple[list[Span], i
     if sum(way is not None for way in ways) > 1:
         raise Invalid("a count, an array and a sweep each say how many jobs to make; give only one")
     counts = (1 if command.count is None else command.count, *(part.count for part in command.parts))
-    if command.parts and (command.array is not None or command.sweep or min(counts) < 1):
-        raise Invalid("parts go only with a count, and each has at least one job")
+    if command.parts and (command.array is not None or min(counts) < 1):
+        raise Invalid("parts go only with a count or a sweep, and each has at least one job")
+    if any((part.array is None) != (command.sweep is None) for part in command.parts):
+        raise Invalid("each part of a sweep names its rows by an array, and no other part has one")
     if len(command.parts) > limits.PARTS:
         raise Invalid(f"a submission has at most {limits.PARTS:,} differing kinds of job; split it")
     throttle = command.throttle
@@ -41,23 +43,65 @@ def jobs_in_steps(command: Submit, submission: int) -> Steps[tuple[list[Span], i
         spans = [Span(submission, 0, (len(command.sweep.rows) if command.sweep else sum(counts)) - 1)]
     if not 1 <= (total := sum(span.size for span in spans)) <= limits.JOBS_PER_SUBMISSION:
         raise Invalid(f"a submission has between 1 and {limits.JOBS_PER_SUBMISSION:,} jobs, not {total:,}")
-    if throttle is not None and not 1 <= throttle <= limits.JOBS_PER_SUBMISSION:
-        raise Invalid(f"a throttle must be between 1 and {limits.JOBS_PER_SUBMISSION:,}, not {throttle}")
+    check_throttle(throttle)
     if command.sweep:
         yield from _check_sweep(command.sweep)
-        yield from check_filling(command.spec, command.sweep)
+        widest = yield from _widest(command.sweep)
+        for spec in (command.spec, *(part.spec for part in command.parts)):
+            spec.check_filling(command.sweep.columns, [widest])
+            yield WORK_PER_RUN + len(widest)
     return spans, throttle
 
 
+def check_throttle(throttle: int | None) -> None:
+    if throttle is not None and not 1 <= throttle <= limits.JOBS_PER_SUBMISSION:
+        raise Invalid(f"a throttle must be between 1 and {limits.JOBS_PER_SUBMISSION:,}, not {throttle}")
+
+
+def parts_of(command: Submit, spans: list[Span]) -> Steps[list[tuple[Part, list[Span]]]]:
+    """Each spec of the command, its own first, with those of the command's jobs that have it. Raises Invalid."""
+    own, number = Part(command.spec, command.count or 1, command.hold), spans[0].submission
+    if not command.parts:
+        return [(own, spans)]
+    parts: list[tuple[Part, list[Span]]] = []
+    if not command.sweep:
+        first = 0
+        for part in (own, *command.parts):
+            parts.append((part, [Span(number, first, first + part.count - 1)]))
+            first += part.count
+        return parts
+
+    taken: list[Span] = []
+    for part in command.parts:
+        parts.append((part, jobs := (yield from _array(part.array or "", number))))
+        taken += jobs
+        if len(taken) > limits.RANGES_PER_SUBMISSION:
+            raise Invalid(f"a sweep's rows fall into over {limits.RANGES_PER_SUBMISSION:,} stretches; sort them")
+    rest, first = [], 0
+    for span in (*sorted(taken), Span(number, len(command.sweep.rows), 0)):
+        if span.first < first:
+            raise Invalid("two parts of a sweep have the same row, or one has a row that the sweep lacks")
+        if span.first > first:
+            rest.append(Span(number, first, span.first - 1))
+        first = span.last + 1
+        yield 3
+    return [(own, rest), *parts] if rest else parts
+
+
 def check_filling(spec: JobSpec, sweep: Sweep) -> Steps[None]:
-    """`JobSpec.check_filling`, with pauses. It goes by the widest value of each column."""
+    """`JobSpec.check_filling`, with pauses."""
+    spec.check_filling(sweep.columns, [(yield from _widest(sweep))])
+
+
+def _widest(sweep: Sweep) -> Steps[tuple[str, ...]]:
+    """The longest value of each column."""
     widest = ("",) * len(sweep.columns)
     rows_at_once = max(1, _VALUES_AT_ONCE // len(sweep.columns))
     for start in range(0, len(sweep.rows), rows_at_once):
         rows = sweep.rows[start : start + rows_at_once]
         widest = tuple(max(values, key=lambda value: len(value.encode())) for values in zip(widest, *rows, strict=True))
         yield len(rows) * len(widest)
-    spec.check_filling(sweep.columns, [widest])
+    return widest
 
 
 def _array(text: str, submission: int) -> Steps[list[Span]]:

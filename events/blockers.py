@@ -26,6 +26,25 @@ class AwaitsJobs(Finding, frozen=True, tag="dependency"):
     kind: Literal["ok", "notok", "any", "each", "singleton"] | None = None
     jobs: str = ""
     resubmitted_as: int | None = None
+    at_start: bool = False
+    alternatives: int = 0
+    """How many other dependencies would do in its place."""
+
+
+class AwaitsSteps(Finding, frozen=True, tag="dag_steps"):
+    """Other jobs of its DAG come first."""
+
+    steps: tuple[str, ...] = ()
+    """The first few that it waits for. None are named in a listing, nor for the final step."""
+    role: str | None = None
+    """Set if it waits for an earlier part of its own step."""
+
+
+class AwaitsCategory(Finding, frozen=True, tag="dag_category"):
+    """As many steps of its category are under way as its DAG allows."""
+
+    category: str
+    most: int
 
 
 class BeginTime(Finding, frozen=True, tag="begin_time"):
@@ -281,5 +300,5 @@ Blocker = (
     OnHold | AwaitsJobs | DependencyFailed | BeginTime | RetryDelay
     | ReservationAhead | ReservationDenied | ReservationOver | ReservationFull | Throttled | Ceiling
     | NodesBusy | Reserved | NoNodeUp | NoSuitableNode | Quarantined | Avoided | Priority | Unknown
-    | TooFewFree | TooWide | AwaitsPreemption
+    | TooFewFree | TooWide | AwaitsPreemption | AwaitsSteps | AwaitsCategory
 )  # fmt: skip

@@ -8,6 +8,7 @@ from typing import get_args
 
 from msgspec import field
 
+from jobtrail.events import limits
 from jobtrail.events.commands import Outcome
 from jobtrail.events.dags import Dag
 from jobtrail.events.errors import RefusalCode
@@ -227,6 +228,11 @@ class Submitted(JobsEvent, frozen=True, tag="submitted"):
     """The submission whose jobs of the same indices these replace."""
     dag: Dag | None = None
 
+    @property
+    def title(self) -> str:
+        """The submission's name."""
+        return self.dag.path.rpartition("/")[2][: limits.NAME_CHARS] if self.dag else self.spec.title
+
 
 class Reopened(Submitted, frozen=True, tag="reopened"):
     """Jobs that had ended entered the queue again, under the same ids."""
@@ -237,6 +243,8 @@ class Reopened(Submitted, frozen=True, tag="reopened"):
     """Which retry of their DAG's step this is. 0 if a person asked for it."""
     failed_on: tuple[str, ...] = ()
     """The nodes that they should avoid."""
+    submitted_us: int = 0
+    """When their submission was made, unless it is known to be in the queue still."""
 
 
 class ThrottleSet(JobsEvent, frozen=True, tag="throttle_set"):

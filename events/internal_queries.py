@@ -37,6 +37,13 @@ class Uses(Answer, frozen=True, tag="uses"):
     """Those that their nodes have measured lately."""
 
 
+class StoredScriptQuery(BaseQuery, frozen=True, tag="stored_script"):
+    """A script, for a user whom the projector has found to be its owner or an admin."""
+
+    owner: str
+    name: str
+
+
 class Question(Record, frozen=True):
     actor: str
-    query: BlockersQuery | UseQuery | StateQuery | ClocksQuery | JobsQuery
+    query: BlockersQuery | UseQuery | StateQuery | ClocksQuery | JobsQuery | StoredScriptQuery

@@ -19,6 +19,7 @@ SWEEP_ROW_BYTES = 64 * KIB
 
 JOBS_PER_SUBMISSION = 10_000_000
 RANGES_PER_SUBMISSION = 100_000  # a stepped array has one for each job
+JOBS_PER_DAG = 1_000_000
 JOBS_TOLD_APART = 1000  # by requirements that read ProcId, as each is then placed on its own
 RANGES_PER_RESUBMIT = 1_000_000
 IDS_PER_SELECTOR = 10_000

@@ -125,6 +125,17 @@ class JobRun(Tolerant, frozen=True):
         sweep = self.sweep
         return dict(zip(sweep.columns, sweep.rows[index - self.jobs.first], strict=True)) | self.values if sweep else {}
 
+    def title(self, spec: JobSpec, index: int) -> str:
+        """The name of one of its jobs."""
+        if not (self.sweep and "{" in spec.name):
+            return spec.title
+        return spec.filled(JobId(self.jobs.submission, index), self.parameters(index)).title
+
+    def titles(self, spec: JobSpec) -> str:
+        """A name for all its jobs."""
+        first, last = self.title(spec, self.jobs.first), self.title(spec, self.jobs.last)
+        return first if first == last else f"{first} … {last}"
+
     def part(self, span: Span) -> "JobRun":
         start = span.first - self.jobs.first
         sweep = self.sweep and Sweep(self.sweep.columns, self.sweep.rows[start : start + span.size])

@@ -179,15 +179,23 @@ class TooManyRanges(Reason, frozen=True, tag="too_many_ranges"):
     most: int
 
 
+class DagStuck(Reason, frozen=True, tag="dag_stuck"):
+    """All that its DAG could run is held by the system, like this job."""
+
+    step: str
+    job: str
+
+
 WhyHeld = (
     Requested | RuleFired | DependencyFailed | MaxFails | TooManyLosses | ReservationOver | TooManyRanges
-    | LaunchFailed | OutOfMemory | OutOfDisk | StageOutFailed | Other
+    | LaunchFailed | OutOfMemory | OutOfDisk | StageOutFailed | DagStuck | Other
 )  # fmt: skip
 REQUESTED = Requested()
 
 SkipCode = Literal[
     "already_held", "not_held", "admin_hold", "not_owner", "already_ended", "already_being_removed",
     "already_stopping", "already_waiting", "already_so", "already_resubmitted", "at_time_limit", "not_running",
-    "stopping", "running", "admin_only", "not_failed", "no_requeue", "interactive", "other",
+    "stopping", "running", "admin_only", "not_failed", "no_requeue", "interactive", "dag_step", "no_failed_step",
+    "never_twice",    "other",
 ]  # fmt: skip
 """Why a command left jobs alone."""

@@ -35,6 +35,9 @@ _SKIPS: dict[SkipCode, str] = {
     "running": "running; hold, edit and release to start anew with the change",
     "admin_only": "running, and only an admin can change a running job's time limit",
     "not_failed": "{state}, not failed or removed",
+    "never_twice": "interactive or submitted with --no-requeue, so only a new job can run it again",
+    "dag_step": "part of a DAG, which goes on by `jobtrail resubmit`",
+    "no_failed_step": "part of a DAG of which no step has ended without success",
     "no_requeue": "running with --no-requeue, so a stop would end it for good; remove it instead",
     "interactive": "interactive, so only `jobtrail run` can run it again",
     "other": "for other reasons",
@@ -124,6 +127,8 @@ def hold(why: WhyHeld) -> str:
             return f"{_disk(why)}; `jobtrail edit --disk` gives it more"
         case reasons.StageOutFailed():
             return f"{_stage_out(why)}; a release runs it again"
+        case reasons.DagStuck():
+            return f"its DAG cannot go on while the step {why.step} is held; see `jobtrail why {why.job}`"
     assert_never(why)
 
 
@@ -141,7 +146,8 @@ def lowered_limits(asked: dict[ProcessLimit, int], given: dict[ProcessLimit, int
 
 
 def skip(code: SkipCode, facts: dict[str, Any]) -> str:
-    return _SKIPS[code].format_map(facts)
+    way_out = "; --state completed runs such jobs again" * (code == "not_failed" and facts["state"] == "completed")
+    return _SKIPS[code].format_map(facts) + way_out
 
 
 def blocker(why: Blocker) -> str:
@@ -149,7 +155,12 @@ def blocker(why: Blocker) -> str:
         case blockers.OnHold():
             return done_by("held", why.actor, why.reason)
         case blockers.AwaitsJobs():
-            return _awaited(why)
+            others = f", or for one of its {why.alternatives:,} other dependencies"
+            return _awaited(why) + {0: "", 1: ", or for its other dependency"}.get(why.alternatives, others)
+        case blockers.AwaitsSteps():
+            return _awaited_steps(why)
+        case blockers.AwaitsCategory():
+            return f"its DAG lets {why.most:,} of the category {why.category} go at once"
         case reasons.DependencyFailed():
             return _failed_dependency(why)
         case blockers.BeginTime():
@@ -289,7 +300,15 @@ def _awaited(why: blockers.AwaitsJobs) -> str:
             return f"waiting for {jobs}, which has the same name, to end"
         case "each":
             return f"waiting for the job of its index in {jobs} to complete"
-    return f"waiting for {jobs} to {'complete' if why.kind == 'ok' else 'end'}"
+    return f"waiting for {jobs} to {'start' if why.at_start else 'complete' if why.kind == 'ok' else 'end'}"
+
+
+def _awaited_steps(why: blockers.AwaitsSteps) -> str:
+    if why.role:
+        return f"waiting for its step's {'PRE script' if why.role == 'pre' else 'job'} to end"
+    if not why.steps:
+        return "waiting for its turn in its DAG"
+    return f"waiting for the step{'s' * (len(why.steps) > 1)} {abbreviated(why.steps, joint=', ')} to succeed"
 
 
 def _ceiling(why: Ceiling) -> str:

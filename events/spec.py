@@ -72,6 +72,15 @@ class Dependency(Record, frozen=True):
     is_alternative: bool = False
     """Of the dependencies that have this, one is enough."""
 
+    def check(self) -> None:
+        """Raises Invalid."""
+        if (self.at_start and self.kind != "any") or (self.delay_s and not self.at_start):
+            raise Invalid("only a dependency on a job's start can have a delay, and its kind is `any`")
+        if not 0 <= self.delay_s <= limits.TIME_LIMIT_S:
+            raise Invalid("a dependency's delay is at most 10 years")
+        if self.delay_s and self.is_alternative:
+            raise Invalid("a dependency with a delay cannot be one of several alternatives")
+
 
 Occasion = Literal["begin", "end", "fail", "requeue", "hold"]
 OCCASIONS: tuple[Occasion, ...] = get_args(Occasion)
@@ -119,8 +128,8 @@ class JobSpec(Record, frozen=True):
     environment: str | None = None
     """The name of a stored blob. None is an empty environment."""
     templated: bool = False
-    """Whether placeholders are filled in `argv`, `cwd`, `name`, `input`, `variables` and `transfer` too, and not only
-    in `output` and `error`. To Slurm's and PBS's commands, such a submission is an array."""
+    """Whether placeholders are filled in `argv`, `cwd`, `input`, `variables`, `transfer` and a sweep's `name` too, and
+    not only in `output` and `error`. To Slurm's and PBS's commands, such a submission is an array."""
     group: str | None = None
     partition: str | None = None
     requirements: str | None = None
@@ -242,7 +251,7 @@ class JobSpec(Record, frozen=True):
             spec,
             argv=tuple(map(fill, self.argv)),
             cwd=fill(self.cwd),
-            name=fill(self.name)[: limits.NAME_CHARS],
+            name=fill(self.name)[: limits.NAME_CHARS] if parameters else self.name,
             input=self.input and fill(self.input),
             variables={name: fill(text) for name, text in self.variables.items()},
             transfer=files,

@@ -1,6 +1,6 @@
 """A map from integers to values that costs by the run of equal values, not by the key."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from operator import itemgetter
 from typing import Generic, TypeVar
@@ -34,6 +34,13 @@ class RangeMap(Struct, Generic[V], array_like=True, gc=False):
             return False
         start, _, _ = self.runs[at]
         return start <= last
+
+    def last_within(self, first: int, last: int) -> V | None:
+        """The value of the highest key in the range that has one."""
+        if not (at := bisect_right(self.runs, last, key=_first)):
+            return None
+        _, end, value = self.runs[at - 1]
+        return value if end >= first else None
 
     def within(self, first: int, last: int) -> list[tuple[int, int, V]]:
         """The runs that overlap the range, cut to it."""

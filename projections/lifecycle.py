@@ -4,7 +4,8 @@ Each state names what the job waits for: `pending` a node, `held` a release, `ru
 `stopping` a worker's word that the processes are gone. Holds are a set beside the state, so a hold or a release that
 meets a live attempt changes only that set. When the attempt ends and the job waits again, the set says as what.
 Hence no order of holds, releases and reports can lose a job: only `Completed`, `Failed` and `Removed` end one, and
-the controller decides on those knowing why the attempt was stopped.
+the controller decides on those knowing why the attempt was stopped. An ended job can be `Reopened`, which begins its
+record anew, with only the count of its attempts.
 """
 
 from collections.abc import Container
@@ -30,10 +31,12 @@ from jobtrail.events.catalog import (
     Refunded,
     Released,
     Removed,
+    Reopened,
     Requeued,
     Started,
     Stopped,
     Stopping,
+    Submitted,
     Unblocked,
 )
 from jobtrail.events.errors import LogDamaged
@@ -44,7 +47,7 @@ from jobtrail.events.queries import HoldRecord
 from jobtrail.events.spec import HoldKind, JobSpec, JobState, StopReason
 from jobtrail.events.workers import Result
 
-_NODES_REMEMBERED = 8
+NODES_REMEMBERED = 8
 _FILES_REMEMBERED = 16
 
 CLIENT_LOSS_ACTOR = system_actor("client-lost")
@@ -121,7 +124,7 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     ended_us: int | None = None
     not_before_us: int = 0
     is_blocked: bool = False
-    """Whether it waits for its dependencies."""
+    """Whether it waits for its dependencies, or for its turn in a DAG."""
     entered_us: int = 0
     ran_us: int = 0
     """The time of attempts that were cut short. It counts as age, so that a retry keeps its place in the line."""
@@ -142,6 +145,8 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     """Of the last attempt that has ended, like `cpu_us`."""
     charge: float | None = None
     """Of its latest match."""
+    values: tuple[tuple[str, str], ...] = ()
+    """What its DAG gave for its late placeholders."""
 
     @property
     def is_ready(self) -> bool:
@@ -165,9 +170,14 @@ class ImpossibleEvent(LogDamaged):
 
 
 def submitted(spec: JobSpec, at: Position, time_us: int) -> Job:
-    begin_us, is_blocked = spec.begin_us or 0, bool(spec.after)
+    begin_us, is_blocked = spec.begin_us or 0, bool(spec.after or spec.step)
     since_us = None if is_blocked else max(time_us, begin_us)
     return Job("pending", at, since_us, not_before_us=begin_us, is_blocked=is_blocked, entered_us=time_us)
+
+
+def entered(event: Submitted, at: Position, time_us: int) -> Job:
+    job = submitted(event.spec, at, time_us)
+    return replace(job, attempts=event.attempts, failed_on=event.failed_on) if isinstance(event, Reopened) else job
 
 
 def with_result(job: Job, result: Result) -> Job:
@@ -283,7 +293,8 @@ def _recorded(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
         case PhaseEntered():
             return replace(job, phase=event.phase)
         case Unblocked():
-            return replace(job, is_blocked=False)
+            not_before_us = max(job.not_before_us, event.not_before_us)
+            return replace(job, is_blocked=False, not_before_us=not_before_us, values=tuple(event.values.items()))
         case Refunded():
             return replace(job, failures=max(0, job.failures - 1))
         case Claimed() | ClaimLapsed():
@@ -311,7 +322,7 @@ def _requeued(job: Job, event: Requeued, time_us: int) -> Job:
         job = replace(job, failures=job.failures + is_own, node_faults=job.node_faults + (not is_own))
         if failed := event.at_fault if len(job.shares) > 1 else event.node:
             others = (node for node in job.failed_on if node != failed)
-            job = replace(job, failed_on=(*others, failed)[-_NODES_REMEMBERED:])
+            job = replace(job, failed_on=(*others, failed)[-NODES_REMEMBERED:])
     ran_us = job.ran_us + time_us - job.entered_us
     wrote = None
     if job.wrote is not None and event.wrote is not None:

@@ -7,7 +7,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable
 
-from jobtrail.events.queries import SubmissionSummary, SummaryPage
+from jobtrail.events.queries import DagSummary, SubmissionSummary, SummaryPage
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES, JobState
 from jobtrail.projections.pages import Budget
@@ -17,6 +17,13 @@ SUBMISSIONS_PER_PAGE = 500
 FAILURES_SHOWN = 5
 
 
+def takes_whole(selector: Selector) -> Callable[[int], bool]:
+    """A test of whether a pinned selector leaves out none of a submission's jobs, if it takes any."""
+    whole = {int(text) for text in selector.ids if text.isdecimal()}
+    is_filtered = bool(selector.states or selector.nodes or selector.where)
+    return lambda number: not is_filtered and (number in whole or not selector.ids)
+
+
 class SummaryDraft:
     """The summary of one submission, while its jobs are being counted."""
 
@@ -24,6 +31,8 @@ class SummaryDraft:
         self.submission, self._owner = submission, owner
         self.failures: Counter[str] = Counter()
         """By their short form, in which a long text is its key."""
+        self.since_succeeded = 0
+        self.dag: DagSummary | None = None
         self._states = dict.fromkeys(JOB_STATES, 0)
         self._held_by_system = 0
         self._highest_exit_code = NO_EXIT_CODE
@@ -45,6 +54,8 @@ class SummaryDraft:
             failures={text_of(failure): jobs for failure, jobs in commonest},
             held_by_system=self._held_by_system,
             highest_exit_code=None if self._highest_exit_code == NO_EXIT_CODE else self._highest_exit_code,
+            since_succeeded=self.since_succeeded,
+            dag=self.dag,
         )
 
 

@@ -6,11 +6,23 @@ from itertools import chain
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
-from jobtrail.events.catalog import AttemptEnded, Edited, Failed, JobEvent, Matched, Released, Submitted
+from jobtrail.events.catalog import (
+    AttemptEnded,
+    DagEnded,
+    Edited,
+    Failed,
+    JobEvent,
+    Matched,
+    Released,
+    Reopened,
+    Submitted,
+    ThrottleSet,
+)
 from jobtrail.events.ids import SECOND_US, AttemptId, JobId, Position, Span
 from jobtrail.events.spec import FINAL_STATES, JobSpec, JobState
 from jobtrail.projections import lifecycle
 from jobtrail.projections.lifecycle import Job
+from jobtrail.projections.memory.dags import EndedDag, LiveDag
 from jobtrail.projections.memory.health import SMALL_SUBMISSION, FailureStats
 from jobtrail.ranges import RangeMap
 
@@ -20,7 +32,7 @@ _SPARE_SPECS = 8
 
 
 class Submission(Struct, array_like=True, gc=False):
-    """The jobs of one submit, for as long as one of them has not ended."""
+    """The jobs of one submit, for as long as one of them, or their DAG, has not ended."""
 
     id: int
     owner: str
@@ -40,7 +52,8 @@ class Submission(Struct, array_like=True, gc=False):
     columns: tuple[str, ...] = ()
     rows: dict[int, tuple[str, ...]] | None = None
     blobs: tuple[str, ...] = ()
-    """The environment and the script, which all its jobs have in common."""
+    """Its environment and its script."""
+    dag: LiveDag | None = None
 
     @property
     def throttled(self) -> bool:
@@ -52,8 +65,9 @@ class Submission(Struct, array_like=True, gc=False):
         It waits until they are the majority, so that edit after edit takes neither more memory nor a walk over the jobs
         each.
         """
-        if len(self.specs) > 2 * len(self.live.runs) + _SPARE_SPECS:
-            self.specs = {job.spec_at: self.specs[job.spec_at] for _, _, job in self.live.runs}
+        ended = self.dag.ended.runs if self.dag else []
+        if len(self.specs) > 2 * (len(self.live.runs) + len(ended)) + _SPARE_SPECS:
+            self.specs = {job.spec_at: self.specs[job.spec_at] for _, _, job in chain(self.live.runs, ended)}
 
     def share_texts_with(self, other: "Submission") -> None:
         """Keeps one copy of those that are equal."""
@@ -66,6 +80,12 @@ class Submission(Struct, array_like=True, gc=False):
 
     def parameters(self, index: int) -> dict[str, str]:
         return dict(zip(self.columns, self.rows[index], strict=True)) if self.rows else {}
+
+    def filled_spec(self, index: int, job: Job) -> JobSpec:
+        """The spec as that job sees it."""
+        return self.specs[job.spec_at].filled(
+            JobId(self.id, index), self.parameters(index) | dict(job.values), job.node
+        )
 
 
 class Outcomes(Struct, frozen=True, array_like=True, gc=False):
@@ -105,6 +125,14 @@ class Queue(Struct):
     """For each blob, when it was last needed, oldest first. A resubmit can still use them."""
     mixed_failure_stats: dict[str, FailureStats] = field(default_factory=dict)
     """For each owner, the failures of all their small submissions together."""
+    latest_dags: dict[tuple[str, str], int] = field(default_factory=dict)
+    """The latest submission of each DAG, by its owner and its path."""
+    ended_dags: dict[int, EndedDag] = field(default_factory=dict)
+    reopenings: int = 0
+    last_reopening: dict[int, int] = field(default_factory=dict)
+    """How often jobs have been reopened, and for each submission that count after its last time."""
+    rewirings: int = 0
+    """How many events may have closed a cycle of dependencies."""
 
     def failure_stats(self, submission: Submission) -> FailureStats | None:
         """The statistics that the submission's jobs count towards: its own or, if it is small, its owner's."""
@@ -139,6 +167,10 @@ class Queue(Struct):
         first, last = span.first, span.last
         return bool((live and live.live.overlaps(first, last)) or (known and known.ended.overlaps(first, last)))
 
+    def is_dag(self, number: int) -> bool:
+        live = self.submissions.get(number)
+        return bool(live.dag) if live else number in self.ended_dags
+
     def needs_blob(self, name: str, now_us: int) -> bool:
         """Whether a job that has not ended has it, or one that may yet be resubmitted."""
         released_us = self.released_blobs.get(name)
@@ -150,8 +182,12 @@ class Queue(Struct):
     def apply(self, event: JobEvent, at: Position, time_us: int) -> list[Change]:
         if isinstance(event, Submitted):
             return self._add(event, at, time_us)
+        if isinstance(event, ThrottleSet | DagEnded):
+            self._apply_to_submission(event, time_us)
+            return []
         if isinstance(event, Edited) and (edited := self.submissions.get(event.jobs[0].submission)):
             edited.drop_unused_specs()
+            self.rewirings += "after" in event.fields
         changes = []
         for span in lifecycle.spans_of(event):
             if not (submission := self.submissions.get(span.submission)):
@@ -162,6 +198,8 @@ class Queue(Struct):
                 if new.state in FINAL_STATES:
                     submission.live.put(first, last, None)
                     submission.ended.put(first, last, new.state)
+                    if submission.dag:
+                        submission.dag.note_end(first, last, new)
                 else:
                     submission.live.put(first, last, new)
                 if isinstance(event, Matched):
@@ -174,7 +212,7 @@ class Queue(Struct):
                 submission.failed = 0
             elif isinstance(event, Edited):
                 submission.specs[at] = event.spec
-            if not submission.live:
+            if not (submission.live or submission.dag):
                 self._retire(submission, time_us)
         return changes
 
@@ -189,23 +227,24 @@ class Queue(Struct):
                 failure.time_us += step_us
         self.released_blobs = {name: time_us + step_us for name, time_us in self.released_blobs.items()}
 
+    def _apply_to_submission(self, event: ThrottleSet | DagEnded, time_us: int) -> None:
+        submission = self.submissions[event.jobs[0].submission]
+        if isinstance(event, ThrottleSet):
+            submission.throttle = event.throttle
+        elif submission.dag:
+            self.ended_dags[submission.id] = EndedDag(submission.dag.dag, event.exit_code)
+            self._retire(submission, time_us)
+
     def _add(self, event: Submitted, at: Position, time_us: int) -> list[Change]:
         number, owner, spec = event.jobs[0].submission, event.owner, event.spec
         if latest := self.submissions.get(self.latest.get(owner, 0)):
             spec = _sharing_parts(spec, next(reversed(latest.specs.values())))
-        if number not in self.submissions:
-            blobs = tuple(spec.blobs)
-            new = Submission(number, owner, event.cause, event.throttle, time_us, spec.title, blobs=blobs)
-            self.submissions[number] = new
+        if not (submission := self.submissions.get(number)):
+            submission = self._open(event, spec, time_us)
             if latest:
-                new.share_texts_with(latest)
-            self.next_id = max(self.next_id, number + 1)
-            self.latest[owner] = number
-            for name in blobs:
-                self.used_blobs[name] = self.used_blobs.get(name, 0) + 1
-            if event.resubmits is not None:
-                self.predecessors[number] = event.resubmits
-        submission = self.submissions[number]
+                submission.share_texts_with(latest)
+        elif not {*spec.blobs} <= {*submission.blobs}:
+            self._use_blobs(submission, [name for name in spec.blobs if name not in submission.blobs])
         submission.specs[at] = spec
         if event.key is not None:
             self.keys[event.owner, event.key] = number
@@ -214,13 +253,57 @@ class Queue(Struct):
             submission.columns, submission.rows = event.sweep.columns, submission.rows or {}
             submission.rows.update(zip(indices, event.sweep.rows, strict=True))
 
-        job = lifecycle.submitted(event.spec, at, time_us)
+        job = lifecycle.entered(event, at, time_us)
         for span in event.jobs:
             submission.live.put(span.first, span.last, job)
-            submission.size += span.size
+            if submission.dag:
+                submission.dag.terms.put(span.first, span.last, spec.step)
             if event.resubmits is not None:
                 self.successors.setdefault(event.resubmits, RangeMap()).put(span.first, span.last, number)
+                self.rewirings += 1
+        if isinstance(event, Reopened):
+            self._forget_ends(submission, event)
+        else:
+            submission.size += sum(span.size for span in event.jobs)
         return [Change(submission, span.first, span.last, None, job) for span in event.jobs]
+
+    def _open(self, event: Submitted, spec: JobSpec, time_us: int) -> Submission:
+        """A submission with no live jobs yet: a new one, or one that had ended."""
+        number, owner = event.jobs[0].submission, event.owner
+        submission = self.submissions[number] = Submission(
+            number, owner, event.cause, event.throttle, time_us, event.title
+        )
+        self._use_blobs(submission, spec.blobs)
+        if event.dag:
+            submission.dag, self.latest_dags[owner, event.dag.path] = LiveDag(event.dag), number
+        if isinstance(event, Reopened):
+            outcomes = self.outcomes.get(number)
+            assert outcomes
+            submission.ended, submission.submitted_us = RangeMap(list(outcomes.ended.runs)), event.submitted_us
+            submission.size = sum(last - first + 1 for first, last, _ in outcomes.ended.runs)
+            self.outcomes.put(number, number, None)
+            self.ended_dags.pop(number, None)
+            return submission
+        self.next_id = max(self.next_id, number + 1)
+        self.latest[owner] = number
+        if event.resubmits is not None:
+            self.predecessors[number] = event.resubmits
+        return submission
+
+    def _use_blobs(self, submission: Submission, names: list[str]) -> None:
+        submission.blobs += tuple(names)
+        for name in names:
+            self.used_blobs[name] = self.used_blobs.get(name, 0) + 1
+
+    def _forget_ends(self, submission: Submission, event: Reopened) -> None:
+        self.reopenings = self.last_reopening[submission.id] = self.reopenings + 1
+        self.rewirings += not event.step_retry
+        for span in event.jobs:
+            submission.ended.put(span.first, span.last, None)
+            if submission.dag and submission.rows:
+                submission.dag.ended.put(span.first, span.last, None)
+                steps = (submission.rows[index][0] for index in range(span.first, span.last + 1))
+                submission.dag.retries.update(dict.fromkeys(steps, event.step_retry))
 
     def _retire(self, submission: Submission, time_us: int) -> None:
         del self.submissions[submission.id]

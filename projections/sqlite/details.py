@@ -21,6 +21,7 @@ from jobtrail.events.catalog import (
     PhaseEntered,
     PolicyApplied,
     Preempting,
+    Reopened,
     Requeued,
     ReservationEvent,
     ShareEnded,
@@ -29,6 +30,8 @@ from jobtrail.events.catalog import (
     Started,
     Stopped,
     Stopping,
+    ThrottleSet,
+    Unblocked,
 )
 from jobtrail.events.wording import format_time
 
@@ -84,6 +87,12 @@ def details_of(event: Event) -> object:
             return {"until": until, "evidence": evidence, "failed": failed} | (
                 {"user": event.user} if event.user else {}
             )
+        case Unblocked():
+            return event.values | ({"not_before": format_time(event.not_before_us)} if event.not_before_us else {})
+        case Reopened():
+            return {"attempts": event.attempts} | ({"step_retry": event.step_retry} if event.step_retry else {})
+        case ThrottleSet():
+            return {"throttle": event.throttle}
         case Claimed():
             return {"nodes": [share.node for share in event.allocations]}
         case PolicyApplied():

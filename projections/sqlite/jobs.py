@@ -7,8 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from jobtrail.events import limits
-from jobtrail.events.ids import JobId, Span
+from jobtrail.events.ids import JobId, Position, Span
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
+from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec, Sweep
 from jobtrail.projections import priority
 from jobtrail.projections.lifecycle import Job
@@ -24,6 +25,7 @@ _RUNS_PER_PAGE = 2000
 _RUNS_AT_ONCE = 500  # each hand-over to SQLite's thread costs as much as a dozen runs
 _SWEEP_ROWS_PER_PAGE = 5000
 _SMALL_SPEC_BYTES = 4 * limits.KIB
+_COLUMNS = "submission, first, last, job, owner, submitted_us, throttle, resubmits, columns IS NOT NULL"
 # A `removed` row's own position is the natural one to copy, so it stands for its command.
 _COMMAND_OF_REMOVAL = "SELECT cause FROM history WHERE id = ? AND type = 'removed' AND actor NOT LIKE 'rule:%'"
 _SMALL_SPECS = f"""
@@ -36,7 +38,29 @@ _decode_texts = msgspec.msgpack.Decoder(tuple[str, ...]).decode
 
 async def page(database: Database, actor: str, query: JobsQuery, now_us: int) -> JobsPage:
     selector = await resolved(database, actor, query.selector)
-    rows = await _rows(database, replace(query, selector=selector))
+    return await _page_of(database, selector, await _rows(database, replace(query, selector=selector)), now_us)
+
+
+async def reopened_since(database: Database, query: JobsQuery, position: Position, now_us: int) -> JobsPage:
+    """Jobs as they ended before they were reopened after that position. Of the filters, only ids and users count."""
+    selector, filters = query.selector, Filters()
+    filters.among("owner", selector.users)
+    filters.add("? BETWEEN since AND until - 1", packed(position))
+    sql = f"""
+        SELECT {_COLUMNS} FROM earlier_jobs CROSS JOIN submissions ON id = submission
+        WHERE {filters} AND (submission, last) >= (:submission, :first) AND (submission, first) <= (:end_submission, :end)
+            AND submission <= :end_submission
+        ORDER BY submission, last LIMIT {_RUNS_PER_PAGE}"""
+    found: list[Row] = []
+    for start, end in _stretches(await named_spans(selector), query.after or JobId(0, -1)):
+        bounds = {"submission": start.submission, "first": start.index, "end_submission": end.submission}
+        found += _within(await database.rows(sql, filters.values | bounds | {"end": end.index}), start, end)
+        if len(found) >= _RUNS_PER_PAGE:
+            break
+    return await _page_of(database, selector, found, now_us)
+
+
+async def _page_of(database: Database, selector: Selector, rows: list[Row], now_us: int) -> JobsPage:
     draft, pace = JobsPageDraft(selector), Pace()
     specs: list[JobSpec] = []
     numbers: dict[bytes, int] = {}
@@ -101,6 +125,7 @@ def run_of(
         stop=job.stop,
         run_us=job.run_us,
         shares=job.shares if len(job.shares) > 1 else (),
+        values=dict(job.values),
     )
 
 
@@ -114,7 +139,7 @@ async def _rows(database: Database, query: JobsQuery) -> list[Row]:
     filters.add(f"removed_by = coalesce(({_COMMAND_OF_REMOVAL}), ?)", query.cause and packed(query.cause))
     index = "removed_jobs" if query.cause else "live_jobs" if query.live_only else None
     sql = f"""
-        SELECT submission, first, last, job, owner, submitted_us, throttle, resubmits, columns IS NOT NULL
+        SELECT {_COLUMNS}
         FROM jobs {f"INDEXED BY {index}" if index else ""} CROSS JOIN submissions ON id = submission
         WHERE {filters} {"AND live" if query.live_only else ""}
             AND (submission, last) >= (:submission, :first) AND (submission, last) <= (:end_submission, :end)

@@ -12,7 +12,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from jobtrail.events.catalog import AttemptEnded, AttemptEvent, ClockSet, Edited, JobsEvent, Submitted
+from jobtrail.events.catalog import (
+    AttemptEnded,
+    AttemptEvent,
+    ClockSet,
+    DagEnded,
+    Edited,
+    JobsEvent,
+    Reopened,
+    Submitted,
+    ThrottleSet,
+)
 from jobtrail.events.commit import Entry
 from jobtrail.events.ids import Position, Span
 from jobtrail.events.spec import FINAL_STATES
@@ -29,6 +39,10 @@ STATEMENTS = {
     "shifted": """
         UPDATE submissions SET submitted_us = submitted_us + steps.column2
         FROM (VALUES {}) AS steps WHERE id = steps.column1""",
+    "throttles": "UPDATE submissions SET throttle = new.column2 FROM (VALUES {}) AS new WHERE id = new.column1",
+    "dags": "INSERT OR IGNORE INTO dags VALUES {}",
+    "dag ends": "UPDATE dags SET exit_code = new.column2 FROM (VALUES {}) AS new WHERE submission = new.column1",
+    "earlier jobs": "INSERT INTO earlier_jobs VALUES {}",
     "specs": "INSERT INTO specs VALUES {}",
     "parameters": "INSERT INTO parameters VALUES {}",
     "old jobs": "DELETE FROM jobs WHERE (submission, last) IN (SELECT * FROM (VALUES {}))",
@@ -67,7 +81,7 @@ def _touched(entries: list[Entry]) -> list[Span]:
         event: Any = entry.event
         if type(event) in _MOVE_AN_ATTEMPT:
             indices[event.attempt.submission].add(event.attempt.index)
-        elif isinstance(event, JobsEvent) and not isinstance(event, Submitted):
+        elif isinstance(event, JobsEvent) and type(event) not in (Submitted, ThrottleSet, DagEnded):
             spans += event.jobs
     for number, found in indices.items():
         firsts, lasts = sorted(found - {at + 1 for at in found}), sorted(found - {at - 1 for at in found})
@@ -86,6 +100,9 @@ class _Batch:
         """The history's part stores the texts."""
         self._steps_us: Counter[int] = Counter()
         """By submission, how far the clock was stepped while it had live jobs."""
+        self._throttles: dict[int, int | None] = {}
+        self._dag_exit_codes: dict[int, int | None] = {}
+        """Of the submissions for which these have changed."""
 
     def fold(self, entries: list[Entry]) -> Rows:
         rows = self._rows
@@ -113,6 +130,7 @@ class _Batch:
         rows["tallies"] = [(*key, change) for key, change in tallies.items() if change]
         rows["shrunk"] = list({key[:1] for key, change in tallies.items() if change < 0})
         rows["shifted"] = list(self._steps_us.items())
+        rows["throttles"], rows["dag ends"] = list(self._throttles.items()), list(self._dag_exit_codes.items())
         rows["usage"] = self._ledger.rows()
         return rows
 
@@ -155,21 +173,43 @@ class _Batch:
         if isinstance(event, (Submitted, Edited)):
             group = self._groups[entry.position] = event.spec.group or ""
             self._rows["specs"].append((packed(entry.position), group, encode(event.spec)))
-        if isinstance(event, Submitted):
-            self._add_submission(event, entry)
-            return
+        match event:
+            case Reopened():
+                self._reopen(event, entry)
+            case Submitted():
+                self._add_submission(event, entry)
+            case ThrottleSet():
+                self._throttles[event.jobs[0].submission] = event.throttle
+            case DagEnded():
+                self._dag_exit_codes[event.jobs[0].submission] = event.exit_code
+            case _:
+                self._settle()
+                for span in event.jobs:
+                    jobs = self._runs[span.submission]
+                    for first, last, job in jobs.within(span.first, span.last):
+                        jobs.put(first, last, lifecycle.advance(job, event, entry.position, entry.time_us))
+
+    def _reopen(self, event: Reopened, entry: Entry) -> None:
         self._settle()
+        number, until = event.jobs[0].submission, packed(entry.position)
+        jobs, new = self._runs[number], lifecycle.entered(event, entry.position, entry.time_us)
         for span in event.jobs:
-            jobs = self._runs[span.submission]
-            for first, last, job in jobs.within(span.first, span.last):
-                jobs.put(first, last, lifecycle.advance(job, event, entry.position, entry.time_us))
+            self._rows["earlier jobs"] += (
+                (number, first, last, packed(job.spec_at), until, encode(job))
+                for first, last, job in jobs.within(span.first, span.last)
+            )
+            jobs.put(span.first, span.last, new)
+        if event.dag:
+            self._dag_exit_codes[number] = None
 
     def _add_submission(self, event: Submitted, entry: Entry) -> None:
         number, sweep = event.jobs[0].submission, event.sweep
         self._owners[number], columns = event.owner, sweep and encode(sweep.columns)
         self._rows["submissions"].append(
-            (number, event.owner, event.spec.title, entry.time_us, event.throttle, event.resubmits, columns)
+            (number, event.owner, event.title, entry.time_us, event.throttle, event.resubmits, columns)
         )
+        if event.dag:
+            self._rows["dags"].append((number, event.dag.path, event.dag.continues, None))
         if sweep:
             indices = chain.from_iterable(range(span.first, span.last + 1) for span in event.jobs)
             self._rows["parameters"] += (

@@ -47,6 +47,20 @@ CREATE TABLE jobs (
 CREATE INDEX live_jobs ON jobs (submission, last) WHERE live;
 CREATE INDEX removed_jobs ON jobs (removed_by, submission, last) WHERE removed_by IS NOT NULL;
 
+-- Runs as they had ended before they were reopened, for queries about the past. Each was so from `since` to `until`.
+CREATE TABLE earlier_jobs (
+    submission INTEGER,
+    first INTEGER NOT NULL,
+    last INTEGER,
+    since INTEGER NOT NULL,
+    until INTEGER,
+    job BLOB NOT NULL,
+    PRIMARY KEY (submission, last, until)
+) WITHOUT ROWID;
+
+CREATE TABLE dags (submission INTEGER PRIMARY KEY, path TEXT NOT NULL, continues INTEGER, exit_code INTEGER);
+CREATE INDEX dags_by_path ON dags (path);
+
 -- The jobs table summed, so that waiting for a submission costs the same whatever its size.
 CREATE TABLE tallies (
     submission INTEGER,

@@ -7,12 +7,18 @@ from typing import Any
 
 from jobtrail.events import limits
 from jobtrail.events.ids import Span
-from jobtrail.events.queries import SummaryPage, SummaryQuery
+from jobtrail.events.queries import DagSummary, SummaryPage, SummaryQuery
 from jobtrail.projections.pacing import Pace
 from jobtrail.projections.sqlite import long_texts
 from jobtrail.projections.sqlite.database import RUNS_IN_SPANS, SPANS, Database, json_list
 from jobtrail.projections.sqlite.selection import Filters, named_spans, resolved
-from jobtrail.projections.summaries import FAILURES_SHOWN, SUBMISSIONS_PER_PAGE, SummaryDraft, SummaryPageDraft
+from jobtrail.projections.summaries import (
+    FAILURES_SHOWN,
+    SUBMISSIONS_PER_PAGE,
+    SummaryDraft,
+    SummaryPageDraft,
+    takes_whole,
+)
 
 _FROM_TALLIES = "SELECT tallies.*, NULL AS node FROM spans CROSS JOIN tallies USING (submission)"
 _FROM_JOBS = f"""
@@ -41,12 +47,15 @@ async def page(database: Database, actor: str, query: SummaryQuery) -> SummaryPa
     counts = await database.rows(sql, values)
     failures = await _commonest_failures(database, counted, chosen, values) if any(row[-1] for row in counts) else {}
 
+    dags = await _dags(database, list(filter(takes_whole(selector), numbers)))
+
     summaries, pace = SummaryPageDraft(selector), Pace()
     for (number, owner, name), groups in groupby(counts, itemgetter(0, 1, 2)):
         await pace.step()
         draft = SummaryDraft(number, owner)
         for *_, state, jobs, exit_code, have_failure in groups:
             draft.count(state, jobs, exit_code, have_failure=have_failure)
+        draft.dag = dags.get(number)
         draft.failures.update(failures.get(number, {}))
         if not summaries.add(draft.summary(name, await long_texts.read(database, draft.failures))):
             return summaries.cut_short()
@@ -57,6 +66,11 @@ async def names(database: Database, numbers: list[int]) -> dict[int, str]:
     """The name that each submission was made with. An edit renames only its jobs."""
     sql = "SELECT id, name FROM submissions WHERE id IN (SELECT value FROM json_each(?))"
     return dict(await database.rows(sql, [json_list(numbers)]))
+
+
+async def _dags(database: Database, numbers: list[int]) -> dict[int, DagSummary]:
+    sql = "SELECT submission, path, continues, exit_code FROM dags WHERE submission IN (SELECT value FROM json_each(?))"
+    return {number: DagSummary(*rest) for number, *rest in await database.rows(sql, [json_list(numbers)])}
 
 
 async def _commonest_failures(
@@ -78,6 +92,7 @@ async def _commonest_failures(
 async def _submissions(database: Database, named: list[Span], query: SummaryQuery) -> list[int]:
     filters = Filters()
     filters.add("submission > ?", query.after)
+    filters.add("submission IN (SELECT submission FROM dags WHERE path = ?)", query.dag)
     if named:
         filters.add("submission IN (SELECT value FROM json_each(?))", json_list({span.submission for span in named}))
     source = "tallies INDEXED BY live_tallies WHERE live AND" if query.live_only else "tallies WHERE"

@@ -13,12 +13,12 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from jobtrail.events import subjects
-from jobtrail.events.commands import AGE_HEADER, ApplyPolicy, Command, Edit, Refusal, Resubmit, Submit
+from jobtrail.events.commands import AGE_HEADER, ApplyPolicy, Command, Edit, Refusal, Requeue, Resubmit, Submit
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.formats import protocol
 from jobtrail.events.formats.protocol import TolerantDecoder, is_whole_in_protocol_1
-from jobtrail.events.internal_queries import Question
-from jobtrail.events.queries import PolicyAnswer
+from jobtrail.events.internal_queries import Question, StoredScriptQuery
+from jobtrail.events.queries import PolicyAnswer, Script
 from jobtrail.events.steps import Steps
 from jobtrail.events.transport.blobs import Blobs
 from jobtrail.events.transport.clock import Reading
@@ -88,8 +88,9 @@ class Intake:
         self.arrived = asyncio.Event()
         self.keeper = BlobKeeper(blobs, core.state, tasks, self.in_a_round)
         self.unix_groups = UnixGroups(core, self.in_a_round)
-        self._front, self._log, self._core, self._skews, self._tasks = front, log, core, skews, tasks
-        self._preparer = Preparer(back, self.keeper)
+        self._front, self._back = front, back
+        self._log, self._core, self._skews, self._tasks = log, core, skews, tasks
+        self._preparer = Preparer(back, self.keeper, core.state.queue)
         self._under_way: dict[tuple[str, bytes], CommandRequest] = {}
         """The commands that have an id, by their sender and their bytes."""
         self._reading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -172,8 +173,13 @@ class Intake:
             self.arrived.set()
 
     async def on_question(self, message: Msg) -> None:
-        if len(self.questions) < _MOST_URGENT:
-            self.questions.append(Asked(Caller.of(message), internal_queries.decode_question(message.data)))
+        if len(self.questions) >= _MOST_URGENT:
+            return
+        reply_to, question = Caller.of(message), internal_queries.decode_question(message.data)
+        if isinstance(question.query, StoredScriptQuery):
+            self._tasks.start_soon(self._send_script, reply_to, question.query)
+        else:
+            self.questions.append(Asked(reply_to, question))
             self.arrived.set()
 
     def _join_original(self, actor: str, payload: bytes, reply_to: Caller) -> bool:
@@ -236,7 +242,7 @@ class Intake:
         return Refusal("conflict", "the policy in force has keys that this client would drop unseen; upgrade it")
 
     def _is_ready(self, request: CommandRequest) -> bool:
-        if not (request.refusal or isinstance(request.sent.command, (Submit, Resubmit, Edit))):
+        if not (request.refusal or isinstance(request.sent.command, (Submit, Resubmit, Requeue, Edit))):
             return True
         if self._core.has_receipt(request.sent) or self._core.has_key(request.sent):
             request.refusal = None
@@ -265,6 +271,14 @@ class Intake:
             self.arrived.set()
         finally:
             self._fetching -= 1
+
+    async def _send_script(self, reply_to: Caller, query: StoredScriptQuery) -> None:
+        try:
+            if (content := await self.keeper.read(query.owner, query.name)) is None:
+                raise Refused("not_found", "the job ended long ago, and its script is no longer stored")
+            await send(self._back, reply_to, Script(content))
+        except Exception as error:
+            await send(self._back, reply_to, refusal_for(error))
 
     def _line_up(self, line: str, size: int, request: CommandRequest | Unread) -> None:
         self.commands.put(line, size, request)

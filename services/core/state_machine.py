@@ -1,11 +1,12 @@
 """The controller without I/O, clock or randomness. The service and the property tests both drive it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Protocol
 
 from msgspec.structs import replace
 
+from jobtrail.events.blockers import Blocker
 from jobtrail.events.catalog import (
     ClockSet,
     Commanded,
@@ -17,7 +18,7 @@ from jobtrail.events.catalog import (
     WriterStarted,
 )
 from jobtrail.events.commands import Attend, Command, Outcome, Refusal, Reply, Submit, is_command_id, issued_us
-from jobtrail.events.ids import SECOND_US, Position, abbreviated, system_actor
+from jobtrail.events.ids import SECOND_US, JobId, Position, abbreviated, system_actor
 from jobtrail.events.steps import Steps, finished
 from jobtrail.events.workers import Heartbeat, Join
 from jobtrail.projections.memory.state import PoolState, apply
@@ -29,8 +30,9 @@ from jobtrail.services.core.attempts.max_fails import MaxFailsWatcher
 from jobtrail.services.core.commands import clock, copies, dispatch
 from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.commands.decision import Decision
+from jobtrail.services.core.commands.ended_jobs import Lookup
 from jobtrail.services.core.commands.refusals import Refusals, is_final
-from jobtrail.services.core.commands.submit import Originals
+from jobtrail.services.core.dags.watcher import DagWatcher
 from jobtrail.services.core.dependencies.watcher import Dependencies
 from jobtrail.services.core.explain.explainer import Explainer
 from jobtrail.services.core.explain.warnings import check_fit, warnings
@@ -76,6 +78,7 @@ class Core:
         self.negotiator = Negotiator(state)
         self._preemptor = Preemptor(self.negotiator)
         self.dependencies = Dependencies(state)
+        self._dags = DagWatcher(state)
         self._deadlines = Deadlines(state)
         self._client_leases = ClientLeases(state)
         self._watchers: list[Watcher] = [
@@ -85,6 +88,7 @@ class Core:
             NodeHealthWatcher(state),
             MaxFailsWatcher(),
             PeriodicRules(state, self.live_use),
+            self._dags,
             self.dependencies,
         ]
 
@@ -95,7 +99,14 @@ class Core:
         return min((due_us for due_us in moments if due_us is not None), default=None)
 
     def explainer(self, now_us: int) -> Explainer:
-        return Explainer(self.negotiator, now_us, self.dependencies.blockers)
+        return Explainer(self.negotiator, now_us, self._unmet)
+
+    def _unmet(self, job_id: JobId, most: int) -> Steps[Sequence[Blocker]]:
+        """What a blocked job waits for."""
+        submission, job = self.state.queue.job(job_id) or (None, None)
+        if submission and submission.dag and job and not submission.specs[job.spec_at].after:
+            return self._dags.blockers(job_id, most)
+        return self.dependencies.blockers(job_id, most)
 
     def take_over(self, journal: Journal, host: str, founder: str) -> None:
         at = self._record(journal, WriterStarted(host, actor=CONTROLLER))
@@ -115,9 +126,9 @@ class Core:
                 journal, workers.expire(self.state, node, journal.time_us, "the pool was restored from a backup")
             )
 
-    def command(self, journal: Journal, actor: str, command: Command, originals: Originals | None = None) -> Outcome:
+    def command(self, journal: Journal, actor: str, command: Command, lookup: Lookup | None = None) -> Outcome:
         """Decides and records with no pause, for a driver that has nobody else to serve."""
-        sent = SentCommand(actor, command, originals)
+        sent = SentCommand(actor, command, lookup)
         reply = self.conclude(journal, sent, finished(self.decide(sent, journal.time_us)))
         if isinstance(reply, Refusal):
             raise reply.error()
@@ -134,10 +145,12 @@ class Core:
         copies.check_fresh(sent, now_us, self.skew_us)
         while True:
             grounds, answered = (state.policy_at, state.users.get(sent.actor)), self._answered
+            rewirings = state.queue.rewirings
             decision = yield from dispatch.decide(state, self.negotiator.matchmaker, sent, now_us, self.skew_us)
             if answered == self._answered:  # no other command came between
                 return decision
-            if grounds == (state.policy_at, state.users.get(sent.actor)):  # else a pause has outdated its checks
+            is_rewired = decision.has_ruled_out_cycles and rewirings != state.queue.rewirings
+            if grounds == (state.policy_at, state.users.get(sent.actor)) and not is_rewired:  # else it is outdated
                 return self._earlier_reply(sent) or decision
 
     def conclude(self, journal: Journal, sent: SentCommand, decision: Decision | Reply) -> Reply:

@@ -12,7 +12,7 @@ from nats.aio.client import Client
 
 from jobtrail.events import limits, subjects
 from jobtrail.events.errors import Invalid, Refused, revoked
-from jobtrail.events.internal_queries import Blockers, BlockersQuery, Question
+from jobtrail.events.internal_queries import Blockers, BlockersQuery, Question, StoredScriptQuery
 from jobtrail.events.queries import (
     Answer,
     ClocksQuery,
@@ -26,6 +26,7 @@ from jobtrail.events.queries import (
     PoolStatus,
     Query,
     RebuildQuery,
+    ScriptQuery,
     StateQuery,
     StatusQuery,
     SummaryPage,
@@ -35,6 +36,7 @@ from jobtrail.events.queries import (
     WatchQuery,
     WhyQuery,
 )
+from jobtrail.events.selector import Selector
 from jobtrail.events.transport.log import Log
 from jobtrail.events.versions import VERSION
 from jobtrail.projections.sqlite import damage, history, jobs, selection, summary, unsettled, usage
@@ -47,6 +49,7 @@ from jobtrail.services.projector import (
     past_jobs,
     past_summary,
     raw_events,
+    successors,
     waiting_reasons,
     where_filter,
     why,
@@ -63,7 +66,17 @@ _WATCH_NAME = re.compile("[a-z0-9]{16,64}")
 
 _log = logging.getLogger(__name__)
 
-_FromViews = JobsQuery | SummaryQuery | HistoryQuery | WhyQuery | UsageQuery | EventsQuery | PastQuery | RebuildQuery
+_FromViews = (
+    JobsQuery
+    | SummaryQuery
+    | HistoryQuery
+    | WhyQuery
+    | UsageQuery
+    | EventsQuery
+    | PastQuery
+    | RebuildQuery
+    | ScriptQuery
+)
 
 
 class Answers:
@@ -113,7 +126,10 @@ class Answers:
                 return HistoryPage(query.selector, [], query.after or history.START)
             case SummaryQuery():
                 async with self._database() as database:
-                    return await summary.page(database, actor, query)
+                    page = await summary.page(database, actor, query)
+                    return await successors.counted_in(page, database, partial(self._stored_jobs, database))
+            case ScriptQuery():
+                return await self._script(query)
             case HistoryQuery():
                 async with self._database() as database:
                     return await history.page(database, actor, query, self._now_us())
@@ -134,7 +150,7 @@ class Answers:
                 return await self._as_it_was(await self._past.at(moment, actor), query.query)
             case RebuildQuery():
                 async with self._database() as database:
-                    if not await database.rows("SELECT 1 FROM users WHERE name = ? AND admin", [actor]):
+                    if not await self._is_admin(database):
                         raise Refused("forbidden", "only an admin can rebuild the views")
                 await self._follower.start_rebuild()
                 return await self._status()
@@ -170,25 +186,43 @@ class Answers:
         now_us = self._now_us()
         where = await where_filter.where_of(query.selector, now_us)
         async with self._database() as database:
-            page = await jobs.page(database, self._actor, query, now_us)
+            page = await self._stored_jobs(database, query)
         page = await live_use.added_to(page, self._back, self._actor)
         return await where_filter.filtered(page, where) if where else page
+
+    async def _stored_jobs(self, database: Database, query: JobsQuery) -> JobsPage:
+        return await successors.added_to(await jobs.page(database, self._actor, query, self._now_us()), database)
+
+    async def _script(self, query: ScriptQuery) -> Answer:
+        async with self._database() as database:
+            page = await jobs.page(database, self._actor, JobsQuery(Selector((query.job,))), self._now_us())
+            run = page.runs[0]
+            if run.owner != self._actor and not await self._is_admin(database):
+                raise Refused("forbidden", f"only {run.owner} and admins can read the script of {query.job}")
+        if not (name := page.specs[run.spec].script):
+            raise Refused("not_found", f"{query.job} has no stored script: it runs a command, which `show` gives")
+        question = Question(self._actor, StoredScriptQuery(run.owner, name))
+        return await internal_queries.ask(self._back, subjects.ASK_CONTROLLER, question, Answer, 5)
+
+    async def _is_admin(self, database: Database) -> bool:
+        return bool(await database.rows("SELECT 1 FROM users WHERE name = ? AND admin", [self._actor]))
 
     async def _why(self, query: WhyQuery) -> Answer:
         """The job and its story are read in one transaction, so that they agree."""
         async with self._database() as database:
-            read = partial(jobs.page, database, self._actor, now_us=self._now_us())
-            job, run = await why.subject(read, query.job)
+            read, summarise = partial(self._stored_jobs, database), partial(summary.page, database, self._actor)
+            job, run, dag = await why.subject(read, summarise, query.job)
             waiting = Blockers([[]])
             if run.state in ("pending", "held"):
                 waiting = await waiting_reasons.blockers(self._back, self._actor, BlockersQuery([job]))
-            return await why.explain(database, job, run, waiting)
+            return await why.explain(database, job, run, waiting, dag)
 
     async def _as_it_was(self, then: PastState, query: JobsQuery | SummaryQuery | WhyQuery | StateQuery) -> Answer:
         async def read(query: JobsQuery) -> JobsPage:
             where = await where_filter.where_of(query.selector, then.time_us)
             async with self._database() as database:
                 page = await past_jobs.page(database, then, self._actor, query)
+                page = await successors.added_to(page, database, then.core.state.queue)
             return await where_filter.filtered(page, where) if where else page
 
         async def read_names(numbers: list[int]) -> dict[int, str]:
@@ -201,10 +235,11 @@ class Answers:
             case SummaryQuery():
                 return await past_summary.page(read, read_names, then, query)
             case WhyQuery():
-                job, run = await why.subject(read, query.job)
+                summarise = partial(past_summary.page, read, read_names, then)
+                job, run, dag = await why.subject(read, summarise, query.job)
                 async with self._database() as database:
                     waiting = state_queries.blockers(then.core, BlockersQuery([job]), then.time_us)
-                    return await why.explain(database, job, run, waiting, until=then.position)
+                    return await why.explain(database, job, run, waiting, dag, until=then.position)
         return state_queries.answer(then.core, Question("", query), then.time_us)
 
     @asynccontextmanager

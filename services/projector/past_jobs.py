@@ -1,6 +1,7 @@
-"""Jobs as they were. Those that were live come from the state of then; those that had ended have not changed since."""
+"""Jobs as they were. Those that were live come from the state of then; those that had ended from the views."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
 from operator import itemgetter
 
@@ -18,6 +19,7 @@ from jobtrail.projections.pages import JobsPageDraft
 from jobtrail.projections.sqlite import jobs
 from jobtrail.projections.sqlite.database import Database
 from jobtrail.projections.sqlite.selection import named_spans, resolved
+from jobtrail.ranges import RangeMap
 from jobtrail.services.projector.past import PastState
 
 _RUNS_PER_PAGE = 500
@@ -43,9 +45,9 @@ async def page(database: Database, then: PastState, actor: str, query: JobsQuery
     final = tuple(state for state in selector.states or JOB_STATES if state in FINAL_STATES)
     if final and not query.live_only:
         now = await jobs.page(database, actor, replace(query, selector=replace(selector, states=final)), then.time_us)
-        found += ((part, now.specs[run.spec]) for run in now.runs for part in _had_ended(queue, run))
-        if now.next and now.next.submission < queue.next_id:
-            ends.append(now.next)
+        earlier = await jobs.reopened_since(database, replace(query, selector=selector), then.position, then.time_us)
+        found += _ended_then(queue, selector, now, earlier)
+        ends += (each.next for each in (now, earlier) if each.next and each.next.submission < queue.next_id)
 
     end = min(ends, default=None)
     found.sort(key=lambda pair: pair[0].jobs)
@@ -53,7 +55,9 @@ async def page(database: Database, then: PastState, actor: str, query: JobsQuery
     for run, spec in found:
         await pace.step()
         if end is not None and _last(run) > end:
-            break
+            if JobId(run.jobs.submission, run.jobs.first) > end:
+                break
+            run = run.part(replace(run.jobs, last=end.index))
         if not draft.add(run, spec):
             return draft.cut_short()
     return draft.page(end)
@@ -65,7 +69,7 @@ async def _live(then: PastState, selector: Selector, named: list[Span], after: J
     users, states, nodes = set(selector.users), set(selector.states), set(selector.nodes)
     found: list[_Found] = []
     pace = Pace()
-    for span in named or (Span(number, 0, limits.HIGHEST_INDEX) for number in submissions):
+    for span in named or (Span(number, 0, limits.HIGHEST_INDEX) for number in sorted(submissions)):
         await pace.step()
         submission = submissions.get(span.submission)
         if not submission or submission.id < after.submission or (users and submission.owner not in users):
@@ -104,10 +108,26 @@ def _parts(submission: Submission, first: int, last: int) -> Iterator[tuple[Span
         yield Span(submission.id, start, indices[-1]), sweep
 
 
+def _ended_then(queue: Queue, selector: Selector, now: JobsPage, earlier: JobsPage) -> Iterator[_Found]:
+    """A job that has ended is as it was then, unless it has since been reopened."""
+    reopened: defaultdict[int, RangeMap[bool]] = defaultdict(RangeMap)
+    for run in earlier.runs:
+        reopened[run.jobs.submission].put(run.jobs.first, run.jobs.last, True)
+        is_on_node = not selector.nodes or not {*selector.nodes}.isdisjoint(run.nodes)
+        if is_on_node and run.state in (selector.states or JOB_STATES):
+            yield from ((part, earlier.specs[run.spec]) for part in _had_ended(queue, run))
+    for run in now.runs:
+        number, unchanged = run.jobs.submission, RangeMap([(run.jobs.first, run.jobs.last, True)])
+        for first, last, _ in reopened[number].within(run.jobs.first, run.jobs.last):
+            unchanged.put(first, last, None)
+        for first, last, _ in unchanged.runs:
+            yield from ((part, now.specs[run.spec]) for part in _had_ended(queue, run.part(Span(number, first, last))))
+
+
 def _had_ended(queue: Queue, run: JobRun) -> Iterator[JobRun]:
     """The parts of a run that has ended by now which had ended then."""
     if submission := queue.submissions.get(run.jobs.submission):  # a later step of the clock may have moved it
-        run = replace(run, submitted_us=submission.submitted_us)
+        run = replace(run, submitted_us=submission.submitted_us, throttle=submission.throttle)
     return (run.part(span) for span, _, _ in queue.ended(run.jobs))
 
 

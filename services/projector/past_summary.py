@@ -1,15 +1,17 @@
 """The summaries of a past moment, summed from the runs of jobs as they were."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from itertools import islice
+from heapq import nsmallest
 
 from msgspec.structs import replace
 
 from jobtrail.events import limits
+from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import JobId
-from jobtrail.events.queries import JobRun, JobsPage, JobsQuery, SummaryPage, SummaryQuery
+from jobtrail.events.queries import DagSummary, JobRun, JobsPage, JobsQuery, SummaryPage, SummaryQuery
+from jobtrail.projections.memory.jobs import Queue
 from jobtrail.projections.pacing import Pace
-from jobtrail.projections.summaries import SUBMISSIONS_PER_PAGE, SummaryDraft, SummaryPageDraft
+from jobtrail.projections.summaries import SUBMISSIONS_PER_PAGE, SummaryDraft, SummaryPageDraft, takes_whole
 from jobtrail.projections.tallies import tally_key
 from jobtrail.projections.texts import Keys
 from jobtrail.services.projector.past import PastState
@@ -20,10 +22,12 @@ _ReadNames = Callable[[list[int]], Awaitable[dict[int, str]]]
 
 async def page(read: _ReadJobs, read_names: _ReadNames, then: PastState, query: SummaryQuery) -> SummaryPage:
     """`read` gives the jobs of then, and `read_names` the names that submissions were made with."""
+    if query.dag is not None:
+        raise Invalid("a summary of the past takes no `dag`")
     live, selector, after = then.core.state.queue.submissions, query.selector, query.after or 0
     asked, numbers = JobsQuery(selector, after=JobId(after, limits.HIGHEST_INDEX)), []
     if query.live_only and not selector.ids:  # which spares a walk over all that had ended
-        if not (numbers := list(islice((number for number in live if number > after), SUBMISSIONS_PER_PAGE))):
+        if not (numbers := nsmallest(SUBMISSIONS_PER_PAGE, (number for number in live if number > after))):
             return SummaryPage(selector, [])
         asked = JobsQuery(replace(selector, ids=tuple(map(str, numbers))))
 
@@ -39,16 +43,26 @@ async def page(read: _ReadJobs, read_names: _ReadNames, then: PastState, query: 
             drafts[number] = SummaryDraft(number, run.owner)
         _, state, failure, exit_code = tally_key(run, run.reason)
         drafts[number].count(state, run.jobs.size, exit_code, have_failure=bool(failure))
+        drafts[number].since_succeeded += run.jobs.size * run.has_since_succeeded
         if failure:
             drafts[number].failures[keys.short(failure)] += run.jobs.size
 
     names, texts = await read_names(list(drafts)), keys.texts()
     summaries, pace = SummaryPageDraft(selector), Pace()
+    is_whole = takes_whole(selector)
     for number, draft in drafts.items():
         await pace.step()
+        draft.dag = _dag(then.core.state.queue, number) if is_whole(number) else None
         if not summaries.add(draft.summary(names[number], lambda short: texts.get(short, short))):
             return summaries.cut_short()
     return summaries.page(numbers or list(drafts))
+
+
+def _dag(queue: Queue, number: int) -> DagSummary | None:
+    if ended := queue.ended_dags.get(number):
+        return DagSummary(ended.dag.path, ended.dag.continues, ended.exit_code)
+    live = queue.submissions[number].dag if number in queue.submissions else None
+    return DagSummary(live.dag.path, live.dag.continues, None) if live else None
 
 
 async def _runs(read: _ReadJobs, query: JobsQuery) -> AsyncIterator[JobRun]:

@@ -11,17 +11,30 @@ from msgspec.structs import replace
 from jobtrail import hosts
 from jobtrail.events import sentences
 from jobtrail.events.blockers import OnHold
+from jobtrail.events.dags import STEP_NAME
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId, Position, Span, system_actor
 from jobtrail.events.internal_queries import Blockers
 from jobtrail.events.phases import PHASES
-from jobtrail.events.queries import CommandRecord, Explanation, HistoryEntry, HistoryQuery, JobRun, JobsPage, JobsQuery
+from jobtrail.events.queries import (
+    CommandRecord,
+    Explanation,
+    HistoryEntry,
+    HistoryQuery,
+    JobRun,
+    JobsPage,
+    JobsQuery,
+    SubmissionSummary,
+    SummaryPage,
+    SummaryQuery,
+)
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import JOB_STATES, JobSpec, Rules
-from jobtrail.events.wording import done_by, format_time
+from jobtrail.events.spec import FINAL_STATES, JOB_STATES, JobSpec, Rules
+from jobtrail.events.wording import done_by, format_time, with_detail
 from jobtrail.projections.pages import Budget
 from jobtrail.projections.sqlite import history
 from jobtrail.projections.sqlite.database import Database
+from jobtrail.services.projector import dag_story
 
 _UNFINISHED = tuple(state for state in JOB_STATES if state != "completed")
 _ONE_JOB = re.compile(r"[0-9]+\.[0-9]+")
@@ -33,6 +46,7 @@ _FIELD_OF_ACTOR = {"time-limit": "time_limit_s", "max-fails": "max_fails", "depe
 _ACTING_FIELDS = frozenset({"rules", *_FIELD_OF_ACTOR.values()})
 _SET_BY = {
     "submitted": "that rule was set with the job",
+    "reopened": "that rule was set when the job was queued again",
     "edited": "that rule was set in an edit of the job",
     "policy_applied": "the pool's rules were set",
 }
@@ -62,28 +76,45 @@ class _Story:
         """Each event that may have set one of the job's rules, with the fields of rules that it gave."""
 
     def add(self, entry: HistoryEntry) -> None:
+        if entry.type == "reopened":  # how it had ended no longer tells how it stands
+            self.latest.clear()
         self.latest[entry.type] = entry
         if entry.type == "held":
             self.holds[entry.details["kind"]] = entry
         elif entry.type in _ENDINGS:
             self.endings.append(entry)
             self.attempts_ended += 1
-        elif entry.type == "submitted":
+        elif entry.type in ("submitted", "reopened"):
             self.specs.append((entry.position, _ACTING_FIELDS))
         elif entry.type == "edited" and (fields := _ACTING_FIELDS.intersection(entry.details)):
             self.specs.append((entry.position, fields))
 
 
-async def subject(read: Callable[[JobsQuery], Awaitable[JobsPage]], named: str) -> tuple[JobId, JobRun]:
-    """The first job that the text names and that has not completed, else the first."""
+async def subject(
+    read: Callable[[JobsQuery], Awaitable[JobsPage]],
+    summarise: Callable[[SummaryQuery], Awaitable[SummaryPage]],
+    named: str,
+) -> tuple[JobId, JobRun, SubmissionSummary | None]:
+    """The first job that the text names and that has not completed, else the first; and a whole DAG's summary."""
     for states in [()] if _ONE_JOB.fullmatch(named) else [_UNFINISHED, ()]:
-        if runs := (await read(JobsQuery(Selector((named,), states=states)))).runs:
-            return JobId(runs[0].jobs.submission, runs[0].jobs.first), runs[0]
+        page = await read(JobsQuery(Selector((named,), states=states)))
+        if not page.runs:
+            continue
+        run = page.runs[0]
+        if page.specs[run.spec].step and page.selector.ids[0].isdecimal():
+            [dag] = (await summarise(SummaryQuery(Selector(page.selector.ids)))).rows
+            return *await dag_story.subject(read, dag), dag
+        return JobId(run.jobs.submission, run.jobs.first), run, None
     raise Refused("not_found", f"there is no job {named}", ("unknown_job",))
 
 
 async def explain(
-    database: Database, job: JobId, run: JobRun, waiting: Blockers, until: Position | None = None
+    database: Database,
+    job: JobId,
+    run: JobRun,
+    waiting: Blockers,
+    dag: SubmissionSummary | None,
+    until: Position | None = None,
 ) -> Explanation:
     story = await _story(database, job, until)
     by_rules = *story.holds.values(), story.latest.get("removed"), story.latest.get("stopping")
@@ -92,7 +123,7 @@ async def explain(
         for entry in by_rules
         if entry and entry.actor.startswith(_ANY_SYSTEM_ACTOR)
     }
-    resubmission = await history.resubmission_of(database, job) if run.state in ("failed", "removed") else None
+    resubmission = await history.resubmission_of(database, job) if run.state in FINAL_STATES else None
     if resubmission and until and resubmission.position > until:
         resubmission = None
     [lines], [others] = waiting.lines, waiting.blockers or [[]]
@@ -102,7 +133,8 @@ async def explain(
     # A job that has been resubmitted cannot be so again, and an interactive one never can.
     may_return = run.state == "removed" and not resubmission and not await _is_interactive(database, story)
     summary, details = _told(job, run, story, list(takewhile(budget.take, lines)), firings, resubmission, may_return)
-    return Explanation(str(job), run.state, summary, details, blockers)
+    explanation = Explanation(str(job), run.state, summary, details, blockers)
+    return dag_story.told(dag, explanation) if dag else explanation
 
 
 async def _is_interactive(database: Database, story: _Story) -> bool:
@@ -161,34 +193,36 @@ def _told(
     latest, holds = story.latest, story.holds
     details: list[str] = []
     nodes = hosts.shown(run.nodes)
+    step = run.parameters(job.index).get(STEP_NAME)
+    it = f"{job} (step {step})" if step else str(job)
 
     if "removed" in latest:
         removal = latest["removed"]
-        summary = f"{job} was {done_by('removed', removal.actor, removal.reason)}"
+        summary = f"{it} was {done_by('removed', removal.actor, removal.reason)}"
         details += _provenance("removed", removal, firings)
         if run.state == "stopping":
             details.append(f"its processes on {nodes} are being stopped")
         elif removal.command and may_return:
             details.append(f"`jobtrail resubmit --cause {removal.cause}` brings back all that the command removed")
     elif run.state == "pending":
-        summary = f"{job} is pending: {waits_for[0]}" if waits_for else f"{job} is pending"
+        summary = f"{it} is pending: {waits_for[0]}" if waits_for else f"{it} is pending"
         details += waits_for[1:]
     elif run.state == "held":
-        summary = f"{job} is {run.reason}"
+        summary = f"{it} is {run.reason}"
         said = {hold.reason for hold in run.holds}
         details += (f"also, {line}" for line in waits_for if line not in said)
     elif run.state == "running":
-        summary = f"{job} is running on {nodes}"
+        summary = f"{it} is running on {nodes}"
         if run.shares and run.phase == "prolog":
             details.append(f"its command starts on {run.node} once the other nodes are ready")
         elif run.phase in PHASES and run.phase != "run":
             hook = f", or waiting for the site's {run.phase}" if run.phase in ("prolog", "epilog") else ""
             details.append(f"it is in the phase {run.phase}: {PHASES[run.phase].activity}{hook}")
     elif run.state == "stopping":
-        summary = f"{job} is being stopped on {nodes}: {run.reason}"
+        summary = f"{it} is being stopped on {nodes}: {run.reason}"
         details += _provenance("stopped", latest["stopping"], firings)
     else:
-        summary = f"{job} {run.state} on {nodes}" + (f": {run.reason}" if run.reason else "")
+        summary = f"{it} {run.state} on {nodes}" + (f": {run.reason}" if run.reason else "")
         if (stop := latest.get("stopping")) and run.state == "failed" and stop.attempt == run.attempts:
             details += _provenance("stopped", stop, firings)
         ending = latest[run.state]
@@ -196,7 +230,7 @@ def _told(
 
     for hold in run.holds:
         details += _provenance(f"{hold.kind} hold placed", holds[hold.kind], firings)
-        if hold.why != "dependency_failed":  # which would hold it again at once, and whose reason has the way out
+        if hold.why not in ("dependency_failed", "dag_stuck"):  # these would hold it again at once
             releaser = "only an admin" if hold.kind == "admin" else "its owner or an admin"
             details.append(f"{releaser} can lift it, with `jobtrail release {job}`")
 
@@ -209,6 +243,10 @@ def _told(
     if resubmission and resubmission.jobs:
         successor = JobId(resubmission.jobs.submission, job.index)
         details.append(f"resubmitted as {successor} by {resubmission.actor} at {_time(resubmission)}")
+        if run.has_since_succeeded:
+            details.append(f"it has since succeeded, as {run.resubmitted_as}.{job.index}")
+    if again := latest.get("reopened"):
+        details.append(with_detail(f"queued again by {again.actor} at {_time(again)}", again.reason))
     return summary, details
 
 

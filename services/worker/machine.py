@@ -109,6 +109,7 @@ class Machine:
             relay=self.relay,
             session=spec.session,
             only_waits=not assignment.is_head,
+            source=(spec.step.source, spec.step.source_sha256) if spec.step and spec.step.source else None,
         )
 
     def lacks(self, spec: JobSpec) -> str | None:

@@ -21,6 +21,7 @@ from jobtrail.events.spec import Dependency, Rules, SpecChange, Sweep
 from jobtrail.services.controller import garbage_collection
 from jobtrail.services.controller.decoding import command_in_steps
 from jobtrail.services.core.commands.copies import SentCommand
+from jobtrail.services.core.commands.ended_jobs import Lookup
 from jobtrail.services.core.state_machine import Core
 from tests.benchmarks.measure import figure
 from tests.support.rig import ADMIN, Rig, jobs, spec
@@ -45,7 +46,7 @@ def _dry_run_of_a_resubmit(rig):
     rig.do(Remove(jobs(number := rig.submit(spec(9), array=_MOST_RANGES))))
     run = JobRun(Span(number, 0, 0), "removed", ADMIN, 0, rig.now_us, rig.now_us)
     originals = [(replace(run, jobs=Span(number, index, index)), spec(9)) for index in range(0, 200_000, 2)]
-    return Resubmit(jobs(number), dry_run=True), originals
+    return Resubmit(jobs(number), dry_run=True), Lookup(originals)
 
 
 def _behind_stepped_arrays(rig):
@@ -153,9 +154,9 @@ def _run_rounds(core, now_us, watch, name):
             return
 
 
-def _stalls_ms(rig, command, originals=None):
+def _stalls_ms(rig, command, lookup=None):
     payload, core, watch = msgspec.json.encode(replace(command, id=f"{rig.now_us // 1000}-a")), rig.core, _Stopwatch()
-    sent = SentCommand(ADMIN, watch.timed("decoding", command_in_steps(payload)), originals)
+    sent = SentCommand(ADMIN, watch.timed("decoding", command_in_steps(payload)), lookup)
     draft = Draft("benchmark", Tip(10**5), rig.now_us)
     watch.lap("decoding")
     try:

@@ -8,6 +8,7 @@ from jobtrail.events.ids import Span
 from jobtrail.events.queries import JobRun
 from jobtrail.events.spec import Dependency, Rules, SpecChange
 from jobtrail.projections.reasons import recorded_reason
+from jobtrail.services.core.commands.ended_jobs import Lookup
 from tests.support.rig import ADMIN, jobs, spec
 
 
@@ -18,7 +19,7 @@ def after(*dependencies, **fields):
 def resubmit(rig, number, index, job=None):
     with rig.round() as draft:
         originals = [(JobRun(Span(number, index, index), "failed", ADMIN, 0, 0, 0), job or spec())]
-        return rig.core.command(draft, ADMIN, Resubmit(jobs(f"{number}.{index}")), originals).submissions[0]
+        return rig.core.command(draft, ADMIN, Resubmit(jobs(f"{number}.{index}")), Lookup(originals)).submissions[0]
 
 
 def test_a_retry_backs_off_goes_elsewhere_and_the_last_error_is_the_reason(rig):

@@ -11,6 +11,7 @@ from jobtrail.events.catalog import (
     Claimed,
     ClaimLapsed,
     Commanded,
+    DagEnded,
     ExecRequested,
     JobsEvent,
     LateReport,
@@ -19,14 +20,17 @@ from jobtrail.events.catalog import (
     PhaseEntered,
     Preempting,
     Removed,
+    Reopened,
     Requeued,
     ShareEnded,
     ShareReady,
     Signalled,
     Started,
     Submitted,
+    ThrottleSet,
 )
 from jobtrail.events.commit import Entry
+from jobtrail.events.dags import StepRow
 from jobtrail.events.errors import LogDamaged
 from jobtrail.events.ids import JobId, Position, Span, node_actor, system_actor
 from jobtrail.events.nodes import Allocation
@@ -48,7 +52,9 @@ class InvariantChecker:
     def __init__(self) -> None:
         self.state = PoolState()
         self._removal: tuple[Position, str] | None = None
-        """The latest `remove` and its sender. A command's events follow it at once, so no earlier one is needed."""
+        """The latest command, with its sender, if it may remove jobs. A DAG's `submit` removes its stuck last run."""
+        self._jobs_before: dict[int, dict[int, list[int]]] = {}
+        """For each DAG under way, and each of its barriers that has yet to be passed, the jobs before it."""
 
     def check(self, entry: Entry) -> Finding | None:
         """Folds the event, or gives what is wrong with it. After a finding the state means nothing."""
@@ -59,8 +65,10 @@ class InvariantChecker:
             apply(self.state, event, at, entry.time_us)
         except (LogDamaged, LookupError, ValueError) as error:
             return Finding("lifecycle", f"`{event.type}` does not fit the events before it ({error!r})", at)
+        if isinstance(event, DagEnded) or (isinstance(event, Reopened) and event.dag):
+            self._jobs_before.pop(event.jobs[0].submission, None)
         if isinstance(event, Commanded):
-            self._removal = (at, event.actor) if event.command == "remove" else None
+            self._removal = (at, event.actor) if event.command in ("remove", "submit") else None
         return None
 
     def _breaches(self, entry: Entry) -> _Breaches:
@@ -71,8 +79,14 @@ class InvariantChecker:
             node = self.state.nodes.get(event.node)
             if not (node and node.drained and node.drained.hook == "health_check"):
                 yield None, f"comes from {event.node} itself, which its health check had not drained"
-        if isinstance(event, Submitted):
+        if isinstance(event, Reopened):
+            yield from self._against_reopening(event)
+        elif isinstance(event, Submitted):
             yield from self._reused_ids(event)
+        elif isinstance(event, DagEnded):
+            submission = self.state.queue.submissions.get(event.jobs[0].submission)
+            if not (submission and submission.dag) or submission.live:
+                yield None, "ends what is no DAG under way, or one of which some jobs have not ended"
         elif isinstance(event, JobsEvent | AttemptEvent) and not isinstance(event, LateReport):
             for span in spans_of(event):
                 for job_id, job in self._runs(span):
@@ -110,6 +124,31 @@ class InvariantChecker:
             if is_taken or queue.outcomes.get(span.submission):
                 yield JobId(span.submission, span.first), "uses an id again"
 
+    def _against_reopening(self, event: Reopened) -> _Breaches:
+        queue = self.state.queue
+        for span in event.jobs:
+            ended = list(queue.ended(span))
+            if sum(run.size for run, owner, _ in ended if owner == event.owner) < span.size:
+                yield JobId(span.submission, span.first), "brings back a job that has not ended, or is another user's"
+            if span.submission in queue.successors and queue.successors[span.submission].overlaps(
+                span.first, span.last
+            ):
+                yield JobId(span.submission, span.first), "brings back a job whose place another has taken"
+
+    def _against_step(self, job_id: JobId) -> Iterator[str]:
+        """For a job that is matched, if it is part of a DAG."""
+        submission = self.state.queue.submissions[job_id.submission]
+        if not (submission.dag and submission.rows):
+            return
+        if (before := self._jobs_before.get(submission.id)) is None:
+            before = self._jobs_before[submission.id] = {}
+            for index, row in submission.rows.items():
+                for barrier in StepRow.of(row).before:
+                    before.setdefault(barrier, []).append(index)
+        for barrier in StepRow.of(submission.rows[job_id.index]).after:
+            for index in filter(submission.live.get, before.pop(barrier, ())):
+                yield f"starts a step before {submission.id}.{index}, which it comes after, has ended"
+
     def _against_job(self, event: JobsEvent | AttemptEvent, job_id: JobId, job: Job) -> Iterator[str]:
         if isinstance(event, Matched):
             yield from self._against_match(event, job_id, job)
@@ -117,7 +156,9 @@ class InvariantChecker:
             yield from self._against_share(event)
         elif isinstance(event, AttemptEvent) and (event.attempt.number, event.node) != (job.attempts, job.node):
             yield f"names attempt {event.attempt.number} on {event.node}, which is not live"
-        moves_job = not isinstance(event, Signalled | ShareReady | ShareEnded | ExecRequested | Preempting)
+        moves_job = not isinstance(
+            event, Signalled | ShareReady | ShareEnded | ExecRequested | Preempting | ThrottleSet
+        )
         if moves_job and type(event) not in TRANSITIONS[job.state]:
             yield f"cannot happen to a job that is {job.state}"
         if isinstance(event, AttemptEvent) and (wide := self.state.wide.get(event.attempt)):
@@ -174,6 +215,7 @@ class InvariantChecker:
             yield "starts a job that is held"
         if job.is_blocked:
             yield "starts a job that waits for its dependencies"
+        yield from self._against_step(job_id)
         if event.attempt.number != job.attempts + 1:
             yield f"begins attempt {event.attempt.number}, and the next is {job.attempts + 1}"
         names = [allocation.node for allocation in event.allocations]

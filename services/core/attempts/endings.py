@@ -312,9 +312,7 @@ class _Decider:
     def _files_written(self) -> tuple[str, ...]:
         if not self._has_started():
             return ()
-        attempt = self._attempt
-        parameters = self._submission.parameters(attempt.index)
-        return output_files.to_remember(self._spec.filled(attempt.job, parameters, self._head))
+        return output_files.to_remember(self._submission.filled_spec(self._attempt.index, self._job))
 
     def _hold(self, why: WhyHeld, actor: str) -> Held:
         return system_hold((Span.of(self._attempt),), why, actor, self._matched_at)

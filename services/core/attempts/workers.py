@@ -217,7 +217,7 @@ def _execs(node: Node, reports: Iterable[Report]) -> tuple[ExecOrder, ...]:
 
 def _assignment(state: PoolState, node: Node, attempt: AttemptId) -> Assignment:
     submission, job = _live(state, attempt)
-    spec = submission.specs[job.spec_at].filled(attempt.job, submission.parameters(attempt.index), job.node)
+    spec = submission.filled_spec(attempt.index, job)
     if excepted := state.policy.propagate_except:
         spec = replace(spec, soft_limits={name: n for name, n in spec.soft_limits.items() if name not in excepted})
     owner, share = state.users[submission.owner], node.attempts[attempt]

@@ -12,7 +12,7 @@ from jobtrail.events.commands import Command, Outcome, Reply, SetClock, Submit, 
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import SECOND_US
 from jobtrail.projections.memory.receipts import WINDOW_US, Receipts
-from jobtrail.services.core.commands.submit import Originals
+from jobtrail.services.core.commands.ended_jobs import Lookup
 
 _canonical = msgspec.json.Encoder(order="deterministic").encode
 
@@ -22,8 +22,8 @@ class SentCommand(Struct, gc=False):
 
     actor: str
     command: Command
-    originals: Originals | None = None
-    """For a resubmit, the jobs that it selects, with their specs."""
+    lookup: Lookup | None = None
+    """For a command that takes ended jobs."""
     spool: int | None = None
     """Its sequence in the spool, if it came that way."""
     age_s: int | None = None

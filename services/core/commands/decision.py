@@ -12,7 +12,10 @@ from jobtrail.events.commands import Outcome, Skipped
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import Span, abbreviated, merged
 from jobtrail.events.reasons import SkipCode
-from jobtrail.events.spec import JobSpec
+from jobtrail.events.spec import Dependency, JobSpec
+from jobtrail.events.steps import Steps
+from jobtrail.projections.memory.jobs import Queue
+from jobtrail.services.core.dependencies import cycles
 
 SPANS_PER_EVENT = 2000  # keeps every event far below the size of a message
 
@@ -38,6 +41,8 @@ class Decision(Struct):
     events: list[Event]
     """Their actor, their cause and, where they have none, their reason are those of the command."""
     outcome: Outcome
+    has_ruled_out_cycles: bool = False
+    """If so, it stands only while no other command has changed a dependency."""
 
 
 class JobCount:
@@ -68,6 +73,7 @@ class Tally:
         self.changed = JobCount()
         self.notes: list[str] = []
         self.verb = verb
+        self._has_ruled_out_cycles = False
         self._spec_bytes = 0
         self._skipped: dict[Skip, JobCount] = {}
 
@@ -88,6 +94,13 @@ class Tally:
                 f"this would write over {limits.SPECS_PER_COMMAND_BYTES:,} bytes of job descriptions; "
                 f"{self.verb} fewer submissions at once"
             )
+
+    def check_no_cycle(self, queue: Queue, waiting: list[Span], after: tuple[Dependency, ...]) -> Steps[None]:
+        self._has_ruled_out_cycles = True
+        yield from cycles.check(queue, waiting, after)
+
+    def decision(self, events: list[Event], submissions: Iterable[int] = ()) -> Decision:
+        return Decision(events, self.outcome(submissions), self._has_ruled_out_cycles)
 
     def outcome(self, submissions: Iterable[int] = ()) -> Outcome:
         """The reply. Raises Refused if it could do nothing that it asked; what is already so counts as done."""

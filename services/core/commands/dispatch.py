@@ -29,9 +29,10 @@ from jobtrail.events.commands import (
 from jobtrail.events.errors import Invalid
 from jobtrail.events.steps import Steps
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.commands import clock, edit, jobs, nodes, policy, sessions, submit, users
+from jobtrail.services.core.commands import clock, edit, jobs, nodes, policy, resubmit, sessions, submit, users
 from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.commands.decision import Decision
+from jobtrail.services.core.commands.ended_jobs import Lookup
 from jobtrail.services.core.reservations import commands
 from jobtrail.services.core.scheduler.needs import Matchmaker
 
@@ -56,7 +57,7 @@ def decide(state: PoolState, matchmaker: Matchmaker, sent: SentCommand, now_us: 
         case Edit():
             return (yield from edit.edit(state, matchmaker, actor, command, now_us))
         case Requeue():
-            return (yield from jobs.requeue(state, actor, command, now_us))
+            return (yield from jobs.requeue(state, matchmaker, actor, command, sent.lookup or Lookup(), now_us))
         case SendSignal():
             return (yield from jobs.signal(state, actor, command, now_us))
         case Exec():
@@ -64,7 +65,7 @@ def decide(state: PoolState, matchmaker: Matchmaker, sent: SentCommand, now_us: 
         case Attend():
             raise Invalid("`attend` cannot be spooled")  # the core answers any other itself
         case Resubmit():
-            return (yield from submit.resubmit(state, matchmaker, actor, command, sent.originals or []))
+            return (yield from resubmit.resubmit(state, matchmaker, actor, command, sent.lookup or Lookup()))
         case AddUser():
             return users.add(state, actor, command)
         case RevokeUser():

@@ -1,12 +1,15 @@
-"""Edit: a new spec for waiting jobs or, from an admin, a new time limit for running ones."""
+"""Edit: a new spec for waiting jobs, a new throttle or, from an admin, a new time limit for running jobs."""
 
 from collections import defaultdict
+from operator import attrgetter
 
-from jobtrail.events import arrays
-from jobtrail.events.catalog import Edited, Event
+from msgspec import UNSET
+
+from jobtrail.events import arrays, limits
+from jobtrail.events.catalog import Edited, Event, ThrottleSet
 from jobtrail.events.commands import Edit
 from jobtrail.events.errors import Invalid
-from jobtrail.events.ids import Position, Span
+from jobtrail.events.ids import Position, Span, merged
 from jobtrail.events.spec import JobSpec, Sweep
 from jobtrail.events.steps import Steps
 from jobtrail.projections.lifecycle import Job
@@ -24,11 +27,38 @@ _Variant = tuple[Position, bool]
 
 
 def edit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Edit, now_us: int) -> Steps[Decision]:
-    if not (fields := tuple(command.change.fields)):
-        raise Invalid("the edit changes nothing; give an option, such as --priority, --cpus or --time")
+    throttle, tally = command.throttle, Tally("edit")
+    if throttle is UNSET:
+        if not command.change.fields:
+            raise Invalid("the edit changes nothing; give an option, such as --priority, --cpus or --time")
+        return tally.decision((yield from _new_specs(state, matchmaker, actor, command, tally, now_us)))
+
+    arrays.check_throttle(throttle)
+
+    def objection(submission: Submission, _: Job) -> Skip | None:
+        return Skip("already", "already_so") if submission.throttle == throttle else None
+
+    runs = yield from Selection(state, actor, command, tally, objection).runs(now_us)
+    events: list[Event] = []
+    if command.change.fields:
+        for_throttle, tally = tally, Tally("edit")
+        events = yield from _new_specs(state, matchmaker, actor, command, tally, now_us)
+        tally.changed = max(tally.changed, for_throttle.changed, key=attrgetter("count"))
+    for submission in {run.submission.id: run.submission for run in runs}.values():
+        spans = (Span(submission.id, first, last) for first, last, _ in submission.live.runs)
+        events += (ThrottleSet(jobs, throttle) for jobs in in_chunks(spans))
+    return tally.decision(events)
+
+
+def _new_specs(
+    state: PoolState, matchmaker: Matchmaker, actor: str, command: Edit, tally: Tally, now_us: int
+) -> Steps[list[Event]]:
+    fields = tuple(command.change.fields)
     if "spread" in fields:
         fields = tuple(dict.fromkeys((*fields, "tasks", "resources")))
-    tally = Tally("edit")
+    named: defaultdict[int, list[Span]] = defaultdict(list)
+    for span in merged(command.selector.pinned(state.queue.latest.get(actor)).spans()) if "after" in fields else ():
+        named[span.submission].append(span)
     specs: dict[_Variant, JobSpec | None] = {}  # None where the edit makes no difference
     told_apart = PerIndexLimit(matchmaker)
 
@@ -36,6 +66,9 @@ def edit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Edit, no
         if (variant := _variant(job)) not in specs and (old := submission.specs.get(job.spec_at)):
             new = yield from _edited(state, submission, job, old, command.change.applied_to(old), tally)
             specs[variant] = None if new == old else new
+            if not job.node and new.after and "after" in fields:
+                waiting = named.get(submission.id) or [Span(submission.id, 0, limits.HIGHEST_INDEX)]
+                yield from tally.check_no_cycle(state.queue, waiting, new.after)
             if not job.node and new != old:
                 yield from told_apart.note(submission, job.spec_at, new)
 
@@ -58,13 +91,12 @@ def edit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Edit, no
     for span, _, job in (yield from Selection(state, actor, command, tally, objection, prepare).runs(now_us)):
         edited[_variant(job)].append(span)
     told_apart.check({spec_at: spans for (spec_at, waits), spans in edited.items() if waits})
-    events: list[Event] = [
+    return [
         Edited(jobs, spec, fields)
         for variant, spans in edited.items()
         if (spec := specs.get(variant))
         for jobs in in_chunks(spans)
     ]
-    return Decision(events, tally.outcome())
 
 
 def _variant(job: Job) -> _Variant:
@@ -79,7 +111,8 @@ def _edited(
     else:
         new = yield from admitted(state, submission.owner, new, tally, before=old)
     if new.after != old.after:
-        new = yield from conditions.pinned(state.queue, submission.owner, new, submission.id)
+        conditions.check_not_in_dag(old, new)
+        new = yield from conditions.pinned(state.queue, submission.owner, new)
     if submission.rows and (new.output, new.error) != (old.output, old.error):
         yield from arrays.check_filling(new, Sweep(submission.columns, list(submission.rows.values())))
     tally.weigh(new)

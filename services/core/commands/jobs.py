@@ -8,13 +8,16 @@ from jobtrail.events.catalog import Event, Held, Released, Removed, Signalled, S
 from jobtrail.events.commands import Hold, Release, Remove, Requeue, SendSignal
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import AttemptId, Span
-from jobtrail.events.spec import HoldKind, StopReason
-from jobtrail.events.steps import Steps
+from jobtrail.events.spec import FINAL_STATES, HoldKind, StopReason
+from jobtrail.events.steps import WORK_PER_RUN, Steps
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Submission
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.commands.decision import Decision, Skip, Tally, in_chunks
-from jobtrail.services.core.commands.selection import Selection
+from jobtrail.services.core.commands.ended_jobs import Lookup
+from jobtrail.services.core.commands.reopening import Reopening
+from jobtrail.services.core.commands.selection import NOT_YOURS, Selection, may_change
+from jobtrail.services.core.scheduler.needs import Matchmaker
 
 
 def hold(state: PoolState, actor: str, command: Hold, now_us: int) -> Steps[Decision]:
@@ -86,7 +89,9 @@ def remove(state: PoolState, actor: str, command: Remove, now_us: int) -> Steps[
     return Decision([Removed(jobs) for jobs in in_chunks(run.span for run in runs)], tally.outcome())
 
 
-def requeue(state: PoolState, actor: str, command: Requeue, now_us: int) -> Steps[Decision]:
+def requeue(
+    state: PoolState, matchmaker: Matchmaker, actor: str, command: Requeue, lookup: Lookup, now_us: int
+) -> Steps[Decision]:
     def objection(submission: Submission, job: Job) -> Skip | None:
         if job.state == "running":
             return _against_another_start(submission, job)
@@ -95,8 +100,18 @@ def requeue(state: PoolState, actor: str, command: Requeue, now_us: int) -> Step
         return Skip("already", "already_stopping" if job.stop else "already_waiting")
 
     tally = Tally("requeue")
+    reopening = Reopening(state, matchmaker, actor, lookup, tally)
+    for run, spec in (pair for pair in lookup.selected if pair[0].state in FINAL_STATES):
+        if not may_change(state, actor, run.owner):
+            tally.skip(run.jobs, NOT_YOURS)
+        elif spec.step or not spec.requeue:
+            tally.skip(run.jobs, Skip("conflict", "dag_step" if spec.step else "never_twice"))
+        else:
+            yield from reopening.add(run, spec)
+        yield WORK_PER_RUN
     runs = yield from Selection(state, actor, command, tally, objection).runs(now_us)
-    return Decision([stop for span, _, job in runs for stop in _stops(span, job, "requeue")], tally.outcome())
+    events = reopening.events(command.hold)
+    return tally.decision(events + [stop for span, _, job in runs for stop in _stops(span, job, "requeue")])
 
 
 def signal(state: PoolState, actor: str, command: SendSignal, now_us: int) -> Steps[Decision]:

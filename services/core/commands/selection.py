@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from jobtrail.events import limits
-from jobtrail.events.commands import JobsCommand
+from jobtrail.events.commands import JobsCommand, Requeue
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import Span, merged
 from jobtrail.events.selector import Selector, unknown_jobs, unknown_name
@@ -55,6 +55,7 @@ class Selection:
             raise Invalid("no jobs are selected; give ids, a filter, or --all")
         self._state, self._actor, self._is_dry_run, self._tally = state, actor, command.dry_run, tally
         self._objection, self._prepare = objection, prepare
+        self._takes_ended = isinstance(command, Requeue) and command.ended
         self._selector = selector = command.selector.pinned(state.queue.latest.get(actor))
         _check_names(state, selector)
         self._owners = frozenset(owners_reached(actor, selector))
@@ -84,7 +85,11 @@ class Selection:
         work = 0
         for span in spans:
             submission = queue.submissions.get(span.submission)
-            if self._selector.ids and not nodes and not where and (not submission or submission.ended):
+            if (
+                self._selector.ids
+                and not (nodes or where or self._takes_ended)
+                and (not submission or submission.ended)
+            ):
                 yield from self._skip_ended(span)
             if not submission or (owners and submission.owner not in owners):
                 yield 1

@@ -1,7 +1,7 @@
 """Whether a dependency is met, by the recorded outcomes of jobs of any age.
 
 A parent can have 100,000 runs of jobs, and a job 1,000 parents, so all of this pauses as it goes. An answer is then
-one that was true while it was worked out, as a job that has ended never changes again.
+one that was true while it was worked out, and whatever changes under it has the job reviewed again.
 """
 
 from collections.abc import Iterator
@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from jobtrail.events import limits
 from jobtrail.events.blockers import AwaitsJobs
-from jobtrail.events.errors import Invalid, Refused
-from jobtrail.events.ids import Span
+from jobtrail.events.errors import Invalid
+from jobtrail.events.ids import SECOND_US, Span
 from jobtrail.events.reasons import DependencyFailed
 from jobtrail.events.selector import Selector, span_of, unknown_jobs
 from jobtrail.events.spec import Dependency, JobSpec, JobState
 from jobtrail.events.steps import WORK_PER_RUN, Steps
+from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Queue
 from jobtrail.ranges import RangeMap
 
@@ -27,36 +28,34 @@ Unmet = AwaitsJobs | DependencyFailed
 """Why a dependency is not met: not yet, or never."""
 
 
-def pinned(queue: Queue, owner: str, spec: JobSpec, own: int) -> Steps[JobSpec]:
-    """The spec with `last` replaced by its number. `own` is its submission or, for a resubmit, the one replaced."""
+def pinned(queue: Queue, owner: str, spec: JobSpec) -> Steps[JobSpec]:
+    """The spec with its dependencies checked, and `last` replaced by its number."""
     if len(spec.after) > limits.DEPENDENCIES:
         raise Invalid(f"a job has at most {limits.DEPENDENCIES:,} dependencies; a range like 12.0-49 counts as one")
     after, latest = [], queue.latest.get(owner)
     for dependency in spec.after:
+        dependency.check()
         if dependency.kind == "singleton":
-            after.append(_SINGLETON)
+            after.append(replace(dependency, jobs=""))
             continue
         [jobs] = Selector((dependency.jobs,)).pinned(latest).ids
         if not queue.has_had(span := span_of(jobs)):
             raise unknown_jobs(span)
         if dependency.kind == "each" and not jobs.isdecimal():
             raise Invalid(f"a dependency index by index names a whole submission, like {span.submission}, not {jobs}")
-        if span.submission >= own:  # which rules out cycles
-            raise Refused(
-                "conflict", f"a job can wait only for submissions before its own, and {jobs} is not before it"
-            )
-        after.append(Dependency(dependency.kind, jobs))
+        after.append(replace(dependency, jobs=jobs))
         yield 2 * WORK_PER_RUN
     return replace(spec, after=tuple(dict.fromkeys(after)))
 
 
-def for_resubmit(queue: Queue, owner: str, spec: JobSpec, old: int, added: bool) -> Steps[JobSpec]:
-    """The spec of resubmitted jobs. Whatever waited for the old will wait for them, so they must not wait for it."""
-    if added:
-        while old in queue.predecessors:
-            old = queue.predecessors[old]
-            yield 1
-        spec = yield from pinned(queue, owner, spec, old)
+def check_not_in_dag(old: JobSpec, new: JobSpec) -> None:
+    """Raises Invalid if a change would let a job of a DAG out of its order."""
+    if new.step and new.after and not old.after:
+        raise Invalid("a step of a DAG waits for what its file says; change that, and submit the file again")
+
+
+def without_singleton(queue: Queue, owner: str, spec: JobSpec) -> Steps[JobSpec]:
+    """The spec of resubmitted jobs. Namesakes may wait for the old ones, so these wait only for those that are free."""
     if _SINGLETON not in spec.after:
         return spec
     free, title = [], spec.title
@@ -83,14 +82,19 @@ def check_counterparts(queue: Queue, spec: JobSpec, spans: list[Span]) -> Steps[
 
 def whole(queue: Queue, dependency: Dependency) -> Steps[Unmet | None]:
     """Judges a dependency of the kind `ok`, `notok` or `any`. None if it is met."""
+    span = span_of(dependency.jobs)
+    if dependency.at_start:
+        return (yield from _started(queue, dependency, span))
+    if dependency.jobs.isdecimal() and queue.is_dag(span.submission):
+        return _of_dag(queue, dependency, span)
     waiting = unlucky = None
-    for span, state in _outcomes(queue, span_of(dependency.jobs), every_live_run=False):
+    for run, state in _outcomes(queue, span, every_live_run=False):
         if state is None:
-            waiting = waiting or span
+            waiting = waiting or run
             if dependency.kind != "ok":
                 break
         elif state in ("failed", "removed"):
-            unlucky = span, state
+            unlucky = run, state
             if dependency.kind == "ok":
                 return _broken(*unlucky)
         yield WORK_PER_RUN
@@ -99,6 +103,41 @@ def whole(queue: Queue, dependency: Dependency) -> Steps[Unmet | None]:
     if dependency.kind == "notok" and not unlucky:
         return DependencyFailed("completed", dependency.jobs)
     return None
+
+
+def _of_dag(queue: Queue, dependency: Dependency, span: Span) -> Unmet | None:
+    """A whole DAG goes by its own outcome, as it can succeed though some of its jobs have not."""
+    if not (ended := queue.ended_dags.get(span.submission)):
+        return _awaiting(dependency, span)
+    if dependency.kind == ("ok" if ended.exit_code else "notok"):
+        return DependencyFailed("failed" if ended.exit_code else "completed", dependency.jobs)
+    return None
+
+
+def _started(queue: Queue, dependency: Dependency, span: Span) -> Steps[Unmet | None]:
+    """A job that was removed counts as started, as it never will be."""
+    submission = queue.submissions.get(span.submission)
+    for *_, job in submission.live.scan(span.first, span.last) if submission else ():
+        if not has_started(job):
+            return _awaiting(dependency, span)
+        yield WORK_PER_RUN
+    return None
+
+
+def has_started(job: Job) -> bool:
+    return job.started_us is not None or job.attempts > (1 if job.node else 0)
+
+
+def delayed_until_us(queue: Queue, after: tuple[Dependency, ...], now_us: int) -> int:
+    """When the delays of dependencies that are met will have passed. They count from now, unless all the jobs run."""
+    moments = [0]
+    for dependency in (each for each in after if each.delay_s):
+        span = span_of(dependency.jobs)
+        submission = queue.submissions.get(span.submission)
+        runs = submission.live.within(span.first, span.last) if submission and not any(queue.ended(span)) else []
+        since_us = max((job.started_us or now_us for *_, job in runs), default=now_us)
+        moments.append(since_us + dependency.delay_s * SECOND_US)
+    return max(moments)
 
 
 def by_index(queue: Queue, dependency: Dependency, first: int, last: int) -> Steps[list[tuple[int, int, Unmet]]]:
@@ -141,7 +180,9 @@ def _outcomes(
 
 def _awaiting(dependency: Dependency, awaited: Span) -> AwaitsJobs:
     is_replaced = awaited.submission != span_of(dependency.jobs).submission
-    return AwaitsJobs(dependency.kind, dependency.jobs, awaited.submission if is_replaced else None)
+    return AwaitsJobs(
+        dependency.kind, dependency.jobs, awaited.submission if is_replaced else None, dependency.at_start
+    )
 
 
 def _broken(span: Span, state: JobState) -> DependencyFailed:

@@ -7,7 +7,10 @@ from jobtrail.ranges import RangeMap
 Watch = tuple[str, int, int]
 """The kind of a dependency, and its first and last index."""
 
-_KINDS = ("ok", "notok", "any", "each")
+AT_START = "start"
+"""The kind of a watch for jobs that need only have started."""
+
+_KINDS = ("ok", "notok", "any", "each", AT_START)
 
 
 class Waiters:
@@ -15,12 +18,14 @@ class Waiters:
         self.children: dict[Watch, set[int]] = {}
         self.broken_by: dict[Watch, int] = {}
         """The index whose failure its children were told of. Until that is resubmitted, more failures are no news."""
+        self.has_start_watch = False
         self._of_ranges: list[Watch] = []
 
     def add(self, watch: Watch, child: int) -> None:
         if watch not in self.children:
             self.children[watch] = set()
-            _, first, last = watch
+            kind, first, last = watch
+            self.has_start_watch |= kind == AT_START
             if first < last:
                 self._of_ranges.append(watch)
         self.children[watch].add(child)

@@ -8,9 +8,11 @@ from collections import defaultdict, deque
 from collections.abc import Generator, Iterator
 from itertools import groupby
 
+from msgspec.structs import replace
+
 from jobtrail.events import limits
 from jobtrail.events.blockers import AwaitsJobs
-from jobtrail.events.catalog import Edited, Event, Released, Submitted, Unblocked
+from jobtrail.events.catalog import DagEnded, Edited, Event, Released, Reopened, Started, Submitted, Unblocked
 from jobtrail.events.ids import JobId, Position, Span, system_actor
 from jobtrail.events.reasons import DependencyFailed
 from jobtrail.events.selector import span_of
@@ -22,7 +24,7 @@ from jobtrail.ranges import RangeMap
 from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_chunks
 from jobtrail.services.core.dependencies import conditions
 from jobtrail.services.core.dependencies.conditions import Unmet
-from jobtrail.services.core.dependencies.waiters import Waiters, Watch
+from jobtrail.services.core.dependencies.waiters import AT_START, Waiters, Watch
 from jobtrail.services.core.holds import system_hold
 
 DEPENDENCY_ACTOR = system_actor("dependency")
@@ -47,6 +49,7 @@ class Dependencies:
         """For each parent whose waiters are being told, the jobs that have ended and whether they completed."""
         self._tasks: deque[_Task] = deque()
         self._verdicts: dict[Dependency, Unmet | None] = {}
+        self._now_us = 0
         self.due_us: int | None = None
         for submission in state.queue.submissions.values():
             self._namesakes[submission.owner, submission.name][submission.id] = None
@@ -59,15 +62,18 @@ class Dependencies:
                 self._ended(change)
             elif change.new.is_blocked and isinstance(event, (Submitted, Edited, Released)):
                 self._review(change.submission.id, change.first, change.last)
+            elif type(event) is Started and (waiters := self._waiters.get(change.submission.id)):
+                self._started(change, waiters)
         if isinstance(event, Submitted):
             submission = changes[0].submission
             self._namesakes[submission.owner, submission.name][submission.id] = None
             if event.resubmits is not None:
-                self._verdicts = {}
-                self._start(self._review_waiters(event.resubmits))
+                self._reconsider(event.resubmits)
+        if isinstance(event, Reopened | DagEnded):
+            self._reconsider(event.jobs[0].submission)
 
     def act(self, now_us: int) -> Iterator[Event]:
-        spent = 0
+        spent, self._now_us = 0, now_us
         while self._tasks and spent < _WORK_PER_ROUND:
             task, turn_ends = self._tasks.popleft(), spent + _WORK_PER_TURN
             for step in task:
@@ -84,8 +90,8 @@ class Dependencies:
         if not (submission and job and job.is_blocked):
             return []
         found: list[Unmet] = []
-        for dependency in submission.specs[job.spec_at].after:
-            runs = yield from self._unmet(submission, dependency, job_id.index, job_id.index)
+        for clause in _clauses(submission.specs[job.spec_at].after):
+            runs = yield from self._unmet_of_any(submission, clause, job_id.index, job_id.index)
             found += [unmet for *_, unmet in runs]
             if len(found) >= most:
                 break
@@ -100,6 +106,25 @@ class Dependencies:
             self._to_review[number] = RangeMap()
             self._start(self._reviewing(number))
         self._to_review[number].put(first, last, True)
+
+    def _reconsider(self, parent: int) -> None:
+        """For a submission whose ended jobs no longer say how it has fared."""
+        self._verdicts = {}
+        if waiters := self._waiters.get(parent):
+            waiters.broken_by.clear()
+            self._start(self._review_waiters(parent))
+
+    def _started(self, change: Change, waiters: Waiters) -> None:
+        if waiters.has_start_watch:
+            self._verdicts = {}
+            self._start(self._telling_start(change, waiters))
+
+    def _telling_start(self, change: Change, waiters: Waiters) -> _Task:
+        for watch in waiters.near(RangeMap([(change.first, change.last, True)])):
+            kind, first, last = watch
+            if kind == AT_START and first <= change.first <= last and _last_has_started(change.submission, first, last):
+                yield from self._review_all(waiters.children[watch])
+            yield WORK_PER_RUN
 
     def _ended(self, change: Change) -> None:
         parent = change.submission
@@ -129,13 +154,15 @@ class Dependencies:
                     continue
                 if kind == "each":
                     yield from self._review_all(children, ended.runs)
-                elif not parent.live.overlaps(first, last):
+                elif not parent.live.overlaps(first, last) or (
+                    kind == AT_START and _last_has_started(parent, first, last)
+                ):
                     yield from self._review_all(children)
                 elif kind == "ok" and unlucky.overlaps(first, last) and not self._is_broken(parent.id, watch):
                     waiters.broken_by[watch], _, _ = next(unlucky.scan(first, last))
                     yield from self._review_all(children)
         del self._news[parent.id]
-        if not parent.live and all(state == "completed" for *_, state in parent.ended.runs):
+        if parent.id not in self._queue.submissions and all(state == "completed" for *_, state in parent.ended.runs):
             self._waiters.pop(parent.id, None)  # else a resubmit may yet matter
 
     def _is_broken(self, parent: int, watch: Watch) -> bool:
@@ -172,26 +199,45 @@ class Dependencies:
     def _decide(self, submission: Submission, spec_at: Position, runs: list[tuple[int, int]]) -> _Task:
         if not (spec := submission.specs.get(spec_at)):  # they were edited, which has them reviewed again
             return
+        if spec.step and not spec.after:  # it is for their DAG to unblock them
+            return
         low, high = runs[0][0], runs[-1][1]
         waiting, broken = RangeMap[Unmet]([(low, high, _MET)]), RangeMap[Unmet]()
-        for dependency in spec.after:
-            yield from self._watch(submission, dependency)
-            for first, last, status in (yield from self._unmet(submission, dependency, low, high)):
+        for clause in _clauses(spec.after):
+            for dependency in clause:
+                yield from self._watch(submission, dependency)
+            for first, last, status in (yield from self._unmet_of_any(submission, clause, low, high)):
                 (broken if isinstance(status, DependencyFailed) else waiting).put(first, last, status)
                 yield WORK_PER_RUN
         for first, last, status in broken.runs:
             waiting.put(first, last, status)
             yield WORK_PER_RUN
 
+        not_before_us = conditions.delayed_until_us(self._queue, spec.after, self._now_us)
         judged: list[tuple[int, int, Unmet]] = []
         for first, last in runs:
             for run in waiting.scan(first, last):
                 judged.append(run)
                 if len(judged) == SPANS_PER_EVENT:
-                    yield from _events(submission, spec_at, judged)
+                    yield from _events(submission, spec_at, judged, not_before_us)
                     judged = []
                 yield WORK_PER_RUN
-        yield from _events(submission, spec_at, judged)
+        yield from _events(submission, spec_at, judged, not_before_us)
+
+    def _unmet_of_any(
+        self, submission: Submission, alternatives: tuple[Dependency, ...], first: int, last: int
+    ) -> Steps[list[tuple[int, int, Unmet]]]:
+        """The runs for which none of the dependencies is met. One can never be met only if none of them can."""
+        unmet = yield from self._unmet(submission, alternatives[0], first, last)
+        for dependency in alternatives[1:]:
+            so_far, unmet = RangeMap(unmet), []
+            for low, high, status in (yield from self._unmet(submission, dependency, first, last)):
+                for start, end, earlier in so_far.within(low, high):
+                    best = earlier if isinstance(earlier, AwaitsJobs) else status
+                    is_open = isinstance(best, AwaitsJobs)
+                    unmet.append((start, end, replace(best, alternatives=len(alternatives) - 1) if is_open else best))
+                    yield WORK_PER_RUN
+        return unmet
 
     def _unmet(
         self, submission: Submission, dependency: Dependency, first: int, last: int
@@ -213,7 +259,10 @@ class Dependencies:
         if dependency.kind == "singleton":
             return
         span = span_of(dependency.jobs)
-        watch, parents = (dependency.kind, span.first, span.last), {span.submission}
+        watch, parents = (
+            (AT_START if dependency.at_start else dependency.kind, span.first, span.last),
+            {span.submission},
+        )
         while parents:
             self._waiters[parent := parents.pop()].add(watch, child.id)
             yield WORK_PER_RUN
@@ -222,7 +271,9 @@ class Dependencies:
                 yield WORK_PER_RUN
 
 
-def _events(submission: Submission, spec_at: Position, judged: list[tuple[int, int, Unmet]]) -> Iterator[Event]:
+def _events(
+    submission: Submission, spec_at: Position, judged: list[tuple[int, int, Unmet]], not_before_us: int
+) -> Iterator[Event]:
     """For those of the judged jobs that still wait, with the spec by which they were judged."""
     met: list[Span] = []
     mended: list[Span] = []
@@ -243,7 +294,7 @@ def _events(submission: Submission, spec_at: Position, judged: list[tuple[int, i
 
     actor, cause = DEPENDENCY_ACTOR, submission.cause
     for jobs in in_chunks(met):
-        yield Unblocked(jobs, actor=actor, reason="its dependencies are met", cause=cause)
+        yield Unblocked(jobs, not_before_us, actor=actor, reason="its dependencies are met", cause=cause)
     for jobs in in_chunks(mended):
         yield Released(jobs, ("system",), actor=actor, reason="its dependencies can be met again", cause=cause)
     for why, held in broken.items():
@@ -252,3 +303,15 @@ def _events(submission: Submission, spec_at: Position, judged: list[tuple[int, i
 
 def _has_dependencies(submission: Submission) -> bool:
     return any(spec.after for spec in submission.specs.values())
+
+
+def _clauses(after: tuple[Dependency, ...]) -> list[tuple[Dependency, ...]]:
+    """The dependencies in groups, of each of which one must be met."""
+    alternatives = tuple(each for each in after if each.is_alternative)
+    return [(each,) for each in after if not each.is_alternative] + ([alternatives] if alternatives else [])
+
+
+def _last_has_started(submission: Submission, first: int, last: int) -> bool:
+    """Whether the last live job of the range has. Until then a look at them all would be in vain."""
+    job = submission.live.last_within(first, last)
+    return job is None or conditions.has_started(job)

@@ -16,6 +16,7 @@ from jobtrail.events.catalog import (
     ReservationEvent,
     Started,
     Submitted,
+    ThrottleSet,
     UnixGroupsSeen,
     UserAdded,
 )
@@ -144,6 +145,9 @@ class Negotiator:
                 self._placeable.recheck(self.backlog.unthrottle(event.attempt.submission))
                 for share in changes[0].old.shares if changes[0].old else ():
                     self._note_room(share.node)
+            case ThrottleSet():
+                self._placeable.recheck(self.backlog.unthrottle(event.jobs[0].submission))
+                self._changed = True
             case NodeEvent():
                 node = self.state.nodes[event.node]
                 if self.matchmaker.note_node(node):

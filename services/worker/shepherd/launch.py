@@ -17,6 +17,7 @@ from .scratch_folders import FOLDERS
 _PRIVATE = 0o600
 _BY_THE_UMASK = 0o666
 _OF_OTHERS = 0o077
+_LONGEST_SOURCE_BYTES = 32 << 20
 
 
 class LaunchError(Exception):
@@ -40,6 +41,8 @@ def prepare(order: Start, enter_phase: Callable[[str], None]) -> Prepared:
         os.chdir(order.cwd)
     except OSError as error:
         raise LaunchError(f"cannot enter the working folder {_quoted(order.cwd)}: {cause_of(error)}") from None
+    if order.source:
+        _check_unchanged(*order.source)
     program = order.argv[0] if order.staging else _find(order, order.argv[0])
     if order.umask is not None:
         os.umask(order.umask)
@@ -124,6 +127,21 @@ def _find(order: Start, command: str) -> str:
                 return candidate
             cause = f"{_quoted(candidate)} is not executable"
     raise LaunchError(f"cannot run {_quoted(command)}: {cause}")
+
+
+def _check_unchanged(path: str, sha256: str) -> None:
+    import hashlib  # late, as it would cost every shepherd memory
+
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123
+            has_changed = hashlib.sha256(file.read(_LONGEST_SOURCE_BYTES)).hexdigest() != sha256
+    except OSError:  # the job needs nothing of it any more
+        return
+    if has_changed:
+        raise LaunchError(
+            f"its submit file {_quoted(path)} has changed since the DAG was submitted; "
+            "submit the DAG again, which goes on from here with the file as it is now"
+        )
 
 
 def _make_scratch(folder: str) -> None:

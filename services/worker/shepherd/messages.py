@@ -122,6 +122,8 @@ class Start(NamedTuple):
     """That of an interactive job, whose first process is its agent."""
     only_waits: bool = False
     """For a share other than the head: its first process does nothing, and its tasks come as steps."""
+    source: tuple[str, str] | None = None
+    """The path and the SHA-256 of a file that must not have changed, as the job was made from it."""
 
 
 class Lease(NamedTuple):

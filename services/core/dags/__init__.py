@@ -1,0 +1,1 @@
+"""DAGs: which step may begin, what a failure leads to, and when the whole has ended."""
