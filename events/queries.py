@@ -133,6 +133,8 @@ class JobRun(Tolerant, frozen=True):
 
     def titles(self, spec: JobSpec) -> str:
         """A name for all its jobs."""
+        if not self.sweep:
+            return spec.title
         first, last = self.title(spec, self.jobs.first), self.title(spec, self.jobs.last)
         return first if first == last else f"{first} … {last}"
 

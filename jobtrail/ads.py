@@ -187,7 +187,7 @@ JOB_ATTRIBUTES: dict[str, Callable[[JobAd], Value | Expression | None]] = {
     "jobstatus": lambda ad: _STATUS[ad.job.state],
     "jobstate": lambda ad: ad.job.state,
     "jobprio": lambda ad: ad.spec.priority,
-    "jobbatchname": lambda ad: ad.spec.title,
+    "jobbatchname": lambda ad: ad.filled.title if "{" in ad.spec.name else ad.spec.title,
     "cmd": lambda ad: (ad.filled if ad.spec.templated and "{" in ad.spec.argv[0] else ad.spec).argv[0],
     "args": lambda ad: " ".join((ad.filled if ad.spec.templated else ad.spec).argv[1:])[:_LONGEST_ARGS],
     "iwd": lambda ad: ad.spec.cwd,

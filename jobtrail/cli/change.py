@@ -42,6 +42,7 @@ def remove(**given: Any) -> None:
 
 @click.command(epilog=_FILTERS_NOTE)
 @_changes_jobs
+@click.option("--ended", is_flag=True, help="Also run those that have ended again, under the same ids.")
 def requeue(**given: Any) -> None:
     """Stop running jobs and queue them again."""
     _change(Pool.requeue, "requeued", **given)
@@ -49,6 +50,7 @@ def requeue(**given: Any) -> None:
 
 @click.command(epilog=_FILTERS_NOTE)
 @_changes_jobs
+@click.option("--throttle", type=int, metavar="N", help="Run at most N of each submission at once. 0 is any number.")
 @options.spec
 def edit(**given: Any) -> None:
     """Change what waiting jobs ask for.
@@ -62,11 +64,13 @@ def edit(**given: Any) -> None:
 @_changes_jobs
 @click.option("--cause", metavar="POSITION", help="The jobs that the command at this position removed.")
 @click.option("--hold", is_flag=True, help="Start out held.")
+@click.option("--reread", is_flag=True, help="Take the script as its file is now, and not as it was stored.")
 @options.spec
 def resubmit(cause: str | None, **given: Any) -> None:
     """Queue failed or removed jobs again.
 
-    Prints the number of the new submission, whose jobs have the same indices as the old.
+    Prints the number of the new submission, whose jobs have the same indices as the old. With --state completed,
+    completed jobs run again. A DAG goes on under its own number, with every step that has not succeeded.
     """
     _change(Pool.resubmit, "resubmitted", cause=None if cause is None else Position.parse(cause), **given)
 
@@ -77,7 +81,7 @@ def _change(
     # Bad usage is reported as such even where there is no pool.
     wanted = cast(EditOptions, {name: given[name] for name in given.keys() & EditOptions.__optional_keys__})
     selector = selector_of(jobs, wanted, EditOptions)
-    change_of(wanted, may_be_empty=method is not Pool.edit)
+    change_of(wanted, may_be_empty=method is not Pool.edit or given["throttle"] is not None)
     if not given.get("cause"):
         required(selector)
 

@@ -16,6 +16,7 @@ from jobtrail.client.reading_ahead import job_pages
 from jobtrail.client.rows import UseRow
 from jobtrail.events.ids import SECOND_US, Position
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
+from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES
 from jobtrail.events.wording import format_duration
 from jobtrail.rendering.text import local_time, localised, plural
@@ -55,16 +56,22 @@ def queue(
 
 @click.command()
 @options.selector
+@click.option("--script", is_flag=True, help="Only print the script that was stored for the job.")
 @click.option("--long", is_flag=True, help="Every field, even of several jobs.")
 @options.at
 @options.fold
 @options.as_json
-def show(jobs: Jobs, long: bool, at: str | None, fold: bool | None, as_json: bool, **filters: Unpack[Filters]) -> None:
+def show(
+    jobs: Jobs, script: bool, long: bool, at: str | None, fold: bool | None, as_json: bool, **filters: Unpack[Filters]
+) -> None:
     """Show jobs of any state and age.
 
     One job is shown with every field and its attempts, and several with a line each.
     """
     query = JobsQuery(required(selector_of(jobs, filters)))
+    if script:
+        _print_script(query.selector)
+        return
 
     async def work(link: Link) -> bool:
         if as_json or not (long or _is_one_job(await link.ask(query, JobsPage))):
@@ -94,6 +101,16 @@ def why(job: str, at: str | None, as_json: bool) -> None:
         output.json_lines([explanation])
     else:
         output.say(*map(localised, (explanation.summary, *(f"  {detail}" for detail in explanation.details))))
+
+
+def _print_script(selector: Selector) -> None:
+    if len(selector.ids) != 1:
+        raise click.UsageError("--script takes one job.")
+    content = with_pool(lambda link: Pool(link).script(selector.ids[0]))
+    if output.terminal_width():
+        output.prose(content.decode(errors="backslashreplace"))
+    else:
+        output.write_bytes(content)
 
 
 async def _list(link: Link, query: JobsQuery, fold: bool | None, as_json: bool) -> bool:
@@ -128,13 +145,22 @@ def _lines(page: JobsPage, now: datetime, fold: bool) -> Iterator[tuple[str, ...
         spec, jobs = page.specs[run.spec], run.jobs
         # Nearly all of a long queue has neither.
         ran, nodes = (_ran(run, now), hosts.shown(run.nodes)) if run.node or run.started_us else ("", "")
-        cells = run.state, run.owner, spec.title, str(run.priority), str(run.cpus(spec)), ran, nodes
-        reason = localised(run.reason)
+        rest = str(run.priority), str(run.cpus(spec)), ran, nodes, localised(run.reason) + _later(run)
         if fold or jobs.first == jobs.last:
-            yield str(jobs), *cells, reason
+            yield str(jobs), run.state, run.owner, run.titles(spec), *rest
+        elif run.sweep:
+            for index in range(jobs.first, jobs.last + 1):
+                yield f"{jobs.submission}.{index}", run.state, run.owner, run.title(spec, index), *rest
         else:
+            cells = run.state, run.owner, spec.title, *rest
             for job in row_builders.job_ids(jobs):
-                yield job, *cells, reason
+                yield job, *cells
+
+
+def _later(run: JobRun) -> str:
+    if run.resubmitted_as is None:
+        return ""
+    return f" ({'since succeeded' if run.has_since_succeeded else 'resubmitted'} in {run.resubmitted_as})"
 
 
 def _ran(run: JobRun, now: datetime) -> str:
@@ -157,10 +183,18 @@ def _summarise(summaries: list[SummaryRow]) -> None:
             row.name,
             str(row.jobs),
             *(str(row.states.get(state, "")) for state in states),
-            "; ".join(f"{reason} ({plural(count)})" for reason, count in row.failures.items()),
+            "; ".join(_failures(row)),
         )
         for row in summaries
     )
+
+
+def _failures(row: SummaryRow) -> Iterator[str]:
+    yield from (f"{reason} ({plural(count)})" for reason, count in row.failures.items())
+    if row.since_succeeded:
+        yield f"{plural(row.since_succeeded)} since succeeded"
+    if row.excused:
+        yield "the DAG succeeded all the same"
 
 
 def _describe(job: JobRow, events: list[HistoryRow], now: datetime) -> None:

@@ -13,6 +13,7 @@ import click
 from jobtrail.client import JobRow, Pool, row_builders
 from jobtrail.client.keywords import selector_of
 from jobtrail.client.link import FOLLOW_S, Link
+from jobtrail.client.outputs import has_begun
 from jobtrail.events.errors import Error
 from jobtrail.events.queries import JobsPage, JobsQuery
 from jobtrail.events.spec import FINAL_STATES
@@ -58,8 +59,7 @@ async def _print(link: Link, job: JobRow, follow: bool, stderr: bool) -> bool:
     while True:
         path = Path(job.stderr if stderr else job.stdout)
         over = not follow or job.state in FINAL_STATES or "system" in job.holds
-        # Before a job has started, a file of that name is some earlier job's.
-        began = job.attempts > 1 or (job.attempts == 1 and (job.started is not None or job.state != "running"))
+        began = has_begun(job)
         problem = reader.print_new(path, last=over) if began and read_on_node != job.attempts else None
         if problem and job.state == "running" and job.started and not os.access(path, os.R_OK):
             problem, read_on_node = await _print_from_node(link, job, reader, follow, stderr), job.attempts

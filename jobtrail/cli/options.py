@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
+from jobtrail.client.dependencies import After
 from jobtrail.client.job_options import OPTIONS, Option
 from jobtrail.client.values import FilePath
 from jobtrail.events.spec import JOB_STATES
@@ -30,10 +31,6 @@ def pairs(_context: click.Context, parameter: click.Parameter, words: tuple[str,
         if "=" not in word[1:]:
             raise click.BadParameter(f"write {parameter.metavar}, not {word[:80]!r}.")
     return dict(word.split("=", 1) for word in words)
-
-
-def _amounts(context: click.Context, parameter: click.Parameter, words: tuple[str, ...]) -> dict[str, int]:
-    return {name: click.INT(text, parameter, context) for name, text in pairs(context, parameter, words).items()}
 
 
 def _states(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
@@ -88,7 +85,8 @@ _CLICK_SETTINGS: dict[object, dict[str, Any]] = {
     FilePath | None: {"type": click.Path(readable=False)},
     str | Iterable[str] | None: {"multiple": True, "callback": or_none},
     Mapping[str, str] | None: {"multiple": True, "callback": pairs},
-    Mapping[str, int] | None: {"multiple": True, "callback": _amounts},
+    Mapping[str, int | str] | None: {"multiple": True, "callback": pairs},
+    After | Iterable[After] | None: {"multiple": True, "callback": or_none},
 }
 
 

@@ -2,16 +2,16 @@
 
 import shlex
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any, cast
 
 from jobtrail.client.dependencies import slurm_pair
 from jobtrail.client.keywords import SubmitOptions
 from jobtrail.client.row_builders import shown_options
 from jobtrail.client.submitting import Draft
-from jobtrail.events.commands import Part
-from jobtrail.events.ids import JobId
+from jobtrail.events.arrays import parts_of
+from jobtrail.events.ids import JobId, Span
 from jobtrail.events.spec import JobSpec
+from jobtrail.events.steps import finished
 from jobtrail.jobfiles.model import JobFile
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
@@ -43,14 +43,15 @@ def _width(spec: JobSpec) -> str:
 
 
 def _planned(drafted: Draft, how: SubmitOptions, file: JobFile | None) -> Iterator[dict[str, Any]]:
-    command, jobs = drafted.command, drafted.jobs()
+    command, sweep = drafted.command, drafted.command.sweep
     env = {**(file.env if file else {}), **(how.get("env") or {})}
     inherits = not how.get("clean_env") and (not file or file.inherit_env)
-    once = {"array": [index for index, _ in drafted.jobs()]} if command.array else {}
-    first = Part(command.spec, drafted.size - sum(part.count for part in command.parts), command.hold)
-    for part in (first, *command.parts):
+    once = {"array": [index for span in drafted.spans for index in _indices(span)]} if command.array else {}
+    runs = [(span, part) for part, spans in finished(parts_of(command, drafted.spans)) for span in spans]
+    for span, part in sorted(runs, key=lambda run: run[0]):
         shared = {"jobs": drafted.size, **_of_spec(part.spec), "held": part.hold, "array_throttle": drafted.throttle}
-        for index, parameters in islice(jobs, part.count):
+        for index in _indices(span):
+            parameters = dict(zip(sweep.columns, sweep.rows[index], strict=True)) if sweep else {}
             spec = part.spec.filled(JobId(1 if part.spec.dialect == "htcondor" else _UNNUMBERED, index), parameters)
             yield {
                 "index": index,
@@ -61,12 +62,17 @@ def _planned(drafted: Draft, how: SubmitOptions, file: JobFile | None) -> Iterat
                 "stderr": spec.error or spec.output,
                 "parameters": parameters,
                 **shared,
+                "name": spec.name or part.spec.title,
                 "env": env | spec.variables,
                 "inherit_env": inherits,
                 **once,
                 **(file.shown if file else {}),
             }
             once = {}
+
+
+def _indices(span: Span) -> range:
+    return range(span.first, span.last + 1)
 
 
 def _of_spec(spec: JobSpec) -> dict[str, Any]:

@@ -47,6 +47,7 @@ class _Submit(click.Command):
 @options.surroundings
 @click.option("--hold", is_flag=True, help="Start out held.")
 @click.option("--key", metavar="KEY", help="The same key never submits twice.")
+@click.option("--force", is_flag=True, help="For a DAG: also run the steps that had succeeded before it failed.")
 @options.reason
 @options.spool
 @click.option("--wait", is_flag=True, help="Wait for the jobs, and exit with their highest exit code.")
@@ -56,7 +57,7 @@ class _Submit(click.Command):
 def submit(
     ctx: click.Context, /, argv: tuple[str, ...], wait: bool, dry_run: bool, as_json: bool, **how: Unpack[SubmitOptions]
 ) -> None:
-    """Queue a command, a script, or a job file of Slurm, HTCondor, PBS or Moab.
+    """Queue a command, a script, a DAG, or a job file of Slurm, HTCondor, PBS or Moab.
 
     Prints the submission's number. Each job asks for one CPU, runs in this folder with your environment, umask
     and soft limits, and writes to jobtrail-{id}.out, unless the options say otherwise. Options go before the command.
@@ -87,7 +88,7 @@ def submit(
     after_submit: AfterSubmit = ctx.obj
 
     async def send(link: Link) -> int:
-        submission = await Submitter(link).submit(drafted, spool=spool)
+        submission = await Submitter(link).submit(drafted, spool=spool, force=how.get("force", False))
         if as_json:
             output.json_lines([submission])
         elif not spool:

@@ -23,7 +23,8 @@ from jobtrail.units import parse_duration_s
 def wait(jobs: Jobs, timeout: str | None, as_json: bool, **filters: Unpack[Filters]) -> None:
     """Wait until jobs have ended.
 
-    Exits with 0 if all completed; 1 if any failed, was removed or is held by the system; 124 on timeout.
+    Exits with 0 if all completed; 1 if any failed, was removed or is held by the system; 124 on timeout. A whole DAG
+    counts as it has succeeded or failed.
     """
     required(selector_of(jobs, filters))
     timeout_s = None if timeout is None else parse_duration_s(timeout)
@@ -35,7 +36,7 @@ def wait(jobs: Jobs, timeout: str | None, as_json: bool, **filters: Unpack[Filte
     if as_json:
         output.json_lines([tally])
     elif tally.ok and output.terminal_width():
-        output.say(f"{plural(tally.jobs)} completed.")
+        output.say(f"It has succeeded: {_counts(tally)}." if tally.excused else f"{plural(tally.jobs)} completed.")
     sys.exit(0 if tally.ok else FAILED)
 
 
@@ -57,7 +58,17 @@ async def watch(link: Link, jobs: Jobs, filters: Filters, timeout_s: int | None 
         async for job in pool.stream_queue(jobs, **unlucky):
             output.note((await pool.why(job.id)).summary)
             break
+    if tally.since_succeeded:
+        output.note(_mended(tally))
     return tally
+
+
+def _mended(tally: Tally) -> str:
+    unlucky = tally.states.get("failed", 0) + tally.states.get("removed", 0)
+    if unlucky == 1:
+        return "the job that did not complete was resubmitted, and has since succeeded"
+    some = "all" if tally.since_succeeded == unlucky else f"{tally.since_succeeded:,} of the"
+    return f"{some} {unlucky:,} that did not complete were resubmitted, and have since succeeded"
 
 
 def _counts(tally: Tally) -> str:

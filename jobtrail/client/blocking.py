@@ -16,11 +16,13 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from jobtrail.client.link import TIMEOUT_S
 from jobtrail.client.pool import Pool, Stream, connect
+from jobtrail.client.rows import Row
 from jobtrail.client.values import Duration, FilePath
 from jobtrail.events.errors import Error
 
 P = ParamSpec("P")
 T = TypeVar("T")
+R = TypeVar("R", bound=Row)
 
 
 def connect_sync(profile: FilePath | None = None, *, timeout: Duration = TIMEOUT_S) -> "SyncPool":
@@ -85,12 +87,12 @@ def _blocking(
     return call
 
 
-def _iterating(method: Callable[Concatenate[Pool, P], Stream[T]]) -> Callable[Concatenate["SyncPool", P], Iterator[T]]:
+def _iterating(method: Callable[Concatenate[Pool, P], Stream[R]]) -> Callable[Concatenate["SyncPool", P], Iterator[R]]:
     @wraps(method)
-    def call(self: "SyncPool", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+    def call(self: "SyncPool", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[R]:
         stream = method(self._background.pool, *args, **kwargs)
 
-        async def next_batch() -> Iterable[T] | None:
+        async def next_batch() -> Iterable[R] | None:
             return await anext(stream.batches, None)
 
         while (batch := self._background.run(next_batch())) is not None:
@@ -134,6 +136,8 @@ class SyncPool:
     usage = _blocking(Pool.usage)
     wait = _blocking(Pool.wait)
     why = _blocking(Pool.why)
+    logs = _blocking(Pool.logs)
+    script = _blocking(Pool.script)
     nodes = _blocking(Pool.nodes)
     drain = _blocking(Pool.drain)
     resume = _blocking(Pool.resume)

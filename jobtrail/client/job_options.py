@@ -14,8 +14,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobtrail import units
-from jobtrail.client.dependencies import format_dependency, parse_after
-from jobtrail.client.values import UNLIMITED, Duration, FilePath, When, check_expression, coming_us, mib, seconds
+from jobtrail.client.dependencies import After, format_after, parse_after
+from jobtrail.client.values import (
+    UNLIMITED,
+    Duration,
+    FilePath,
+    When,
+    blaming,
+    check_expression,
+    coming_us,
+    mib,
+    seconds,
+    whole,
+)
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import (
     CPUS,
@@ -24,7 +35,6 @@ from jobtrail.events.spec import (
     GPUS,
     MEMORY,
     OCCASIONS,
-    Dependency,
     JobSpec,
     Occasion,
     Resources,
@@ -109,11 +119,23 @@ class Size(Option, frozen=True):
         fields[self.field] = replace(fields.get(self.field, Resize()), **{self.keyword: self.read(given)})
 
 
+def _only_text(given: object) -> str:
+    if not isinstance(given, str):
+        raise TypeError("it is not text")
+    return str(given)
+
+
+def _flag(given: object) -> bool:
+    if given not in (True, False):
+        raise TypeError("it is neither true nor false")
+    return bool(given)
+
+
 # Where a field may be None, empty text stands for that, so that an edit can take a setting away.
 
 
 def _text(text: str) -> str | None:
-    return text or None
+    return _only_text(text) or None
 
 
 def _size_mib(size: str | float) -> int | None:
@@ -151,8 +173,8 @@ def _gpus(request: str | int) -> Resources:
     return {GPU_MODEL_PREFIX + model if model else GPUS: count}
 
 
-def _site_resources(amounts: Mapping[str, int]) -> Resources:
-    return {name.lower(): amount for name, amount in amounts.items()}
+def _site_resources(amounts: Mapping[str, int | str]) -> Resources:
+    return {name.lower(): whole(amount) for name, amount in amounts.items()}
 
 
 def _attributes(given: Mapping[str, str]) -> dict[str, str]:
@@ -183,15 +205,11 @@ def _warning_text(warning: TimeWarning | None) -> str | None:
     return units.format_warning(warning) if warning else None
 
 
-def _dependency_texts(after: tuple[Dependency, ...]) -> list[str]:
-    return list(map(format_dependency, after))
-
-
 class SpecOptions(TypedDict, total=False):
     """In the order of `--help`. None is the same as leaving a keyword out."""
 
-    name: Annotated[str | None, Option("TEXT", "A name to list the jobs under.", show=None)]
-    cpus: Annotated[int | None, Request("N", "CPUs for each job.", read=lambda count: {CPUS: count})]
+    name: Annotated[str | None, Option("TEXT", "A name to list the jobs under.", read=_only_text, show=None)]
+    cpus: Annotated[int | str | None, Request("N", "CPUs for each job.", read=lambda count: {CPUS: whole(count)})]
     memory: Annotated[
         str | float | None,
         Request("SIZE", "Memory for each job, like 512M or 2G.", read=lambda size: {MEMORY: mib(size)}),
@@ -199,15 +217,17 @@ class SpecOptions(TypedDict, total=False):
     disk: Annotated[str | float | None, Request("SIZE", "Disk for each job.", read=lambda size: {DISK: mib(size)})]
     gpus: Annotated[str | int | None, Request("[MODEL:]N", "GPUs for each job, like 1 or a100:2.", read=_gpus)]
     resource: Annotated[
-        Mapping[str, int] | None, Request("NAME=N", "A resource of the site's own.", read=_site_resources)
+        Mapping[str, int | str] | None, Request("NAME=N", "A resource of the site's own.", read=_site_resources)
     ]
     nodes: Annotated[
         int | str | None,
         Size("N[-M]", "Nodes for each job, with --memory, --disk and --gpus on each.", read=_node_range),
     ]
-    tasks: Annotated[int | None, Size("N", "Tasks, with --cpus each, on as many nodes as they need or --nodes.")]
-    tasks_per_node: Annotated[int | None, Size("N", "Tasks on each node, with --cpus each.")]
-    exclusive: Annotated[bool | None, Option("", "Take whole nodes.")]
+    tasks: Annotated[
+        int | str | None, Size("N", "Tasks, with --cpus each, on as many nodes as they need or --nodes.", read=whole)
+    ]
+    tasks_per_node: Annotated[int | str | None, Size("N", "Tasks on each node, with --cpus each.", read=whole)]
+    exclusive: Annotated[bool | None, Option("", "Take whole nodes.", read=_flag)]
     time: Annotated[
         Duration | None,
         Option(
@@ -230,7 +250,9 @@ class SpecOptions(TypedDict, total=False):
             "WHEN", "Not before then, like 2030-03-01T14:30, 22:00 or +2h.", field="begin_us", read=_begin_us, show=None
         ),
     ]
-    priority: Annotated[int | None, Option("N", "Among your own jobs, a higher priority goes first.", show=None)]
+    priority: Annotated[
+        int | None, Option("N", "Among your own jobs, a higher priority goes first.", read=whole, show=None)
+    ]
     group: Annotated[str | None, Option("NAME", "The group whose quota the jobs use.", read=_text)]
     partition: Annotated[str | None, Option("NAME", "Only on the nodes of this partition.", read=_text)]
     qos: Annotated[str | None, Option("NAME", "A quality of service of the pool's policy.", read=_text)]
@@ -256,26 +278,28 @@ class SpecOptions(TypedDict, total=False):
         ),
     ]
     requeue: Annotated[
-        bool | None, Option("", "With --no-requeue, a job never starts twice, even if its node is lost.")
+        bool | None, Option("", "With --no-requeue, a job never starts twice, even if its node is lost.", read=_flag)
     ]
-    retries: Annotated[int | None, Option("N", "Run a job that fails again, up to N times.")]
+    retries: Annotated[int | None, Option("N", "Run a job that fails again, up to N times.", read=whole)]
     retry_memory: Annotated[
         str | float | None,
         Option("SIZE", "If it outgrows --memory, double that, up to SIZE.", field="retry_memory_mib", read=_size_mib),
     ]
     max_fails: Annotated[int | str | None, Option("N", "Hold the other jobs once N have failed.", read=_max_fails)]
     after: Annotated[
-        str | Iterable[str] | None,
+        After | Iterable[After] | None,
         Option(
             "KIND:ID",
-            "Wait for jobs: ok:12, notok:12, any:12, each:12 or singleton.",
+            "Wait for jobs: ok:12, notok:12, any:12, each:12, start:12 or singleton. With ? between, one is enough.",
             read=parse_after,
-            show=_dependency_texts,
+            show=format_after,
         ),
     ]
     checkpoint_exit_code: Annotated[
         int | None,
-        Option("N", "A job that exits with it starts again, at no cost. 0 is none.", read=lambda code: code or None),
+        Option(
+            "N", "A job that exits with it starts again, at no cost. 0 is none.", read=lambda code: whole(code) or None
+        ),
     ]
     periodic_hold: Annotated[str | None, Rule("EXPR", "Hold a job when this ClassAd expression is true.")]
     periodic_release: Annotated[str | None, Rule("EXPR", "Lift the system's hold when this is true.")]
@@ -304,6 +328,8 @@ def _declared(keyword: str, annotation: Any) -> Option:
 
 
 OPTIONS = tuple(_declared(keyword, annotation) for keyword, annotation in SpecOptions.__annotations__.items())
+FILLED_BY_ROW = frozenset({"time", *(option.keyword for option in OPTIONS if isinstance(option, Request | Size))})
+"""The options that a sweep's columns can give."""
 _PLACES = {option.keyword: place for place, option in enumerate(OPTIONS)}
 
 # Apart, as a listing shows them for every row, and most need no call.
@@ -317,7 +343,8 @@ def spec_fields(options: SpecOptions) -> dict[str, Any]:
     for place in sorted(_PLACES[keyword] for keyword in options if keyword in _PLACES):
         option = OPTIONS[place]
         if (given := options.get(option.keyword)) is not None:
-            option.store(given, fields)
+            with blaming(option.flag, given):
+                option.store(given, fields)
     return fields
 
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, TypedDict, cast
 
 from jobtrail.client.job_options import SpecOptions, spec_fields
 from jobtrail.client.link import encoded
-from jobtrail.client.rows import Submission
+from jobtrail.client.rows import JobRow, Submission
 from jobtrail.client.values import FilePath, When, check_expression, moment_us, position_of
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import Position
@@ -13,7 +13,7 @@ from jobtrail.events.queries import HistoryQuery, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES, JobSpec, JobState, SpecChange
 
-Jobs: TypeAlias = int | str | Submission | Iterable[int | str | Submission] | None
+Jobs: TypeAlias = int | str | Submission | JobRow | Iterable[int | str | Submission | JobRow] | None
 
 
 class Filters(TypedDict, total=False):
@@ -48,11 +48,12 @@ class RunOptions(SpecOptions, total=False):
 
 class SubmitOptions(RunOptions, total=False):
     count: int | None
-    array: str | None
+    array: str | Iterable[int] | None
     each: FilePath | Iterable[Mapping[str, object]] | None
     throttle: int | None
     hold: bool
     key: str | None
+    force: bool
     spool: bool
 
 
@@ -136,4 +137,4 @@ def _ids(jobs: Jobs) -> tuple[str, ...]:
         raise Invalid("the list of jobs is empty")  # and must not come to mean every job
     if any(isinstance(item, float) for item in items):
         raise Invalid("give a job's id as text, like '12.10': as a number it would be job 12.1")
-    return tuple(str(item.id if isinstance(item, Submission) else item) for item in items)
+    return tuple(str(item.id if isinstance(item, Submission | JobRow) else item) for item in items)

@@ -1,14 +1,17 @@
 """The asynchronous client."""
 
 import asyncio
+import os
+import warnings
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, BinaryIO, Generic, TypeVar, Unpack, cast
 
 import msgspec
+from msgspec import UNSET
 from msgspec.structs import replace
 
-from jobtrail.client import reserving, row_builders
+from jobtrail.client import files, reserving, row_builders
 from jobtrail.client.accounting import UsageOptions, UsageRow, usage_query, usage_rows
 from jobtrail.client.keywords import (
     EditOptions,
@@ -35,11 +38,13 @@ from jobtrail.client.rows import (
     JobRow,
     NodeRow,
     PolicyChange,
+    Row,
+    Rows,
     Submission,
     SummaryRow,
     Tally,
 )
-from jobtrail.client.submitting import Argv, Submitter, draft, words_of
+from jobtrail.client.submitting import Argv, Submitter, draft, whole_option, words_of
 from jobtrail.client.values import Duration, FilePath, When, past_moment, position_of, seconds
 from jobtrail.client.watching import Watch
 from jobtrail.events import queries
@@ -65,7 +70,7 @@ from jobtrail.events.queries import JobsPage, JobsQuery, PoolStatus, SummaryPage
 
 _LAST_LOOK_S = 1.0  # how long past its timeout `wait` gives a query that is under way
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Row)
 P = TypeVar("P")
 
 
@@ -91,7 +96,7 @@ class Stream(Generic[T]):
                 yield row
 
     async def collect(self) -> list[T]:
-        return [row async for batch in self.batches for row in batch]
+        return Rows([row async for batch in self.batches for row in batch])
 
 
 class Pool:
@@ -106,9 +111,19 @@ class Pool:
         self._link = link
         self._submitter = Submitter(link)
 
-    async def submit(self, argv: Argv, **options: Unpack[SubmitOptions]) -> Submission:
-        """Queue a command. The keywords are the options of `jobtrail submit`."""
-        return await self._submitter.submit(draft(argv, options), spool=options.get("spool", False))
+    async def submit(self, argv: Argv | FilePath, **options: Unpack[SubmitOptions]) -> Submission:
+        """Queue a command, given as a list, or a job file or a DAG, given by its path.
+
+        The keywords are the options of `jobtrail submit`.
+        """
+        if isinstance(argv, str | os.PathLike):
+            drafted = files.draft_path(argv, options)
+        elif notes := files.unread_directives(drafted := draft(argv, options)):
+            warnings.warn(notes[0], stacklevel=2)
+            drafted = drafted._replace(notes=notes)
+        return await self._submitter.submit(
+            drafted, spool=options.get("spool", False), force=options.get("force", False)
+        )
 
     async def run(
         self,
@@ -168,17 +183,32 @@ class Pool:
         return await self._link.send(Remove(required(selector_of(jobs, filters)), reason=reason, dry_run=dry_run))
 
     async def requeue(
-        self, jobs: Jobs = None, *, reason: str = "", dry_run: bool = False, **filters: Unpack[Filters]
+        self,
+        jobs: Jobs = None,
+        *,
+        ended: bool = False,
+        reason: str = "",
+        dry_run: bool = False,
+        **filters: Unpack[Filters],
     ) -> Outcome:
-        """Stop running jobs and queue them again."""
-        return await self._link.send(Requeue(required(selector_of(jobs, filters)), reason=reason, dry_run=dry_run))
+        """Stop running jobs and queue them again. With `ended`, those that have ended go again too, under their ids."""
+        selector = required(selector_of(jobs, filters))
+        return await self._link.send(Requeue(selector, ended, reason=reason, dry_run=dry_run))
 
     async def edit(
-        self, jobs: Jobs = None, *, reason: str = "", dry_run: bool = False, **options: Unpack[EditOptions]
+        self,
+        jobs: Jobs = None,
+        *,
+        throttle: int | None = None,
+        reason: str = "",
+        dry_run: bool = False,
+        **options: Unpack[EditOptions],
     ) -> Outcome:
-        """Change waiting jobs or, as an admin, the time limit of running ones."""
-        selector, change = required(selector_of(jobs, options, EditOptions)), change_of(options, may_be_empty=False)
-        return await self._link.send(Edit(selector, change, reason=reason, dry_run=dry_run))
+        """Change waiting jobs, their submission's `throttle` (0 is none) or, as an admin, a running job's limit."""
+        selector = required(selector_of(jobs, options, EditOptions))
+        change = change_of(options, may_be_empty=throttle is not None)
+        at_once = UNSET if throttle is None else whole_option({"throttle": throttle}, "throttle") or None
+        return await self._link.send(Edit(selector, change, at_once, reason=reason, dry_run=dry_run))
 
     async def resubmit(
         self,
@@ -186,16 +216,27 @@ class Pool:
         *,
         cause: str | Position | None = None,
         hold: bool = False,
+        reread: bool = False,
         reason: str = "",
         dry_run: bool = False,
         **options: Unpack[EditOptions],
     ) -> Outcome:
-        """Queue failed or removed jobs again. `cause` selects those that the command at that position removed."""
+        """Queue failed or removed jobs again. `cause` selects those that the command at that position removed.
+
+        With `reread` they get their script as its file is now. Completed jobs are taken if `state` says so.
+        """
+        from jobtrail.client import rereading  # late, as start-up time counts
+
         selector = selector_of(jobs, options, EditOptions)
         if cause is None:
             required(selector)
         position, change = position_of(cause), change_of(options, may_be_empty=True)
-        return await self._link.send(Resubmit(selector, position, change, hold, reason=reason, dry_run=dry_run))
+        command = Resubmit(selector, position, change, hold, reason=reason, dry_run=dry_run)
+        if reread:
+            return await rereading.resubmit(self._link, command)
+        outcome = await self._link.send(command)
+        changed = () if dry_run else await rereading.notes_on_changes(self._link, outcome.submissions)
+        return replace(outcome, notes=outcome.notes + changed)
 
     async def queue(self, jobs: Jobs = None, *, at: When | None = None, **filters: Unpack[Filters]) -> list[JobRow]:
         """The jobs that are not final or, given `state`, those in that state."""
@@ -217,7 +258,7 @@ class Pool:
         selector = selector_of(jobs, filters)
         query = queries.SummaryQuery(selector, live_only=not (selector.ids or selector.states))
         pages = self._as_of(at).pages(query, SummaryPage)
-        return [row_builders.summary_row(row) async for page in pages for row in page.rows]
+        return Rows([row_builders.summary_row(row) async for page in pages for row in page.rows])
 
     async def history(self, jobs: Jobs = None, **filters: Unpack[HistoryFilters]) -> list[HistoryRow]:
         """A row for each job in each event, oldest first."""
@@ -236,7 +277,7 @@ class Pool:
 
     async def usage(self, **options: Unpack[UsageOptions]) -> list[UsageRow]:
         """CPU, memory and GPU hours, waits and efficiency. The keywords are the options of `jobtrail usage`."""
-        return await usage_rows(self._link, usage_query(options), options.get("period"))
+        return Rows(await usage_rows(self._link, usage_query(options), options.get("period")))
 
     async def wait(
         self,
@@ -259,7 +300,7 @@ class Pool:
                 tally = Tally.of([row for page in pages for row in page.rows])
                 if progress:
                     progress(tally)
-                if tally.settled >= tally.jobs:
+                if tally.settled >= tally.jobs and not any(_awaits_verdict(row) for page in pages for row in page.rows):
                     return tally
                 if (elapsed := clock() - began) >= limit_s:
                     raise TimeoutError(f"{tally.jobs - tally.settled:,} of {tally.jobs:,} jobs have not ended")
@@ -270,10 +311,20 @@ class Pool:
         answer = await self._as_of(at).ask(queries.WhyQuery(selector_of([job], {}).ids[0]), queries.Explanation)
         return msgspec.convert(answer, Explanation, from_attributes=True)
 
+    async def logs(self, job: int | str | Submission | JobRow, *, stderr: bool = False) -> str:
+        """What the job has written so far; of several jobs, one after another. `stderr` reads the file of `error`."""
+        from jobtrail.client import outputs
+
+        return "".join([await outputs.text_of(self._link, row, stderr=stderr) for row in await self.show([job])])
+
+    async def script(self, job: int | str | Submission | JobRow) -> bytes:
+        """For its owner and admins: the script of a job file, as it was stored."""
+        return (await self._link.ask(queries.ScriptQuery(selector_of([job], {}).ids[0]), queries.Script)).content
+
     async def nodes(self, name: str | None = None, *, at: When | None = None) -> list[NodeRow]:
         """Every node of the pool, or the named one."""
         pages = self._as_of(at).pages(queries.NodesQuery(name), queries.NodesPage)
-        return [msgspec.convert(row, NodeRow, from_attributes=True) async for page in pages for row in page.rows]
+        return Rows([msgspec.convert(row, NodeRow, from_attributes=True) async for page in pages for row in page.rows])
 
     async def drain(self, hosts: Names, *, force: bool = False, reason: str = "", dry_run: bool = False) -> Outcome:
         """For admins: start no more jobs on these nodes. `force` sends their running jobs back to the queue."""
@@ -289,7 +340,7 @@ class Pool:
         """Those that have not ended, by their start; or those of one id or rule. `all` adds deleted instances."""
         answer = await self._as_of(at).ask(queries.ReservationsQuery(), queries.Reservations)
         listed = (each for each in answer.rows if name in (None, each.id, each.name) and (all or not each.deleted))
-        return [reserving.reservation_row(each, answer.nodes) for each in listed]
+        return Rows(reserving.reservation_row(each, answer.nodes) for each in listed)
 
     async def create_reservation(self, name: str, **options: Unpack[ReservationOptions]) -> Outcome:
         """For admins: make a one-off reservation. The keywords are the options of `jobtrail reservation create`."""
@@ -363,3 +414,8 @@ class Pool:
 
     def _as_of(self, at: When | None) -> Link:
         return self._link.as_of(past_moment(at))
+
+
+def _awaits_verdict(summary: queries.SubmissionSummary) -> bool:
+    """Whether it is a DAG whose jobs have all ended a moment ago, so that a step may yet be retried."""
+    return bool(summary.dag and summary.dag.exit_code is None and not summary.held_by_system)

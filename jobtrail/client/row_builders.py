@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from jobtrail.client.job_options import shown_fields
 from jobtrail.client.rows import EventRow, HistoryRow, JobRow, SummaryRow, Tally, UseRow, time_of
-from jobtrail.events import queries
+from jobtrail.events import dags, queries
 from jobtrail.events.ids import SECOND_US, JobId, Span
 from jobtrail.events.spec import (
     CPUS,
@@ -47,11 +47,16 @@ def _run_rows(run: queries.JobRun, spec: JobSpec) -> Iterator[JobRow]:
             yield replace(
                 row,
                 id=str(job),
+                name=filled.name or row.name,
                 argv=list(filled.argv),
                 cwd=filled.cwd,
                 stdout=stdout,
                 stderr=stderr,
-                parameters=parameters,
+                parameters={
+                    name: text for name, text in parameters.items() if not (spec.step and name in dags.COLUMNS)
+                },
+                step=parameters[dags.STEP_NAME] if spec.step else None,
+                resubmitted_as=_successor(run, str(index)),
             )
         return
     # These jobs differ only by their index, so the placeholders are filled once, with a mark in its place.
@@ -61,6 +66,7 @@ def _run_rows(run: queries.JobRun, spec: JobSpec) -> Iterator[JobRow]:
         yield replace(
             row,
             id=f"{submission}.{number}",
+            resubmitted_as=_successor(run, number),
             argv=[word.replace(_INDEX_MARK, number) for word in row.argv] if argv_varies else row.argv,
             cwd=row.cwd.replace(_INDEX_MARK, number),
             stdout=row.stdout.replace(_INDEX_MARK, number),
@@ -79,7 +85,7 @@ def folded_job_row(run: queries.JobRun, spec: JobSpec, title: str = "") -> JobRo
         id=str(run.jobs),
         state=run.state,
         owner=run.owner,
-        name=title or spec.title,
+        name=title or run.titles(spec),
         holds=[hold.kind for hold in run.holds],
         reason=run.reason,
         priority=run.priority,
@@ -109,8 +115,14 @@ def folded_job_row(run: queries.JobRun, spec: JobSpec, title: str = "") -> JobRo
         memory_efficiency=memory_efficiency,
         nodes=run.nodes,
         estimate_s=run.estimate_s,
+        resubmitted_as=str(replace(run.jobs, submission=run.resubmitted_as)) if run.resubmitted_as else None,
+        has_since_succeeded=run.has_since_succeeded,
         **options,
     )
+
+
+def _successor(run: queries.JobRun, index: str) -> str | None:
+    return f"{run.resubmitted_as}.{index}" if run.resubmitted_as else None
 
 
 def _use_row(use: Use) -> UseRow:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, Self, overload
+from typing import Any, ClassVar, Self, TypeVar, overload
 
 from msgspec import Struct, field
 
@@ -21,6 +21,9 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 class Row(Struct, frozen=True, gc=False):
     """Fields read as attributes or as items, and `dict(row)` works."""
 
+    _HEADLINE: ClassVar[tuple[str, ...]] = ()
+    """The fields that are shown for it, if not all."""
+
     def __getitem__(self, name: str) -> Any:
         if name not in self.__struct_fields__:
             raise KeyError(name)
@@ -31,6 +34,30 @@ class Row(Struct, frozen=True, gc=False):
 
     def keys(self) -> tuple[str, ...]:
         return self.__struct_fields__
+
+    def __repr__(self) -> str:
+        shown = [f"{name}={self[name]!r}" for name in self._HEADLINE or self.keys()]
+        return f"{type(self).__name__}({', '.join(shown)}{', …' if self._HEADLINE else ''})"
+
+    def _repr_html_(self) -> str:
+        from jobtrail.client.display import cell, html_table  # late, as start-up time counts
+
+        return html_table(("field", "value"), ((name, self[name]) for name in self.keys() if cell(self[name])))
+
+
+R = TypeVar("R", bound=Row)
+
+
+class Rows(list[R]):
+    """A list that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        from jobtrail.client.display import ROWS_SHOWN, html_table
+
+        names = self[0]._HEADLINE or self[0].keys() if self else ()
+        lines = ([row[name] for name in names] for row in self[:ROWS_SHOWN])
+        cut = f", of which the first {ROWS_SHOWN} are shown" if len(self) > ROWS_SHOWN else ""
+        return html_table(names, lines, f"{len(self):,} row{'s' * (len(self) != 1)}{cut}")
 
 
 class Submission(Row, frozen=True):
@@ -64,6 +91,8 @@ class UseRow(Row, frozen=True):
 
 
 class JobRow(Row, frozen=True):
+    _HEADLINE = "id", "state", "owner", "name", "node", "exit_code", "reason"
+
     id: str
     state: JobState
     owner: str
@@ -152,6 +181,8 @@ class JobRow(Row, frozen=True):
 
 
 class HistoryRow(Row, frozen=True):
+    _HEADLINE = "position", "time", "type", "job", "node", "actor", "reason"
+
     position: str
     time: datetime
     type: str
@@ -183,9 +214,15 @@ class SummaryRow(Row, frozen=True):
     failures: dict[str, int]
     held_by_system: int
     highest_exit_code: int | None
+    since_succeeded: int = 0
+    dag_exit_code: int | None = None
+    excused: int = 0
+    """These three are as in a Tally."""
 
 
 class NodeRow(Row, frozen=True):
+    _HEADLINE = "name", "state", "cpus", "cpus_used", "jobs", "reason"
+
     name: str
     state: queries.NodeState
     reason: str
@@ -229,6 +266,12 @@ class Tally(Row, frozen=True):
     failures: dict[str, int]
     held_by_system: int
     highest_exit_code: int | None
+    since_succeeded: int = 0
+    """How many of the failed or removed jobs were resubmitted, and have completed."""
+    dag_exit_code: int | None = None
+    """The highest among the whole DAGs that have ended."""
+    excused: int = 0
+    """How many jobs did not complete in DAGs that have succeeded all the same."""
 
     @classmethod
     def of(cls, summaries: Sequence[queries.SubmissionSummary]) -> Self:
@@ -237,15 +280,20 @@ class Tally(Row, frozen=True):
         for summary in summaries:
             states.update(summary.states)
             failures.update(summary.failures)
+        dags = {
+            each.submission: each.dag.exit_code for each in summaries if each.dag and each.dag.exit_code is not None
+        }
+        exit_codes = (dags.get(each.submission, each.highest_exit_code) for each in summaries)
+        succeeded = (each.states for each in summaries if dags.get(each.submission) == 0)
         return cls(
             jobs=states.total(),
             states={state: states[state] for state in JOB_STATES if states[state]},
             failures=dict(failures.most_common()),
             held_by_system=sum(summary.held_by_system for summary in summaries),
-            highest_exit_code=max(
-                (summary.highest_exit_code for summary in summaries if summary.highest_exit_code is not None),
-                default=None,
-            ),
+            highest_exit_code=max((code for code in exit_codes if code is not None), default=None),
+            since_succeeded=sum(summary.since_succeeded for summary in summaries),
+            dag_exit_code=max(dags.values(), default=None),
+            excused=sum(each["failed"] + each["removed"] for each in succeeded),
         )
 
     @property
@@ -255,8 +303,8 @@ class Tally(Row, frozen=True):
 
     @property
     def ok(self) -> bool:
-        """Whether every job completed."""
-        return self.states.get("completed", 0) == self.jobs
+        """Whether every job completed. Of a whole DAG, whether that succeeded."""
+        return self.states.get("completed", 0) + self.excused == self.jobs and not self.dag_exit_code
 
 
 @overload

@@ -1,21 +1,24 @@
 """A submission is drafted and checked without a pool, and then sent."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from numbers import Real
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from jobtrail.client import process_state
+from jobtrail.client import dags, process_state, sweeps
 from jobtrail.client.environment import Environment, job_environment, own_temporary_folder
 from jobtrail.client.job_options import spec_fields
 from jobtrail.client.keywords import SubmitOptions, check_keywords
 from jobtrail.client.link import Link, not_utf8
 from jobtrail.client.row_builders import rule_sources
 from jobtrail.client.rows import Submission
-from jobtrail.client.values import FilePath
+from jobtrail.client.values import FilePath, blaming, whole
+from jobtrail.events import limits
 from jobtrail.events.arrays import jobs_of
 from jobtrail.events.commands import Outcome, Submit
 from jobtrail.events.errors import Invalid, Refused
@@ -31,26 +34,51 @@ class Draft(NamedTuple):
     environment: Environment
     spans: list[Span]
     throttle: int | None
+    notes: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
         return sum(span.size for span in self.spans)
 
-    def jobs(self) -> Iterator[tuple[int, dict[str, str]]]:
-        """Each job's index and parameters."""
-        sweep = self.command.sweep
-        for span in self.spans:
-            for index in range(span.first, span.last + 1):
-                yield index, dict(zip(sweep.columns, sweep.rows[index], strict=True)) if sweep else {}
-
 
 def draft(argv: Argv, options: SubmitOptions) -> Draft:
     """Raises Invalid."""
     check_keywords(options, SubmitOptions)
-    words = words_of(argv)
-    count, array, each = options.get("count"), options.get("array"), options.get("each")
-    fields = spec_fields(options)
     check_container(options)
+    words, env = words_of(argv), _given_variables(options)
+    count, throttle = whole_option(options, "count"), whole_option(options, "throttle")
+    array, each = _array(options.get("array")), options.get("each")
+    is_templated = not (count is None and array is None and each is None)
+    templates = sweeps.templates_among(options) if each is not None else {}
+    spec = _spec(words, cast(SubmitOptions, options | dict.fromkeys(templates)) if templates else options, is_templated)
+    sweep = None if each is None else _sweep(each, spec)
+    varying = sweeps.varying(env, sweep.columns if sweep else ()) if is_templated else {}
+
+    def completed(spec: JobSpec) -> JobSpec:
+        if varying:
+            spec = replace(spec, variables=spec.variables | varying)
+        if sweep and options.get("output") is None:
+            spec = _with_usual_output(spec, sweep)
+        spec.check()
+        return spec
+
+    try:
+        hold, key, reason = options.get("hold", False), options.get("key"), options.get("reason", "")
+        command = Submit(completed(spec), count, array, sweep, throttle, hold, key, reason=reason)
+        if sweep and templates:
+            parts = sweeps.parts_by_row(
+                sweep, templates, lambda filled: completed(_spec(words, cast(SubmitOptions, options | filled), True))
+            )
+            command = sweeps.with_rows(replace(command, spec=parts[0].spec), list(zip(parts, sweep.rows, strict=True)))
+            command = replace(command, parts=tuple(replace(part, hold=hold) for part in command.parts))
+        fixed = {name: value for name, value in env.items() if name not in varying}
+        return Draft(command, job_environment(fixed, inherit=not options.get("clean_env")), *jobs_of(command, 0))
+    except UnicodeEncodeError as error:
+        raise not_utf8(error) from None
+
+
+def _spec(words: tuple[str, ...], options: SubmitOptions, is_templated: bool) -> JobSpec:
+    fields = spec_fields(options)
     if "resources" in fields:  # to ask for no GPUs is not to ask for GPUs
         fields["resources"] = {name: amount for name, amount in fields["resources"].items() if amount or name == CPUS}
     if rules := rule_sources(fields.pop("rules", None)):
@@ -59,38 +87,52 @@ def draft(argv: Argv, options: SubmitOptions) -> Draft:
     spec = JobSpec(
         argv=words,
         cwd=_folder(options.get("cwd")),
-        templated=not (count is None and array is None and each is None),
+        templated=is_templated,
         variables=own_temporary_folder(options.get("env") or {}),
         umask=process_state.umask(),
         soft_limits=process_state.soft_limits(options.get("propagate")),
         **fields,
     )
-    if resize:
-        spec = resized(spec, resize, given=spec.resources)
-    sweep = None
-    if each is not None:
-        from jobtrail.jobfiles.sweep import read_sweep, sweep_of  # late, as start-up time counts
+    return resized(spec, resize, given=spec.resources) if resize else spec
 
-        templates = (*spec.argv, spec.output, spec.error or "")
-        sweep = read_sweep(each, templates) if isinstance(each, str | os.PathLike) else sweep_of(each, templates)
-        if "output" not in fields:
-            spec = _with_usual_output(spec, sweep)
-    command = Submit(
-        spec=spec,
-        count=count,
-        array=array,
-        sweep=sweep,
-        throttle=options.get("throttle"),
-        hold=options.get("hold", False),
-        key=options.get("key"),
-        reason=options.get("reason", ""),
-    )
-    try:
-        spec.check()
-        environment = job_environment(options.get("env") or {}, inherit=not options.get("clean_env"))
-        return Draft(command, environment, *jobs_of(command, 0))
-    except UnicodeEncodeError as error:
-        raise not_utf8(error) from None
+
+def _sweep(each: FilePath | Iterable[Mapping[str, object]], spec: JobSpec) -> Sweep:
+    from jobtrail.jobfiles.sweep import read_sweep, sweep_of  # late, as start-up time counts
+
+    templates = (*spec.argv, spec.output, spec.error or "")
+    if isinstance(each, str | os.PathLike):
+        return read_sweep(each, templates)
+    with blaming("--each", each):
+        return sweep_of(each, templates)
+
+
+def _array(given: str | Iterable[int] | None) -> str | None:
+    if given is None or isinstance(given, str):
+        return given
+    with blaming("--array", given):
+        if isinstance(given, range):  # which may be long
+            given = given if given.step > 0 else given[::-1]
+            lowest, text = (given[0], f"{given[0]}-{given[-1]}:{given.step}") if given else (None, "")
+        else:
+            indices = [whole(index) for index in islice(given, limits.JOBS_PER_SUBMISSION + 1)]
+            lowest, text = min(indices, default=None), sweeps.array_of(indices)
+        if lowest is None or lowest < 0:
+            raise ValueError("it needs at least one index, and none below 0")
+    return text
+
+
+def _given_variables(options: SubmitOptions) -> Mapping[str, object]:
+    env = options.get("env") or {}
+    if not (isinstance(env, Mapping) and all(isinstance(name, str) for name in env)):
+        raise Invalid("--env is a mapping from names to values")
+    return env
+
+
+def whole_option(options: SubmitOptions, keyword: Literal["count", "throttle"]) -> int | None:
+    if (given := options.get(keyword)) is None:
+        return None
+    with blaming(f"--{keyword}", given):
+        return whole(given)
 
 
 def check_container(options: SubmitOptions) -> None:
@@ -102,7 +144,14 @@ def check_container(options: SubmitOptions) -> None:
 def words_of(argv: Argv) -> tuple[str, ...]:
     if isinstance(argv, str | bytes | os.PathLike):
         raise Invalid("give the command as a list, like ['sleep', '60'], or ['sh', '-c', 'a | b'] to use a shell")
-    return tuple(str(word) if isinstance(word, int | float) else os.fsdecode(word) for word in argv)
+    with blaming("the command", argv):
+        return tuple(map(_word, argv))
+
+
+def _word(given: Any) -> str:
+    if isinstance(given, str):
+        return str(given)
+    return str(given) if isinstance(given, Real) else os.fsdecode(given)
 
 
 class Submitter:
@@ -112,12 +161,17 @@ class Submitter:
         self._link = link
         self._stored: WeakKeyDictionary[Environment, str] = WeakKeyDictionary()
 
-    async def submit(self, draft: Draft, *, spool: bool = False) -> Submission:
+    async def submit(self, draft: Draft, *, spool: bool = False, force: bool = False) -> Submission:
+        """Of a DAG whose last run did not succeed it sends only the steps that had not, unless `force` is given."""
+        command, notes = draft.command, draft.notes + draft.environment.notes
+        if command.dag and not force:
+            command, said = await dags.without_done_steps(self._link, command)
+            notes += said
         if spool:  # an environment that is only named may have expired by the time that it is needed
-            outcome = await self._link.spooling().send(replace(draft.command, env=draft.environment.variables or None))
-            return Submission(0, 0, draft.environment.notes + outcome.notes)
-        outcome = await self._send(draft.command, draft.environment)
-        return Submission(outcome.submissions[0], outcome.changed, draft.environment.notes + outcome.notes)
+            outcome = await self._link.spooling().send(replace(command, env=draft.environment.variables or None))
+            return Submission(0, 0, notes + outcome.notes)
+        outcome = await self._send(command, draft.environment)
+        return Submission(outcome.submissions[0], outcome.changed, notes + outcome.notes)
 
     async def _send(self, command: Submit, environment: Environment) -> Outcome:
         if name := self._stored.get(environment):
@@ -134,7 +188,10 @@ class Submitter:
 
 def _folder(cwd: FilePath | None) -> str:
     try:
-        return os.getcwd() if cwd is None else str(Path(cwd).absolute())  # noqa: PTH109 (a Path costs ten times more)
+        if cwd is None:
+            return os.getcwd()  # noqa: PTH109 (a Path costs ten times more)
+        with blaming("--cwd", cwd):
+            return str(Path(cwd).absolute())
     except FileNotFoundError:
         raise Invalid("the current folder no longer exists; change to another, or give an absolute --cwd") from None
 

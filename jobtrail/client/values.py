@@ -4,7 +4,8 @@ import math
 import os
 import re
 from datetime import datetime, time, timedelta
-from typing import TypeAlias
+from numbers import Real
+from typing import Any, TypeAlias
 
 from jobtrail import units
 from jobtrail.events.errors import Invalid
@@ -30,7 +31,38 @@ def check_expression(what: str, source: str) -> None:
 def seconds(duration: Duration) -> float:
     if isinstance(duration, str):
         return units.parse_duration_s(duration)
-    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    if not isinstance(duration, Real) or math.isnan(duration):
+        raise Invalid(f"{duration!r:.80} is not a duration; give seconds, a timedelta, or text like 90s or 2h")
+    return float(duration)
+
+
+def whole(number: Any) -> int:
+    """Also of NumPy's numbers, of a float like 4.0, and of digits. Raises ValueError or TypeError."""
+    if isinstance(number, str):
+        if not re.fullmatch(r"\s*[+-]?[0-9]{1,30}\s*", number):
+            raise ValueError("it is not a whole number")
+        return int(number)
+    if not (math.isfinite(number) and int(number) == number):
+        raise ValueError("it is not a whole number")
+    return int(number)
+
+
+class blaming:
+    """Turns what Python raises for a value of the wrong kind, such as NaN or a list, into Invalid."""
+
+    def __init__(self, what: str, given: object) -> None:
+        self._what, self._given = what, given
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, TypeError | ValueError | OverflowError | AttributeError) and not isinstance(
+            error, Invalid
+        ):
+            raise Invalid(f"{self._what} cannot be {self._given!r:.80}: {error}") from None
 
 
 def mib(size: str | float) -> int:

@@ -48,8 +48,8 @@ async def reopened_since(database: Database, query: JobsQuery, position: Positio
     filters.add("? BETWEEN since AND until - 1", packed(position))
     sql = f"""
         SELECT {_COLUMNS} FROM earlier_jobs CROSS JOIN submissions ON id = submission
-        WHERE {filters} AND (submission, last) >= (:submission, :first) AND (submission, first) <= (:end_submission, :end)
-            AND submission <= :end_submission
+        WHERE {filters} AND (submission, last) >= (:submission, :first)
+            AND submission <= :end_submission AND (submission, first) <= (:end_submission, :end)
         ORDER BY submission, last LIMIT {_RUNS_PER_PAGE}"""
     found: list[Row] = []
     for start, end in _stretches(await named_spans(selector), query.after or JobId(0, -1)):

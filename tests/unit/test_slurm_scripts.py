@@ -31,7 +31,7 @@ def facts(file):
     draft, spec = draft_file(file), file.command.spec
     return {
         "jobs": draft.size,
-        "array": [index for index, _ in draft.jobs()],
+        "array": [index for span in draft.spans for index in range(span.first, span.last + 1)],
         "array_throttle": draft.throttle,
         **{"memory_mib": None, "gpus": 0} | spec.demand,
         "name": spec.name,

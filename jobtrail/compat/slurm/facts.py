@@ -91,7 +91,8 @@ def dependency(job: Job) -> str:
         return NULL
     state = "failed" if job.reason == "DependencyNeverSatisfied" else "unfulfilled"
     clauses = (f"{kind}:{jobs}" if jobs else kind for kind, jobs in map(slurm_pair, job.spec.after))
-    return ",".join(f"{clause.replace('.', '_')}({state})" for clause in clauses) or NULL
+    joint = "?" if any(each.is_alternative for each in job.spec.after) else ","
+    return joint.join(f"{clause.replace('.', '_')}({state})" for clause in clauses) or NULL
 
 
 def eligible_us(job: Job) -> int:

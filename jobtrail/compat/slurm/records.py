@@ -25,7 +25,7 @@ def of_job(job: Job) -> list[str]:
     if job.is_array:
         identity += f" ArrayJobId={number} ArrayTaskId={job.indices}"
     lines = [
-        f"{identity} JobName={spec.title}",
+        f"{identity} JobName={job.run.titles(spec)}",
         f"UserId={_user(run.owner)} GroupId={NULL} MCS_label=N/A",
         f"Priority={job.priority} Nice={max(0, -spec.priority)} Account={spec.group or NULL} QOS={spec.qos or NULL}",
         f"JobState={job.state} Reason={job.reason} Dependency={facts.dependency(job)}",

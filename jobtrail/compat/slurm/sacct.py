@@ -76,7 +76,7 @@ _FIELDS: list[Field[Job]] = [
     Field("8", "ExitCode", lambda job: job.exit_code),
     Field("-12", "JobID", lambda job: job.id),
     Field("-12", "JobIDRaw", lambda job: job.id),  # not `number`: Snakemake looks a task up here as 12_3
-    Field("10", "JobName", lambda job: job.spec.title),
+    Field("10", "JobName", lambda job: job.run.titles(job.spec)),
     Field("10", "MaxRSS", _peak_memory),
     Field("10", "NCPUS", facts.cpus),
     Field("8", "NNodes", facts.nodes),

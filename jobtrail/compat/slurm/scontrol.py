@@ -4,6 +4,9 @@ import os
 import signal
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from jobtrail import hosts
 from jobtrail.client.link import Link
@@ -13,13 +16,14 @@ from jobtrail.compat.slurm import jobs, updates
 from jobtrail.compat.slurm.changes import DENIED, UNKNOWN_ID, change
 from jobtrail.compat.slurm.command import Arguments, split
 from jobtrail.compat.slurm.filters import recent
-from jobtrail.events.commands import Command, Edit, Hold, Release, Requeue
+from jobtrail.events.commands import Command, Hold, Release, Requeue
 from jobtrail.events.errors import Error, Invalid, Refused
 from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.selector import Selector
+from jobtrail.events.spec import FINAL_STATES
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.jobfiles.slurm.values import as_listed, hostnames
-from jobtrail.terminal.output import say
+from jobtrail.terminal.output import say, write_bytes
 from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("a|all M|clusters|cluster= d|details o|oneliner Q|quiet h|help|usage V|version")
@@ -28,10 +32,10 @@ _CHANGES: dict[str, Callable[..., Command]] = {
     "hold": partial(Hold, stop=False),
     "uhold": partial(Hold, stop=False, as_user=True, hands_over=True),
     "release": Release,
-    "requeue": Requeue,
+    "requeue": partial(Requeue, ended=True),
     "requeuehold": Hold,
 }
-_VERBS = (*_CHANGES, "show", "update", "ping")
+_VERBS = (*_CHANGES, "show", "update", "ping", "write")
 _ENTITIES = (
     "jobs", "jobid", "nodes", "partitions", "reservations", "configuration", "hostnames", "hostlist", "hostlistsorted",
 )  # fmt: skip
@@ -45,6 +49,8 @@ def main(arguments: list[str]) -> int:
         return _show(typed, words)
     if verb == "update":
         return with_pool(partial(_update, updates.settings_of(words)))
+    if verb == "write":
+        return _write(words)
     if verb == "ping":
         is_up = with_pool(lambda link: Pool(link).status()).controller is not None
         say(f"Slurmctld(primary) at jobtrail is {'UP' if is_up else 'DOWN'}")
@@ -78,7 +84,11 @@ def _ids(words: Iterable[str]) -> list[str]:
 
 
 async def _change(verb: str, ids: list[str], link: Link) -> int:
-    _, refusals = await change(link, ids, lambda ours: _CHANGES[verb](Selector(ours), reason=f"scontrol {verb}"))
+    reason = f"scontrol {verb}"
+    if verb == "requeuehold":  # first those that have ended, as a hold takes only live jobs
+        ended = partial(Requeue, ended=True, hold=True, reason=reason)
+        await change(link, ids, lambda ours: ended(Selector(ours, states=tuple(sorted(FINAL_STATES)))))
+    _, refusals = await change(link, ids, lambda ours: _CHANGES[verb](Selector(ours), reason=reason))
     causes = {job: _cause(refusal) for job, refusal in refusals.items()}
     if verb == "release":
         for job in (job for job in ids if job not in causes):
@@ -88,10 +98,26 @@ async def _change(verb: str, ids: list[str], link: Link) -> int:
     return _report(causes, "slurm_suspend")
 
 
+def _write(words: list[str]) -> int:
+    _, names = _keyword(words, ["batch_script"])
+    job, file = _ids(names[:1])[0], names[1:2]
+    try:
+        script = with_pool(lambda link: Pool(link).script(jobs.our_ids(job)[0]))
+    except Refused as refusal:
+        complain(f"job script retrieval failed: {DENIED if refusal.code == 'forbidden' else _cause(refusal)}")
+        return 1
+    if file == ["-"]:
+        write_bytes(script)
+    else:
+        (path := Path(*file or [f"slurm-{job}.sh"])).write_bytes(script)
+        say(f"batch script for job {job} written to {path}")
+    return 0
+
+
 def _cause(refusal: Refused) -> str:
     if jobs.is_unknown_job(refusal):
         return UNKNOWN_ID
-    if {"no_requeue", "interactive"}.intersection(refusal.causes):
+    if {"no_requeue", "interactive", "never_twice", "dag_step"}.intersection(refusal.causes):
         return "Requested operation is presently disabled"
     if "not_owner" in refusal.causes:
         return "Invalid user id"
@@ -120,8 +146,8 @@ async def _update(settings: dict[str, str], link: Link) -> int:
         if len(limits := {job.spec.time_limit_s for job in found}) != 1:
             raise Error("a time limit can be raised or lowered only for live jobs that have the same one")
         settings["timelimit"] = updates.moved_limit(limits.pop(), by)
-    wanted = updates.job_change(settings)
-    outcome, refusals = await change(link, ids, lambda ours: Edit(Selector(ours), wanted, reason="scontrol update"))
+    wanted = updates.job_edit(settings)
+    outcome, refusals = await change(link, ids, lambda ours: replace(wanted, selector=Selector(ours)))
     left_out = [f"{each.jobs}: {each.reason}" for each in outcome.skipped if each.code not in _NEEDLESS]
     complain(*(f"scontrol: note: {note}" for note in (*outcome.notes, *left_out)))
     return _report({job: _cause(refusal) for job, refusal in refusals.items()}, "")

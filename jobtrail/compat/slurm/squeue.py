@@ -55,7 +55,7 @@ _FIELDS: list[Field[Job]] = [
     Field("A jobid", "JOBID", lambda job: job.number),
     Field("F arrayjobid", "ARRAY_JOB_ID", lambda job: job.first.submission),
     Field("K arraytaskid", "ARRAY_TASK_ID", lambda job: job.indices if job.is_array else "N/A"),
-    Field("j name", "NAME", lambda job: job.spec.title),
+    Field("j name", "NAME", lambda job: job.run.titles(job.spec)),
     Field("u username", "USER", lambda job: job.run.owner),
     Field("a account", "ACCOUNT", lambda job: job.spec.group or NULL),
     Field("P partition", "PARTITION", lambda job: job.partition),

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import UNSET
+
 from jobtrail.classad.values import quoted
-from jobtrail.events.commands import Drain, Resume
+from jobtrail.events.commands import Drain, Edit, Resume
 from jobtrail.events.errors import Invalid
+from jobtrail.events.selector import Selector
 from jobtrail.events.spec import CPUS, DISK, MEMORY, SpecChange
 from jobtrail.events.spread import Resize
 from jobtrail.jobfiles.slurm import values
@@ -15,6 +18,7 @@ from jobtrail.jobfiles.slurm.resources import counted
 # Each of Slurm's keys, with the field of the spec that it sets. A mapping is merged into the job's.
 _JOB_KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "Account": ("group", lambda text: text or None),
+    "ArrayTaskThrottle": ("throttle", lambda text: values.integer(text) or None),
     "Comment": ("attributes", lambda text: {"Comment": text and quoted(text)}),
     "Dependency": ("after", values.dependencies),
     "Gres": ("resources", lambda text: counted(text) or {"gpus": 0}),
@@ -48,7 +52,8 @@ def settings_of(words: list[str]) -> dict[str, str]:
     return settings
 
 
-def job_change(settings: dict[str, str]) -> SpecChange:
+def job_edit(settings: dict[str, str]) -> Edit:
+    """It has yet to get its selector."""
     fields: dict[str, Any] = {}
     for typed, text in settings.items():
         keys = [key for key in _JOB_KEYS if key.lower().startswith(typed)]
@@ -70,7 +75,8 @@ def job_change(settings: dict[str, str]) -> SpecChange:
             if not resize.tasks or cpus % resize.tasks:
                 raise Invalid("beside a change of nodes or tasks, NumCPUs must be a multiple of a NumTasks")
             fields["resources"][CPUS] = cpus // resize.tasks
-    return SpecChange(**fields)
+    throttle = fields.pop("throttle", UNSET)
+    return Edit(Selector(), SpecChange(**fields), throttle, reason="scontrol update")
 
 
 def is_relative(time_limit: str) -> bool:

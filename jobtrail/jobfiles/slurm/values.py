@@ -7,6 +7,8 @@ from datetime import datetime, time, timedelta
 from itertools import product
 from typing import Any
 
+from msgspec.structs import replace
+
 from jobtrail.events import limits
 from jobtrail.events.dialects import SLURM_IDS_PER_ARRAY
 from jobtrail.events.errors import Invalid
@@ -22,7 +24,13 @@ _UNITS_S = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400, "weeks":
 _NAMED_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
 _CLOCK = re.compile(r"([0-9]{1,2})(?::([0-9]{2})(?::([0-9]{2}))?|(?= ?[ap]m)) ?([ap]m)?")
 _US_DATE = re.compile(r"([0-9]{2})[/.]?([0-9]{2})(?:[/.]?([0-9]{2}))?(?:-([0-9]{2}:[0-9:]+))?")
-_KINDS: dict[str, Any] = {"afterok": "ok", "afternotok": "notok", "afterany": "any", "aftercorr": "each"}
+_KINDS: dict[str, Any] = {
+    "afterok": "ok",
+    "afternotok": "notok",
+    "afterany": "any",
+    "aftercorr": "each",
+    "after": "any",
+}
 _HOST = re.compile(r"(?:[A-Za-z0-9_.-]|\[[0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*\])+")
 
 
@@ -115,10 +123,11 @@ def as_listed(job: str) -> str:
 
 
 def dependencies(text: str) -> tuple[Dependency, ...]:
-    if "?" in text:
-        raise Invalid("'?' (any one of several) is not supported; join dependencies with commas")
-    clauses = [] if text == "0" else filter(None, text.lower().split(","))
-    return tuple(dict.fromkeys(dependency for clause in clauses for dependency in _clause(clause)))
+    if "?" in text and "," in text:
+        raise Invalid("dependencies are joined by commas or by '?', and not by both")
+    clauses = [] if text == "0" else filter(None, re.split("[,?]", text.lower()))
+    found = (replace(each, is_alternative="?" in text) for clause in clauses for each in _clause(clause))
+    return tuple(dict.fromkeys(found))
 
 
 def _clause(clause: str) -> Iterator[Dependency]:
@@ -128,10 +137,12 @@ def _clause(clause: str) -> Iterator[Dependency]:
     kind, *ids = (f"afterany:{clause}" if clause[0].isdigit() else clause).split(":")
     if kind not in _KINDS:
         raise not_a(f"supported; the kinds are {', '.join(_KINDS)} and singleton", kind)
-    for job in map(as_listed, ids or [""]):
+    for text in ids or [""]:
+        typed, _, minutes = text.partition("+") if kind == "after" else (text, "", "")
+        job, delay_s = as_listed(typed), 60 * integer(minutes or "0")
         if not re.fullmatch(r"[0-9]{1,15}(?:_(?:[0-9]{1,10}|\*))?", job):
             raise not_a("a job's id", job)
-        yield Dependency(_KINDS[kind], job.removesuffix("_*").replace("_", "."))
+        yield Dependency(_KINDS[kind], job.removesuffix("_*").replace("_", "."), kind == "after", delay_s)
 
 
 def signal_number(text: str) -> int:

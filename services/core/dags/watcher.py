@@ -61,7 +61,7 @@ class DagWatcher:
         self.due_us = 0 if self._tasks else None
 
     def blockers(self, job_id: JobId, most: int) -> Steps[list[AwaitsSteps | AwaitsCategory]]:
-        """What a blocked job of a DAG waits for. If only one thing is wanted, it is true of a whole run of such jobs."""
+        """What a blocked job of a DAG waits for. If one thing is wanted, it is true of a whole run of such jobs."""
         progress = self._progress[job_id.submission]
         if most == 1:
             return [AwaitsSteps()]
