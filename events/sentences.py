@@ -146,8 +146,7 @@ def lowered_limits(asked: dict[ProcessLimit, int], given: dict[ProcessLimit, int
 
 
 def skip(code: SkipCode, facts: dict[str, Any]) -> str:
-    way_out = "; --state completed runs such jobs again" * (code == "not_failed" and facts["state"] == "completed")
-    return _SKIPS[code].format_map(facts) + way_out
+    return _SKIPS[code].format_map(facts)
 
 
 def blocker(why: Blocker) -> str:

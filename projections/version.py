@@ -31,6 +31,7 @@ FOLD_SOURCES = (
         f"events/{name}.py"
         for name in (
             "catalog",
+            "dags",
             "ids",
             "nodes",
             "policy",

@@ -201,6 +201,10 @@ def _occasions(given: str | Iterable[str]) -> tuple[Occasion, ...]:
     return tuple(occasion for occasion in OCCASIONS if occasion in words or "all" in words)
 
 
+def _as_list(texts: tuple[str, ...]) -> list[str]:
+    return list(texts)
+
+
 def _warning_text(warning: TimeWarning | None) -> str | None:
     return units.format_warning(warning) if warning else None
 
@@ -274,7 +278,7 @@ class SpecOptions(TypedDict, total=False):
             "A path for the container, beside the job's folder and your home.",
             field="container_mounts",
             read=_listed,
-            show=list,
+            show=_as_list,
         ),
     ]
     requeue: Annotated[
@@ -308,10 +312,11 @@ class SpecOptions(TypedDict, total=False):
     on_exit_remove: Annotated[str | None, Rule("EXPR", "Run a job that exits again, unless this is true.")]
     notify: Annotated[
         str | Iterable[str] | None,
-        Option("WHEN", f"Send word, like end,fail. Of: {', '.join(OCCASIONS)}.", read=_occasions, show=list),
+        Option("WHEN", f"Send word, like end,fail. Of: {', '.join(OCCASIONS)}.", read=_occasions, show=_as_list),
     ]
     notify_to: Annotated[
-        str | Iterable[str] | None, Option("MAILBOX", "To this address, and not to your own.", read=_listed, show=list)
+        str | Iterable[str] | None,
+        Option("MAILBOX", "To this address, and not to your own.", read=_listed, show=_as_list),
     ]
     output: Annotated[
         FilePath | None,

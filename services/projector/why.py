@@ -243,8 +243,6 @@ def _told(
     if resubmission and resubmission.jobs:
         successor = JobId(resubmission.jobs.submission, job.index)
         details.append(f"resubmitted as {successor} by {resubmission.actor} at {_time(resubmission)}")
-        if run.has_since_succeeded:
-            details.append(f"it has since succeeded, as {run.resubmitted_as}.{job.index}")
     if again := latest.get("reopened"):
         details.append(with_detail(f"queued again by {again.actor} at {_time(again)}", again.reason))
     return summary, details

@@ -10,7 +10,8 @@ from jobtrail.events.catalog import AttemptEnded, Commanded, Completed, Held, St
 from jobtrail.events.commit import Chain
 
 NOT_IN_THE_RELEASE = {reasons.ClientLost, reasons.TooManyRanges, reasons.OutOfDisk, reasons.Other}
-NOT_IN_THE_RELEASE |= {reasons.Preempted, reasons.Checkpointed}
+NOT_IN_THE_RELEASE |= {reasons.Preempted, reasons.Checkpointed, reasons.DagStuck}
+NEWER_SKIPS = {"other", "no_requeue", "interactive", "dag_step", "no_failed_step", "never_twice"}
 
 
 @pytest.fixture(scope="module")
@@ -46,5 +47,5 @@ def test_every_hold_gives_its_sentence_back(events):
 
 def test_every_skip_gives_its_sentence_back(events):
     skips = [skip for event in events if isinstance(event, Commanded) for skip in event.outcome.skipped]
-    assert {skip.code for skip in skips} >= set(get_args(reasons.SkipCode)) - {"other", "no_requeue", "interactive"}
+    assert {skip.code for skip in skips} >= set(get_args(reasons.SkipCode)) - NEWER_SKIPS
     assert [skip for skip in skips if skip.reason != sentences.skip(skip.code, skip.facts)] == []

@@ -159,7 +159,7 @@ def test_an_edit_drops_a_dependency_and_cannot_make_a_cycle(rig):
     rig.join()
     rig.submit(hold=True)
     rig.submit(after("ok:1"))
-    with pytest.raises(Refused, match="only for submissions before"):
+    with pytest.raises(Refused, match="would make a cycle"):
         rig.do(Edit(jobs(1), SpecChange(after=(Dependency("ok", "2"),))))
     rig.do(Remove(jobs(1)))
     rig.do(Edit(jobs(2), SpecChange(after=())))

@@ -19,6 +19,7 @@ FOLDS = [path for path in fold_files() if path.suffix == ".py"]
 # The folds use these only for types, for constants that they do not store, or for records whose fields count.
 NO_PART_OF_A_FOLD = {
     *(f"events/{name}.py" for name in ("commands", "commit", "errors", "limits", "phases", "queries", "workers")),
+    "events/mailboxes.py",
     "events/transport/log.py",
     "events/versions.py",
     "projections/pacing.py",
@@ -58,7 +59,7 @@ def test_the_folds_import_nothing_that_is_not_counted():
         ("events/catalog.py", '"""It is over."""', '"""It has ended."""  # for good', False),
         ("events/queries.py", "class UsersQuery(", "LATER = 1\n\n\nclass UsersQuery(", False),
         ("projections/sqlite/schema.sql", "-- A position", "-- Each position", False),
-        ("projections/lifecycle.py", "_NODES_REMEMBERED = 8", "_NODES_REMEMBERED = 9", True),
+        ("projections/lifecycle.py", "NODES_REMEMBERED = 8", "NODES_REMEMBERED = 9", True),
         ("projections/sqlite/schema.sql", "CREATE INDEX live_jobs", "CREATE UNIQUE INDEX live_jobs", True),
         ("events/formats/format_1.py", "was removed", "is removed", True),
     ],

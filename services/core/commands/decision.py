@@ -73,6 +73,8 @@ class Tally:
         self.changed = JobCount()
         self.notes: list[str] = []
         self.verb = verb
+        self.way_out = ""
+        """What to add to the refusal, if it comes to one."""
         self._has_ruled_out_cycles = False
         self._spec_bytes = 0
         self._skipped: dict[Skip, JobCount] = {}
@@ -108,6 +110,7 @@ class Tally:
         obstacles = set() if self.changed.count else {skip.obstacle for skip in self._skipped}
         if "forbidden" in obstacles or obstacles == {"conflict"}:
             causes = "; ".join(f"{skip.jobs}: {skip.reason}" for skip in skipped)
+            causes += self.way_out and f"; {self.way_out}"
             codes = tuple(dict.fromkeys(skip.code for skip in skipped))
             raise Refused(
                 "forbidden" if "forbidden" in obstacles else "conflict", f"cannot {self.verb} {causes}", codes

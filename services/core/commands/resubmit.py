@@ -62,6 +62,8 @@ def resubmit(
             continue
         if skip := _against_resubmit(actor, command, whole, old):
             tally.skip(whole.jobs, skip)
+            if whole.state == "completed" and not (old.step or command.selector.states):
+                tally.way_out = "to run completed jobs again, add --state completed"
             continue
         if old.step:
             steps.append((whole, old))
