@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from jobtrail.events.commands import Edit, Hold, Part, Refusal, Release, Remove, Resubmit, Submit
 from jobtrail.events.commit import Draft, Tip
 from jobtrail.events.errors import Refused
+from jobtrail.events.dags import COLUMNS, Dag, StepRow, StepTerms
 from jobtrail.events.ids import JobId, Span
 from jobtrail.events.queries import JobRun
 from jobtrail.events.spec import Dependency, Rules, SpecChange, Sweep
@@ -92,7 +93,32 @@ def _many_submissions(rig):
     return Release(jobs(all=True, nodes=("n1",) * 9000))
 
 
+def _large_dag(parents_of, **terms):
+    """100,000 steps with one spec."""
+    own = spec(9, templated=True, step=StepTerms(**terms))
+    rows = [StepRow(f"s{number}", parents_of(number), (number,)).texts() for number in range(100_000)]
+    return Submit(own, sweep=Sweep(COLUMNS, rows), dag=Dag("/large.dag"))
+
+
+def _removal_of_a_dags_root(rig, parents_of):
+    [number] = rig.do(_large_dag(parents_of)).submissions
+    rig.pass_time(1)
+    return Remove(jobs(f"{number}.0"))
+
+
+def _chain(number):
+    return (number - 1,) if number else ()
+
+
+def _fan(number):
+    return (0,) if number else ()
+
+
 _HEAVY = {
+    "dag": lambda rig: _large_dag(_chain),
+    "dag-in-a-category": lambda rig: _large_dag(lambda number: (), category="c", category_most=50_000),
+    "removal-of-a-chains-root": lambda rig: _removal_of_a_dags_root(rig, _chain),
+    "removal-of-a-fans-root": lambda rig: _removal_of_a_dags_root(rig, _fan),
     "ranges-with-dependencies": _ranges_with_dependencies,
     "index-by-index": _index_by_index,
     "scattered-parent": _scattered_parent,

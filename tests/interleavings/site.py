@@ -11,16 +11,17 @@ from itertools import islice
 from msgspec.structs import replace
 
 from jobtrail.events.catalog import JobsEvent
-from jobtrail.events.commands import AddUser, Hold, Outcome, Refusal, Remove, SetClock, Submit
+from jobtrail.events.commands import AddUser, Edit, Hold, Outcome, Refusal, Remove, SetClock, Submit
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import SECOND_US
-from jobtrail.events.spec import Dependency
+from jobtrail.events.spec import Dependency, SpecChange
 from jobtrail.events.steps import finished
 from jobtrail.projections.memory.receipts import WINDOW_US
 from jobtrail.services.controller import clock_skew, spool
 from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.commands.decision import Decision
 from tests.interleavings.clocks import Clocks
+from tests.support.dags import dag, step
 from tests.support.rig import ADMIN, START_US, Rig, jobs, spec
 from tests.support.world import FAULTS, WIDE, World
 
@@ -101,6 +102,20 @@ class Site(World):
     def submit_wide(self):
         super().submit_wide(actor=None)
 
+    def submit_dag(self):
+        steps = []
+        for number in range(self.random.randint(2, 5)):
+            parents = self.random.sample([name for name, *_ in steps], min(number, self.random.randint(0, 2)))
+            limit = self.random.choice(({}, {"category": "c", "category_most": 1}))
+            steps.append(step(f"s{number}", *parents, post=self.random.random() < 0.3, **limit))
+        self.send(dag(*steps, step("last", is_final=True), path=f"/{len(self.requests)}.dag"))
+
+    def point_elsewhere(self):
+        """Also at later submissions. A cycle that got through would leave jobs stuck."""
+        if self.sizes:
+            after = (Dependency("any", str(self.random.choice(list(self.sizes)))),)
+            self.send(Edit(self.some_jobs(), SpecChange(after=after)))
+
     def change_pending(self):
         self.send(self.random.choice((Hold, Hold, Remove))(jobs(all_users=True, where=_ONLY_PENDING)))
 
@@ -166,7 +181,7 @@ class Site(World):
             request.binding = reply, None if receipts.find(*key) else self.rig.core
         request.replies.append(reply)
         if isinstance(reply, Outcome) and isinstance(request.command, Submit):
-            self.sizes[reply.submissions[0]] = request.command.count
+            self.sizes[reply.submissions[0]] = reply.changed
         if request in self._unanswered:
             if self.random.random() < 0.25:
                 self.faults["command's reply lost"] += 1
@@ -320,6 +335,8 @@ del _OF_THE_WORLD[Site.repeat_command]
 ACTIONS = _OF_THE_WORLD | {
     Site.submit: 2,
     Site.submit_timed: 2,
+    Site.submit_dag: 1,
+    Site.point_elsewhere: 2,
     Site.hold: 3,
     Site.release: 5,
     Site.remove: 1,

@@ -137,7 +137,7 @@ def test_others_wait_for_a_dags_own_outcome(rig):
 def test_an_edit_cannot_take_a_step_out_of_its_order(rig):
     other = rig.submit()
     rig.do(dag(step("A"), step("B", "A")))
-    with pytest.raises(Invalid, match="waits for what its file says"):
+    with pytest.raises(Refused, match="waits for what its file says"):
         rig.do(Edit(jobs("2.1"), SpecChange(after=(Dependency("any", str(other)),))))
     rig.do(Edit(jobs("2.1"), SpecChange(after=(), priority=3)))
     assert rig.states(2) == ["running", "pending"]

@@ -24,8 +24,9 @@ from jobtrail.services.core.holds import system_hold
 
 DAG_ACTOR = system_actor("dag")
 
+_WORK_PER_STEP, _WORK_PER_NEWS = 3 * WORK_PER_RUN, 5
 _STEPS_AT_ONCE = 100
-_WORK_PER_STEP = 3 * WORK_PER_RUN
+_WORK_AT_ONCE = _STEPS_AT_ONCE * _WORK_PER_STEP
 _STATUS_OK, _STATUS_FAILED, _STATUS_ABORTED = 0, 2, 3  # DAGMan's numbers
 
 _Values = tuple[tuple[str, str], ...]
@@ -40,6 +41,8 @@ class Progress:
         self._changed: list[range] = []
         self._to_look_at: deque[Step] = deque()
         self._queued: set[Step] = set()
+        self._news: deque[tuple[Iterator[Step], str | None]] = deque()
+        """Steps that have yet to hear that one of their barriers has opened, or why they can never run."""
 
         self._unpassed: dict[int, int] = {}
         """For each barrier, how many of the steps before it have yet to succeed. A broken one is left out."""
@@ -86,18 +89,12 @@ class Progress:
                     if step := self.step_of(index):
                         self._look_later(step)
                     yield 3
-            elif self._to_look_at:
-                count = min(len(self._to_look_at), _STEPS_AT_ONCE)
-                for _ in range(count):
-                    self._queued.remove(step := self._to_look_at.popleft())
-                    self._look_at(step)
+            elif self._news or self._to_look_at or self._fill_slots() or self._open_final():
+                work = self._look_at_some()
                 yield from self._decided()
-                yield count * _WORK_PER_STEP
-            elif not (self._fill_slots() or self._open_final()):
-                break
+                yield work
             else:
-                yield from self._decided()
-                yield _WORK_PER_STEP
+                break
         yield from self._at_rest()
 
     def _read_graph(self) -> Steps[None]:
@@ -111,6 +108,36 @@ class Progress:
             if step.terms.category_most and any(not job.is_blocked for *_, job in self._live(step.indices["job"])):
                 self._slots[step.terms.category].add(step)
             yield WORK_PER_RUN // 2 + len(step.row.after)
+
+    def _look_at_some(self) -> int:
+        """Gives its work. It looks at no step twice, as what it decides is not yet in the state."""
+        work, seen = 0, set()
+        while work < _WORK_AT_ONCE:
+            if self._news:
+                self._pass_on_news()
+                work += _WORK_PER_NEWS
+            elif self._to_look_at and self._to_look_at[0] not in seen:
+                seen.add(step := self._to_look_at.popleft())
+                self._queued.remove(step)
+                self._look_at(step)
+                work += _WORK_PER_STEP
+            else:
+                break
+        return work
+
+    def _pass_on_news(self) -> None:
+        steps, why_never = self._news[0]
+        if (step := next(steps, None)) is None:
+            self._news.popleft()
+        elif step not in self._closed:
+            return
+        elif why_never:
+            self._doomed.setdefault(step, why_never)
+            self._look_later(step)
+        else:
+            self._closed[step] -= 1
+            if not self._closed[step]:
+                self._look_later(step)
 
     def _look_later(self, step: Step) -> None:
         if step in self._closed and step not in self._queued:
@@ -157,7 +184,7 @@ class Progress:
             self._moving.add(step)
 
     def _fill_slots(self) -> bool:
-        """Gives the categories' free slots to the steps of the highest priority. Returns whether there were any."""
+        """Gives some of the categories' free slots to the steps that go first. Returns whether there were any."""
         for category, line in list(self._slot_lines.items()):
             slots = self._slots[category]
             while line and len(slots) < ((step := self.graph.steps[line[0][-1]]).terms.category_most or 0):
@@ -165,6 +192,8 @@ class Progress:
                 if self._closed.get(step) == 0 and self._waits_for_slot(step):
                     slots.add(step)
                     self._look_later(step)
+                if len(self._to_look_at) == _STEPS_AT_ONCE:
+                    return True
             if not line:
                 del self._slot_lines[category]
         return bool(self._to_look_at)
@@ -195,9 +224,8 @@ class Progress:
             return
         if exit_code == terms.abort_on and not (self._abort or terms.is_final):
             self._abort = step
-            for other in self._closed:
-                if other not in (step, self.graph.final):
-                    self._doom(other, f"the step {step.name} exited with {exit_code}, which aborts the DAG")
+            others = (other for other in self.graph.steps.values() if other is not self.graph.final)
+            self._news.append((others, f"the step {step.name} exited with {exit_code}, which aborts the DAG"))
         elif failure and exit_code != terms.unless_exit and self._dag.retries.get(step.name, 0) < terms.retries:
             self._retry(step, exit_code)
             return
@@ -232,28 +260,16 @@ class Progress:
             self._succeeded += 1
             self._has_final_succeeded |= step is self.graph.final
             for barrier in filter(self._unpassed.__contains__, step.row.before):
-                self._pass(barrier)
+                self._unpassed[barrier] -= 1
+                if not self._unpassed[barrier]:
+                    self._news.append((iter(self.graph.after.get(barrier, ())), None))
             return
         for _, indices in step.stages:
             runs = (run for run in self._live(indices) if run[-1].stop != "removal")
             self._removals[why_not] += (Span(self.submission.id, first, last) for first, last, _ in runs)
         for barrier in step.row.before:
             if self._unpassed.pop(barrier, None):
-                for child in self.graph.after.get(barrier, ()):
-                    self._doom(child, why_not)
-
-    def _pass(self, barrier: int) -> None:
-        self._unpassed[barrier] -= 1
-        for child in () if self._unpassed[barrier] else self.graph.after.get(barrier, ()):
-            if child in self._closed:
-                self._closed[child] -= 1
-                if not self._closed[child]:
-                    self._look_later(child)
-
-    def _doom(self, step: Step, reason: str) -> None:
-        if step in self._closed:
-            self._doomed.setdefault(step, reason)
-            self._look_later(step)
+                self._news.append((iter(self.graph.after.get(barrier, ())), why_not))
 
     def _decided(self) -> list[Event]:
         """The events for the steps that were just looked at."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from jobtrail.events import limits
 from jobtrail.events.blockers import AwaitsJobs
-from jobtrail.events.errors import Invalid
+from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import SECOND_US, Span
 from jobtrail.events.reasons import DependencyFailed
 from jobtrail.events.selector import Selector, span_of, unknown_jobs
@@ -49,9 +49,11 @@ def pinned(queue: Queue, owner: str, spec: JobSpec) -> Steps[JobSpec]:
 
 
 def check_not_in_dag(old: JobSpec, new: JobSpec) -> None:
-    """Raises Invalid if a change would let a job of a DAG out of its order."""
+    """Raises Refused if a change would let a job of a DAG out of its order."""
     if new.step and new.after and not old.after:
-        raise Invalid("a step of a DAG waits for what its file says; change that, and submit the file again")
+        raise Refused(
+            "conflict", "a step of a DAG waits for what its file says; change that, and submit the file again"
+        )
 
 
 def without_singleton(queue: Queue, owner: str, spec: JobSpec) -> Steps[JobSpec]:
