@@ -24,14 +24,18 @@ if TYPE_CHECKING:
         connect_sync,
     )
     from jobtrail.events.errors import Error, Invalid, Refused, Unreachable
+    from jobtrail.executor import Executor, JobFailed, JobFuture
 
 __all__ = [
     "Ending",
     "Error",
     "EventRow",
+    "Executor",
     "Explanation",
     "HistoryRow",
     "Invalid",
+    "JobFailed",
+    "JobFuture",
     "JobRow",
     "NodeRow",
     "Outcome",
@@ -59,6 +63,8 @@ if not TYPE_CHECKING:
             return import_module(f"{__name__}.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'jobtrail' has no attribute {name!r}")
+        if name in ("Executor", "JobFailed", "JobFuture"):
+            return getattr(import_module(f"{__name__}.executor"), name)
         is_error = name in ("Error", "Invalid", "Refused", "Unreachable")
         return getattr(import_module(f"{__name__}.{'events.errors' if is_error else 'client'}"), name)
 
