@@ -27,6 +27,7 @@ from jobtrail.executor.folder import Folder
 from jobtrail.executor.futures import Batch
 
 _SUBMITS_AT_ONCE = 100
+_SUBMITTING_S = 1.0  # in one round, so that results come in during a flood of calls
 _NOT_PENDING = tuple(state for state in JOB_STATES if state != "pending")
 
 _log = logging.getLogger(__name__)
@@ -104,10 +105,12 @@ class Dispatcher:
         return RENEWAL_S if is_watched else POLL_S
 
     async def _submit_some(self) -> None:
-        waiting = islice((batch for batch in self.batches() if not batch.submission), _SUBMITS_AT_ONCE)
-        for error in await asyncio.gather(*map(self._submit, waiting), return_exceptions=True):
-            if error:
-                raise error
+        waiting = (batch for batch in self.batches() if not batch.submission)
+        until_s = time.monotonic() + _SUBMITTING_S
+        while time.monotonic() < until_s and (some := list(islice(waiting, _SUBMITS_AT_ONCE))):
+            for error in await asyncio.gather(*map(self._submit, some), return_exceptions=True):
+                if error:
+                    raise error
 
     async def _submit(self, batch: Batch) -> None:
         if not batch.may_be_queued and all(future.cancelled() for future in batch.futures.values()):
