@@ -7,8 +7,8 @@ with their offsets, last first. An outcome is two pickles: whether the calls ret
 the fields of `outcomes.Raised`.
 """
 
+import _pickle as pickle  # the half in Python takes several times as long to load
 import os
-import pickle
 import sys
 
 TYPE_CHECKING = False  # `typing` is slow to load
@@ -58,7 +58,7 @@ def _load(file: "BinaryIO", number: int) -> "Any":
 
 def _pickled(value: object) -> bytes:
     try:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        return pickle.dumps(value, protocol=-1)
     except Exception:
         pass
     import cloudpickle  # late, as most values do without it
