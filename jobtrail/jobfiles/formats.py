@@ -13,10 +13,23 @@ _ANY_DIRECTIVE = re.compile(r"^[ \t]*(#[ \t]?(?:SBATCH|PBS|MSUB|MOAB))[ \t]+-", 
 _HERE_DOCUMENT = re.compile(r"""^[^#\n]*?<<-?[ \t]*['"\\]?[A-Za-z_]""", re.MULTILINE)
 _HTCONDOR = re.compile(r"^[ \t]*(executable[ \t]*=|universe[ \t]*=|queue\b[^=\n]*$)", re.MULTILINE | re.IGNORECASE)
 _HTCONDOR_SUFFIXES = (".sub", ".submit", ".condor", ".jdl")
+_DAG = re.compile(  # its first statement, which no shell script begins with
+    rb"(?:\xef\xbb\xbf)?(?!#!)(?:[ \t]*+(?:#[^\r\n]*+)?[\r\n]++)*+[ \t]*"
+    rb"(?:job|node|final|splice|subdag|submit-description|parent|vars|maxjobs|script[ \t]+(?=pre\s|post\s))"
+    rb"[ \t]*(?<=[ \t])[^\s=-][^\s=]*[ \t]+[^\s=]",
+    re.IGNORECASE,
+)
+_START_BYTES = 64 * 1024
 
 
 def read_job_file(path: Path, arguments: Sequence[str]) -> JobFile | None:
     """The submission that the file describes. None for a program, or a script with no directives in its header."""
+    if _is_dag(path):
+        from jobtrail.jobfiles import dagman  # late, as start-up time counts
+
+        if arguments:
+            raise BadJobFile(str(path), None, f"a DAG takes no arguments, such as {arguments[0][:80]!r}; use VARS")
+        return dagman.read(path)
     text = _text(path)
     if text is None:
         return None
@@ -33,11 +46,24 @@ def unread_directives(path: Path) -> list[str]:
     return [f"{path}, line {line}: this {found[1]} line is no directive in the header, so the script runs as a command"]
 
 
-def _text(path: Path) -> str | None:
+def _is_dag(path: Path) -> bool:
+    if (start := _start(path, _START_BYTES)) is None:
+        return False
+    if path.suffix.lower() == ".dag":
+        return not start.startswith((b"#!", b"\x7fELF"))
+    return _DAG.match(start) is not None and not _ANY_DIRECTIVE.search(start.decode("latin-1"))
+
+
+def _start(path: Path, size: int) -> bytes | None:
     try:
         with path.open("rb") as file:
-            start = file.read(4096)
+            return file.read(size)
     except OSError:
+        return None
+
+
+def _text(path: Path) -> str | None:
+    if (start := _start(path, 4096)) is None:
         return None
     if start.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise BadJobFile(str(path), None, "it is in UTF-16; save it as UTF-8")

@@ -34,18 +34,18 @@ class JobFile(NamedTuple):
     """Which of the submitter's soft limits the jobs get: `all`, `none`, or like `stack,nofile`."""
 
 
-def read_text(path: str | PathLike[str]) -> str:
+def read_text(path: str | PathLike[str], most: int = limits.SCRIPT_BYTES) -> str:
     """A file's text, without a byte order mark, and with every line ending as LF.
 
     Bytes that are not UTF-8 survive `as_script`.
     """
     try:
         with Path(path).open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            text = file.read(limits.SCRIPT_BYTES + 1)
+            text = file.read(most + 1)
     except OSError as error:
         raise BadJobFile(str(path), None, f"cannot read it: {error.strerror}") from None
-    if len(text) > limits.SCRIPT_BYTES:
-        raise BadJobFile(str(path), None, f"it is larger than the limit of {limits.SCRIPT_BYTES:,} bytes")
+    if len(text) > most:
+        raise BadJobFile(str(path), None, f"it is larger than the limit of {most:,} bytes")
     return text
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from jobtrail.jobfiles.htcondor.cluster import Cluster
+from jobtrail.jobfiles.htcondor.job import Job
 from jobtrail.jobfiles.htcondor.lines import Lines
-from jobtrail.jobfiles.htcondor.macros import Macros
+from jobtrail.jobfiles.htcondor.macros import Definition, Macros
 from jobtrail.jobfiles.htcondor.places import COMMAND_LINE, Place
 from jobtrail.jobfiles.htcondor.statements import Interpreter, Queue, queue_statement
 from jobtrail.jobfiles.model import JobFile
 
-__all__ = ["read"]
+__all__ = ["read", "read_for_node"]
 
 
 def read(
@@ -54,3 +55,25 @@ def read(
         macros.notes.add(whole, "there is no queue statement, so it makes one job")
         add(Queue(whole, ""))
     return cluster.job_file(whole)
+
+
+def read_for_node(lines: Lines, source: str, macros: Macros, appended: Sequence[Definition]) -> list[tuple[Job, int]]:
+    """The jobs of a DAG's node, as `Cluster.finished` gives them. Raises BadJobFile and BlanksNeeded.
+
+    With no queue statement there is one, as is usual for a description inside a DAG file.
+    """
+    whole, cluster = Place(source), Cluster(macros)
+
+    def add(statement: Queue) -> None:
+        for definition in appended:
+            with definition.place.blamed(definition.name):
+                macros.define(*definition)
+        cluster.add(statement)
+
+    has_queue = False
+    for statement in Interpreter(macros).run(lines):
+        has_queue = True
+        add(statement)
+    if not has_queue:
+        add(Queue(whole, ""))
+    return cluster.finished(whole)

@@ -50,10 +50,15 @@ class Cluster:
                 self._add_row(commands, place, row, loop.steps)
         macros.table = dict(self._seen)
 
-    def job_file(self, place: Place) -> JobFile:
+    def finished(self, place: Place) -> list[tuple[Job, int]]:
+        """Each kind of job in its order, and how many there are of it."""
         if not self._jobs:
             raise place.error("its queue statements make no jobs")
         self._note_what_had_no_effect()
+        return list(zip(self._jobs, self._counts, strict=True))
+
+    def job_file(self, place: Place) -> JobFile:
+        counted = self.finished(place)
         first, *others = self._jobs
         env = {
             name: value
@@ -62,7 +67,7 @@ class Cluster:
         }
         head, *parts = (
             Part(replace(job.spec, variables=_without(job.spec.variables, env)), count, job.hold)
-            for job, count in zip(self._jobs, self._counts, strict=True)
+            for job, count in counted
         )
         for part in (head, *parts):
             with place.blamed():

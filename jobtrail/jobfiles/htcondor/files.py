@@ -10,7 +10,7 @@ from jobtrail.events.dialects import HTCONDOR_TASK
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import Transfer
 from jobtrail.jobfiles.htcondor import values
-from jobtrail.jobfiles.htcondor.ids import has_id
+from jobtrail.jobfiles.htcondor.ids import has_id, without_blanks
 from jobtrail.jobfiles.htcondor.settings import Settings
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
@@ -29,7 +29,7 @@ class Program(NamedTuple):
 def folder(job: Settings) -> str:
     def existing(text: str) -> str:
         path = _within(job.expansion.folder, text)
-        if not has_id(path) and not os.path.isdir(path):  # noqa: PTH112 (Path raises on a name that is too long)
+        if _should_exist(job, path) and not os.path.isdir(path):  # noqa: PTH112 (Path raises on a name that is too long)
             raise Invalid(f"there is no folder {path[:200]}")
         return path
 
@@ -57,7 +57,7 @@ def argv(job: Settings, cwd: str, program: Program, transfer: Transfer | None) -
             inputs = map(posixpath.basename, transfer.inputs if transfer else ())
             is_here = job.template(text) in inputs if transfer else _exists(_within(cwd, text))
             return job.template(f"./{text}" if is_here and "/" not in text else text)
-        if not has_id(path):
+        if _should_exist(job, path):
             if not _exists(path):
                 raise Invalid(
                     f"there is no file {path[:200]}; if only the nodes or the image have it, "
@@ -103,7 +103,7 @@ def transfer(job: Settings, cwd: str, program: Program) -> Transfer | None:
 
     def paths(text: str) -> tuple[str, ...]:
         found = [_local(path.strip()) for path in values.unquoted(text).split(",") if path.strip()]
-        if keeps_paths and any("/" in path.rstrip("/") and not path.startswith("/") for path in found):
+        if keeps_paths and any("/" in without_blanks(path).rstrip("/") and path[0] != "/" for path in found):
             raise job.error("preserve_relative_paths", "is not supported; move the top folder instead")
         return tuple(found)
 
@@ -111,7 +111,7 @@ def transfer(job: Settings, cwd: str, program: Program) -> Transfer | None:
         return tuple(map(job.template, paths(text)))
 
     for path in job.read("transfer_input_files", paths) or ():
-        if not has_id(cwd + path) and not _exists(_within(cwd, path.replace(HTCONDOR_TASK, "0"))):
+        if _should_exist(job, cwd + path) and not _exists(_within(cwd, path.replace(HTCONDOR_TASK, "0"))):
             job.note("transfer_input_files", f"names {path[:200]}, which is missing; a job is held if it still is")
     inputs = job.read("transfer_input_files", templates) or ()
     fed = stream(job, "input") if job.truth("transfer_input") is not False else None
@@ -134,6 +134,11 @@ def _remaps(job: Settings, text: str) -> dict[str, str]:
         name, new_name = sides
         remaps[job.template(name)] = job.template(_local(new_name))
     return remaps
+
+
+def _should_exist(job: Settings, path: str) -> bool:
+    """Whether a file's name is known by now, and nothing that runs before the job can make the file."""
+    return not has_id(path) and not job.expansion.macros.runs_later
 
 
 def _local(path: str) -> str:

@@ -10,7 +10,7 @@ from typing import Protocol
 from jobtrail.classad.expression import literal
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.htcondor import values
-from jobtrail.jobfiles.htcondor.ids import CLUSTER, PROCESS
+from jobtrail.jobfiles.htcondor.ids import CLUSTER, PROCESS, without_blanks
 
 _FORMAT = re.compile(r"(?:[^%]|%%)*%[-+ #0]*[0-9]{0,3}(?:\.[0-9]{0,3})?l?[diuoxXeEfFgGs](?:[^%]|%%)*")
 
@@ -40,7 +40,7 @@ def call(function: str, body: str, job: Job) -> str:
 def _operand(job: Job, text: str) -> str:
     """The value of the macro of that name, or else the text itself."""
     value = job.value(text.strip())
-    return text.strip() if value is None else value
+    return text.strip() if value is None else without_blanks(value)
 
 
 def _integer(job: Job, text: str) -> int:

@@ -2,6 +2,8 @@
 
 The first is not known until the jobs are submitted, and leaving the second open lets many jobs have one spec. While
 macros are expanded they are two lone surrogates, which no decoded file can hold.
+
+Further surrogates are *blanks*. Each stands for a word that differs among the nodes of a DAG that share a file.
 """
 
 import re
@@ -12,6 +14,8 @@ from jobtrail.events.spec import JobSpec
 from jobtrail.jobfiles.model import literally
 
 CLUSTER, PROCESS = "\ud800", "\ud801"
+BLANKS = "".join(map(chr, range(0xD802, 0xDC00)))
+BLANK = re.compile(f"[{BLANKS[0]}-{BLANKS[-1]}]")
 
 _ID = re.compile(f"([{CLUSTER}{PROCESS}])")
 _ATTRIBUTES = {CLUSTER: "ClusterId", PROCESS: "ProcId"}
@@ -19,14 +23,29 @@ _STRING_OR_WORD = re.compile(rf'"(?P<string>(?:[^"\\]|\\.)*)"|[\w.{CLUSTER}{PROC
 _NUMBER = re.compile(rf"[0-9.{CLUSTER}{PROCESS}]+")
 
 
+class BlanksNeeded(Exception):
+    """The file cannot be read without the words that these blanks stand for."""
+
+    def __init__(self, blanks: list[str]) -> None:
+        self.blanks = blanks
+
+
 def has_id(text: str) -> bool:
-    return CLUSTER in text or PROCESS in text
+    """Or a blank."""
+    return CLUSTER in text or PROCESS in text or BLANK.search(text) is not None
+
+
+def without_blanks(text: str) -> str:
+    """The text itself. Raises BlanksNeeded if it has any."""
+    if blanks := BLANK.findall(text):
+        raise BlanksNeeded(blanks)
+    return text
 
 
 def as_typed(text: str) -> str:
     for symbol, typed in ((CLUSTER, "$(Cluster)"), (PROCESS, "$(Process)")):
         text = text.replace(symbol, typed).replace(ascii(symbol)[1:-1], typed)
-    return text
+    return BLANK.sub("…", text)
 
 
 def as_template(text: str) -> str | None:

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from jobtrail.events import limits
 from jobtrail.events.errors import Invalid
@@ -15,8 +16,8 @@ from jobtrail.jobfiles.model import BadJobFile, read_text
 class Lines:
     """The statements of a text. Iterating joins continued lines, and leaves out comments and blank lines."""
 
-    def __init__(self, text: str, source: str, *, numbered: bool = True) -> None:
-        self._raw = enumerate(split(text), 1)
+    def __init__(self, text: str, source: str, *, numbered: bool = True, first: int = 1) -> None:
+        self._raw = enumerate(split(text), first)
         self._source, self._numbered = source, numbered
 
     def __iter__(self) -> Iterator[tuple[Place, str]]:
@@ -47,14 +48,14 @@ def split(text: str) -> list[str]:
     return re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
 
 
-def text_of(name: str) -> str:
+def text_of(name: str, folder: str) -> str:
     """The text of a file, of standard input for `-`, or of what a command prints if the name ends in `|`."""
     if name.endswith("|"):
-        return _output_of(name.removesuffix("|").strip())
+        return _output_of(name.removesuffix("|").strip(), folder)
     if name == "-":
         return _bounded(sys.stdin.buffer.read(limits.SCRIPT_BYTES + 1), "standard input")
     try:
-        text = read_text(name)
+        text = read_text(name if Path(folder) == Path.cwd() else Path(folder, name))
     except BadJobFile as error:  # the place to blame is the line that names the file
         raise Invalid(str(error)) from None
     if "\0" in text:
@@ -62,11 +63,11 @@ def text_of(name: str) -> str:
     return text
 
 
-def _output_of(command: str) -> str:
+def _output_of(command: str, folder: str) -> str:
     if not (argv := values.arguments(command)):
         raise Invalid("there is no command before the |")
     try:
-        with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(argv, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
             assert process.stdout
             text = _bounded(process.stdout.read(limits.SCRIPT_BYTES + 1), f"the output of {argv[0]}")
     except OSError as error:

@@ -3,13 +3,14 @@
 import platform
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from jobtrail.events import limits
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.htcondor import functions
-from jobtrail.jobfiles.htcondor.ids import CLUSTER, PROCESS
+from jobtrail.jobfiles.htcondor.ids import CLUSTER, PROCESS, without_blanks
 from jobtrail.jobfiles.htcondor.places import Notes, Place
 
 # `$$(` is not a macro: it is filled in from the node.
@@ -28,17 +29,31 @@ class Definition(NamedTuple):
     place: Place
 
 
+class OfNode(NamedTuple):
+    """What is different for a file that is read for nodes of a DAG."""
+
+    folder: str
+    as_template: Callable[[str], str | None]
+    """In place of `ids.as_template`."""
+    runs_later: bool
+    """Whether something runs before them, which may write the files that they need."""
+
+
 class Macros:
     """The macros that are defined so far, submit commands and attributes among them.
 
     Keys are in lower case, and that of `+Name` is `my.name`.
     """
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, of_node: OfNode | None = None) -> None:
+        self.of_node = of_node
+        self.runs_later = bool(of_node and of_node.runs_later)
+        self.is_random = False
+        """Whether something was drawn by chance."""
         self.table: dict[str, Definition] = {}
         self.used: set[str] = set()
         self.notes = Notes()
-        self.folder = str(Path.cwd())
+        self.folder = of_node.folder if of_node else str(Path.cwd())
         self.built_in = {
             **dict.fromkeys(("cluster", "clusterid"), CLUSTER),
             **dict.fromkeys(("process", "procid"), PROCESS),
@@ -106,7 +121,7 @@ class Expansion:
                 done = opening.end()
                 continue
             function, body = opening[1], text[opening.end() : end]
-            value = functions.call(function, self.expand(body), self) if function else self._reference(body)
+            value = self._call(function, body) if function else self._reference(body)
             length += len(value)
             _check_length(length)
             pieces += text[done : opening.start()], value
@@ -122,11 +137,15 @@ class Expansion:
         """The text with no id left open, for a value that is needed now. Raises Invalid for `$(Cluster)`."""
         if CLUSTER in text:
             raise Invalid("$(Cluster) cannot be used here, as it is not known until the jobs have been submitted")
-        return self.numbered(text)
+        return self.numbered(without_blanks(text))
+
+    def _call(self, function: str, body: str) -> str:
+        self.macros.is_random |= function.startswith("RANDOM")
+        return functions.call(function, without_blanks(self.expand(body)), self)
 
     def _reference(self, body: str) -> str:
         typed, colon, default = body.partition(":")
-        name = self.numbered(self.expand(typed))
+        name = self.numbered(without_blanks(self.expand(typed)))
         if not _NAME.fullmatch(name):
             return f"$({self.expand(body)})"  # the shell's, like $(date +%s)
         value = self.value(name)

@@ -48,6 +48,10 @@ class Notes:
     def add(self, place: Place, text: str) -> None:
         self._places.setdefault(text, place)
 
+    def update(self, other: "Notes") -> None:
+        for text, place in other._places.items():
+            self.add(place, text)
+
     def texts(self) -> list[str]:
         places = self._places
         notes = sorted(places, key=lambda text: (places[text].source, places[text].line or 0))

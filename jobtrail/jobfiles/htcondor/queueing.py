@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.htcondor import lines, values
+from jobtrail.jobfiles.htcondor.ids import without_blanks
 from jobtrail.jobfiles.htcondor.macros import Expansion
 from jobtrail.jobfiles.htcondor.statements import Queue
 
@@ -44,7 +45,7 @@ class Loop(NamedTuple):
 
 
 def loop_of(statement: Queue, expansion: Expansion) -> Loop:
-    text = expansion.expand(statement.arguments).strip()
+    text = without_blanks(expansion.expand(statement.arguments)).strip()
     if not (form := _FORM.search(text)):
         if statement.items is not None:
             raise Invalid("items need `in`, `from` or `matching` before them")
@@ -65,6 +66,8 @@ def loop_of(statement: Queue, expansion: Expansion) -> Loop:
         items = values.listed(rest if inline is None else " ".join(inline))
     if kind == "matching":
         items = _matches(items, variety, expansion)
+    if expansion.macros.runs_later and (kind == "matching" or (kind == "from" and inline is None)):
+        expansion.note("the items are those that there are now, not when the node's turn comes")
     separator = _SEPARATOR
     if variety == "table" and items:
         header, *items = items
@@ -99,7 +102,7 @@ def _inline(rest: str, statement: Queue) -> list[str] | None:
 
 
 def _lines_of(name: str, expansion: Expansion) -> list[str]:
-    items = list(filter(None, map(str.strip, lines.split(lines.text_of(name)))))
+    items = list(filter(None, map(str.strip, lines.split(lines.text_of(name, expansion.folder)))))
     if any(item.startswith("#") for item in items):
         expansion.note(f"a line of {name} starts with #; as in HTCondor, it is an item and not a comment")
     return items
@@ -108,8 +111,9 @@ def _lines_of(name: str, expansion: Expansion) -> list[str]:
 def _matches(patterns: list[str], variety: str, expansion: Expansion) -> list[str]:
     found: dict[str, None] = {}
     for pattern in patterns:
-        for path in sorted(glob.glob(expansion.known(pattern))):  # noqa: PTH207 (a Path would respell the name)
-            is_folder = Path(path).is_dir()
+        paths = glob.glob(expansion.known(pattern), root_dir=expansion.folder)  # noqa: PTH207 (a Path respells names)
+        for path in sorted(paths):
+            is_folder = Path(expansion.folder, path).is_dir()
             if variety != ("files" if is_folder else "dirs"):
                 name = path.removesuffix("/")
                 found[f"{name}/" if is_folder else name] = None

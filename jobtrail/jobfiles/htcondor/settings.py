@@ -20,6 +20,11 @@ _SIZE_WITH_UNIT = re.compile(r"[0-9.]+\s*[kmgtp](i?b)?", re.IGNORECASE)
 _KIB_PER_UNIT = {"request_disk": 1, "request_memory": 1024}
 _DEFAULTS: dict[str, Value] = {"requestcpus": 1, "requestgpus": 0, "numjobstarts": 0, "jobstatus": 1}
 _OF_THE_SLOT = ("cpus", "memory", "disk", "gpus")
+_ONLY_TEXT = frozenset({
+    "arguments", "shell", "environment", "initialdir", "input", "output", "error", "log", "batch_name",
+    "transfer_input_files", "transfer_output_files", "transfer_output_remaps",
+})  # fmt: skip
+"""The commands whose words can be filled in after the submit."""
 
 
 def is_size(text: str) -> bool:
@@ -56,6 +61,8 @@ class Settings:
         definition = self.expansion.macros.table[key]
         if not (text := (self.expansion.value(key) or "").strip()):
             return None
+        if self.expansion.macros.of_node and command not in _ONLY_TEXT:  # in a DAG, ProcId is not $(Process)
+            text = self.expansion.numbered(ids.without_blanks(text))
         with definition.place.blamed(definition.name):
             if key.startswith("my.") and key.removeprefix("my.") in vocabulary.AS_STRINGS and text != '""':
                 text = values.unquoted(text)
@@ -99,9 +106,11 @@ class Settings:
         return values.parsed(self.expansion.known(source)).source
 
     def template(self, text: str) -> str:
-        template = ids.as_template(text)
+        of_node = self.expansion.macros.of_node
+        as_template = of_node.as_template if of_node else ids.as_template
+        template = as_template(text)
         if template is None:
-            template = ids.as_template(self.expansion.numbered(text))
+            template = as_template(self.expansion.numbered(ids.without_blanks(text)))
         if template is None:
             raise Invalid(
                 f"{text[:80]!r} has braces or a $ where they would be taken for one of jobtrail's placeholders"
@@ -137,7 +146,7 @@ class Settings:
 
     def _at_match(self, match: re.Match[str]) -> str:
         """The value of a `$$(…)`. HTCondor fills it in from the slot, of which we know what the job asks for."""
-        source = self.expansion.numbered(match["expression"] or match["name"] or "")
+        source = self.expansion.numbered(ids.without_blanks(match["expression"] or match["name"] or ""))
         source = ids.as_expression(source)
         slot = {name: self.get(f"request{name}") or UNDEFINED for name in _OF_THE_SLOT if name in source.lower()}
         value = values.evaluated(source, self, slot)

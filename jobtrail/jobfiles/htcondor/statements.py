@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from jobtrail.events.errors import Invalid
@@ -112,7 +113,7 @@ class Interpreter:
             return not self._holds(condition[1:].strip(), place)
         if defined := re.fullmatch(r"(?i)defined(?:\s+(.*))?", condition):
             name = defined[1] or ""
-            return bool(self._expanded(name if "$" in name else f"$({name}:)", place))
+            return bool(Expansion(self._macros, place).expand(name if "$" in name else f"$({name}:)").strip())
         text = self._expanded(condition, place)
         if test := _VERSION_TEST.fullmatch(text):
             version = tuple(map(int, test[2].split(".")))
@@ -130,11 +131,13 @@ class Interpreter:
             self._macros.notes.add(place, text[:1000])
         elif keyword == "use" or options - {"ifexist", "command"}:
             raise Invalid(f"`{line.partition(':')[0].strip()[:80]}` is not supported; use `include : FILE`")
-        elif "ifexist" not in options or os.access(text, os.F_OK):
+        elif "ifexist" not in options or os.access(Path(self._macros.folder, text), os.F_OK):
             self._includes += 1
             if depth == _DEEPEST_INCLUDE or self._includes > _MOST_INCLUDES:
                 raise Invalid(f"the limit is {_MOST_INCLUDES:,} included files, {_DEEPEST_INCLUDE} deep")
-            included = text_of(f"{text}|" if "command" in options else text)
+            included = text_of(f"{text}|" if "command" in options else text, self._macros.folder)
+            if self._macros.runs_later:
+                self._macros.notes.add(place, f"{text[:200]} is included as it is now, not when the node's turn comes")
             yield from self.run(Lines(included, text), depth + 1)
 
 
