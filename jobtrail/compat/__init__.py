@@ -7,7 +7,7 @@ _FAMILIES = {
     "slurm": ("sbatch", "squeue", "scancel", "sacct", "sinfo", "sprio", "scontrol", "srun", "salloc", "sstat", "seff"),
     "htcondor": (
         "condor_submit", "condor_q", "condor_hold", "condor_release", "condor_rm", "condor_history", "condor_status",
-        "condor_userprio", "condor_wait", "condor_ssh_to_job", "condor_tail",
+        "condor_userprio", "condor_wait", "condor_ssh_to_job", "condor_tail", "condor_submit_dag",
     ),
     "moab": (
         "msub", "qsub", "showq", "qstat", "checkjob", "canceljob", "qdel", "qhold", "qrls", "showres", "mrsvctl",

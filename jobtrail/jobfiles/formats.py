@@ -15,8 +15,8 @@ _HTCONDOR = re.compile(r"^[ \t]*(executable[ \t]*=|universe[ \t]*=|queue\b[^=\n]
 _HTCONDOR_SUFFIXES = (".sub", ".submit", ".condor", ".jdl")
 _DAG = re.compile(  # its first statement, which no shell script begins with
     rb"(?:\xef\xbb\xbf)?(?!#!)(?:[ \t]*+(?:#[^\r\n]*+)?[\r\n]++)*+[ \t]*"
-    rb"(?:job|node|final|splice|subdag|submit-description|parent|vars|maxjobs|script[ \t]+(?=pre\s|post\s))"
-    rb"[ \t]*(?<=[ \t])[^\s=-][^\s=]*[ \t]+[^\s=]",
+    rb"(?:job|(?-i:NODE)|final|splice|subdag|submit-description|parent|vars|maxjobs|script[ \t]+(?:pre|post))"
+    rb"[ \t]+[^\s=-][^\s=]*[ \t]+[^\s=]",
     re.IGNORECASE,
 )
 _START_BYTES = 64 * 1024

@@ -1,7 +1,7 @@
 """The submits that stay cold, because they may need the caller's terminal or process group.
 
-Those are an interactive job, and an HTCondor file that runs a program. A call cannot be taken back once it has begun,
-so this looks for signs beforehand. To see one too many costs only time.
+Those are an interactive job, an HTCondor file that runs a program, and a DAG, whose nodes' files may. A call cannot be
+taken back once it has begun, so this looks for signs beforehand. To see one too many costs only time.
 """
 
 import os
@@ -13,7 +13,7 @@ from jobtrail.events import limits
 _RUNS_A_PROGRAM = rb"(?<!\|)\|\s*$|^[ \t]*include\b"
 _OF_PBS = re.compile(rb"(?m)^-[A-Za-z]*[IC]|^[ \t]*#.*-[A-Za-z]*I|(?i:interactive)")
 _SIGNS = {
-    "jobtrail": re.compile(rb"(?im)" + _RUNS_A_PROGRAM),
+    "jobtrail": re.compile(rb"(?im)\.dag$|" + _RUNS_A_PROGRAM),
     "condor_submit": re.compile(rb"(?im)^--?i|" + _RUNS_A_PROGRAM),
     "qsub": _OF_PBS,
     "msub": _OF_PBS,

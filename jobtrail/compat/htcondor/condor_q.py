@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import PurePath
 
 from jobtrail import hosts
+from jobtrail.ads import parsed
 from jobtrail.client.link import Link
-from jobtrail.compat.htcondor import analysis, printing, wording
+from jobtrail.compat.htcondor import analysis, printing, userlog, wording
 from jobtrail.compat.htcondor.jobs import (
     COMPLETED,
     HELD,
@@ -24,15 +25,16 @@ from jobtrail.compat.htcondor.jobs import (
     in_chunks,
 )
 from jobtrail.compat.htcondor.options import NAME, Options
-from jobtrail.compat.htcondor.printing import Printer, say
+from jobtrail.compat.htcondor.printing import Printer, say, value_of
 from jobtrail.compat.htcondor.session import with_pool
 from jobtrail.events.ids import Span
-from jobtrail.events.queries import SummaryPage, SummaryQuery
+from jobtrail.events.queries import SubmissionSummary, SummaryPage, SummaryQuery
 from jobtrail.events.spec import FINAL_STATES
 
 _OPTIONS = (
     NAME, "g|lobal", "all|users", "sub|mitter USER", "con|straint EXPR", "ho|ld", "held", "r|un", "id|le", "lim|it N",
-    "ba|tch", "nob|atch", "tot|als", "w|ide", "an|alyze", "bet|ter-analyze", *printing.OPTIONS,
+    "ba|tch", "nob|atch", "dag", "tot|als", "w|ide", "an|alyze", "bet|ter-analyze",
+    *printing.OPTIONS,
 )  # fmt: skip
 _STATUS_OPTIONS = {"hold": HELD, "held": HELD, "run": RUNNING, "idle": IDLE}
 _TOTALS = {COMPLETED: "completed", REMOVED: "removed", IDLE: "idle", RUNNING: "running", HELD: "held"}
@@ -73,7 +75,7 @@ async def _list(options: Options, printer: Printer, link: Link) -> None:
 
 async def _table(link: Link, options: Options, runs: list[Run]) -> Iterable[str]:
     if "batch" in options or not any(name in options for name in ("nobatch", *_STATUS_OPTIONS)):
-        return _batches(runs, await _sizes(link, runs))
+        return _batches(runs, await _summaries(link, runs))
     if "hold" in options or "held" in options:
         return _rows(" ID      OWNER          HELD_SINCE  HOLD_REASON", runs, _hold)
     if "run" in options:
@@ -123,20 +125,25 @@ def _totals(runs: Iterable[Run]) -> str:
     return f"{counts.total()} jobs; {each}, 0 suspended"
 
 
-async def _sizes(link: Link, runs: list[Run]) -> dict[int, tuple[int, int]]:
-    """How many jobs of each submission have ended, and how many it has."""
-    sizes = {}
+async def _summaries(link: Link, runs: list[Run]) -> dict[int, SubmissionSummary]:
+    summaries = {}
     for selector in in_chunks({run.span.submission for run in runs}):
         async for page in link.pages(SummaryQuery(selector), SummaryPage):
-            for row in page.rows:
-                sizes[row.submission] = sum(row.states[state] for state in FINAL_STATES), sum(row.states.values())
-    return sizes
+            summaries.update({row.submission: row for row in page.rows})
+    return summaries
 
 
-def _batches(runs: list[Run], sizes: dict[int, tuple[int, int]]) -> Iterator[str]:
+def _batch_name(run: Run, summary: SubmissionSummary) -> str:
+    if not summary.dag:
+        return run.spec.name or f"ID: {summary.submission}"
+    given = value_of(parsed(userlog.attribute(run.spec, "JobBatchName") or "undefined", "JobBatchName"), {})
+    return given if isinstance(given, str) else f"{PurePath(summary.dag.path).name}+{summary.submission}"
+
+
+def _batches(runs: list[Run], summaries: dict[int, SubmissionSummary]) -> Iterator[str]:
     batches: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.jobs.owner):
-        batches[run.jobs.owner, run.spec.name or f"ID: {run.span.submission}"].append(run)
+        batches[run.jobs.owner, _batch_name(run, summaries[run.span.submission])].append(run)
     owners, names = (max([least, *(len(key[at]) for key in batches)]) for at, least in enumerate((5, 11)))
     statuses = {RUNNING: "   RUN ", IDLE: "   IDLE", HELD: "   HOLD"}
     if runs and not any(run.status == HELD for run in runs):
@@ -145,7 +152,9 @@ def _batches(runs: list[Run], sizes: dict[int, tuple[int, int]]) -> Iterator[str
     yield f"{'OWNER':{owners}} {'BATCH_NAME':{names}}   SUBMITTED   DONE{''.join(statuses.values())}  TOTAL JOB_IDS"
     for (owner, name), members in batches.items():
         counts = _counts(members)
-        done, total = map(sum, zip(*(sizes[n] for n in {run.span.submission for run in members}), strict=True))
+        states = [summaries[number].states for number in {run.span.submission for run in members}]
+        done = sum(each[state] for each in states for state in FINAL_STATES)
+        total = sum(sum(each.values()) for each in states)
         cells = "".join(f"{count or '_':>7}" for count in (done, *(counts[status] for status in statuses), total))
         submitted = wording.date(members[0].jobs.submitted_us)
         yield f"{owner:{owners}} {name:{names}} {submitted}{cells} {_ids(members[0].span, members[-1].span)}"

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import wording
 from jobtrail.compat.htcondor.printing import Constraint, Printer, value_of
 from jobtrail.compat.htcondor.store import JobSet, Store
-from jobtrail.events import limits
+from jobtrail.events import dags, limits
 from jobtrail.events.dialects import is_parallel_universe
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import SECOND_US, JobId, Span, now_us
@@ -39,6 +39,7 @@ _SPELLINGS = """
 """
 _NAMES = {name: name for name in JOB_ATTRIBUTES} | {name.lower(): name for name in _SPELLINGS.split()}
 _OF_HOSTS = {name.lower(): name for name in ("MinHosts", "MaxHosts", "CurrentHosts", "RemoteHosts")}
+_OF_A_DAG = {name.lower(): name for name in ("DAGManJobId", "DAGNodeName")}
 
 Past = dict[tuple[str, int], RangeMap[str]]
 """For an attribute and a submission, the last reason of each job."""
@@ -92,12 +93,16 @@ class CondorAd(JobAd):
     @property
     def log(self) -> str | None:
         path = value_of(super().get("userlog"), self)
-        return log_path(path, self.number, self.index) if isinstance(path, str) else None
+        if not isinstance(path, str):
+            return None
+        return log_path(path, self.number, self.index, self.run.jobs.parameters(self.index) if self.spec.step else None)
 
     def names(self) -> Iterable[str]:
         requests = {f"request{name}": f"Request{name}" for name in self.spec.resources if name.isalnum()}
         of_hosts = _OF_HOSTS if self.spec.spread else {}
-        return (requests | _NAMES | of_hosts | {name.lower(): name for name in self.spec.attributes}).values()
+        of_a_dag = _OF_A_DAG if self.spec.step else {}
+        own = {name.lower(): name for name in self.spec.attributes}
+        return (requests | _NAMES | of_hosts | of_a_dag | own).values()
 
     def get(self, name: str) -> Value | Expression | None:
         run, job = self.run, self.run.jobs
@@ -106,6 +111,10 @@ class CondorAd(JobAd):
                 return run.status
             case "userlog":
                 return self.log
+            case "dagmanjobid" if self.spec.step:
+                return self.number
+            case "dagnodename" if self.spec.step:
+                return job.parameters(self.index)[dags.STEP_NAME]
             case "in":
                 return self.filled.input or "/dev/null"
             case "remotewallclocktime":
@@ -142,7 +151,11 @@ class CondorAd(JobAd):
         return len(job.holds) == 1 and not job.holds[0].reason and job.entered_us == job.submitted_us
 
 
-def log_path(template: str, submission: int, index: int) -> str:
+def log_path(template: str, submission: int, index: int, of_step: Mapping[str, str] | None = None) -> str:
+    """`of_step` is the parameters of a DAG's job. All the tries of a step have one log."""
+    if of_step:
+        parameters = {**of_step, **dict.fromkeys(dags.LATE_PLACEHOLDERS, "0")}
+        return JobSpec((), "", output=template).filled(JobId(submission, index), parameters).output
     return template.replace("{submission}", str(submission)).replace("{index}", str(index))
 
 

@@ -12,7 +12,10 @@ from jobtrail.events.queries import HistoryEntry, HoldRecord
 from jobtrail.rendering.text import safe
 
 SUBMIT, EXECUTE, EVICTED, TERMINATED, ABORTED, HELD, RELEASED = 0, 1, 4, 5, 9, 12, 13
-TYPES = ("submitted", "matched", "started", "requeued", "completed", "failed", "stopped", "held", "released", "removed")
+TYPES = (
+    "submitted", "matched", "started", "requeued", "completed", "failed", "stopped", "held", "released", "removed",
+    "reopened", "unblocked", "dag_ended",
+)  # fmt: skip
 HEAD = re.compile(r"(?P<code>[0-9]{3}) \((?P<cluster>[0-9]+)\.(?P<proc>[0-9]+)\.[0-9]+\) ")
 END = "...\n"
 
@@ -32,8 +35,8 @@ class _Indented(str):
 
 def event_of(entry: HistoryEntry) -> Event | None:
     match entry.type:
-        case "submitted":
-            return _event(SUBMIT, f"Job submitted from host: <{entry.command.host if entry.command else ''}>")
+        case "submitted" | "reopened":
+            return submit_event(entry)
         case "started":
             return _event(EXECUTE, f"Job executing on host: <{entry.node}>")
         case "held" if not (entry.command and entry.command.text in ("submit", "resubmit")):
@@ -49,9 +52,13 @@ def event_of(entry: HistoryEntry) -> Event | None:
             return _event(EVICTED, "Job was evicted.", "(0) Job terminated and was requeued", *lines)
         case "requeued":
             return _event(EVICTED, "Job was evicted.", "(0) CPU times", *_usage(entry, "Run"))
-        case "completed" | "failed":
+        case "completed" | "failed" | "dag_ended":
             return _event(TERMINATED, "Job terminated.", *_termination(entry), *_usage(entry, "Run", "Total"))
     return None
+
+
+def submit_event(entry: HistoryEntry) -> Event:
+    return _event(SUBMIT, f"Job submitted from host: <{entry.command.host if entry.command else ''}>")
 
 
 def _event(code: int, title: str, *lines: str) -> Event:

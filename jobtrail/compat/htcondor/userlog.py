@@ -31,6 +31,17 @@ from jobtrail.events.spec import JobSpec
 from jobtrail.ranges import RangeMap
 
 LOGS = "logs"
+_THE_DAG = -1  # in place of a job's index
+_ENDS = (logformat.TERMINATED, logformat.ABORTED)
+
+
+class FollowedDag(Struct):
+    """As under DAGMan, a job enters its log when its turn comes, and the DAG itself is one job in a log of its own."""
+
+    log: str | None = None
+    has_begun: bool = False
+    has_ended: bool = False
+    entered: RangeMap[bool] = field(default_factory=RangeMap)
 
 
 class Followed(Struct):
@@ -41,6 +52,11 @@ class Followed(Struct):
     unended: int = 0
     running: dict[int, list[Event]] = field(default_factory=dict)
     """With the holds, releases and removals that met each attempt. HTCondor logs them once the attempt has ended."""
+    dag: FollowedDag | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.dag.has_ended if self.dag else not self.unended
 
     def events(self, entry: HistoryEntry) -> Iterator[tuple[int, Event]]:
         """With the index of their job."""
@@ -50,10 +66,34 @@ class Followed(Struct):
         first = max(entry.jobs.first, self.written[1] + 1 if entry.position == self.written[0] else 0)
         self.written = entry.position, entry.jobs.last
         event = logformat.event_of(entry)
+        if self.dag:
+            yield from self._of_dag(self.dag, entry, range(first, entry.jobs.last + 1), event)
+            return
         for index in range(first, entry.jobs.last + 1):
             for due in self._due(entry.type, index, [event] if event else []):
-                self.unended += (due.code == logformat.SUBMIT) - (due.code in (logformat.TERMINATED, logformat.ABORTED))
+                self.unended += (due.code == logformat.SUBMIT) - (due.code in _ENDS)
                 yield index, due
+
+    def _of_dag(
+        self, dag: FollowedDag, entry: HistoryEntry, indices: range, event: Event | None
+    ) -> Iterator[tuple[int, Event]]:
+        if event and entry.type == "submitted" and not dag.has_begun:
+            dag.has_begun = True
+            yield _THE_DAG, event
+        elif event and entry.type == "dag_ended" and not dag.has_ended:
+            dag.has_ended = True
+            yield _THE_DAG, event
+        elif entry.type == "unblocked":
+            dag.entered.put(indices[0], indices[-1], True)
+            event = logformat.submit_event(entry)
+            yield from ((index, event) for index in indices)
+        elif entry.type not in ("submitted", "reopened", "dag_ended"):
+            for first, last, _ in dag.entered.within(indices[0], indices[-1]):
+                for index in range(first, last + 1):
+                    for due in self._due(entry.type, index, [event] if event else []):
+                        if due.code in _ENDS:
+                            dag.entered.put(index, index, None)
+                        yield index, due
 
     def _due(self, kind: str, index: int, events: list[Event]) -> list[Event]:
         if kind == "matched":
@@ -81,11 +121,16 @@ class Writer:
 
     async def learn(self, submission: int) -> list[tuple[Span, JobSpec]]:
         pages = self._link.pages(JobsQuery(Selector((str(submission),))), JobsPage)
-        runs = [(run.jobs, page.specs[run.spec]) async for page in pages for run in page.runs]
+        runs = [(run, page.specs[run.spec]) async for page in pages for run in page.runs]
         paths = self._paths[submission] = RangeMap()
-        for span, spec in runs:
-            paths.put(span.first, span.last, log_of(spec))
-        return runs
+        for run, spec in runs:
+            span, path = run.jobs, log_of(spec)
+            if spec.step and path and "{" in path:
+                for index in range(span.first, span.last + 1):
+                    paths.put(index, index, log_path(path, submission, index, run.parameters(index)))
+            else:
+                paths.put(span.first, span.last, path)
+        return [(run.jobs, spec) for run, spec in runs]
 
     async def write(self, logs: Logs, entries: list[HistoryEntry]) -> None:
         numbers = {entry.jobs.submission for entry in entries if entry.jobs} & logs.followed.keys()
@@ -99,14 +144,17 @@ class Writer:
                 self._complain(f"cannot write the log {path}: {error.strerror}")
 
     def forget_ended(self, logs: Logs) -> None:
-        logs.followed = {number: each for number, each in logs.followed.items() if each.unended}
+        logs.followed = {number: each for number, each in logs.followed.items() if not each.has_ended}
         self._paths = {number: paths for number, paths in self._paths.items() if number in logs.followed}
 
     def _texts(self, logs: Logs, entries: list[HistoryEntry]) -> Iterator[tuple[str, str]]:
         for entry in entries:
             if entry.jobs and (followed := logs.followed.get(number := entry.jobs.submission)):
                 for index, event in followed.events(entry):
-                    if path := self._paths[number].get(index):
+                    if index == _THE_DAG:
+                        if followed.dag and followed.dag.log:
+                            yield followed.dag.log, event.text(number, 0, entry.time_us)
+                    elif path := self._paths[number].get(index):
                         yield log_path(path, number, index), event.text(number, index, entry.time_us)
 
 
@@ -124,7 +172,7 @@ def needs_following(spec: JobSpec) -> bool:
     return any(attribute(spec, name) for name in ("UserLog", "LeaveJobInQueue"))
 
 
-async def begin(link: Link, submission: int) -> None:
+async def begin(link: Link, submission: int, dag_log: str | None = None) -> None:
     """Once for each new submission. A failure is only a warning, as the jobs are queued."""
     try:
         store, writer = Store(link.profile), Writer(link, wording.warn)
@@ -132,18 +180,19 @@ async def begin(link: Link, submission: int) -> None:
         if kept := [span for span, spec in runs if attribute(spec, "LeaveJobInQueue")]:
             with store.changing_kept() as jobs:
                 jobs.add(kept)
-        if any(log_of(spec) for _, spec in runs):
-            await _catch_up(link, store, writer, submission)
+        if dag_log or any(log_of(spec) for _, spec in runs):
+            dag = FollowedDag(dag_log) if any(spec.step for _, spec in runs) else None
+            await _catch_up(link, store, writer, submission, Followed(dag=dag))
             resume(store)
     except (Error, OSError) as error:
         wording.warn(f"the jobs are submitted, but their log and leave_in_queue may have no effect: {error}")
 
 
-async def _catch_up(link: Link, store: Store, writer: Writer, submission: int) -> None:
+async def _catch_up(link: Link, store: Store, writer: Writer, submission: int, followed: Followed) -> None:
     with store.locked():  # all along, so that the follower's cursor cannot pass the point that this reaches
         logs = store.load(LOGS, Logs)
         is_first = not logs.followed
-        logs.followed.setdefault(submission, Followed())
+        logs.followed.setdefault(submission, followed)
         async for page in link.history(HistoryQuery(Selector((str(submission),)), logformat.TYPES), follow=False):
             await writer.write(logs, page.entries)
             logs.cursor = page.end if is_first else logs.cursor

@@ -18,7 +18,7 @@ from jobtrail.jobfiles import htcondor
 from jobtrail.jobfiles.dagman.batches import Batch, Kind, grouped
 from jobtrail.jobfiles.dagman.model import Graph, Inline, Node
 from jobtrail.jobfiles.dagman.sources import Sources
-from jobtrail.jobfiles.dagman.table import LATE, MOST_WORDS, Table
+from jobtrail.jobfiles.dagman.table import LATE, MOST_WORDS, SUBMISSION, Table
 from jobtrail.jobfiles.htcondor.ids import BlanksNeeded
 from jobtrail.jobfiles.htcondor.lines import Lines
 from jobtrail.jobfiles.htcondor.macros import Definition, Macros, OfNode, key_of
@@ -28,7 +28,12 @@ from jobtrail.jobfiles.model import BadJobFile
 # It never begins with a slash, so that a path is seen to be absolute, and it is never a function's name or a device.
 _WORD = re.compile(r"(?<![$\w])(?!dev/)([\w.+@%~-][\w.+@%~/-]*)")
 _BETWEEN_VALUES = "\n"
-_LATE_MACROS = {"RETRY": LATE[dags.RETRY], "DAG_STATUS": LATE[dags.STATUS], "FAILED_COUNT": LATE[dags.FAILED]}
+_LATE_MACROS = {
+    "RETRY": LATE[dags.RETRY],
+    "DAG_STATUS": LATE[dags.STATUS],
+    "FAILED_COUNT": LATE[dags.FAILED],
+    "DAGManJobId": SUBMISSION,
+}
 _IDLE = Kind(JobSpec(("/bin/sh", "-c", ":"), "/", output=os.devnull, templated=True, dialect="htcondor"))
 """The job of a node that has none, by which it takes its turn like the others."""
 
@@ -155,7 +160,7 @@ def _split(members: list[_Member], table: Table, blanks: list[str], node: Node) 
         return grouped(members, zip(*columns, strict=True))
     macro = next(macro for macro, blank in _LATE_MACROS.items() if blank in blanks)
     raise node.place.error(
-        f"{_title(node)} computes with $({macro}), which is not known until the turn of {node.name} comes; it can "
+        f"{_title(node)} computes with $({macro}), which is not known yet when the DAG is read; it can "
         "only be part of arguments, environment variables and names of files"
         + (". For more memory at each try, see retry_request_memory" if macro == "RETRY" else "")
     )

@@ -14,7 +14,7 @@ Column = tuple[str, ...]
 
 LATE = dict(zip(dags.LATE_PLACEHOLDERS, BLANKS, strict=False))
 """The blank for each value that is not known until a job's turn comes."""
-_FREE_BLANKS = BLANKS[len(LATE) :]
+SUBMISSION, *_FREE_BLANKS = BLANKS[len(LATE) :]
 MOST_WORDS = len(_FREE_BLANKS)
 
 _SYMBOL = re.compile(f"[{CLUSTER}-{BLANKS[-1]}]")
@@ -36,7 +36,7 @@ class Table:
         """By their blank."""
         self._indices, self._names = indices, names
         self._blanks: dict[Column, str] = {}
-        self._placeholders = {blank: f"{{{name}}}" for name, blank in LATE.items()}
+        self._placeholders = {blank: f"{{{name}}}" for name, blank in (*LATE.items(), ("submission", SUBMISSION))}
 
     def word(self, column: Column) -> str:
         if column.count(column[0]) == len(column):
