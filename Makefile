@@ -29,14 +29,14 @@ apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --
 
 .PHONY: demo test test-oldest test-newest test-extra test-clients test-released faults faults-short interleavings lint bench
 .PHONY: test-containers busybox test-kernel qemu
-.PHONY: test-warm test-mpi debian-mpi
+.PHONY: test-warm test-peers test-mpi debian-mpi
 .PHONY: setup record-release chromium libfaketime clean
 
 demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one job's story
 	@PATH="$(BIN):$$PATH" scripts/demo.sh
 
 test: setup  ## The tests that need only this checkout, but for the slowest
-	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/mpi --ignore tests/released -m "not shared and not index and not browser and not slow" $(TESTS)
+	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/mpi --ignore tests/peers --ignore tests/released -m "not shared and not index and not browser and not slow" $(TESTS)
 
 test-warm: setup  ## The tests of the CLI and the shims again, with their short calls made through warm processes
 	TEST_WARM=1 $(PYTEST) -m "not shared" $(COMMAND_TESTS:%=tests/integration/test_%.py)
@@ -53,7 +53,7 @@ test-newest: $(NEWEST)/installed  ## The main tests, and pools over TLS, on the 
 	"$(NEWEST)/venv/bin/python" -m pytest -m slow tests/integration/test_certificates.py
 
 test-extra: setup chromium libfaketime  ## The slowest tests, and those that need the package index, Chromium, or ../shared if it is there
-	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/mpi --ignore tests/released -m "slow or index or browser$(if $(wildcard ../shared), or shared)"
+	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/mpi --ignore tests/peers --ignore tests/released -m "slow or index or browser$(if $(wildcard ../shared), or shared)"
 
 test-clients: setup $(CLIENTS_VENV)/installed  ## Dask, submitit, Parsl and Snakemake, unmodified, on a local pool
 	$(PYTEST) tests/clients
@@ -63,6 +63,9 @@ test-containers: setup busybox  ## Jobs in real containers. Needs micromamba
 
 test-mpi: setup debian-mpi $(MPI_VENVS:=/installed)  ## Real programs of MPICH and Open MPI, in network namespaces
 	unshare $(if $(AS_ROOT),--map-root-user) --net "$(BIN)/python" -m pytest tests/mpi
+
+test-peers: setup  ## DAG files under the real DAGMan and here. Needs root, and PEERS to name the peers' harness
+	"$(BIN)/python" -m pytest tests/peers
 
 test-released: setup $(RELEASE_VENV)/installed  ## The release's client, shims, worker and files with today's pool, and an upgrade. Needs the git history
 	$(PYTEST) tests/released

@@ -1,6 +1,9 @@
 """DAGMan's files."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from jobtrail.events.dags import Dag
@@ -13,6 +16,19 @@ from jobtrail.jobfiles.model import JobFile
 __all__ = ["read"]
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A large DAG is millions of objects and no garbage, and the collector would take half the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def read(path: str | os.PathLike[str], *, folder: Path | None = None, priority: int = 0) -> JobFile:
     """The one submission that a DAG file describes. Raises BadJobFile.
 

@@ -35,6 +35,8 @@ class Lines:
         raise Invalid(f"no line {end} ends the value")
 
     def _continued(self, line: str) -> str:
+        if not line.endswith("\\"):
+            return line
         pieces = [line]
         while line.endswith("\\"):
             _, following = next(self._raw, (0, ""))
