@@ -13,6 +13,7 @@ from tests.benchmarks import (
     command_line,
     command_stalls,
     core_workloads,
+    dag_workloads,
     history_workloads,
     interactive_workloads,
     pool_workloads,
@@ -33,6 +34,7 @@ WORKLOADS = (
     | command_stalls.WORKLOADS
     | query_stalls.WORKLOADS
     | queue_workloads.WORKLOADS
+    | dag_workloads.WORKLOADS
 )
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode

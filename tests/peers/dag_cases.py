@@ -18,7 +18,7 @@ from jobtrail.events.profile import find_profile
 from jobtrail.events.queries import SummaryPage, SummaryQuery
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles import dagman
-from tests.support.waiting import wait_until_async
+from tests.support.waiting import PATIENCE_S, wait_until_async
 
 FOLDER = Path(__file__).with_name("dags")
 RECORDED = Path(__file__).with_name("dagman.json")
@@ -46,7 +46,7 @@ def outcome(case, exit_code, trace):
 async def run_here(pool, case):
     folder = shutil.copytree(FOLDER, pool.work / case)
     outcomes, seen = [], 0
-    async with Link(find_profile(pool.profile_path)).opened() as link:
+    async with Link(find_profile(pool.profile_path), PATIENCE_S).opened() as link:
         for _ in range(submits(case)):
             with chdir(folder):
                 draft = draft_file(dagman.read(case))

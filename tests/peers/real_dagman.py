@@ -21,7 +21,9 @@ def run(folder, submits):
     """Gives HTCondor's version and, for each case and each of its submits, the exit code and the new trace."""
     files = {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
     argv = [sys.executable, "-B", "-c", _ENTER, Path(__file__).read_text()]
-    return json.loads(subprocess.check_output(argv, cwd=os.environ["PEERS"], input=json.dumps([files, submits]), text=True))
+    return json.loads(
+        subprocess.check_output(argv, cwd=os.environ["PEERS"], input=json.dumps([files, submits]), text=True)
+    )
 
 
 def _serve():

@@ -1,6 +1,6 @@
 #!/bin/sh
 # usage: step.sh LABEL CODES [WORD...]. It notes how it was called, and the nth run of a label exits with the nth code.
-top=${0%/*}
+top=$(dirname "$0")
 touch "$top/trace"
 runs=$(grep -c "^\[$1\]" "$top/trace")
 line=$(printf '[%s]' "$@")

@@ -1,0 +1,49 @@
+"""DAGs: the submit of a large one, and what a job costs in one."""
+
+from tests.benchmarks.measure import call, figure, fresh_pool, in_turns, program, queued, spread, timed
+
+_LARGE = 100_000
+_JOBS, _WIDTH, _TURNS = 2000, 100, 3
+_SUBMIT_FILE = "executable = /bin/true\narguments = $(input) $(seed)\nrequest_cpus = {cpus}\nqueue\n"
+
+
+def _write_layers(folder, name, size, cpus):
+    """Each node waits for two of the layer before it."""
+    (folder / f"{name}.sub").write_text(_SUBMIT_FILE.format(cpus=cpus))
+    with (folder / f"{name}.dag").open("w") as file:
+        for n in range(size):
+            file.write(f'JOB node{n} {name}.sub\nVARS node{n} input="in/{n}.dat" seed="{n % 97}"\n')
+            if (above := n - _WIDTH) >= 0:
+                beside = above - above % _WIDTH + (above + 1) % _WIDTH
+                file.write(f"PARENT node{above} node{beside} CHILD node{n}\n")
+    return f"{name}.dag"
+
+
+def dag():
+    with fresh_pool() as (pool, client):
+        file = _write_layers(pool.work, "large", _LARGE, cpus=9)  # so that none starts
+        acknowledged = call(pool, program("jobtrail"), "submit", file)
+        listed = acknowledged + timed(queued, client)  # a query sees all that was acknowledged
+        assert queued(client) == _LARGE
+        yield figure("acknowledged", acknowledged, "s", via="cli", nodes=_LARGE)
+        yield figure("listed", listed, "s", via="cli", nodes=_LARGE, target=10)
+
+    with fresh_pool() as (pool, client):
+        seconds = {"array": [], "dag": []}
+
+        def run(kind, *arguments):
+            seconds[kind].append(call(pool, program("jobtrail"), "submit", "--wait", *arguments))
+            assert client.summary("last")[0].states == {"completed": _JOBS}
+            return seconds[kind][-1]
+
+        ratios = in_turns(
+            lambda: run("array", "--count", _JOBS, "--output", "/dev/null", "--", "/bin/true"),
+            lambda: run("dag", _write_layers(pool.work, f"turn{len(seconds['dag'])}", _JOBS, cpus=1)),
+            _TURNS,
+        )
+        for kind, each in seconds.items():
+            yield spread(f"a job of {'an' if kind == 'array' else 'a'} {kind}", [1000 * s / _JOBS for s in each], "ms")
+        yield spread("a DAG's job over an array's", ratios, "times", jobs=_JOBS, target=2)
+
+
+WORKLOADS = {"dag": dag}
