@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import PurePath
 
 from jobtrail import hosts
-from jobtrail.ads import parsed
 from jobtrail.client.link import Link
-from jobtrail.compat.htcondor import analysis, printing, userlog, wording
+from jobtrail.compat.htcondor import analysis, printing, wording
 from jobtrail.compat.htcondor.jobs import (
     COMPLETED,
+    DAG_BATCH_NAME,
     HELD,
     IDLE,
     LETTERS,
@@ -136,7 +136,7 @@ async def _summaries(link: Link, runs: list[Run]) -> dict[int, SubmissionSummary
 def _batch_name(run: Run, summary: SubmissionSummary) -> str:
     if not summary.dag:
         return run.spec.name or f"ID: {summary.submission}"
-    given = value_of(parsed(userlog.attribute(run.spec, "JobBatchName") or "undefined", "JobBatchName"), {})
+    given = value_of(run.ad().get(DAG_BATCH_NAME.lower()), {})
     return given if isinstance(given, str) else f"{PurePath(summary.dag.path).name}+{summary.submission}"
 
 

@@ -10,6 +10,7 @@ from jobtrail.client.files import draft_file
 from jobtrail.client.link import Link
 from jobtrail.client.submitting import Draft, Submitter
 from jobtrail.compat.htcondor import userlog, wording
+from jobtrail.compat.htcondor.jobs import DAG_BATCH_NAME
 from jobtrail.compat.htcondor.options import Options
 from jobtrail.compat.htcondor.session import with_pool
 from jobtrail.events.errors import Error, Invalid
@@ -71,7 +72,7 @@ def _read(path: str, options: Options) -> JobFile:
 
     def completed(spec: JobSpec) -> JobSpec:
         if name:
-            spec = replace(spec, attributes=spec.attributes | {"JobBatchName": literal(name)})
+            spec = replace(spec, attributes=spec.attributes | {DAG_BATCH_NAME: literal(name)})
         return replace(spec, notify=()) if "suppress_notification" in options else spec
 
     parts = tuple(replace(part, spec=completed(part.spec)) for part in file.command.parts)

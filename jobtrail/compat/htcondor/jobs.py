@@ -26,6 +26,8 @@ from jobtrail.ranges import RangeMap
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)
 LETTERS = " IRXCH"
 ID = re.compile(r"[0-9]{1,15}(\.[0-9]{1,10})?")
+DAG_BATCH_NAME = "DAGBatchName"
+"""The attribute for `condor_submit_dag -batch-name`, as the name of a DAG's job is that of its node."""
 
 _SUBMITTED_ON_HOLD = 15
 _FROM_HISTORY = {"held": "lastholdreason", "released": "releasereason", "removed": "removereason"}
@@ -115,6 +117,8 @@ class CondorAd(JobAd):
                 return self.number
             case "dagnodename" if self.spec.step:
                 return job.parameters(self.index)[dags.STEP_NAME]
+            case "jobbatchname" if DAG_BATCH_NAME in self.spec.attributes:
+                return super().get(DAG_BATCH_NAME.lower())
             case "in":
                 return self.filled.input or "/dev/null"
             case "remotewallclocktime":

@@ -37,7 +37,7 @@ def read(path: str | os.PathLike[str], *, folder: Path | None = None, priority: 
     whole, sources, notes = Place(str(path)), Sources(), Notes()
     graph = flattening.flattened(Path(path), str((folder or Path()).absolute()), priority, sources)
     if not graph.nodes:
-        raise whole.error("there is nothing to run: it has no node that is not DONE")
+        raise whole.error("there is nothing to run: it has no nodes, or all are DONE")
     steps = barriers.step_rows(graph)
     batches = [
         *scripts.batches(graph, "pre", notes),

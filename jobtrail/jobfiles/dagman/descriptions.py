@@ -119,7 +119,7 @@ class Descriptions:
         appended = []
         for variable, value in zip(node.variables, values, strict=True):
             macros.used.add(key_of(variable.name))  # one that is for ALL_NODES need not be used by each
-            if variable.is_appended:
+            if variable.is_appended or isinstance(node.file, Inline):  # DAGMan has read those lines already
                 appended.append(Definition(variable.name, value, node.place))
             else:
                 with node.place.blamed(variable.name):
