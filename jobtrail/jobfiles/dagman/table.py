@@ -14,7 +14,7 @@ Column = tuple[str, ...]
 
 LATE = dict(zip(dags.LATE_PLACEHOLDERS, BLANKS, strict=False))
 """The blank for each value that is not known until a job's turn comes."""
-SUBMISSION, *_FREE_BLANKS = BLANKS[len(LATE) :]
+SUBMISSION, _FREE_BLANKS = BLANKS[len(LATE)], BLANKS[len(LATE) + 1 :]
 MOST_WORDS = len(_FREE_BLANKS)
 
 _SYMBOL = re.compile(f"[{CLUSTER}-{BLANKS[-1]}]")
