@@ -4,7 +4,7 @@ from tests.benchmarks.measure import call, figure, fresh_pool, in_turns, program
 
 _LARGE = 100_000
 _JOBS, _WIDTH, _TURNS = 2000, 100, 3
-_SUBMIT_FILE = "executable = /bin/true\narguments = $(input) $(seed)\nrequest_cpus = {cpus}\nqueue\n"
+_SUBMIT_FILE = "executable = /bin/true\narguments = $(data) $(seed)\nrequest_cpus = {cpus}\nqueue\n"
 
 
 def _write_layers(folder, name, size, cpus):
@@ -12,7 +12,7 @@ def _write_layers(folder, name, size, cpus):
     (folder / f"{name}.sub").write_text(_SUBMIT_FILE.format(cpus=cpus))
     with (folder / f"{name}.dag").open("w") as file:
         for n in range(size):
-            file.write(f'JOB node{n} {name}.sub\nVARS node{n} input="in/{n}.dat" seed="{n % 97}"\n')
+            file.write(f'JOB node{n} {name}.sub\nVARS node{n} data="in/{n}.dat" seed="{n % 97}"\n')
             if (above := n - _WIDTH) >= 0:
                 beside = above - above % _WIDTH + (above + 1) % _WIDTH
                 file.write(f"PARENT node{above} node{beside} CHILD node{n}\n")
