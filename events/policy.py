@@ -99,6 +99,38 @@ class BlackHoles(Record, frozen=True):
     """For how long another user's success shows that the node works for others."""
 
 
+class Notifications(Record, frozen=True):
+    """Where the notifier sends word.
+
+    Each URL is one for Apprise. As the policy is in the log, `file:PATH` or `env:NAME` can stand for one that is kept
+    on the notifier's machine.
+    """
+
+    mail: str | None = None
+    """The URL of the mail server."""
+    domain: str | None = None
+    """Of every mailbox that names none, such as a user's own."""
+    allowed_domains: tuple[str, ...] | None = None
+    """The others at which users may name mailboxes. By default any."""
+    job_webhooks: tuple[str, ...] = ()
+    admin_mailboxes: tuple[str, ...] = ()
+    admin_webhooks: tuple[str, ...] = ()
+    large_removal: int = 1000
+    """The fewest jobs of whose removal at once the admins are told."""
+    interval_s: int = 300
+    """Between the messages to a receiver that has had many. What comes meanwhile is merged."""
+
+    def address(self, mailbox: str) -> str:
+        """The mailbox with its domain, which is in lower case."""
+        local_part, _, domain = mailbox.partition("@")
+        return f"{local_part}@{(domain or self.domain or '').lower()}"
+
+    def allows(self, mailbox: str) -> bool:
+        """Whether a user may name it."""
+        _, _, domain = self.address(mailbox).partition("@")
+        return self.allowed_domains is None or domain in map(str.lower, (self.domain or "", *self.allowed_domains))
+
+
 class Policy(Record, frozen=True):
     require_group: bool = False
     quota_nodes: str | None = None
@@ -136,6 +168,7 @@ class Policy(Record, frozen=True):
     order: Literal["priority", "learnt"] = "priority"
     max_passed_over_s: int = 2 * 86_400
     """In the learnt order, the age from which jobs go oldest first."""
+    notifications: Notifications | None = None
 
     @property
     def term_s(self) -> int:

@@ -8,6 +8,7 @@ from datetime import time
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
+from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
@@ -144,8 +145,9 @@ def _record(kind: type[S], table: object, path: tuple[str, ...]) -> S:
 
 
 def _value(name: str, kind: Any, value: object, path: tuple[str, ...]) -> Any:
-    if isinstance(kind, type) and issubclass(kind, Struct):
-        return _record(kind, value, path)
+    for member in get_args(kind) if isinstance(kind, UnionType) else [kind]:
+        if isinstance(member, type) and issubclass(member, Struct):
+            return _record(member, value, path)
     if get_origin(kind) is dict:
         _, item_kind = get_args(kind)
         return {key: _value("", item_kind, item, (*path, key)) for key, item in _table(value, path).items()}

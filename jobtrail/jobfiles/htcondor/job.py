@@ -15,6 +15,7 @@ from jobtrail.jobfiles.htcondor import (
     expressions,
     files,
     ids,
+    mail,
     parallel,
     requests,
     resources,
@@ -96,6 +97,8 @@ def job_of(job: Settings) -> Job:
         checkpoint_exit_code=job.integer("checkpoint_exit_code", 1, 255),
         container=image,
         container_mounts=containers.mounts(job, cwd, None if transfer else program.own_file) if image else (),
+        notify=mail.occasions(job),
+        notify_to=mail.mailboxes(job),
     )
     return Job(
         parallel.widened(spec, tasks) if tasks else spec,

@@ -13,7 +13,7 @@ _HONOURED = (
     "transfer_output_remaps", "preserve_relative_paths", "erase_output_and_error_on_restart", "kill_sig",
     "remove_kill_sig", "hold_kill_sig", "output_directory", "transfer_input", *Rules.__struct_fields__,
     "container_image", "docker_image", "singularity_image", "container_target_dir", "nice_user",
-    "checkpoint_exit_code",
+    "checkpoint_exit_code", "notification", "notify_user",
 )  # fmt: skip
 _SYNONYMS = {
     "cmd": "executable", "args": "arguments", "arguments2": "arguments", "env": "environment", "iwd": "initialdir",
@@ -52,7 +52,7 @@ def _because(reason: str, *names: str) -> dict[str, str]:
 
 
 NOTED = {
-    **_because("no mail is sent", "notification", "notify_user", "email_attributes"),
+    **_because("mail lists no attributes", "email_attributes"),
     **_because("output is always written straight to its file", "stream_output", "stream_error", "stream_input"),
     **_because("these files are always read and written in place", "transfer_output"),
     **_because("these files are always read and written in place", "transfer_error", "copy_to_spool"),

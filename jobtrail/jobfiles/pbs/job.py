@@ -15,7 +15,7 @@ from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import CPUS, JobSpec
 from jobtrail.jobfiles import images
 from jobtrail.jobfiles.model import BadJobFile, JobFile, as_script, literally
-from jobtrail.jobfiles.pbs import values
+from jobtrail.jobfiles.pbs import mail, values
 from jobtrail.jobfiles.pbs.directives import Dialect
 from jobtrail.jobfiles.pbs.options import Options
 from jobtrail.jobfiles.pbs.outputs import Outputs
@@ -75,6 +75,8 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
         login="shell",
         requeue=options.parsed("-r", lambda text: choice(text, "y", "n")) != "n",
         container=options.parsed("container_image", lambda text: _image(here, text)),
+        notify=mail.occasions(options),
+        notify_to=mail.mailboxes(options),
     )
     script = as_script(_with_interpreter(text, options).removesuffix("\n") + "\n")
     throttle = options.parsed("max_run_subjobs", positive)

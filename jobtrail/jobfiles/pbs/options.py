@@ -21,7 +21,6 @@ _READ = frozenset({
     "interactive", "qos",
 })  # fmt: skip
 _NOTED = {
-    "jobtrail sends no mail": "-m -M",
     "jobtrail takes no checkpoints": "-c",
     "output goes straight to its files, and stays there": "-k -R",
     "the pool has no such setting": "-b -f partition nice group_list jobflags storage filesystems job_priority",

@@ -14,7 +14,7 @@ from jobtrail.events.commands import Submit
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import JobSpec, Rules
 from jobtrail.jobfiles.model import BadJobFile, JobFile, as_script, literally
-from jobtrail.jobfiles.slurm import containers, environment, filenames, resources, values
+from jobtrail.jobfiles.slurm import containers, environment, filenames, mail, resources, values
 from jobtrail.jobfiles.slurm.options import Options
 
 ATTRIBUTES = {"comment": "Comment", "constraint": "ReqFeatures", "nodelist": "ReqNodeList", "exclude": "ExcNodeList"}
@@ -103,6 +103,8 @@ def _spec(options: Options, folder: str, argv: Sequence[str], usual_name: str) -
         requeue="no-requeue" not in options,
         container=image,
         container_mounts=containers.mounts(options) if image else (),
+        notify=mail.occasions(options),
+        notify_to=mail.mailboxes(options),
     )
 
 

@@ -22,8 +22,9 @@ _HONOURED = f"""
     q|qos= {OF_CONTAINERS}
 """
 OF_THE_COMMAND = "h|help|usage parsable Q|quiet test-only v|verbose V|version W|wait wrap="
+OF_MAIL = "mail-type= mail-user="
 NOTED = {
-    "jobtrail sends no mail": "mail-type= mail-user=",
+    "only a batch job sends mail": OF_MAIL,
     "jobtrail has no such label": "wckey= mcs-label= extra=",
     "there is one pool": "M|clusters|cluster= cluster-constraint=",
     "tasks are not bound to particular cores": """
@@ -78,19 +79,22 @@ class Options:
     def __init__(self, source: str, *layers: Iterable[Option], honoured: Container[str] = ()) -> None:
         """Takes the options in layers, of which a later one overrides an earlier one.
 
-        `honoured` are those that have an effect here, though they have none for sbatch.
+        `honoured` are those that have an effect here, though `NOTED` has them.
         """
-        self._source = source
+        self._source, self._honoured = source, honoured
         self._given: dict[str, Option] = {}
         self.notes: list[str] = []
         for layer in layers:
             self._add(list(layer))
         for name in self._given:
-            if name in _WHY_NOTED and name not in honoured:
+            if not self.honours(name):
                 self.note(name, f"has no effect: {_WHY_NOTED[name]}")
 
     def __contains__(self, name: str) -> bool:
         return name in self._given
+
+    def honours(self, name: str) -> bool:
+        return name not in _WHY_NOTED or name in self._honoured
 
     def text(self, name: str) -> str | None:
         return self.parsed(name, str) or None
@@ -113,6 +117,9 @@ class Options:
 
     def _add(self, options: list[Option]) -> None:
         layer = {option.name: option for option in options}
+        if "mail-type" in layer:  # the one list whose repeats Slurm adds up
+            types = ",".join(option.value for option in options if option.name == "mail-type")
+            layer["mail-type"] = layer["mail-type"]._replace(value=types)
         overridden = [self._given["gres"]] if "gres" in layer and "gres" in self._given else []
         if memory := [name for name in layer if name in _MEMORY]:
             self._given = {name: option for name, option in self._given.items() if name not in _MEMORY}

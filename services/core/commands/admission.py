@@ -11,7 +11,7 @@ from jobtrail.classad.expression import WORK_PER_CHARACTER, parse
 from jobtrail.events import limits
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import JobId, Position, abbreviated
-from jobtrail.events.policy import Partition, Qos, lineage
+from jobtrail.events.policy import Notifications, Partition, Qos, lineage
 from jobtrail.events.spec import MEMORY, JobSpec
 from jobtrail.events.steps import Steps
 from jobtrail.events.wording import format_duration
@@ -58,6 +58,8 @@ def admitted(
         _check_access(state, owner, spec, spec.reservation)
     if spec.warning and spec.time_limit_s is None:
         tally.note("the job has no time limit, so it will get no warning signal")
+    if spec.notify and (before is None or (spec.notify, spec.notify_to) != (before.notify, before.notify_to)):
+        _note_unsent_notices(state.policy.notifications, owner, spec, tally)
     if before is None or _memory_terms(spec) != _memory_terms(before):
         spec = _with_default_memory(state, spec)
     retry_mib = spec.retry_memory_mib
@@ -104,6 +106,15 @@ def _expressions(spec: JobSpec) -> list[tuple[str, str]]:
     found += [(f"the request for {name}", source) for name, source in spec.requests.items()]
     options = {"requirements": spec.requirements, "rank": spec.rank} | (asdict(spec.rules) if spec.rules else {})
     return found + [(f"--{name.replace('_', '-')}", source) for name, source in options.items() if source is not None]
+
+
+def _note_unsent_notices(settings: Notifications | None, owner: str, spec: JobSpec, tally: Tally) -> None:
+    if settings is None or not (settings.mail or settings.job_webhooks):
+        tally.note("no mail will be sent, as the pool's policy has no [notifications] for jobs")
+    elif not settings.mail:
+        tally.note("no mail will be sent; the pool's notices go only to its webhooks")
+    elif barred := [mailbox for mailbox in spec.notify_to if not settings.allows(mailbox)]:
+        tally.note(f"the pool sends no mail to the domain of {barred[0]}, so that goes to {settings.address(owner)}")
 
 
 def _memory_terms(spec: JobSpec) -> tuple[int | None, bool]:

@@ -21,7 +21,7 @@ from jobtrail.events.reservations import StandingRule
 from jobtrail.events.spec import CPUS, DISK, MEMORY, check_resources, is_gpu
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core import access
-from jobtrail.services.core.commands import sharing_policy
+from jobtrail.services.core.commands import policy_notifications, sharing_policy
 from jobtrail.services.core.commands.decision import Decision
 from jobtrail.services.core.commands.policy_keys import between, under
 from jobtrail.services.core.commands.users import check_admin
@@ -99,6 +99,8 @@ def check(policy: Policy) -> None:
     if len(defaults) > 1:
         raise Invalid(f"{key_path('partitions', defaults[1])}.default: {defaults[0]} is the default already")
     sharing_policy.check(policy)
+    if policy.notifications:
+        policy_notifications.check(policy.notifications)
     _check_user("user_defaults", policy.user_defaults)
     for name, user in policy.users.items():
         key = key_path("users", name)
@@ -172,6 +174,8 @@ def _check_user(key: str, user: UserPolicy) -> None:
 
 def _warnings(state: PoolState, policy: Policy) -> Iterator[str]:
     """Notes on what may be a slip, but may also be meant: users and nodes can come later."""
+    if policy.notifications:
+        yield from policy_notifications.warnings(policy.notifications)
     named = {name for members in (policy.users, *policy.member_lists) for name in members}
     named = {name for name in named if not name.startswith(access.UNIX_GROUP)}
     named.update(user for standing in policy.reservations.values() for user in standing.users)
