@@ -93,6 +93,12 @@ services:
     secrets: [{source: projector, target: profile}, probe]
     volumes: ["projector:/var/lib/jobtrail/projector"]
 
+  notifier:
+    <<: *service
+    command: [notifier] # idle until the policy has [notifications]
+    secrets: [{source: projector, target: profile}, probe]
+    volumes: ["notifier:/var/lib/jobtrail"]
+
   web:
     <<: *service
     command: [web, --host, 0.0.0.0]
@@ -136,6 +142,7 @@ volumes:
   controller1:
   controller2:
   projector:
+  notifier:
   worker1:
   worker2:
   jobs:

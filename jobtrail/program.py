@@ -37,6 +37,7 @@ _SECTIONS = {
     "Run a pool": {
         **dict.fromkeys(("up", "down", "status", "serve"), "cli.pool"),
         "worker": "cli.worker",
+        "notifier": "cli.notifier",
         "node": "cli.nodes",
         "clock": "cli.clock",
         "rebuild": "cli.rebuild",

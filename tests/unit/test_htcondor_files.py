@@ -176,12 +176,12 @@ def test_too_many_kinds_of_job_are_refused(monkeypatch):
 
 
 def test_nothing_is_passed_over_in_silence():
-    notes = read("request_cpu = 2\noutput = $(Procces)\nwarning : mind\nnotify_user = a@b\nqueue 3\nrank = 1").notes
+    notes = read("request_cpu = 2\noutput = $(Procces)\nwarning : mind\nemail_attributes = A\nqueue 3\nrank = 1").notes
     assert [note.removeprefix("job.sub, line ") for note in notes] == [
         "2: request_cpu has no effect: no job uses it as a command or a macro",
         "3: $(Procces) is not defined, so it is empty",
         "4: mind",
-        "5: notify_user has no effect: no mail is sent",
+        "5: email_attributes has no effect: mail lists no attributes",
         "7: rank has no effect, as no queue statement follows it",
     ]
 

@@ -81,10 +81,10 @@ def test_letter_case_does_not_matter_but_a_reminder_is_no_directive():
 
 
 def test_what_has_no_effect_is_noted_with_its_line():
-    text = "#!/bin/sh\n#SBATCH --mail-type=END\n  #SBATCH -c 2\n#PBS -l ncpus=3\ntrue\n#SBATCH -c 4\n"
+    text = "#!/bin/sh\n#SBATCH --wckey=ocean\n  #SBATCH -c 2\n#PBS -l ncpus=3\ntrue\n#SBATCH -c 4\n"
     file = slurm.read(text, "job.sh", [])
     assert file.command.spec.resources == {"cpus": 1}
-    words = ("line 2: --mail-type", "line 3: an indented", "line 6: #SBATCH lines after", "PBS")
+    words = ("line 2: --wckey", "line 3: an indented", "line 6: #SBATCH lines after", "PBS")
     assert [word in note for word, note in zip(words, file.notes, strict=True)] == [True] * 4
 
 

@@ -12,11 +12,10 @@ _MEANINGS: mail.Meanings = {"a": ("fail",), "b": ("begin",), "e": ("end",), "f":
 def occasions(options: Options) -> tuple[Occasion, ...]:
     """PBS's default, `a`, holds only for a job that names a mailbox: no other has asked for mail."""
     letters = (options.text("-m") or ("a" if "-M" in options else "")).replace(",", "")
-    if "n" in letters or "p" in letters:
-        return ()
     if "j" in letters:
         options.note("-m", "j has no effect: an array gives one digest")
-    return mail.occasions(letters, _MEANINGS, partial(options.note, "-m"))
+    meant = mail.occasions(letters, _MEANINGS, partial(options.note, "-m"))
+    return () if "n" in letters or "p" in letters else meant
 
 
 def mailboxes(options: Options) -> tuple[str, ...]:

@@ -180,7 +180,7 @@ async def _has_had_jobs(profile: Profile) -> bool:
 
 
 def _swap_in(staging: Home, home: Home) -> None:
-    for service in rights.SERVICES:  # their caches are of the old log
+    for service in (*rights.SERVICES, *rights.BORROWED_LOGINS):  # their files are of the old log
         shutil.rmtree(home.path / service, ignore_errors=True)
     live, replaced = home.store / layout.STREAMS, home.store / f"replaced-{now_us()}"
     if (guard := home.store / layout.GUARD).exists():  # its notes and records are of the old streams

@@ -10,6 +10,10 @@ from typing import Any
 from jobtrail.events import subjects
 
 SERVICES = ("controller", "projector")
+"""Those that every pool runs, each with logins of its own."""
+
+BORROWED_LOGINS = {"notifier": "projector"}
+"""The notifier needs only to read the log, so a bus that was configured before there was one can serve it."""
 
 SETUP_LOGIN = "log:setup"
 """The login that creates the streams. No running service uses it."""

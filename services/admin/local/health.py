@@ -21,6 +21,8 @@ from jobtrail.events.queries import (
     ClocksQuery,
     NodesPage,
     NodesQuery,
+    PolicyAnswer,
+    PolicyQuery,
     PoolStatus,
     Query,
     QueryReply,
@@ -33,6 +35,7 @@ from jobtrail.services.admin.bus import registry
 from jobtrail.services.admin.local import processes
 from jobtrail.services.admin.local.plan import Report, Worker
 from jobtrail.services.admin.store import damage
+from jobtrail.services.runtime import notifier_report
 from jobtrail.services.runtime.disk_guard import check_room
 from jobtrail.services.runtime.home import Home
 
@@ -99,6 +102,7 @@ def examine(home: Home) -> Health:
     if health.controller:
         with suppress(Unreachable):
             anyio.run(_add_clocks, health, profile)
+            anyio.run(_add_notifier, health, profile, home if local or registry.serves(home, profile) else None)
     if len(profile.servers) > 1:
         health.warnings += anyio.run(_absent_servers, profile)
 
@@ -125,6 +129,12 @@ async def is_ready(profile: Profile, worker: Worker | None) -> bool:
         )
 
 
+async def wants_notifier(client: Client, profile: Profile) -> bool | None:
+    """Whether the policy has `[notifications]`. None if the pool does not say."""
+    answer = await _ask(client, profile, PolicyQuery(), PolicyAnswer)
+    return None if answer is None else answer.policy.notifications is not None
+
+
 async def _status(profile: Profile, patience_s: float) -> PoolStatus | None:
     deadline = anyio.current_time() + patience_s
     async with connected(profile, patience_s=patience_s) as client:
@@ -148,6 +158,17 @@ async def _add_clocks(health: Health, profile: Profile) -> None:
         way_out = "if the leading controller's is right, run `jobtrail clock set`"
         advice = way_out if clocks.leader_skew_us else "no job is harmed by it, but it should be put right"
         health.warnings.append(f"clock skew: {abbreviated(found, joint='; ')}; {advice}")
+
+
+async def _add_notifier(health: Health, profile: Profile, home: Home | None) -> None:
+    """`home` is the pool's, if it is on this machine."""
+    async with connected(profile, patience_s=_ANSWER_S) as client:
+        if not await wants_notifier(client, profile):
+            return
+    if not (health.home or notifier_report.is_among(health.versions)):  # a local pool's supervisor sees to it
+        health.warnings.append("the policy has [notifications], but no notifier is heard; run `jobtrail notifier`")
+    if home and (troubles := notifier_report.read(home.path / "notifier")):
+        health.warnings.append(f"the notifier: {abbreviated(troubles, joint='; ')}")
 
 
 async def _absent_servers(profile: Profile) -> list[str]:

@@ -30,7 +30,7 @@ _log = logging.getLogger("jobtrail.pool")
 
 def run_service(home: Home, service: str) -> None:
     service_logs.begin(service)
-    profile = _service_profile(home, service)
+    profile = _service_profile(home, rights.BORROWED_LOGINS.get(service, service))
     serve = import_module(f"jobtrail.services.{service}.service").serve  # each loads only its own code
     home.create()
     cancel_on_signal(lambda: serve(profile, home.folder(service)))

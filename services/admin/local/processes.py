@@ -20,7 +20,7 @@ from jobtrail.services.runtime.home import Home
 from jobtrail.services.worker.shepherd.linux import usable_cpus
 from jobtrail.warm import MARK as WARM_MARK
 
-PARTS = ("supervisor", "bus", "controller", "projector", "worker")
+PARTS = ("supervisor", "bus", "controller", "projector", "worker", "notifier")
 """The parts of a local pool, in the order in which they start."""
 
 RECOVERY = "recovery"
@@ -111,14 +111,19 @@ def stop_parts(home: Home) -> None:
     for folder in {socket.parent for socket in home.nodes.glob("*/*.socket")}:
         _end_abandoned_jobs(home, folder)
     found = marked(home)
-    _end(found["controller"] + found["projector"], _SERVICE_GRACE_S)
+    _end(found["controller"] + found["projector"] + found["notifier"], _SERVICE_GRACE_S)
     _end(found["bus"] + found[RECOVERY], _SERVICE_GRACE_S)
+
+
+def stop_notifier(home: Home) -> None:
+    _end(marked(home)["notifier"], _SERVICE_GRACE_S)
 
 
 def clear_leftovers(home: Home) -> None:
     """Ends the parts that outlived their supervisor. Running jobs go on, for the next worker to adopt."""
     found = marked(home)
     _kill(found["worker"] + found["controller"] + found["projector"])
+    _end(found["notifier"], _SERVICE_GRACE_S)  # a kill could make it repeat a message
     _end(found["bus"] + found[RECOVERY], _SERVICE_GRACE_S)
 
 

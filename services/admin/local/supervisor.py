@@ -22,7 +22,7 @@ from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.jetstream import persistently
 from jobtrail.events.transport.log import create_streams
 from jobtrail.services.admin.bus import guarded_bus, registry, rights
-from jobtrail.services.admin.local import parts, processes
+from jobtrail.services.admin.local import notifier_switch, parts, processes
 from jobtrail.services.admin.local.plan import Plan, Report, command
 from jobtrail.services.admin.store import damage
 from jobtrail.services.runtime.home import Home, locked, write_json
@@ -68,22 +68,29 @@ class Supervisor:
         logins = registry.prepare(self._home, syncs=plan.syncs, also=[node_actor(worker.name)] if worker else [])
         write_json(self._home.report, self._report)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._keep_others_running)
+            tasks.start_soon(self._keep_others_running, logins.profile(rights.PROBE_LOGIN))
             await self._keep_running("bus", partial(self._run_bus, store_lock, logins.profile(rights.SETUP_LOGIN)))
             tasks.cancel_scope.cancel()
         # The bus has halted. This process stays, so that `up` and `status` can give the cause.
         self._stop()
         await anyio.sleep_forever()
 
-    async def _keep_others_running(self) -> None:
+    async def _keep_others_running(self, probe: Profile) -> None:
         await self._has_streams.wait()
         async with anyio.create_task_group() as tasks:
             for service in rights.SERVICES:
                 tasks.start_soon(self._keep_running, service, partial(self._run_part, service))
+            run_notifier = partial(self._keep_running, "notifier", partial(self._run_part, "notifier"))
+            tasks.start_soon(notifier_switch.follow_policy, probe, run_notifier, self._stop_notifier)
             if worker := self._plan.worker:
                 await self._wait_for_worker_gate()
                 run = partial(self._run_part, "worker", msgspec.json.encode(worker).decode())
                 tasks.start_soon(self._keep_running, "worker", run)
+
+    async def _stop_notifier(self) -> None:
+        await anyio.to_thread.run_sync(processes.stop_notifier, self._home)
+        if "notifier" in self._report.troubles:
+            self._set_trouble("notifier", None)
 
     async def _wait_for_worker_gate(self) -> None:
         while True:
