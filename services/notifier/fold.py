@@ -41,6 +41,8 @@ class Fold:
         self.submissions = {submission.id: submission for submission in submissions}
         self.changed: set[int] = set()
         """The submissions that differ from what is stored."""
+        self.changed_steps: set[int] = set()
+        """Those of them whose steps' names do."""
         self._silent_parts: list[Submitted] = []
         """The events so far of the latest submit, none of which has asked for notices. A later one may."""
 
@@ -91,14 +93,14 @@ class Fold:
             return
         if isinstance(event, Edited):
             if event.spec.notify and changes_wishes(event) and number in owners:
-                self.submissions[number] = Submission(number, owners[number], event.spec.title)
+                self.submissions[number] = Submission(number, owners[number], event.spec.title, bool(event.spec.step))
             return
         if self._silent_parts and self._silent_parts[0].jobs[0].submission != number:
             self._silent_parts.clear()
         if not event.spec.notify:
             self._silent_parts.append(event)
             return
-        self.submissions[number] = Submission.of(event)
+        self.submissions[number] = Submission(number, event.owner, event.title, bool(event.spec.step))
         for part in self._silent_parts:
             self._advance(part, entry)
         self._silent_parts.clear()
@@ -110,6 +112,8 @@ class Fold:
             if submission := self.submissions.get(number):
                 self._post(submission.apply(event, spans, entry.time_us), entry)
                 touched.append(number)
+                if submission.steps and (submission.is_over or (isinstance(event, Submitted) and event.dag)):
+                    self.changed_steps.add(number)
                 if submission.is_over:
                     del self.submissions[number]
         return touched

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobtrail.events.commit import Tip
 from jobtrail.events.policy import Notifications
@@ -22,7 +23,7 @@ FILE_NAME = "state.sqlite"
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
-_TABLES = ("cursor", "submissions", "queues")
+_TABLES = ("cursor", "submissions", "steps", "queues")
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 _encode = msgspec.json.encode
@@ -60,11 +61,15 @@ class Store:
         self._create()
 
     def save(self, fold: Fold) -> None:
+        # The names of a DAG's steps are many and stay as they are, so they are not written again with the rest.
+        changed = [fold.submissions[number] for number in fold.changed & fold.submissions.keys()]
         with self._database:
             self._write("cursor", [0], {0: _Cursor(fold.tip, fold.start, fold.settings)})
-            self._write("submissions", fold.changed, fold.submissions)
+            self._write("submissions", fold.changed, {each.id: replace(each, steps={}) for each in changed})
+            self._write("steps", fold.changed_steps, {each.id: each.steps for each in changed})
             self._write("queues", fold.outbox.changed, fold.outbox.queues)
         fold.changed.clear()
+        fold.changed_steps.clear()
         fold.outbox.changed.clear()
 
     def save_changes(self, fold: Fold) -> None:
@@ -84,6 +89,8 @@ class Store:
         if not (cursor := self._read("cursor", int, _Cursor).get(0)):
             return None
         outbox, submissions = Outbox(self._read("queues", Route, Queue)), self._read("submissions", int, Submission)
+        for number, steps in self._read("steps", int, dict[int, str]).items():
+            submissions[number].steps = steps
         return Fold(cursor.start, outbox, cursor.tip, cursor.settings, submissions.values())
 
     def _read(self, table: str, key_type: type[_K], value_type: type[_V]) -> dict[_K, _V]:

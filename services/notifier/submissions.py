@@ -5,7 +5,6 @@ Whatever its size, it begins once and ends once. Its jobs' wishes are pooled: ea
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from posixpath import basename
 from typing import Literal, NamedTuple, Self
 
 from msgspec import Struct, field
@@ -27,10 +26,10 @@ from jobtrail.events.catalog import (
     Requeued,
     Started,
     Submitted,
-    Unblocked,
 )
+from jobtrail.events.dags import StepRow
 from jobtrail.events.ids import Span
-from jobtrail.events.reasons import NotStarted
+from jobtrail.events.reasons import DagStuck, NotStarted
 from jobtrail.events.spec import HoldKind, JobSpec, Occasion
 from jobtrail.events.wording import done_by, format_time, with_detail
 from jobtrail.projections.lifecycle import spans_of
@@ -69,17 +68,15 @@ class _Live(Struct, frozen=True, omit_defaults=True):
     """What is kept of a job that has not ended."""
 
     holds: tuple[HoldKind, ...] = ()
-    awaits_turn: bool = False
-    """In its DAG."""
     nodes: str = ""
     """Those of its attempt, if that has several."""
 
 
 class _Mishap(Struct, frozen=True, array_like=True):
-    """Jobs that did not complete."""
+    """Jobs that did not complete, or are held."""
 
     jobs: Span
-    ending: Ending
+    state: Ending | Literal["held"]
     sentence: str
 
 
@@ -96,15 +93,12 @@ class Submission(Struct):
     mishaps: list[_Mishap] = field(default_factory=list)
     """The first few."""
     removed_by_others: bool = False
-    hold: str = ""
-    """The sentence for the latest hold that was not the owner's."""
+    hold: _Mishap | None = None
+    """The latest that was not the owner's."""
     told: set[Literal["begin", "requeue", "hold", "stuck"]] = field(default_factory=set)
     is_over: bool = False
-
-    @classmethod
-    def of(cls, event: Submitted) -> Self:
-        name = basename(event.dag.path) if event.dag else event.spec.title
-        return cls(event.jobs[0].submission, event.owner, name, event.dag is not None)
+    steps: dict[int, str] = field(default_factory=dict)
+    """In a DAG, the name of each job's step."""
 
     def apply(self, event: JobsEvent | AttemptEvent, spans: list[Span], time_us: int) -> Iterator[News]:
         """`spans` are those of the event's jobs that are this submission's."""
@@ -116,8 +110,6 @@ class Submission(Struct):
             case Matched():
                 nodes = hosts.shown([share.node for share in event.allocations]) if event.allocations[1:] else ""
                 self._change(spans, lambda _: _Live(nodes=clipped(nodes)))
-            case Unblocked():
-                self._change(spans, lambda job: replace(job, awaits_turn=False))
             case Held():
                 self._hold(event, spans)
             case Released():
@@ -139,17 +131,18 @@ class Submission(Struct):
         """Tells of holds. That is left until a commit's end, as its later events may let other jobs go on."""
         if not self.hold or self.is_over:
             return
+        job = self.live.get(self.hold.jobs.first)
+        sentences = [self.hold.sentence] if job and job.holds else []
         advice = f"`jobtrail why {self.id}` says more, and how it can go on"
         if "stuck" not in self.told and self._is_stuck():
-            # Whoever waits for its end would wait for ever.
-            occasions: tuple[Occasion, ...] = ("end", "fail", "hold")
             self.told |= {"stuck", "hold"}
-            yield from self._news(occasions, "held", "is held, and cannot go on", self.hold, *self._counts(), advice)
-        elif "hold" not in self.told:
+            details = *sentences, *self._counts(), advice
+            # Whoever has asked for its end would wait for ever.
+            yield from self._news(("end", "fail", "hold"), "held", "is held, and cannot go on", *details)
+        elif "hold" not in self.told and sentences:
             self.told.add("hold")
-            yield from self._news(
-                ("hold",), "held", "is held" if self._is_single else "has held jobs", self.hold, advice
-            )
+            what = "is held" if self._is_single else "has held jobs"
+            yield from self._news(("hold",), "held", what, *sentences, advice)
 
     @property
     def _is_single(self) -> bool:
@@ -157,13 +150,15 @@ class Submission(Struct):
         return len(runs) == 1 and runs[0][0] == runs[0][1]
 
     def _add(self, event: Submitted, spans: list[Span]) -> None:
-        job = _Live(awaits_turn=event.dag is not None)
         for span in spans:
             self.wishes.put(span.first, span.last, Wish.of(event.spec))
-            self.live.put(span.first, span.last, job)
+            self.live.put(span.first, span.last, _Live())
             self.ended.put(span.first, span.last, None)
+        if event.dag and event.sweep:
+            indices = (index for span in spans for index in range(span.first, span.last + 1))
+            self.steps.update(zip(indices, (StepRow.of(row).name for row in event.sweep.rows), strict=True))
         if isinstance(event, Reopened):
-            self.mishaps = [each for each in self.mishaps if self.ended.holds(*_bounds(each.jobs), each.ending)]
+            self.mishaps = [each for each in self.mishaps if not self.live.overlaps(each.jobs.first, each.jobs.last)]
 
     def _edit(self, event: Edited, spans: list[Span]) -> None:
         """Jobs that have ended cannot be edited, so they follow the others."""
@@ -177,9 +172,11 @@ class Submission(Struct):
 
     def _hold(self, event: Held, spans: list[Span]) -> None:
         self._change(spans, lambda job: replace(job, holds=tuple(sorted({*job.holds, event.kind}))))
-        if event.actor != self.owner or event.kind == "system":
-            verb = "is" if spans[0].size == 1 else "are"
-            self.hold = clipped(f"{spans[0]} {verb} {done_by('held', event.actor, event.reason)}")
+        is_owners = event.actor == self.owner and event.kind != "system"
+        if not (is_owners or isinstance(event.why, DagStuck)):  # which only follows from another hold
+            jobs, verb = spans[0], "is" if spans[0].size == 1 else "are"
+            sentence = f"{self._named(jobs)} {verb} {done_by('held', event.actor, event.reason)}"
+            self.hold = _Mishap(jobs, "held", clipped(sentence))
 
     def _release(self, event: Released, spans: list[Span]) -> None:
         self._change(
@@ -190,7 +187,7 @@ class Submission(Struct):
             if any("system" in job.holds for _, _, job in self.live.runs):
                 self.told.add("hold")  # those that are left are no news
             else:
-                self.hold = ""
+                self.hold = None
 
     def _requeued(self, event: Requeued) -> Iterator[News]:
         job = self.live.get(event.attempt.index)
@@ -207,7 +204,7 @@ class Submission(Struct):
         ending: Ending = "removed" if isinstance(event, Removed) else "failed" if type(event) is Failed else "completed"
         for span in spans:
             for first, last, _ in self.live.within(span.first, span.last):
-                if ending != "completed" and sum(each.ending == ending for each in self.mishaps) < _SENTENCES_KEPT:
+                if ending != "completed" and sum(each.state == ending for each in self.mishaps) < _SENTENCES_KEPT:
                     jobs = Span(self.id, first, last)
                     self.mishaps.append(_Mishap(jobs, ending, clipped(self._sentence(event, jobs))))
                 self.live.put(first, last, None)
@@ -217,8 +214,9 @@ class Submission(Struct):
     def _sentence(self, event: Completed | Failed | Removed, jobs: Span) -> str:
         """The one with which `why` begins."""
         if isinstance(event, Removed):
-            return f"{jobs} {'was' if jobs.size == 1 else 'were'} {done_by('removed', event.actor, event.reason)}"
-        return with_detail(f"{jobs} {event.type} on {self._nodes(event)}", event.reason)
+            verb = "was" if jobs.size == 1 else "were"
+            return f"{self._named(jobs)} {verb} {done_by('removed', event.actor, event.reason)}"
+        return with_detail(f"{self._named(jobs)} {event.type} on {self._nodes(event)}", event.reason)
 
     def _digest(self, time_us: int, dag_exit_code: int | None) -> Iterator[News]:
         self.is_over = True
@@ -230,12 +228,12 @@ class Submission(Struct):
             ending = "failed"
         has_failed = ending == "failed" or (ending == "removed" and self.removed_by_others)
 
-        outcome = "was removed" if ending == "removed" else ending
+        outcome: str = "was removed" if ending == "removed" else ending
         if self.is_dag:
             outcome += f", with exit code {dag_exit_code}" if ending == "failed" else ""
         elif not self._is_single:
             outcome = f"has ended: {_listed(counts)}"
-        shown = sorted(self.mishaps, key=lambda each: _ENDINGS.index(each.ending))[:SENTENCES_SHOWN]
+        shown = sorted(self.mishaps, key=lambda each: _ENDINGS.index(each.state))[:SENTENCES_SHOWN]
         details = [*(self._counts() if self.is_dag else ()), *(each.sentence for each in shown)]
         if others := counts["failed"] + counts["removed"] - sum(each.jobs.size for each in shown):
             details.append(f"and {others:,} more that did not complete")
@@ -245,9 +243,7 @@ class Submission(Struct):
     def _is_stuck(self) -> bool:
         """Whether the pool has held jobs, and no other can run until a person acts."""
         runs = self.live.runs
-        return all(job.holds or job.awaits_turn for _, _, job in runs) and any(
-            "system" in job.holds for _, _, job in runs
-        )
+        return all(job.holds for _, _, job in runs) and any("system" in job.holds for _, _, job in runs)
 
     def _endings(self) -> Counter[str]:
         counts = Counter[str](dict.fromkeys(_ENDINGS, 0))
@@ -261,6 +257,10 @@ class Submission(Struct):
         for first, last, job in self.live.runs:
             counts["held" if job.holds else "waiting"] += last - first + 1
         return [] if self._is_single else [f"its jobs: {_listed(counts)}"]
+
+    def _named(self, jobs: Span) -> str:
+        step = self.steps.get(jobs.first)
+        return f"{jobs} (step {step})" if step and step == self.steps.get(jobs.last) else str(jobs)
 
     def _nodes(self, event: AttemptEvent) -> str:
         job = self.live.get(event.attempt.index)
@@ -288,10 +288,6 @@ def by_submission(event: JobsEvent | AttemptEvent) -> dict[int, list[Span]]:
     for span in spans_of(event):
         found.setdefault(span.submission, []).append(span)
     return found
-
-
-def _bounds(span: Span) -> tuple[int, int]:
-    return span.first, span.last
 
 
 def _listed(counts: Counter[str]) -> str:

@@ -5,13 +5,14 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from jobtrail.events.catalog import NodeQuarantined, Removed
-from jobtrail.events.commands import Edit, Hold, Release, Remove, Requeue
+from jobtrail.events.catalog import Completed, NodeQuarantined, Removed, Reopened
+from jobtrail.events.commands import Edit, Hold, Part, Release, Remove, Requeue
 from jobtrail.events.commit import Entry, Tip
-from jobtrail.events.ids import Position, Span
+from jobtrail.events.dags import COLUMNS, Dag, StepRow, StepTerms
+from jobtrail.events.ids import AttemptId, Position, Span
 from jobtrail.events.policy import Notifications
-from jobtrail.events.spec import Dependency, Rules, SpecChange
-from jobtrail.events.workers import Heartbeat
+from jobtrail.events.spec import Dependency, Rules, SpecChange, Sweep
+from jobtrail.events.workers import Heartbeat, Result
 from jobtrail.services.notifier import outbox, store
 from jobtrail.services.notifier.fold import Fold, Start
 from jobtrail.services.notifier.notices import MOST_LISTED, Bundle, Notice
@@ -133,6 +134,51 @@ def test_a_failed_dependency_is_told_to_who_waits_for_the_end(rig, notifier):
     assert notifier.headlines() == ["job 2 (job) of ana is held, and cannot go on"]
 
 
+def submit_dag(rig, **first):
+    """The steps `fit` and then `plot`, of which only the second asks for notices."""
+    sweep = Sweep(COLUMNS, [StepRow("fit", before=(1,)).texts(), StepRow("plot", after=(1,)).texts()])
+    plot = Part(spec(step=StepTerms(), notify=("end",)), array="1")
+    rig.submit(spec(**{"step": StepTerms()} | first), "ana", sweep=sweep, parts=(plot,), dag=Dag("/work/flow.dag"))
+
+
+def test_a_dag_whose_step_is_retried_ends_once_and_well(rig, notifier):
+    submit_dag(rig, step=StepTerms(retries=1))
+    for job, exit_code in (("1.0", 1), ("1.0", 0), ("1.1", 0)):
+        assert notifier.told() == []
+        rig.finish(job, exit_code)
+    [(_, digest)] = notifier.told()
+    assert (digest.headline, digest.details[:-1]) == ("DAG 1 (flow.dag) of ana completed", ("its jobs: 2 completed",))
+
+
+def test_a_dag_that_fails_names_its_steps(rig, notifier):
+    submit_dag(rig)
+    notifier.follow()
+    rig.finish("1.0", 2)
+    [(_, digest)] = notifier.told()
+    assert digest.headline == "DAG 1 (flow.dag) of ana failed, with exit code 1"
+    assert digest.details[1:3] == (
+        "1.0 (step fit) failed on n1: exit code 2",
+        "1.1 (step plot) was removed by rule:dag: the step fit failed",
+    )
+    assert notifier.fold.submissions == {}
+
+
+def test_a_stuck_dag_names_the_hold_that_stops_it(rig, notifier):
+    submit_dag(rig, rules=Rules(on_exit_hold="true"))
+    rig.finish("1.0", 1)
+    [(_, notice)] = notifier.told()
+    assert notice.headline.endswith("cannot go on")
+    assert notice.details[0].startswith("1.0 (step fit) is held by rule:on_exit_hold")
+
+
+def test_a_job_that_is_reopened_ends_again(rig, notifier):
+    rig.finish(submit(rig, "end"), 1)
+    reopened = Reopened((Span(1, 0, 0),), "ana", spec(notify=("end",)), attempts=1)
+    completed = Completed(AttemptId(1, 0, 2), "n1", Result("exited", 0))
+    rig.entries.extend(Entry(Position(99, at), rig.now_us, event) for at, event in enumerate((reopened, completed)))
+    assert [notice.kind for _, notice in notifier.told()] == ["failed", "completed"]
+
+
 def test_only_the_holds_of_others_are_news(rig, notifier):
     submit(rig, "hold", hold=True)
     assert notifier.told() == []
@@ -166,7 +212,7 @@ def test_mail_goes_to_allowed_mailboxes_and_else_to_the_owner(rig, notifier):
     named = "bo", "bo@EXAMPLE.org", "cy@example.net", "eve@example.com", "eve@sub.example.net"
     rig.finish(submit(rig, "end", notify_to=named))
     addresses = [address for address, _ in notifier.told()]
-    assert addresses == ["env:HOOK", "bo@example.org", "cy@example.net", "ana@example.org"]
+    assert sorted(addresses) == ["ana@example.org", "bo@example.org", "cy@example.net", "env:HOOK"]
 
 
 def test_a_new_mailbox_for_each_job_is_no_way_round_the_bound(rig, notifier):

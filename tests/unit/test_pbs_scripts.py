@@ -184,7 +184,7 @@ def test_a_script_with_no_interpreter_gets_the_named_shell_or_the_users():
 
 @pytest.mark.parametrize(
     "line",
-    ["-m abe", "-M ana", "-k oe", "-c n", "-l nice=5", "-l cput=1:00", "-l mem=900", "-z", "-S /bin/csh"],
+    ["-m j", "-k oe", "-c n", "-l nice=5", "-l cput=1:00", "-l mem=900", "-z", "-S /bin/csh"],
 )
 def test_what_has_no_effect_is_noted_by_name(line):
     [note] = read(line).notes
