@@ -99,10 +99,13 @@ async def _owner(client: Client, jobs: Span) -> str | None:
 
 async def _keep_reporting(client: Client, fold: Fold, courier: Courier, folder: Path) -> None:
     """Tells the leader that this notifier runs, and its own machine what goes wrong, both for `status`."""
-    clock, reported = PoolClock(), None
+    clock, reported, checked = PoolClock(), None, None
+    faults: list[str] = []
     while True:
         await beacon.leader(client, _REPORT_S, clock, notifier_report.part_name(socket.gethostname()))
-        faults = await anyio.to_thread.run_sync(receivers.faults, fold.settings) if fold.settings else []
+        if faults or checked != fold.settings:
+            checked = fold.settings
+            faults = await anyio.to_thread.run_sync(receivers.faults, checked) if checked else []
         if (troubles := faults or courier.failures) != reported:
             for fault in faults:
                 _log.warning("%s", fault)
