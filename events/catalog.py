@@ -229,6 +229,12 @@ class Submitted(JobsEvent, frozen=True, tag="submitted"):
     dag: Dag | None = None
 
     @property
+    def task_ids(self) -> range:
+        """From that of its first job to that of its last, if they have any."""
+        offset = self.spec.task_id_offset
+        return range(0) if offset is None else range(offset + self.jobs[0].first, offset + self.jobs[-1].last + 1)
+
+    @property
     def title(self) -> str:
         """The submission's name."""
         return self.dag.path.rpartition("/")[2][: limits.NAME_CHARS] if self.dag else self.spec.title

@@ -3,7 +3,7 @@
 from jobtrail.events.spec import JobSpec
 
 SLURM_IDS_PER_ARRAY = 10**10
-"""Above any index. A task's SLURM_JOB_ID is its submission's number times this, plus its index."""
+"""Above any index. A task with no id of its own goes by its submission's number times this, plus its index."""
 SLURM_USUAL_PARTITION = "main"
 PBS_USUAL_QUEUE = "batch"
 """Both for a job that is in no partition."""
@@ -19,6 +19,12 @@ HTCONDOR_THREAD_VARIABLES = (
     "TF_NUM_THREADS",
 )  # fmt: skip
 """Each is the job's number of CPUs, unless the job sets it."""
+
+
+def slurm_task_id(spec: JobSpec, submission: int, index: int) -> int:
+    """The id of an array's task where Slurm has a plain number."""
+    offset = spec.task_id_offset
+    return index + (submission * SLURM_IDS_PER_ARRAY if offset is None or is_from_first_release(spec) else offset)
 
 
 def is_from_first_release(spec: JobSpec) -> bool:

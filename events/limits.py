@@ -24,10 +24,14 @@ JOBS_TOLD_APART = 1000  # by requirements that read ProcId, as each is then plac
 RANGES_PER_RESUBMIT = 1_000_000
 IDS_PER_SELECTOR = 10_000
 HIGHEST_INDEX = 2**31 - 1
+TASK_IDS = range(1_000_000_000, 2**31)  # given in turn to the jobs of arrays, and then again from the first
+MOST_TASK_IDS = 100_000_000  # for one array, from its lowest index to its highest
 HIGHEST_SUBMISSION = 2**53
 
 NAME_CHARS = 256
 REASON_CHARS = 1024
+STEP_RECORDS_BYTES = 128 * KIB  # of one attempt
+NOTES, NOTE_CHARS = 20, 500  # kept with a job
 LAST_WORDS_CHARS = 500  # of a hook
 ATTRIBUTES = 256
 RESOURCE_KINDS = 64

@@ -2,12 +2,13 @@
 
 import re
 import shlex
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from jobtrail.events import limits
 from jobtrail.events.errors import Invalid, Refused
-from jobtrail.events.ids import Span
+from jobtrail.events.ids import JobId, Span
 from jobtrail.events.spec import JobState, Record
 
 LAST = "last"
@@ -22,7 +23,8 @@ class Selector(Record, frozen=True):
     """
 
     ids: tuple[str, ...] = ()
-    """Each is `12`, `12.3`, `12_3` or `12.0-49`. `last` stands for the number of the caller's latest submission."""
+    """Each is `12`, `12.3`, `12_3` or `12.0-49`. `last` stands for the number of the caller's latest submission,
+    and a job of an array can be named by its task's id."""
     all: bool = False
     states: tuple[JobState, ...] = ()
     nodes: tuple[str, ...] = ()
@@ -46,9 +48,18 @@ class Selector(Record, frozen=True):
     def mentions_last(self) -> bool:
         return LAST in " ".join(self.ids)
 
-    def pinned(self, last_submission: int | None) -> "Selector":
-        """With `last` replaced by its number, so that it means the same jobs on every page and every poll."""
+    @property
+    def task_ids(self) -> list[int]:
+        """Those of its ids that may stand for one job of an array."""
+        return [int(text) for text in self.ids if len(text) == 10 and text.isdecimal() and int(text) in limits.TASK_IDS]
+
+    def pinned(self, last_submission: int | None, job_of_task: Callable[[int], JobId | None]) -> "Selector":
+        """With `last` and tasks' ids replaced, so that it means the same jobs on every page and every poll."""
         self.check()
+        if jobs := {str(number): job for number in self.task_ids if (job := job_of_task(number))}:
+            return replace(self, ids=tuple(str(jobs.get(text, text)) for text in self.ids)).pinned(
+                last_submission, job_of_task
+            )
         if not self.mentions_last:
             return self
         if last_submission is None:

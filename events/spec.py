@@ -37,6 +37,7 @@ PROCESS_LIMITS: tuple[ProcessLimit, ...] = get_args(ProcessLimit)
 NO_LIMIT = -1
 
 BUILT_IN_PLACEHOLDERS = ("index", "submission", "id", "node")
+TASK_ID_PLACEHOLDER = "task.id"
 
 _RESOURCE_NAME = re.compile(r"gpus:[a-z0-9][a-z0-9_.-]{0,63}|[a-z][a-z0-9_.-]{0,63}")
 _SESSION = re.compile("[a-z0-9]{16,64}")
@@ -189,6 +190,10 @@ class JobSpec(Record, frozen=True):
     notify: tuple[Occasion, ...] = ()
     notify_to: tuple[str, ...] = ()
     """Mailboxes. With none, it is the owner's."""
+    notes: tuple[str, ...] = ()
+    """What its submitter was to be told, such as which of its file's options have no effect."""
+    task_id_offset: int | None = None
+    """For a job of an array, this plus its index is an id of its own that fits 32 bits. The pool sets it."""
 
     @property
     def blobs(self) -> list[str]:
@@ -219,6 +224,11 @@ class JobSpec(Record, frozen=True):
                 demand[GPUS] = demand.get(GPUS, 0) + amount
         return demand
 
+    def with_notes(self, notes: Sequence[str]) -> "JobSpec":
+        """With as many of these added as it can keep."""
+        kept = dict.fromkeys((*self.notes, *(note[: limits.NOTE_CHARS] for note in notes)))
+        return msgspec.structs.replace(self, notes=tuple(kept)[: limits.NOTES])
+
     def filled(self, job: JobId, parameters: Mapping[str, str], node: str | None = None) -> "JobSpec":
         """The spec as one job sees it. What is not a known placeholder stays as it was typed."""
         values = {
@@ -235,6 +245,9 @@ class JobSpec(Record, frozen=True):
                 return f"{{{escaped}}}" if is_known else match[0]
             if match["name"] not in values and (padded := PADDED_PLACEHOLDER.fullmatch(match["name"])):
                 return str(job.index if padded[1] == "index" else job.submission).zfill(int(padded[2]))
+            if match["name"] == TASK_ID_PLACEHOLDER and self.dialect == "slurm":
+                offset = self.task_id_offset
+                return f"{job.submission}{job.index:010}" if offset is None else str(offset + job.index)
             return values.get(match["name"], match[0])
 
         def fill(text: str) -> str:
@@ -308,6 +321,8 @@ class JobSpec(Record, frozen=True):
             raise Invalid("a job that must never start twice cannot have retries")
         if self.step:
             self.step.check()
+        if self.notes and (len(self.notes) > limits.NOTES or max(map(len, self.notes)) > limits.NOTE_CHARS):
+            raise Invalid(f"a job keeps at most {limits.NOTES} notes, of {limits.NOTE_CHARS} characters each")
         if self.notify_to:
             check_mailboxes(self.notify_to)
         if self.variables:

@@ -53,6 +53,24 @@ class HookFailure(Record, frozen=True):
     """The end of what it wrote."""
 
 
+class StepRecord(Record, frozen=True):
+    """One of an attempt's steps, by its own word."""
+
+    number: int = 0
+    name: str = ""
+    began_us: int = 0
+    """On its node's clock."""
+    run_us: int | None = None
+    """None if it was cut short with its attempt."""
+    exit_code: int | None = None
+    """Its tasks' highest, as a shell would give it."""
+    signal: int | None = None
+    tasks: int = 1
+    cpus: int = 1
+    nodes: str = ""
+    """Like `n[1-4]`."""
+
+
 class Result(Record, frozen=True):
     """How an attempt ended. It is reported only once every process of the attempt is gone."""
 
@@ -71,6 +89,8 @@ class Result(Record, frozen=True):
     """What its scratch folder held, if the node stopped it for that."""
     hook_failure: HookFailure | None = None
     """Of its prolog or its epilog."""
+    steps: tuple[StepRecord, ...] = ()
+    """The last of those that `srun` started on its head."""
 
 
 class Use(Tolerant, frozen=True):

@@ -20,6 +20,8 @@ from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import JobSpec, SpecChange
 from jobtrail.jobfiles.model import JobFile
 
+_MOST_PARTS_WITH_NOTES = 100  # as each has a copy
+
 
 def draft_file(file: JobFile, options: SubmitOptions | None = None) -> Draft:
     """The options override what the file says. Raises Invalid."""
@@ -36,10 +38,13 @@ def draft_file(file: JobFile, options: SubmitOptions | None = None) -> Draft:
     soft_limits = process_state.soft_limits(options.get("propagate") or file.propagate)
     variables = {**file.env, **(options.get("env") or {})}
 
+    is_small = len(command.parts) < _MOST_PARTS_WITH_NOTES
+    notes = [note.encode(errors="backslashreplace").decode() for note in file.notes] if is_small else []
+
     def completed(spec: JobSpec) -> JobSpec:
         not_overridden = {name: text for name, text in spec.variables.items() if name not in (options.get("env") or {})}
         return replace(
-            change.applied_to(spec),
+            change.applied_to(spec.with_notes(notes) if notes else spec),
             variables=own_temporary_folder(variables) | not_overridden,
             umask=umask if spec.umask is None else spec.umask,
             soft_limits=soft_limits,

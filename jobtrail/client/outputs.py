@@ -1,9 +1,8 @@
 """A job's output, as text."""
 
+import asyncio
 from pathlib import Path
 from typing import Literal
-
-import anyio
 
 from jobtrail.client.keywords import selector_of
 from jobtrail.client.link import Link
@@ -25,7 +24,7 @@ async def text_of(link: Link, job: JobRow, *, stderr: bool) -> str:
         return ""
     path = Path(job.stderr if stderr else job.stdout)
     try:
-        content = await anyio.Path(path).read_bytes()
+        content = await asyncio.to_thread(path.read_bytes)
     except OSError as error:
         if job.state != "running":
             raise Error(f"cannot read {path}, the output of job {job.id}: {error.strerror}") from None

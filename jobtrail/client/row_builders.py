@@ -17,6 +17,7 @@ from jobtrail.events.spec import (
     GPUS,
     MEMORY,
     PADDED_PLACEHOLDER,
+    TASK_ID_PLACEHOLDER,
     JobSpec,
     Rules,
 )
@@ -38,7 +39,8 @@ def job_rows(page: queries.JobsPage) -> Iterator[JobRow]:
 
 def _run_rows(run: queries.JobRun, spec: JobSpec) -> Iterator[JobRow]:
     submission, indices = run.jobs.submission, range(run.jobs.first, run.jobs.last + 1)
-    if run.sweep or PADDED_PLACEHOLDER.search(" ".join((*spec.argv, spec.cwd, spec.output, spec.error or ""))):
+    texts = " ".join((*spec.argv, spec.cwd, spec.output, spec.error or "", spec.input or ""))
+    if run.sweep or PADDED_PLACEHOLDER.search(texts) or TASK_ID_PLACEHOLDER in texts:
         row = folded_job_row(run, spec)
         for index in indices:
             job, parameters = JobId(submission, index), run.parameters(index)
@@ -161,6 +163,7 @@ def shown_options(spec: JobSpec) -> dict[str, Any]:
     shown["gpus"] = demand.get(GPUS, 0)
     shown["resources"] = demand
     shown["tasks"] = spec.tasks
+    shown["notes"] = list(spec.notes)
     shown["interactive"] = spec.session is not None
     if spread := spec.spread:
         shown |= {name: getattr(spread, name) for name in ("least_nodes", "most_nodes", "tasks_per_node")}

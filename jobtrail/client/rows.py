@@ -178,6 +178,8 @@ class JobRow(Row, frozen=True):
     resubmitted_as: str | None = None
     """If it failed or was removed: the last job that has taken its place."""
     has_since_succeeded: bool = False
+    notes: list[str] = field(default_factory=list)
+    """What its submitter was to be told, such as which of its file's options have no effect."""
 
 
 class HistoryRow(Row, frozen=True):

@@ -4,7 +4,9 @@ from importlib import import_module
 
 # Each command is a module of its family, whose `main` takes the arguments and returns the exit code.
 _FAMILIES = {
-    "slurm": ("sbatch", "squeue", "scancel", "sacct", "sinfo", "sprio", "scontrol", "srun", "salloc", "sstat", "seff"),
+    "slurm": (
+        "sbatch", "squeue", "scancel", "sacct", "sinfo", "sprio", "scontrol", "srun", "salloc", "sstat", "seff",
+    ),
     "htcondor": (
         "condor_submit", "condor_q", "condor_hold", "condor_release", "condor_rm", "condor_history", "condor_status",
         "condor_userprio", "condor_wait", "condor_ssh_to_job", "condor_tail", "condor_submit_dag",

@@ -12,6 +12,12 @@ def complain(*lines: str) -> None:
         print(safe(line), file=sys.stderr, flush=True)
 
 
+def advise(*lines: str) -> None:
+    """For what the real command would not print. Only a person gets it, as programs parse both streams."""
+    if sys.stderr.isatty():
+        complain(*lines)
+
+
 def say_all(lines: Iterable[str]) -> None:
     """Prints any number of lines in bounded memory."""
     for batch in batches(lines):

@@ -6,6 +6,7 @@ from itertools import chain
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
+from jobtrail.events import limits
 from jobtrail.events.catalog import (
     AttemptEnded,
     DagEnded,
@@ -19,6 +20,7 @@ from jobtrail.events.catalog import (
     ThrottleSet,
 )
 from jobtrail.events.ids import SECOND_US, AttemptId, JobId, Position, Span
+from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES, JobSpec, JobState
 from jobtrail.projections import lifecycle
 from jobtrail.projections.lifecycle import Job
@@ -128,6 +130,9 @@ class Queue(Struct):
     latest_dags: dict[tuple[str, str], int] = field(default_factory=dict)
     """The latest submission of each DAG, by its owner and its path."""
     ended_dags: dict[int, EndedDag] = field(default_factory=dict)
+    task_ids: RangeMap[tuple[int, int]] = field(default_factory=RangeMap)
+    """For each that was given out, the submission and its offset."""
+    next_task_id: int = limits.TASK_IDS.start
     reopenings: int = 0
     last_reopening: dict[int, int] = field(default_factory=dict)
     """How often jobs have been reopened, and for each submission that count after its last time."""
@@ -166,6 +171,13 @@ class Queue(Struct):
         known = live or self.outcomes.get(span.submission)
         first, last = span.first, span.last
         return bool((live and live.live.overlaps(first, last)) or (known and known.ended.overlaps(first, last)))
+
+    def pinned(self, selector: Selector, actor: str) -> Selector:
+        return selector.pinned(self.latest.get(actor), self._job_of_task)
+
+    def _job_of_task(self, task_id: int) -> JobId | None:
+        number, offset = self.task_ids.get(task_id) or (0, 0)
+        return JobId(number, task_id - offset) if number else None
 
     def is_dag(self, number: int) -> bool:
         live = self.submissions.get(number)
@@ -265,6 +277,10 @@ class Queue(Struct):
             self._forget_ends(submission, event)
         else:
             submission.size += sum(span.size for span in event.jobs)
+            if ids := event.task_ids:
+                self.task_ids.put(ids[0], ids[-1], (number, ids[0] - event.jobs[0].first))
+                is_later = len(submission.specs) == 1 or ids.stop > self.next_task_id
+                self.next_task_id = ids.stop if is_later else self.next_task_id
         return [Change(submission, span.first, span.last, None, job) for span in event.jobs]
 
     def _open(self, event: Submitted, spec: JobSpec, time_us: int) -> Submission:

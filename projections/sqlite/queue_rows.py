@@ -40,6 +40,12 @@ STATEMENTS = {
         UPDATE submissions SET submitted_us = submitted_us + steps.column2
         FROM (VALUES {}) AS steps WHERE id = steps.column1""",
     "throttles": "UPDATE submissions SET throttle = new.column2 FROM (VALUES {}) AS new WHERE id = new.column1",
+    "reused task ids": """
+        WITH new (first, last, submission) AS (VALUES {}) DELETE FROM task_ids WHERE first IN (
+            SELECT old.first FROM new CROSS JOIN task_ids AS old
+            WHERE old.first BETWEEN new.first AND new.last AND old.submission < new.submission
+        )""",
+    "task ids": "REPLACE INTO task_ids VALUES {}",
     "dags": "INSERT OR IGNORE INTO dags VALUES {}",
     "dag ends": "UPDATE dags SET exit_code = new.column2 FROM (VALUES {}) AS new WHERE submission = new.column1",
     "earlier jobs": "INSERT INTO earlier_jobs VALUES {}",
@@ -208,6 +214,9 @@ class _Batch:
         self._rows["submissions"].append(
             (number, event.owner, event.title, entry.time_us, event.throttle, event.resubmits, columns)
         )
+        if ids := event.task_ids:
+            self._rows["reused task ids"].append((ids[0], ids[-1], number))
+            self._rows["task ids"].append((ids[0], ids[-1], number, event.spec.task_id_offset))
         if event.dag:
             self._rows["dags"].append((number, event.dag.path, event.dag.continues, None))
         if sweep:

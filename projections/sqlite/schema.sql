@@ -58,6 +58,13 @@ CREATE TABLE earlier_jobs (
     PRIMARY KEY (submission, last, until)
 ) WITHOUT ROWID;
 
+CREATE TABLE task_ids (
+    first INTEGER PRIMARY KEY,
+    last INTEGER NOT NULL,
+    submission INTEGER NOT NULL,
+    task_id_offset INTEGER NOT NULL
+);
+
 CREATE TABLE dags (submission INTEGER PRIMARY KEY, path TEXT NOT NULL, continues INTEGER, exit_code INTEGER);
 CREATE INDEX dags_by_path ON dags (path);
 

@@ -2,10 +2,15 @@
 
 from typing import Any
 
-from jobtrail.events.ids import Span, merged
+from jobtrail.events.ids import JobId, Span, merged
 from jobtrail.events.selector import Selector, span_of, unknown_jobs, unknown_name
 from jobtrail.projections.pacing import Pace
 from jobtrail.projections.sqlite.database import SPANS, Database, json_list
+
+# An id is given again after a billion others, and then its later job counts.
+_JOBS_OF_TASKS = """
+    SELECT value, submission, value - task_id_offset FROM json_each(?) CROSS JOIN task_ids
+    WHERE first = (SELECT max(first) FROM task_ids WHERE first <= value) AND last >= value"""
 
 
 async def resolved(database: Database, actor: str, selector: Selector) -> Selector:
@@ -13,7 +18,8 @@ async def resolved(database: Database, actor: str, selector: Selector) -> Select
     latest = None
     if selector.mentions_last:
         [(latest,)] = await database.rows("SELECT max(id) FROM submissions WHERE owner = ?", [actor])
-    selector = selector.pinned(latest)
+    tasks = await database.rows(_JOBS_OF_TASKS, [json_list(ids)]) if (ids := selector.task_ids) else []
+    selector = selector.pinned(latest, {task_id: JobId(*job) for task_id, *job in tasks}.get)
     if spans := await _spans(selector):
         sql = f"""
             WITH {SPANS} SELECT * FROM spans WHERE spans.last < coalesce((

@@ -30,7 +30,7 @@ _Found = tuple[JobRun, JobSpec]
 
 async def page(database: Database, then: PastState, actor: str, query: JobsQuery) -> JobsPage:
     queue = then.core.state.queue
-    selector = query.selector.pinned(queue.latest.get(actor))
+    selector = queue.pinned(query.selector, actor)
     named = await named_spans(selector)
     for span in named:
         if span.submission >= queue.next_id:

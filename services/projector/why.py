@@ -131,14 +131,12 @@ async def explain(
     budget = Budget()
     blockers = list(takewhile(budget.take, [*map(sentences.as_mapping, holds), *others]))
     # A job that has been resubmitted cannot be so again, and an interactive one never can.
-    may_return = run.state == "removed" and not resubmission and not await _is_interactive(database, story)
+    spec = await history.spec_at(database, story.specs[0][0])
+    may_return = run.state == "removed" and not resubmission and spec.session is None
     summary, details = _told(job, run, story, list(takewhile(budget.take, lines)), firings, resubmission, may_return)
+    details += (f"noted at its submit: {note}" for note in spec.notes)
     explanation = Explanation(str(job), run.state, summary, details, blockers)
     return dag_story.told(dag, explanation) if dag else explanation
-
-
-async def _is_interactive(database: Database, story: _Story) -> bool:
-    return bool(story.specs) and (await history.spec_at(database, story.specs[0][0])).session is not None
 
 
 async def _story(database: Database, job: JobId, until: Position | None) -> _Story:

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from jobtrail.events.commands import Edit, Hold, Part, Refusal, Release, Remove, Resubmit, Submit
 from jobtrail.events.commit import Draft, Tip
-from jobtrail.events.errors import Refused
 from jobtrail.events.dags import COLUMNS, Dag, StepRow, StepTerms
+from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId, Span
 from jobtrail.events.queries import JobRun
 from jobtrail.events.spec import Dependency, Rules, SpecChange, Sweep

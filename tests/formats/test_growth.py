@@ -122,7 +122,14 @@ def test_a_request_that_names_no_protocol_gets_the_first():
 def test_each_new_field_of_a_spec_names_the_ability_that_it_takes():
     first = json.loads((Path(__file__).parent / "release" / "log.schema.json").read_text())["$defs"]["JobSpec"]
     new = set(JobSpec.__struct_fields__) - first["properties"].keys()
-    assert new <= ABILITY_FOR_FIELD.keys() | WITHOUT_ABILITY | {"spread", "qos", "notify", "notify_to"}  # no worker's
+    assert new <= ABILITY_FOR_FIELD.keys() | WITHOUT_ABILITY | {
+        "spread",
+        "qos",
+        "notify",
+        "notify_to",
+        "notes",
+        "task_id_offset",
+    }  # no worker's
 
 
 def test_no_stored_field_or_default_changes_unnoticed():

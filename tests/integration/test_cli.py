@@ -48,7 +48,7 @@ def on_terminal(cli, *args):
         (["submit", "--count", "2", "--array", "1-2", "--", "true"], "give only one"),
         (["submit", "--count", "99999999999", "--", "true"], "between 1 and 10,000,000"),
         (["submit", "--env", "X", "--", "true"], "NAME=VALUE"),
-        (["submit", "--resource", "licence=many", "--", "true"], "not a valid integer"),
+        (["submit", "--resource", "licence=many", "--", "true"], "not a whole number"),
         (["submit", "--", "cat", "caf\udce9"], "not valid UTF-8"),
         (["submit", "--\x1b[2J"], r"\x1b[2J"),
         (["remove"], "say which jobs"),

@@ -68,7 +68,7 @@ def test_a_dry_run_gives_dependencies_in_slurms_words(new_pool):
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({"after": 12}, "'12' is not a dependency"),
+        ({"after": "12"}, "'12' is not a dependency"),
         ({"after": "soon:12"}, "'soon:12' is not a dependency"),
         ({"after": "singleton:12"}, "is not a dependency"),
         ({"after": "ok:"}, "'' does not name jobs"),

@@ -9,13 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobtrail.client.link import Link
-from jobtrail.events.dialects import SLURM_USUAL_PARTITION
+from jobtrail.events.dialects import SLURM_USUAL_PARTITION, slurm_task_id
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import SECOND_US, JobId, Span, merged, now_us
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
-from jobtrail.jobfiles.slurm.values import as_listed, task_number
+from jobtrail.jobfiles.slurm.values import as_listed
 
 MIN_JOB_AGE_S = 300  # for how long listings of the queue find a job that has ended, unless it is named
 
@@ -98,7 +98,8 @@ class Job(Struct, frozen=True):
     def number(self) -> int:
         """What the job has as SLURM_JOB_ID. Several tasks go by their array's."""
         number, index = self.first.submission, self.first.index
-        return task_number(number, index) if self.is_array and self.indices.isdigit() else number
+        is_task = self.indices.isdigit() and (self.spec.templated or self.spec.task_id_offset is not None or index)
+        return slurm_task_id(self.spec, number, index) if is_task else number
 
     @property
     def partition(self) -> str:

@@ -16,6 +16,7 @@ from jobtrail.jobfiles.slurm.flags import Flags, names
 from jobtrail.jobfiles.slurm.options import NOTED, OF_CONTAINERS, REFUSED, Option, Options
 from jobtrail.steps import running
 from jobtrail.steps.ledger import Ledger
+from jobtrail.steps.records import Record
 from jobtrail.streams.messages import Exit, Hello, Launch
 from jobtrail.terminal.output import say
 
@@ -68,7 +69,10 @@ def main(arguments: list[str]) -> int:
 def _is_own(job: str | None) -> bool:
     """Whether we run in a job, and no other is named."""
     own = os.environ.get("JOBTRAIL_JOB_ID")
-    return bool(own) and (not job or own in (values.as_listed(job).replace("_", "."), f"{job}.0"))
+    return bool(own) and (
+        job in (None, "", os.environ.get("SLURM_JOB_ID"))
+        or own in (values.as_listed(job or "").replace("_", "."), f"{job}.0")
+    )
 
 
 def _run_step(options: Options, argv: list[str]) -> int:
@@ -102,7 +106,10 @@ def _run_step(options: Options, argv: list[str]) -> int:
         mpi=(options.text("mpi") or os.environ.get("SLURM_MPI_TYPE")) != "none",
         on_mpi_failure=lambda cause: complain(f"srun: error: MPI: {cause}; ending the step"),
     )
-    return max(ending.errno if ending.errno and ending.code > 0 else ending.shell_code for ending in running.run(step))
+    cpus = sum(len(held.cpus) for held in allotment.held.values())
+    record = Record(number, options.text("job-name") or Path(argv[0]).name, nodes, cpus)
+    record.end(endings := list(running.run(step)))
+    return max(ending.errno if ending.errno and ending.code > 0 else ending.shell_code for ending in endings)
 
 
 def _check(options: Options) -> None:

@@ -39,6 +39,6 @@ def _padded(value: str, width: int) -> str:
 
 def with_placeholders(pattern: str, *, name: str, user: str, is_array: bool) -> str:
     """The name with jobtrail's placeholders, for a batch script, whose id and node are not known yet."""
-    job = "{submission}{index:010}" if is_array else "{submission}"  # as in SLURM_JOB_ID
+    job = "{task.id}" if is_array else "{submission}"  # as in SLURM_JOB_ID
     values = {"j": job, "J": job, "A": "{submission}", "a": "{index}" if is_array else NO_INDEX, "N": "{node}"}
     return filled(pattern, values | {"x": literally(name), "u": user, "n": "0", "t": "0", "s": "batch"}, literally)

@@ -110,13 +110,8 @@ def _moment(text: str, now: datetime, coming: bool) -> datetime:
     return datetime.fromisoformat(text.upper())
 
 
-def task_number(submission: int, index: int) -> int:
-    """The id of an array's task where Slurm has a plain number."""
-    return submission * SLURM_IDS_PER_ARRAY + index
-
-
 def as_listed(job: str) -> str:
-    """`12_3` for that task's number. Other text stays as it is."""
+    """`12_3` for that task's long number. The pool itself knows the short ones. Other text stays as it is."""
     if re.fullmatch("[1-9][0-9]{10,18}", job):
         return "{}_{}".format(*divmod(int(job), SLURM_IDS_PER_ARRAY))
     return job

@@ -276,6 +276,8 @@ def _checked(result: Result) -> Result:
     if not all(0 <= figure < 2**63 for figure in (*figures, result.over_disk_mib)):
         raise Invalid("a figure in a result is out of range")
     hook_failure = result.hook_failure and hooks.shortened(result.hook_failure)
+    if result.steps and len(msgspec.json.encode(result.steps)) > limits.STEP_RECORDS_BYTES:
+        result = replace(result, steps=())
     return replace(result, error=result.error[: limits.REASON_CHARS], hook_failure=hook_failure)
 
 

@@ -57,7 +57,7 @@ def _new_specs(
     if "spread" in fields:
         fields = tuple(dict.fromkeys((*fields, "tasks", "resources")))
     named: defaultdict[int, list[Span]] = defaultdict(list)
-    for span in merged(command.selector.pinned(state.queue.latest.get(actor)).spans()) if "after" in fields else ():
+    for span in merged(state.queue.pinned(command.selector, actor).spans()) if "after" in fields else ():
         named[span.submission].append(span)
     specs: dict[_Variant, JobSpec | None] = {}  # None where the edit makes no difference
     told_apart = PerIndexLimit(matchmaker)

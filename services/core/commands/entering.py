@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
+from jobtrail.events import limits
 from jobtrail.events.catalog import Event, Held, Submitted
 from jobtrail.events.commit import PART_BYTES
 from jobtrail.events.ids import Span
 from jobtrail.events.queries import JobRun
-from jobtrail.events.spec import Sweep
+from jobtrail.events.spec import JobSpec, Sweep
+from jobtrail.projections.memory.jobs import Queue
 from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_chunks
 
 
@@ -21,6 +23,25 @@ def entering(model: Submitted, spans: list[Span], hold: bool) -> list[Event]:
     else:
         events = [replace(model, jobs=jobs) for jobs in in_chunks(spans)]
     return events + [Held(jobs, "user") for jobs in in_chunks(spans)] if hold else events
+
+
+class TaskIds:
+    """Gives each new array ids of its own for its jobs, as Slurm's commands and scripts expect."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._next = queue.next_task_id
+
+    def take(self, first: int, last: int) -> int | None:
+        """The offset for an array of these indices. None if they are too far apart."""
+        if (count := last - first + 1) > limits.MOST_TASK_IDS:
+            return None
+        start = self._next if self._next + count <= limits.TASK_IDS.stop else limits.TASK_IDS.start
+        self._next = start + count
+        return start - first
+
+
+def with_offset(spec: JobSpec, offset: int | None) -> JobSpec:
+    return spec if spec.task_id_offset == offset else replace(spec, task_id_offset=offset)
 
 
 def sweep_of(runs: list[JobRun]) -> Sweep | None:

@@ -5,6 +5,7 @@ the queue, with no further pause.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from itertools import groupby
 
 import msgspec
@@ -23,7 +24,7 @@ from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.commands.admission import admitted, check_room_in_queue, check_told_apart, reads_index
 from jobtrail.services.core.commands.decision import Decision, Skip, Tally, size
 from jobtrail.services.core.commands.ended_jobs import Lookup, Originals, not_replaced
-from jobtrail.services.core.commands.entering import entering, sweep_of
+from jobtrail.services.core.commands.entering import TaskIds, entering, sweep_of, with_offset
 from jobtrail.services.core.commands.reopening import Reopening
 from jobtrail.services.core.commands.selection import NOT_YOURS, may_change, owners_reached
 from jobtrail.services.core.dependencies import conditions
@@ -91,14 +92,15 @@ def resubmit(
     events = reopening.events(command.hold)
     by_owner: Counter[str] = Counter()
     numbers: list[int] = []
-    first_number = state.queue.next_id
+    first_number, task_ids = state.queue.next_id, TaskIds(state.queue)
     for original, variants in chosen.items():
         lookup.check_current(state.queue, original)
         number, jobs = first_number + len(numbers), 0
+        offset = _task_id_offset(task_ids, variants.values())
         for alike in variants.values():
             # Once more, as somebody else may have resubmitted them during a pause.
             if runs := [part for run in alike.runs for part in not_replaced(state, actor, run, tally)]:
-                events += _entering_again(number, alike.spec, runs, command.hold, tally)
+                events += _entering_again(number, with_offset(alike.spec, offset), runs, command.hold, tally)
                 tally.changed.add_all((), alike.unsampled)
                 count = size(run.jobs for run in runs) + alike.unsampled
                 jobs += count
@@ -145,6 +147,12 @@ def _judged(
     spec = yield from conditions.without_singleton(state.queue, run.owner, spec)
     tally.weigh(spec)
     return _Alike(spec, [], (yield from reads_index(matchmaker, run.owner, JobId(state.queue.next_id, 0), spec)))
+
+
+def _task_id_offset(task_ids: TaskIds, variants: Collection[_Alike]) -> int | None:
+    first, last = min(each.runs[0].jobs.first for each in variants), max(each.runs[-1].jobs.last for each in variants)
+    is_array = last > 0 or any(each.spec.templated for each in variants)
+    return task_ids.take(first, last) if is_array else None
 
 
 def _entering_again(number: int, spec: JobSpec, runs: list[JobRun], hold: bool, tally: Tally) -> list[Event]:

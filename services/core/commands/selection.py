@@ -56,7 +56,7 @@ class Selection:
         self._state, self._actor, self._is_dry_run, self._tally = state, actor, command.dry_run, tally
         self._objection, self._prepare = objection, prepare
         self._takes_ended = isinstance(command, Requeue) and command.ended
-        self._selector = selector = command.selector.pinned(state.queue.latest.get(actor))
+        self._selector = selector = state.queue.pinned(command.selector, actor)
         _check_names(state, selector)
         self._owners = frozenset(owners_reached(actor, selector))
         self._states, self._nodes = frozenset(selector.states), frozenset(selector.nodes)

@@ -16,7 +16,7 @@ from jobtrail.events.steps import WORK_PER_RUN, Steps
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.commands.admission import admitted, check_room_in_queue, check_told_apart, reads_index
 from jobtrail.services.core.commands.decision import Decision, Tally, size
-from jobtrail.services.core.commands.entering import entering
+from jobtrail.services.core.commands.entering import TaskIds, entering, with_offset
 from jobtrail.services.core.dags import admission as dag_admission
 from jobtrail.services.core.dependencies import conditions
 from jobtrail.services.core.scheduler.needs import Matchmaker
@@ -41,7 +41,7 @@ def submit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Submit
             yield from conditions.check_counterparts(state.queue, spec, jobs)
         if total > limits.JOBS_TOLD_APART and (yield from reads_index(matchmaker, actor, JobId(planned, 0), spec)):
             check_told_apart(total)
-        parts.append((spec, jobs, part.hold))
+        parts.append((spec.with_notes(tally.notes) if spec.dialect and tally.notes else spec, jobs, part.hold))
         if command.parts:
             yield WORK_PER_RUN
     if command.dag or command.parts or command.spec.step:
@@ -53,6 +53,8 @@ def submit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Submit
     number = state.queue.next_id
     tally.changed.add_all([replace(span, submission=number) for span in spans[:_DRY_RUN_SAMPLE]], total)
     events: list[Event] = [*dag_admission.leftovers(state.queue, actor, command.dag)] if command.dag else []
+    is_array = total > 1 or command.spec.templated
+    offset = TaskIds(state.queue).take(spans[0].first, spans[-1].last) if is_array else None
     for spec, jobs, hold in parts[:_DRY_RUN_SAMPLE] if command.dry_run else parts:
         jobs = jobs[:1] if command.dry_run else jobs
         if number != planned:
@@ -60,7 +62,9 @@ def submit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Submit
         sweep = None if command.dry_run else command.sweep
         if sweep and command.parts:
             sweep = Sweep(sweep.columns, [row for span in jobs for row in sweep.rows[span.first : span.last + 1]])
-        events += entering(Submitted((), actor, spec, sweep, throttle, command.key, dag=command.dag), jobs, hold)
+        events += entering(
+            Submitted((), actor, with_offset(spec, offset), sweep, throttle, command.key, dag=command.dag), jobs, hold
+        )
     return Decision(events, replace(tally.outcome([number]), environment=command.spec.environment))
 
 

@@ -32,13 +32,13 @@ def pinned(queue: Queue, owner: str, spec: JobSpec) -> Steps[JobSpec]:
     """The spec with its dependencies checked, and `last` replaced by its number."""
     if len(spec.after) > limits.DEPENDENCIES:
         raise Invalid(f"a job has at most {limits.DEPENDENCIES:,} dependencies; a range like 12.0-49 counts as one")
-    after, latest = [], queue.latest.get(owner)
+    after = []
     for dependency in spec.after:
         dependency.check()
         if dependency.kind == "singleton":
             after.append(replace(dependency, jobs=""))
             continue
-        [jobs] = Selector((dependency.jobs,)).pinned(latest).ids
+        [jobs] = queue.pinned(Selector((dependency.jobs,)), owner).ids
         if not queue.has_had(span := span_of(jobs)):
             raise unknown_jobs(span)
         if dependency.kind == "each" and not jobs.isdecimal():

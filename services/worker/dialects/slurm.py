@@ -8,7 +8,7 @@ from itertools import groupby
 
 from jobtrail import hosts, layout
 from jobtrail.events import sizes
-from jobtrail.events.dialects import SLURM_IDS_PER_ARRAY, SLURM_USUAL_PARTITION, is_from_first_release
+from jobtrail.events.dialects import SLURM_USUAL_PARTITION, is_from_first_release, slurm_task_id
 from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, is_gpu
 from jobtrail.events.workers import Assignment
 from jobtrail.services.worker.accounts import Account
@@ -20,7 +20,7 @@ _KINDS = {"ok": "afterok", "notok": "afternotok", "any": "afterany", "each": "af
 
 def job_id(assignment: Assignment) -> int:
     number, index = assignment.attempt.submission, assignment.attempt.index
-    return number * SLURM_IDS_PER_ARRAY + index if assignment.spec.templated else number
+    return slurm_task_id(assignment.spec, number, index) if assignment.spec.templated else number
 
 
 def variables(assignment: Assignment, account: Account) -> dict[str, object]:

@@ -15,6 +15,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from jobtrail import step_records
 from jobtrail.death_signal import DeathSignal
 
 from . import forks, launch, linux, switch
@@ -289,6 +290,9 @@ class Execution:
         if not self.left_work_undone:
             os.chdir("/")  # an idle shepherd must not keep a mount busy
             os.umask(self._own_umask)
+            uid = self._identity.uid if self._identity else os.getuid()
+            if self.order.scratch and (steps := step_records.read(self.order.scratch, uid)):
+                self._facts["steps"] = steps
             if self.order.staging:
                 self._begin_finishing(Staging(*self.order.staging))
             elif self.order.scratch and not FOLDERS.remove_if_empty(self.order.scratch, may_keep=not self._forks):
