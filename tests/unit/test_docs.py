@@ -37,7 +37,8 @@ def test_the_lifecycle_is_the_table_in_the_code():
 
 
 def test_every_command_and_all_that_is_noted_or_refused_is_listed():
-    page = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
+    pages = "compatibility", "slurm-jobs", "slurm-commands", "htcondor", "pbs"
+    page = "".join((Path(__file__).parents[2] / "docs" / f"{name}.md").read_text() for name in pages)
     assert [command for command in COMMANDS if f"`{command}`" not in page] == []
     for verdict, of_slurm, others in (
         ("noted", slurm.NOTED, (*vocabulary.NOTED, *pbs._WHY_NOTED)),
