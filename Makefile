@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 TEST_WORKERS ?= 3
+TESTS :=
 
 # The ends of what docs/operations.md says that we support.
 OLDEST_PYTHON := 3.11

@@ -1,5 +1,7 @@
 """DAGs: the submit of a large one, and what a job costs in one."""
 
+from functools import partial
+
 from tests.benchmarks.measure import call, figure, fresh_pool, in_turns, program, queued, spread, timed
 
 _LARGE = 100_000
@@ -29,21 +31,26 @@ def dag():
         yield figure("listed", listed, "s", via="cli", nodes=_LARGE, target=10)
 
     with fresh_pool() as (pool, client):
-        seconds = {"array": [], "dag": []}
+        seconds = {"an array": [], "an array of the same file": [], "a DAG": []}
 
         def run(kind, *arguments):
             seconds[kind].append(call(pool, program("jobtrail"), "submit", "--wait", *arguments))
             assert client.summary("last")[0].states == {"completed": _JOBS}
             return seconds[kind][-1]
 
-        ratios = in_turns(
-            lambda: run("array", "--count", _JOBS, "--output", "/dev/null", "--", "/bin/true"),
-            lambda: run("dag", _write_layers(pool.work, f"turn{len(seconds['dag'])}", _JOBS, cpus=1)),
-            _TURNS,
-        )
+        def run_dag():
+            return run("a DAG", _write_layers(pool.work, f"turn{len(seconds['a DAG'])}", _JOBS, cpus=1))
+
+        (pool.work / "array.sub").write_text(_SUBMIT_FILE.format(cpus=1).replace("queue", f"queue {_JOBS}"))
+        arrays = {
+            "an array": ("--count", _JOBS, "--output", "/dev/null", "--", "/bin/true"),
+            "an array of the same file": ("array.sub",),  # which has the files and variables of HTCondor's jobs too
+        }
+        for kind, arguments in arrays.items():
+            ratios = in_turns(partial(run, kind, *arguments), run_dag, _TURNS)
+            yield spread(f"a job of a DAG over one of {kind}", ratios, "times", jobs=_JOBS, target=2)
         for kind, each in seconds.items():
-            yield spread(f"a job of {'an' if kind == 'array' else 'a'} {kind}", [1000 * s / _JOBS for s in each], "ms")
-        yield spread("a DAG's job over an array's", ratios, "times", jobs=_JOBS, target=2)
+            yield spread(f"a job of {kind}", [1000 * s / _JOBS for s in each], "ms")
 
 
 WORKLOADS = {"dag": dag}

@@ -109,6 +109,27 @@ def test_slurms_start_alternatives_and_throttle(slurm, client):
     client.remove(array)
 
 
+def test_a_task_has_an_id_of_its_own_in_32_bits_and_its_steps_are_on_record(slurm, client):
+    array = slurm.submit("-a 3,900 -o task-%j.out", 'srun -J inner sh -c "exit 4"; echo $SLURM_JOB_ID')
+    client.wait(array)
+    ids = [int(client.logs(job).split()[-1]) for job in client.show(array)]
+    assert (ids[1] - ids[0], max(ids) < 2**31) == (897, True)
+    for at in (None, "now"):
+        [job] = client.show(ids[1], at=at)
+        assert (job.id, Path(job.stdout).name) == (f"{array}.900", f"task-{ids[1]}.out")
+    assert client.show(client.submit(["true"], after=ids[0], **QUIET))[0].after == [f"ok:{array}.3"]
+    [step] = client.history(ids[0], type="completed")[0].details["steps"]
+    assert (step["name"], step["exit_code"]) == ("inner", 4)
+
+
+def test_a_files_notes_stay_with_its_job(client):
+    job = client.submit(script("noted.sh", "#SBATCH --ntasks-per-core=1 --no-kill", "true"), hold=True)
+    [row] = client.show(job)
+    assert row.notes
+    assert {*row.notes} <= {*job.notes}
+    assert f"noted at its submit: {row.notes[0]}" in client.why(job).details
+
+
 def test_a_sweeps_columns_fill_variables_names_folders_and_requests(client):
     rows = [{"who": "a", "n": 2, "mb": 100}, {"who": "b", "n": 1, "mb": ""}, {"who": "c", "n": 2, "mb": 100}]
     for row in rows:

@@ -106,6 +106,17 @@ def test_a_delay_cannot_be_an_alternative(rig):
         rig.submit(after("start:1+5m?ok:1"))
 
 
+def test_arrays_get_ids_that_no_other_has_until_all_are_used(rig):
+    def offset(**jobs):
+        rig.submit(spec(templated=True), **jobs)
+        return rig.events("submitted")[-1].spec.task_id_offset
+
+    assert (offset(array="5-7"), offset(count=2)) == (10**9 - 5, 10**9 + 3)
+    assert rig.state.queue.pinned(jobs(10**9 + 2, 10**9 + 3, 10**9 + 5), ADMIN).ids == ("1.7", "2.0", "1000000005")
+    assert offset(array="0,2000000000") is None
+    assert [offset(array="0,99999999") for _ in range(12)][-2:] == [2 * 10**9 + 5, 10**9]
+
+
 def test_a_throttle_can_be_raised_lowered_and_dropped(rig):
     rig.join(cpus=8)
     rig.submit(count=10, throttle=1)

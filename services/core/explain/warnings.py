@@ -1,6 +1,7 @@
 """What the scheduler has to say about jobs before they are submitted or edited."""
 
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -40,11 +41,12 @@ class JobWarning(NamedTuple):
 
 def warnings(negotiator: Negotiator, events: list[Event], now_us: int) -> list[JobWarning]:
     """Advice on the first few specs of a decision. Such jobs are accepted all the same, as a node may yet join."""
-    specs = [event for event in events if isinstance(event, (Submitted, Edited))][:_SPECS_JUDGED]
-    if not specs:
+    # A large sweep takes several events with one spec.
+    firsts = {id(event.spec): event for event in reversed(events) if isinstance(event, (Submitted, Edited))}
+    if not firsts:
         return []
     explainer, found = Explainer(negotiator, now_us), []
-    for event in specs:
+    for event in islice(reversed(firsts.values()), _SPECS_JUDGED):
         first = JobId(event.jobs[0].submission, event.jobs[0].first)
         submission, job = negotiator.state.queue.job(first) or (None, None)
         if job and job.node:
