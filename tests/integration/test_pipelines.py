@@ -1,6 +1,7 @@
 """Mending a step and going on, on a real pool."""
 
 import math
+import sys
 from pathlib import Path
 
 import pytest
@@ -110,7 +111,8 @@ def test_slurms_start_alternatives_and_throttle(slurm, client):
 
 
 def test_a_task_has_an_id_of_its_own_in_32_bits_and_its_steps_are_on_record(slurm, client):
-    array = slurm.submit("-a 3,900 -o task-%j.out", 'srun -J inner sh -c "exit 4"; echo $SLURM_JOB_ID')
+    srun = f"{sys.executable} -m jobtrail.compat srun"
+    array = slurm.submit("-a 3,900 -o task-%j.out", f'{srun} -J inner sh -c "exit 4"; echo $SLURM_JOB_ID')
     client.wait(array)
     ids = [int(client.logs(job).split()[-1]) for job in client.show(array)]
     assert (ids[1] - ids[0], max(ids) < 2**31) == (897, True)

@@ -22,7 +22,7 @@ from . import forks, launch, linux, switch
 from .confinement import Confinement
 from .errands import Errands
 from .messages import Deliver, Identity, Lease, Serve, Staging, Start
-from .scratch_folders import FOLDERS
+from .scratch_folders import FOLDERS, remove_if_as_made
 
 _LONGEST_WAIT_S = 1.0  # timeouts pause while the machine sleeps, and a lease does not
 _NOTABLE_S = 0.5  # a shorter phase is not worth a message, and an event in the log
@@ -294,7 +294,9 @@ class Execution:
             if self.order.scratch and (steps := step_records.read(self.order.scratch, uid)):
                 self._facts["steps"] = steps
             if self.order.staging:
-                self._begin_finishing(Staging(*self.order.staging))
+                staging = Staging(*self.order.staging)
+                if self._identity or staging.inputs is not None or not remove_if_as_made(staging):
+                    self._begin_finishing(staging)
             elif self.order.scratch and not FOLDERS.remove_if_empty(self.order.scratch, may_keep=not self._forks):
                 import_module(".staging", __package__)
                 self._begin_finishing(Staging(self.order.scratch, {}))

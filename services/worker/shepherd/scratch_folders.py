@@ -5,11 +5,13 @@ no pause, an empty folder is renamed from each to the next.
 """
 
 # pathlib would cost every shepherd memory.
-# ruff: noqa: PTH102, PTH104, PTH106, PTH208
+# ruff: noqa: PTH102, PTH104, PTH106, PTH108, PTH208
 
 import os
 import stat
 from contextlib import suppress
+
+from .messages import SCRATCH, Staging
 
 _AS_MADE = stat.S_IFDIR | 0o700
 
@@ -46,6 +48,18 @@ class ScratchFolders:
         if spare:
             with suppress(OSError):
                 os.rmdir(spare)
+
+
+def remove_if_as_made(staging: Staging) -> bool:
+    """Removes a private folder to which its job has added nothing, which spares a fork. Says whether it is gone."""
+    try:
+        os.rmdir(f"{staging.folder}/{SCRATCH}")
+        for name in staging.files:
+            os.unlink(f"{staging.folder}/{name}")
+        os.rmdir(staging.folder)
+    except OSError:
+        return False
+    return True
 
 
 FOLDERS = ScratchFolders()
