@@ -167,6 +167,7 @@ class DagSummary(Tolerant, frozen=True, omit_defaults=False):
     continues: int | None
     exit_code: int | None
     """None until it has ended."""
+    continued_by: int | None = None
 
 
 class SubmissionSummary(Tolerant, frozen=True, omit_defaults=False):

@@ -36,6 +36,7 @@ _SKIPS: dict[SkipCode, str] = {
     "admin_only": "running, and only an admin can change a running job's time limit",
     "not_failed": "{state}, not failed or removed",
     "never_twice": "interactive or submitted with --no-requeue, so only a new job can run it again",
+    "dag_order": "a step of a DAG waits for what its file says; change that, and submit the file again",
     "dag_step": "part of a DAG, which goes on by `jobtrail resubmit`",
     "no_failed_step": "part of a DAG of which no step has ended without success",
     "no_requeue": "running with --no-requeue, so a stop would end it for good; remove it instead",

@@ -300,7 +300,7 @@ def _recorded(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
         case Claimed() | ClaimLapsed():
             return job
     assert isinstance(event, Edited)
-    if "begin_us" in event.fields:
+    if "begin_us" in event.fields or ("after" in event.fields and not job.attempts):  # which ends a dependency's delay
         job = replace(job, not_before_us=event.spec.begin_us or 0)
     return replace(job, spec_at=at, is_blocked=job.is_blocked or "after" in event.fields)
 

@@ -130,6 +130,8 @@ def _doubts(drafted: Draft) -> Iterator[str]:
     """What would keep the job from starting here. A node may have what this machine lacks, so nothing is refused."""
     spec = drafted.command.spec
     program = spec.argv[0]
+    if spec.templated and PLACEHOLDER.search(spec.cwd):
+        return
     if not os.access(spec.cwd, os.F_OK):
         yield f"the folder {spec.cwd} does not exist on this machine; the job will be held unless its node has it"
     elif not (spec.templated and PLACEHOLDER.search(program)):

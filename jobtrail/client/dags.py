@@ -51,11 +51,12 @@ async def without_done_steps(link: Link, command: Submit) -> tuple[Submit, tuple
     left = [(part, row) for part, row in jobs if row[0] not in done]
     if not left:
         raise Invalid(f"every step has succeeded, in {latest} or before; --force runs them all again")
+    dag = replace(command.dag, continues=latest)
     if len(left) == len(jobs):
-        return command, ()
+        return replace(command, dag=dag), ()
     skipped = len({row[0] for _, row in jobs} & done)
     note = f"it goes on from {latest}, without the {skipped:,} of its steps that had succeeded; --force runs them all"
-    return replace(with_rows(command, left), dag=replace(command.dag, continues=latest)), (note,)
+    return replace(with_rows(command, left), dag=dag), (note,)
 
 
 async def _succeeded(link: Link, number: int) -> set[str]:

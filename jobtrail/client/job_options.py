@@ -178,6 +178,8 @@ def _site_resources(amounts: Mapping[str, int | str]) -> Resources:
 
 
 def _attributes(given: Mapping[str, str]) -> dict[str, str]:
+    if any(isinstance(source, float) and not math.isfinite(source) for source in given.values()):
+        raise ValueError("a ClassAd has no such number")
     sources = {name: str(source) for name, source in given.items()}
     for name, source in sources.items():
         if source:

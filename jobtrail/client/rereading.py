@@ -17,7 +17,9 @@ from jobtrail.jobfiles import pbs, slurm
 from jobtrail.jobfiles.model import JobFile, read_text
 
 _SUBMISSIONS_COMPARED = 10
-_NOT_COMPARED = frozenset({"begin_us", "variables"})  # a relative time is never the same twice; variables follow
+_NOT_COMPARED = frozenset({"begin_us", "variables"})
+"""A relative time is never the same twice, and a node sets those variables by what the job has."""
+_SIZE = frozenset({"tasks", "spread"})
 _MERGED = {"resources": 0, "attributes": ""}
 """The fields of a change that are merged into the job's, each with the value that drops an entry."""
 
@@ -46,14 +48,17 @@ async def resubmit(link: Link, command: Resubmit) -> Outcome:
     """Resubmits the jobs with their scripts as the files are now: one command for each script."""
     selector, specs = await _selected(link, command)
     alike: defaultdict[tuple[str, str | None], list[int]] = defaultdict(list)
+    commands, notes = [], []
     for number, spec in specs.items():
         if spec.step:
-            raise Invalid(f"{number} is a DAG; to take its files as they are now, submit it again")
-        alike[spec.argv[0] if spec.script else "", spec.script].append(number)
+            notes.append(f"{number} is a DAG, and is left out; to take its files as they are now, submit it again")
+        else:
+            alike[spec.argv[0] if spec.script else "", spec.script].append(number)
+    if notes and not alike:
+        raise Invalid(notes[0])
     if not alike:
         return await link.send(command)
 
-    commands, notes = [], []
     for (path, script), numbers in alike.items():
         ids = [text for text in selector.ids if span_of(text).submission in numbers] or map(str, numbers)
         part = replace(command, selector=replace(selector, ids=tuple(ids)))
@@ -62,11 +67,11 @@ async def resubmit(link: Link, command: Resubmit) -> Outcome:
             commands.append(part)
             continue
         spec, stored = specs[numbers[0]], await link.ask(ScriptQuery(str(numbers[0])), Script)
-        new = _as_it_is(spec).command
-        fields, left = _changed_directives(spec, stored.content, new.spec)
+        old, new = _read(spec, stored.content.decode(errors="surrogateescape")), _as_it_is(spec)
+        fields, left = _changed_directives(old, new)
         if left:
-            notes.append(f"{path} now asks for another {', '.join(left)}, which only a new submit can give")
-        commands.append(replace(part, script=new.script, change=_with_given(fields, command.change)))
+            notes.append(f"only a new submit applies what has changed in {path} of: {', '.join(left)}")
+        commands.append(replace(part, script=new.command.script, change=_with_given(fields, command.change)))
     return _joined([await link.send(each) for each in commands], notes)
 
 
@@ -96,18 +101,28 @@ def _read(spec: JobSpec, text: str) -> JobFile:
     return (slurm.read if spec.dialect == "slurm" else pbs.read)(text, spec.argv[0], ())
 
 
-def _changed_directives(spec: JobSpec, stored: bytes, new: JobSpec) -> tuple[dict[str, Any], list[str]]:
-    """The fields of a change for what the script now says otherwise, and the names of what no change can set.
+def _changed_directives(old: JobFile, new: JobFile) -> tuple[dict[str, Any], list[str]]:
+    """The fields of a change for what the script now says otherwise, and words for what no change can set.
 
     The job itself is no guide to that, as options, edits and the policy have gone into it too.
     """
-    old = asdict(_read(spec, stored.decode(errors="surrogateescape")).command.spec)
-    fields = {name: value for name, value in asdict(new).items() if value != old[name] and name not in _NOT_COMPARED}
+    before, now = asdict(old.command.spec), asdict(new.command.spec)
+    fields = {name: value for name, value in now.items() if value != before[name] and name not in _NOT_COMPARED}
     for name in fields.keys() & _MERGED.keys():
-        changed = {key: value for key, value in fields[name].items() if value != old[name].get(key)}
-        fields[name] = dict.fromkeys(old[name].keys() - fields[name].keys(), _MERGED[name]) | changed
-    settable = set(SpecChange.__struct_fields__) - {"spread", "rules"}
-    return {name: fields[name] for name in fields.keys() & settable}, sorted(fields.keys() - settable)
+        changed = {key: value for key, value in fields[name].items() if value != before[name].get(key)}
+        fields[name] = dict.fromkeys(before[name].keys() - fields[name].keys(), _MERGED[name]) | changed
+
+    is_resized = not _SIZE.isdisjoint(fields)
+    differs = {
+        "its nodes, tasks and resources": is_resized,
+        "its array": (old.command.array, old.command.throttle) != (new.command.array, new.command.throttle),
+        "its environment": (old.env, old.inherit_env, old.propagate) != (new.env, new.inherit_env, new.propagate),
+    }
+    for name in (*_SIZE, "resources") if is_resized else ():  # its amounts go by its size
+        fields.pop(name, None)
+    unsettable = sorted(fields.keys() - (set(SpecChange.__struct_fields__) - {"rules"}))
+    left = [words for words, has_changed in differs.items() if has_changed] + [f"its {name}" for name in unsettable]
+    return {name: value for name, value in fields.items() if name not in unsettable}, left
 
 
 def _with_given(fields: dict[str, Any], given: SpecChange) -> SpecChange:

@@ -41,9 +41,9 @@ def seconds(duration: Duration) -> float:
 def whole(number: Any) -> int:
     """Also of NumPy's numbers, of a float like 4.0, and of digits. Raises ValueError or TypeError."""
     if isinstance(number, str):
-        if not re.fullmatch(r"\s*[+-]?[0-9]{1,30}\s*", number):
+        if not re.fullmatch(r"\s*[+-]?[0-9]{1,30}(\.0+)?\s*", number):
             raise ValueError("it is not a whole number")
-        return int(number)
+        return int(number.partition(".")[0])
     if not (math.isfinite(number) and int(number) == number):
         raise ValueError("it is not a whole number")
     return int(number)

@@ -19,6 +19,7 @@ from jobtrail.events.catalog import (
     Submitted,
     ThrottleSet,
 )
+from jobtrail.events.dags import Dag
 from jobtrail.events.ids import SECOND_US, AttemptId, JobId, Position, Span
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES, JobSpec, JobState
@@ -130,6 +131,8 @@ class Queue(Struct):
     latest_dags: dict[tuple[str, str], int] = field(default_factory=dict)
     """The latest submission of each DAG, by its owner and its path."""
     ended_dags: dict[int, EndedDag] = field(default_factory=dict)
+    continued_by: dict[int, int] = field(default_factory=dict)
+    """For a DAG that did not succeed, the submission that runs what was left of it."""
     task_ids: RangeMap[tuple[int, int]] = field(default_factory=RangeMap)
     """For each that was given out, the submission and its offset."""
     next_task_id: int = limits.TASK_IDS.start
@@ -179,9 +182,10 @@ class Queue(Struct):
         number, offset = self.task_ids.get(task_id) or (0, 0)
         return JobId(number, task_id - offset) if number else None
 
-    def is_dag(self, number: int) -> bool:
+    def dag(self, number: int) -> Dag | None:
         live = self.submissions.get(number)
-        return bool(live.dag) if live else number in self.ended_dags
+        known = live.dag if live else self.ended_dags.get(number)
+        return known.dag if known else None
 
     def needs_blob(self, name: str, now_us: int) -> bool:
         """Whether a job that has not ended has it, or one that may yet be resubmitted."""
@@ -304,6 +308,9 @@ class Queue(Struct):
         self.latest[owner] = number
         if event.resubmits is not None:
             self.predecessors[number] = event.resubmits
+        if event.dag and event.dag.continues:
+            self.continued_by[event.dag.continues] = number
+            self.rewirings += 1
         return submission
 
     def _use_blobs(self, submission: Submission, names: list[str]) -> None:

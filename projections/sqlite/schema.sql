@@ -66,7 +66,7 @@ CREATE TABLE task_ids (
 );
 
 CREATE TABLE dags (submission INTEGER PRIMARY KEY, path TEXT NOT NULL, continues INTEGER, exit_code INTEGER);
-CREATE INDEX dags_by_path ON dags (path);
+CREATE INDEX dags_by_path ON dags (path, continues);
 
 -- The jobs table summed, so that waiting for a submission costs the same whatever its size.
 CREATE TABLE tallies (

@@ -69,7 +69,10 @@ async def names(database: Database, numbers: list[int]) -> dict[int, str]:
 
 
 async def _dags(database: Database, numbers: list[int]) -> dict[int, DagSummary]:
-    sql = "SELECT submission, path, continues, exit_code FROM dags WHERE submission IN (SELECT value FROM json_each(?))"
+    sql = """
+        SELECT submission, path, continues, exit_code, (
+            SELECT submission FROM dags AS later WHERE later.path = dags.path AND later.continues = dags.submission
+        ) FROM dags WHERE submission IN (SELECT value FROM json_each(?))"""
     return {number: DagSummary(*rest) for number, *rest in await database.rows(sql, [json_list(numbers)])}
 
 

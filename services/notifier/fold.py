@@ -93,14 +93,16 @@ class Fold:
             return
         if isinstance(event, Edited):
             if event.spec.notify and changes_wishes(event) and number in owners:
-                self.submissions[number] = Submission(number, owners[number], event.spec.title, bool(event.spec.step))
+                self.submissions[number] = _first_seen(
+                    event, owners[number], "" if event.spec.step else event.spec.title
+                )
             return
         if self._silent_parts and self._silent_parts[0].jobs[0].submission != number:
             self._silent_parts.clear()
         if not event.spec.notify:
             self._silent_parts.append(event)
             return
-        self.submissions[number] = Submission(number, event.owner, event.title, bool(event.spec.step))
+        self.submissions[number] = _first_seen(event, event.owner, event.title)
         for part in self._silent_parts:
             self._advance(part, entry)
         self._silent_parts.clear()
@@ -127,3 +129,8 @@ class Fold:
     def _settings_for(self, entry: Entry) -> Notifications | None:
         """None if nothing is to be told of it."""
         return self.settings if entry.position.sequence > self.start.sequence else None
+
+
+def _first_seen(event: Submitted | Edited, owner: str, name: str) -> Submission:
+    is_part = type(event) is not Submitted and event.spec.task_id_offset is not None
+    return Submission(event.jobs[0].submission, owner, name, bool(event.spec.step), is_part)

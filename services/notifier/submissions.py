@@ -87,6 +87,8 @@ class Submission(Struct):
     owner: str
     name: str
     is_dag: bool = False
+    is_part: bool = False
+    """Whether it is known only from an edit or a requeue, which may have left some of its jobs out."""
     wishes: RangeMap[Wish] = field(default_factory=RangeMap)
     live: RangeMap[_Live] = field(default_factory=RangeMap)
     ended: RangeMap[Ending] = field(default_factory=RangeMap)
@@ -147,7 +149,7 @@ class Submission(Struct):
     @property
     def _is_single(self) -> bool:
         runs = self.wishes.runs
-        return len(runs) == 1 and runs[0][0] == runs[0][1]
+        return len(runs) == 1 and runs[0][0] == runs[0][1] and not self.is_part
 
     def _add(self, event: Submitted, spans: list[Span]) -> None:
         for span in spans:
@@ -275,7 +277,9 @@ class Submission(Struct):
         wishes = dict.fromkeys(wish for _, _, wish in self.wishes.runs)
         if met := [wish for wish in wishes if not set(occasions).isdisjoint(wish.occasions)]:
             noun = "DAG" if self.is_dag else "job" if self._is_single else "submission"
-            headline = f"{noun} {self.id} ({clipped(self.name, _NAME_CHARS)}) of {self.owner} {what}"
+            noun = f"a part of {noun}" if self.is_part and not self.is_dag else noun
+            name = self.name and f" ({clipped(self.name, _NAME_CHARS)})"
+            headline = f"{noun} {self.id}{name} of {self.owner} {what}"
             yield News(Notice(kind, headline, tuple(map(clipped, details))), self.owner, met)
 
 

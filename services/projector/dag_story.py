@@ -27,11 +27,15 @@ def told(dag: SubmissionSummary, of_subject: Explanation) -> Explanation:
     details = [f"it runs what had not succeeded in {dag.dag.continues}"] if dag.dag.continues else []
     if exit_code != 0 or dag.states["failed"]:
         details += [of_subject.summary, *(f"  {line}" for line in of_subject.details)]
-    if exit_code or is_stuck or (exit_code is None and dag.states["failed"]):
+    if dag.dag.continued_by:
+        details.append(f"it was submitted again, and goes on as {dag.dag.continued_by}")
+    elif exit_code or (exit_code is None and dag.states["failed"]):
         details.append(
             f"to go on, mend the step and submit the file again, or use `jobtrail resubmit {number}` if no submit file "
             "has changed; either runs only what has not succeeded"
         )
+    elif is_stuck:
+        details.append("to go on, release the held step, or mend it and submit the file again")
     summary = f"{number} is the DAG {dag.dag.path}, which {standing}; of its jobs: {counts}"
     return Explanation(of_subject.id, of_subject.state, summary, details, of_subject.blockers)
 

@@ -59,10 +59,10 @@ async def page(read: _ReadJobs, read_names: _ReadNames, then: PastState, query: 
 
 
 def _dag(queue: Queue, number: int) -> DagSummary | None:
-    if ended := queue.ended_dags.get(number):
-        return DagSummary(ended.dag.path, ended.dag.continues, ended.exit_code)
-    live = queue.submissions[number].dag if number in queue.submissions else None
-    return DagSummary(live.dag.path, live.dag.continues, None) if live else None
+    if not (dag := queue.dag(number)):
+        return None
+    ended = queue.ended_dags.get(number)
+    return DagSummary(dag.path, dag.continues, ended.exit_code if ended else None, queue.continued_by.get(number))
 
 
 async def _runs(read: _ReadJobs, query: JobsQuery) -> AsyncIterator[JobRun]:

@@ -59,6 +59,14 @@ def test_a_mended_script_is_reread_with_its_changed_directives_and_the_next_step
     assert "has since succeeded" in shared_pool.run("wait", first.id, check=False).stderr
 
 
+def test_a_reread_names_the_directives_that_it_cannot_apply(client):
+    client.remove(job := client.submit(script("wide.sh", "#SBATCH -a 0-1 -n 1", "true"), hold=True))
+    script("wide.sh", "#SBATCH -a 0-5 -n 2 --export=ALL,A=1 -t 3", "true")
+    outcome = client.resubmit(job, reread=True, hold=True)
+    assert outcome.notes[0].endswith("of: its nodes, tasks and resources, its array, its environment")
+    assert [(row.cpus, row.time_limit_s) for row in client.show(outcome.submissions)] == [(1, 180)] * 2
+
+
 def test_an_array_says_which_of_its_failures_have_since_succeeded(client):
     array = client.submit(["sh", "-c", "[ -e fixed-{index} ]"], array=range(1, 8, 2), **QUIET)
     client.wait(array)

@@ -6,12 +6,16 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from jobtrail.events.commands import Edit, Hold, Release, Remove, Submit
+from jobtrail.client.dags import waiting_for
+from jobtrail.events.commands import Edit, Hold, Release, Remove, Resubmit, Submit
 from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.ids import Span
+from jobtrail.events.queries import JobRun
 from jobtrail.events.spec import Dependency, SpecChange
 from jobtrail.services.admin.verify.invariants import InvariantChecker
+from jobtrail.services.core.commands.ended_jobs import Lookup
 from tests.support.dags import dag, step
-from tests.support.rig import Rig, jobs, spec
+from tests.support.rig import ADMIN, Rig, jobs, spec
 from tests.support.seeds import seeds
 
 
@@ -132,6 +136,50 @@ def test_others_wait_for_a_dags_own_outcome(rig):
     assert rig.states(child) == ["pending"]
     rig.finish("1.1")
     assert rig.states(child) == ["running"]
+
+
+def test_a_job_that_waits_for_a_dag_follows_it_when_it_is_submitted_again(rig):
+    rig.do(command := dag(step("A")))
+    child = rig.submit(spec(after=(Dependency("ok", "1"),)))
+    rig.finish(1, 1)
+    again = replace(command, dag=replace(command.dag, continues=1))
+    with pytest.raises(Refused, match="cycle"):
+        rig.do(waiting_for(again, (Dependency("ok", str(child)),), SpecChange()))
+    rig.do(again)
+    assert rig.why(child)[0] == "waiting for 1 (resubmitted as 3) to complete"
+    rig.finish(3)
+    assert rig.states(child) == ["running"]
+
+
+@pytest.mark.parametrize("after", [(), (Dependency("any", "1"),)])
+def test_what_a_whole_dag_waits_for_can_be_changed(rig, after):
+    rig.finish(rig.submit(), 1)
+    rig.do(waiting_for(dag(step("A")), (Dependency("ok", "1"),), SpecChange()))
+    rig.pass_time(1)
+    assert rig.states(2) == ["held", "held"]
+    rig.do(Edit(jobs(2), SpecChange(after=after)))
+    rig.pass_time(1)
+    assert rig.states(2) == ["pending", "running"]
+
+
+def test_a_retry_writes_a_spec_once_however_many_jobs_have_it(rig):
+    rig.do(dag(step("A", jobs=6, retries=1)))
+    for index in range(6):
+        rig.pass_time(1)
+        rig.finish(f"1.{index}", index % 2)
+    assert [event.jobs for event in rig.events("reopened")] == [(Span(1, 0, 5),)]
+
+
+def test_a_resubmit_is_tried_again_if_a_failure_has_spread_since_its_lookup(rig):
+    rig.do(command := dag(step("A"), step("B", "A")))
+    rig.finish("1.0", 1)
+    runs = [
+        JobRun(Span(1, at, at), state, ADMIN, 0, 0, 0, sweep=replace(command.sweep, rows=[command.sweep.rows[at]]))
+        for at, state in enumerate(("failed", "pending"))
+    ]
+    found = [(run, command.spec) for run in runs]
+    with pytest.raises(Refused, match="try once more"), rig.round() as draft:
+        rig.core.command(draft, ADMIN, Resubmit(jobs(1)), Lookup(found, found))
 
 
 def test_an_edit_cannot_take_a_step_out_of_its_order(rig):

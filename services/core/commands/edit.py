@@ -60,12 +60,16 @@ def _new_specs(
     for span in merged(state.queue.pinned(command.selector, actor).spans()) if "after" in fields else ():
         named[span.submission].append(span)
     specs: dict[_Variant, JobSpec | None] = {}  # None where the edit makes no difference
+    in_dags: set[_Variant] = set()
     told_apart = PerIndexLimit(matchmaker)
 
     def prepare(submission: Submission, job: Job) -> Steps[None]:
         if (variant := _variant(job)) not in specs and (old := submission.specs.get(job.spec_at)):
             new = yield from _edited(state, submission, job, old, command.change.applied_to(old), tally)
             specs[variant] = None if new == old else new
+            if conditions.would_leave_its_order(old, new):
+                in_dags.add(variant)
+                return
             if not job.node and new.after and "after" in fields:
                 waiting = named.get(submission.id) or [Span(submission.id, 0, limits.HIGHEST_INDEX)]
                 yield from tally.check_no_cycle(state.queue, waiting, new.after)
@@ -77,6 +81,8 @@ def _new_specs(
             return None
         if specs[_variant(job)] is None:
             return Skip("already", "already_so")
+        if _variant(job) in in_dags:
+            return Skip("conflict", "dag_order")
         if job.state == "stopping":
             return Skip("conflict", "stopping")
         if job.state == "running" and fields != ("time_limit_s",):
@@ -111,7 +117,6 @@ def _edited(
     else:
         new = yield from admitted(state, submission.owner, new, tally, before=old)
     if new.after != old.after:
-        conditions.check_not_in_dag(old, new)
         new = yield from conditions.pinned(state.queue, submission.owner, new)
     if submission.rows and (new.output, new.error) != (old.output, old.error):
         yield from arrays.check_filling(new, Sweep(submission.columns, list(submission.rows.values())))

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from itertools import groupby
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from jobtrail.events import limits, sentences
 from jobtrail.events.catalog import Event, Reopened
 from jobtrail.events.dags import Dag, Role, has_succeeded
 from jobtrail.events.errors import Refused
@@ -25,29 +27,40 @@ from jobtrail.services.core.scheduler.needs import Matchmaker
 _NO_CHANGE = SpecChange()
 
 
+class _Variant(NamedTuple):
+    """Jobs that get one spec."""
+
+    submission: int
+    old_spec: bytes
+    is_changed: bool
+
+
 class Reopening:
     """The jobs that one command reopens. They are added with pauses, and `events` has none."""
 
     def __init__(self, state: PoolState, matchmaker: Matchmaker, actor: str, lookup: Lookup, tally: Tally) -> None:
         self._state, self._matchmaker, self._actor = state, matchmaker, actor
         self._lookup, self._tally = lookup, tally
-        self._specs: dict[tuple[int, bytes, bool], JobSpec] = {}
-        self._runs: defaultdict[tuple[int, bytes, bool, int], list[JobRun]] = defaultdict(list)
-        """By their submission, their old spec, whether that is changed, and their attempts."""
+        self._specs: dict[_Variant, JobSpec] = {}
+        self._runs: defaultdict[tuple[_Variant, int], list[JobRun]] = defaultdict(list)
+        """By their variant and their number of attempts."""
         self._encodings: dict[int, bytes] = {}  # by the identity of a spec, which many runs share
         self._told_apart: set[int] = set()
+        self._unlucky_in_dags: dict[int, int] = {}
+        """How many failed or removed jobs each had at the lookup."""
 
     @property
     def submissions(self) -> list[int]:
-        return list(dict.fromkeys(number for number, *_ in self._runs))
+        return list(dict.fromkeys(variant.submission for variant, _ in self._runs))
 
     def add(self, run: JobRun, old: JobSpec, change: SpecChange = _NO_CHANGE) -> Steps[None]:
         number = run.jobs.submission
         encoded = self._encodings.get(id(old)) or self._encodings.setdefault(id(old), msgspec.json.encode(old))
-        variant = number, encoded, change is not _NO_CHANGE
+        variant = _Variant(number, encoded, change is not _NO_CHANGE)
         if variant not in self._specs:
             spec = yield from admitted(self._state, run.owner, change.applied_to(old), self._tally)
-            conditions.check_not_in_dag(old, spec)
+            if conditions.would_leave_its_order(old, spec):
+                raise Refused("conflict", sentences.skip("dag_order", {}), ("dag_order",))
             if spec.after != old.after:
                 spec = yield from conditions.pinned(self._state.queue, run.owner, spec)
             if (yield from reads_index(self._matchmaker, run.owner, JobId(number, 0), spec)):
@@ -56,7 +69,7 @@ class Reopening:
             self._specs[variant] = spec
         if after := self._specs[variant].after:
             yield from self._tally.check_no_cycle(self._state.queue, [run.jobs], after)
-        self._runs[*variant, run.attempts].append(run)
+        self._runs[variant, run.attempts].append(run)
         yield WORK_PER_RUN
 
     def add_dag(self, selected: Originals, change: SpecChange) -> Steps[None]:
@@ -64,6 +77,7 @@ class Reopening:
         number = selected[0][0].jobs.submission
         jobs = [(run, spec) for run, spec in self._lookup.dag_jobs if run.jobs.submission == number]
         unsuccessful = yield from _unsuccessful_steps(number, jobs)
+        self._unlucky_in_dags[number] = size(run.jobs for run, _ in jobs if run.state in ("failed", "removed"))
         is_selected = RangeMap([(run.jobs.first, run.jobs.last, True) for run, _ in selected])
         for run, spec in jobs:
             assert run.sweep
@@ -82,14 +96,15 @@ class Reopening:
     def events(self, hold: bool) -> list[Event]:
         queue, events = self._state.queue, list[Event]()
         by_owner, by_submission = Counter[str](), Counter[int]()
-        for (number, encoded, is_changed, attempts), added in self._runs.items():
+        for number in self.submissions:
             self._lookup.check_current(queue, number)
-            if not (
-                runs := [part for run in added for part in not_replaced(self._state, self._actor, run, self._tally)]
-            ):
+        dags = {number: self._checked_dag(number, ended) for number, ended in self._unlucky_in_dags.items()}
+        for (variant, attempts), added in self._runs.items():
+            runs = [part for run in added for part in not_replaced(self._state, self._actor, run, self._tally)]
+            if not runs:
                 continue
-            first, spec, spans = runs[0], self._specs[number, encoded, is_changed], merged(run.jobs for run in runs)
-            dag = self._dag(number, first.owner) if spec.step else None
+            number, first, spans = variant.submission, runs[0], merged(run.jobs for run in runs)
+            spec, dag = self._specs[variant], dags.get(number)
             model = Reopened((), first.owner, spec, sweep_of(runs), first.throttle, dag=dag)
             events += entering(replace(model, attempts=attempts, submitted_us=first.submitted_us), spans, hold)
             self._tally.changed.add_all(spans, size(spans))
@@ -101,9 +116,14 @@ class Reopening:
             check_told_apart(by_submission[number])
         return events
 
-    def _dag(self, number: int, owner: str) -> Dag:
+    def _checked_dag(self, number: int, unlucky: int) -> Dag:
+        """Raises Refused if a later submission has taken its place, or it has lost more jobs since the lookup."""
         queue = self._state.queue
-        dag = (queue.ended_dags.get(number) or queue.submissions[number].dag).dag  # type: ignore[union-attr]
+        ended = list(queue.ended(Span(number, 0, limits.HIGHEST_INDEX)))
+        if size(span for span, _, state in ended if state != "completed") != unlucky:
+            raise Refused("busy", f"more steps of {number} have just failed or been removed; try once more")
+        dag, (_, owner, _) = queue.dag(number), ended[0]
+        assert dag
         if (latest := queue.latest_dags[owner, dag.path]) != number:
             raise Refused("conflict", f"the DAG of {number} has since been submitted again, as {latest}")
         return dag

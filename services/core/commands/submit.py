@@ -46,6 +46,9 @@ def submit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Submit
             yield WORK_PER_RUN
     if command.dag or command.parts or command.spec.step:
         yield from dag_admission.check(command, [(spec, jobs) for spec, jobs, _ in parts])
+    if command.dag and command.dag.continues:  # whatever waits for that run will wait for this one
+        for after in {spec.after for spec, *_ in parts if spec.after}:
+            yield from tally.check_no_cycle(state.queue, [Span(command.dag.continues, 0, limits.HIGHEST_INDEX)], after)
 
     if repeat := _by_key(state, actor, command):
         return repeat
@@ -65,7 +68,9 @@ def submit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Submit
         events += entering(
             Submitted((), actor, with_offset(spec, offset), sweep, throttle, command.key, dag=command.dag), jobs, hold
         )
-    return Decision(events, replace(tally.outcome([number]), environment=command.spec.environment))
+    decision = tally.decision(events, [number])
+    decision.outcome = replace(decision.outcome, environment=command.spec.environment)
+    return decision
 
 
 def _by_key(state: PoolState, actor: str, command: Submit) -> Decision | None:

@@ -26,8 +26,6 @@ def check(command: Submit, parts: Sequence[tuple[JobSpec, list[Span]]]) -> Steps
         raise Invalid(f"a DAG has a sweep whose first columns are {', '.join(dags.COLUMNS)}")
     if not (dag.path and len(dag.path.encode()) <= limits.PATH_BYTES):
         raise Invalid(f"the path of a DAG has between 1 and {limits.PATH_BYTES:,} bytes")
-    if not 1 <= (dag.continues or 1) <= limits.HIGHEST_SUBMISSION:
-        raise Invalid("what a DAG continues is the number of a submission")
     if len(sweep.rows) > limits.JOBS_PER_DAG:
         raise Invalid(f"a DAG has at most {limits.JOBS_PER_DAG:,} jobs, not {len(sweep.rows):,}")
 
@@ -46,7 +44,10 @@ def check(command: Submit, parts: Sequence[tuple[JobSpec, list[Span]]]) -> Steps
 
 def leftovers(queue: Queue, owner: str, dag: Dag) -> list[Removed]:
     """The removal of what is left of the same DAG's last run, if that is stuck. Raises Refused if it can go on."""
-    if not (earlier := queue.submissions.get(queue.latest_dags.get((owner, dag.path), 0))):
+    latest = queue.latest_dags.get((owner, dag.path))
+    if dag.continues not in (None, latest):
+        raise Refused("conflict", f"{dag.continues} is not the last run of this DAG; submit it once more")
+    if not (earlier := queue.submissions.get(latest or 0)):
         return []
     runs = earlier.live.runs
     if not all(job.stop == "removal" or any(hold.kind == "system" for hold in job.holds) for *_, job in runs):

@@ -46,7 +46,7 @@ class Progress:
 
         self._unpassed: dict[int, int] = {}
         """For each barrier, how many of the steps before it have yet to succeed. A broken one is left out."""
-        self._closed: dict[Step, int] = {}
+        self._unsettled: dict[Step, int] = {}
         """For each step that is not settled, how many barriers it still waits for."""
         self._doomed: dict[Step, str] = {}
         """Why each can never run."""
@@ -60,7 +60,8 @@ class Progress:
         self._moving: set[Step] = set()
         self._stalled: dict[Step, int] = {}
         """Steps whose turn has come: those that can go on, and with a job's index those that the system holds."""
-        self._may_be_holding = True
+        self._may_have_held = True
+        """Whether its waiting jobs may have the hold of a stuck DAG."""
 
         self._turns: defaultdict[_Values, list[Span]] = defaultdict(list)
         self._removals: defaultdict[str, list[Span]] = defaultdict(list)
@@ -103,7 +104,7 @@ class Progress:
         yield from graph.add_all((at, rows[at], terms) for first, last, terms in runs for at in range(first, last + 1))
         self._unpassed = {barrier: len(steps) for barrier, steps in graph.before.items()}
         for step in graph.steps.values():
-            self._closed[step] = 1 if step is graph.final else graph.barriers_ahead(step)
+            self._unsettled[step] = 1 if step is graph.final else graph.barriers_ahead(step)
             self._look_later(step)
             if step.terms.category_most and any(not job.is_blocked for *_, job in self._live(step.indices["job"])):
                 self._slots[step.terms.category].add(step)
@@ -129,23 +130,23 @@ class Progress:
         steps, why_never = self._news[0]
         if (step := next(steps, None)) is None:
             self._news.popleft()
-        elif step not in self._closed:
+        elif step not in self._unsettled:
             return
         elif why_never:
             self._doomed.setdefault(step, why_never)
             self._look_later(step)
         else:
-            self._closed[step] -= 1
-            if not self._closed[step]:
+            self._unsettled[step] -= 1
+            if not self._unsettled[step]:
                 self._look_later(step)
 
     def _look_later(self, step: Step) -> None:
-        if step in self._closed and step not in self._queued:
+        if step in self._unsettled and step not in self._queued:
             self._queued.add(step)
             self._to_look_at.append(step)
 
     def _look_at(self, step: Step) -> None:
-        if step not in self._closed:
+        if step not in self._unsettled:
             return
         self._moving.discard(step)
         self._stalled.pop(step, None)
@@ -169,7 +170,7 @@ class Progress:
         first, _, job = next(self._live(indices))
         spec = self.submission.specs[job.spec_at]
         if job.is_blocked and not spec.after:  # else it is for their own dependencies to unblock them
-            if self._closed[step]:
+            if self._unsettled[step]:
                 return
             category = step.terms.category
             if role == "job" and step.terms.category_most and step not in self._slots[category]:
@@ -189,7 +190,7 @@ class Progress:
             slots = self._slots[category]
             while line and len(slots) < ((step := self.graph.steps[line[0][-1]]).terms.category_most or 0):
                 heappop(line)
-                if self._closed.get(step) == 0 and self._waits_for_slot(step):
+                if self._unsettled.get(step) == 0 and self._waits_for_slot(step):
                     slots.add(step)
                     self._look_later(step)
                 if len(self._to_look_at) == _STEPS_AT_ONCE:
@@ -210,9 +211,9 @@ class Progress:
     def _open_final(self) -> bool:
         """Returns whether the final step's turn has just come."""
         final = self.graph.final
-        if not (final and self._closed.get(final)) or len(self._closed) > 1 or self.submission.running:
+        if not (final and self._unsettled.get(final)) or len(self._unsettled) > 1 or self.submission.running:
             return False
-        self._closed[final] = 0
+        self._unsettled[final] = 0
         self._look_later(final)
         return True
 
@@ -235,26 +236,32 @@ class Progress:
     def _retry(self, step: Step, exit_code: int) -> None:
         submission, retry = self.submission, self._dag.retries.get(step.name, 0) + 1
         reason = f"the step {step.name} ended with {exit_code}; retry {retry} of {step.terms.retries}"
+        alike: defaultdict[tuple[Position, int], list[Span]] = defaultdict(list)
+        failed_on: dict[str, None] = {}
         for _, indices in step.stages:
             for first, last, job in self._dag.ended.within(indices[0], indices[-1]):
-                failed_on = (*job.failed_on, job.node) if job.node and job.state == "failed" else job.failed_on
-                self._retries.append(
-                    Reopened(
-                        (Span(submission.id, first, last),),
-                        submission.owner,
-                        submission.specs[job.spec_at],
-                        attempts=job.attempts,
-                        step_retry=retry,
-                        failed_on=tuple(dict.fromkeys(failed_on))[-NODES_REMEMBERED:],
-                        actor=DAG_ACTOR,
-                        reason=reason,
-                        cause=submission.cause,
-                    )
-                )
+                alike[job.spec_at, job.attempts].append(Span(submission.id, first, last))
+                if job.node and job.state == "failed":
+                    failed_on |= dict.fromkeys((*job.failed_on, job.node))
+        self._retries += (
+            Reopened(
+                jobs,
+                submission.owner,
+                submission.specs[spec_at],
+                attempts=attempts,
+                step_retry=retry,
+                failed_on=tuple(failed_on)[-NODES_REMEMBERED:],
+                actor=DAG_ACTOR,
+                reason=reason,
+                cause=submission.cause,
+            )
+            for (spec_at, attempts), spans in alike.items()
+            for jobs in in_chunks(spans)
+        )
 
     def _settle(self, step: Step, why_not: str | None) -> None:
         """`why_not` is None if it has succeeded, and else why neither the rest of it nor what follows it will run."""
-        del self._closed[step]
+        del self._unsettled[step]
         self._free_slot(step)
         if why_not is None:
             self._succeeded += 1
@@ -290,14 +297,14 @@ class Progress:
         if not submission.live:
             yield self._end()
         elif self._stalled and not self._moving:
-            self._may_be_holding = True
+            self._may_have_held = True
             step, index = next(iter(self._stalled.items()))
             why = DagStuck(step.name, str(JobId(submission.id, index)))
             runs = (run for run in submission.live.runs if run[-1].is_blocked and not _system_holder(run[-1]))
             for jobs in in_chunks(Span(submission.id, first, last) for first, last, _ in runs):
                 yield system_hold(jobs, why, DAG_ACTOR, submission.cause)
-        elif self._may_be_holding:
-            self._may_be_holding = False
+        elif self._may_have_held:
+            self._may_have_held = False
             runs = (run for run in submission.live.runs if _system_holder(run[-1]) == DAG_ACTOR)
             for jobs in in_chunks(Span(submission.id, first, last) for first, last, _ in runs):
                 yield Released(jobs, ("system",), actor=DAG_ACTOR, reason="its DAG can go on", cause=submission.cause)
@@ -334,7 +341,7 @@ class Progress:
     def _status(self) -> int:
         if self._abort:
             return _STATUS_ABORTED if self._abort.terms.abort_with else _STATUS_OK
-        return _STATUS_OK if self._succeeded + len(self._closed) == len(self.graph.steps) else _STATUS_FAILED
+        return _STATUS_OK if self._succeeded + len(self._unsettled) == len(self.graph.steps) else _STATUS_FAILED
 
     def _live(self, indices: range) -> Iterator[tuple[int, int, Job]]:
         return self.submission.live.scan(indices[0], indices[-1])

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from jobtrail.events import limits
 from jobtrail.events.blockers import AwaitsJobs
-from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US, Span
 from jobtrail.events.reasons import DependencyFailed
 from jobtrail.events.selector import Selector, span_of, unknown_jobs
@@ -48,12 +48,9 @@ def pinned(queue: Queue, owner: str, spec: JobSpec) -> Steps[JobSpec]:
     return replace(spec, after=tuple(dict.fromkeys(after)))
 
 
-def check_not_in_dag(old: JobSpec, new: JobSpec) -> None:
-    """Raises Refused if a change would let a job of a DAG out of its order."""
-    if new.step and new.after and not old.after:
-        raise Refused(
-            "conflict", "a step of a DAG waits for what its file says; change that, and submit the file again"
-        )
+def would_leave_its_order(old: JobSpec, new: JobSpec) -> bool:
+    """Whether a change gives dependencies to a job of a DAG, which would then no longer wait for its turn."""
+    return bool(new.step and new.after and not old.after)
 
 
 def without_singleton(queue: Queue, owner: str, spec: JobSpec) -> Steps[JobSpec]:
@@ -87,7 +84,7 @@ def whole(queue: Queue, dependency: Dependency) -> Steps[Unmet | None]:
     span = span_of(dependency.jobs)
     if dependency.at_start:
         return (yield from _started(queue, dependency, span))
-    if dependency.jobs.isdecimal() and queue.is_dag(span.submission):
+    if dependency.jobs.isdecimal() and queue.dag(span.submission):
         return _of_dag(queue, dependency, span)
     waiting = unlucky = None
     for run, state in _outcomes(queue, span, every_live_run=False):
@@ -108,11 +105,14 @@ def whole(queue: Queue, dependency: Dependency) -> Steps[Unmet | None]:
 
 
 def _of_dag(queue: Queue, dependency: Dependency, span: Span) -> Unmet | None:
-    """A whole DAG goes by its own outcome, as it can succeed though some of its jobs have not."""
-    if not (ended := queue.ended_dags.get(span.submission)):
-        return _awaiting(dependency, span)
+    """A whole DAG goes by the outcome of its last run, which can succeed though some of its jobs have not."""
+    number = span.submission
+    while number in queue.continued_by:
+        number = queue.continued_by[number]
+    if not (ended := queue.ended_dags.get(number)):
+        return _awaiting(dependency, replace(span, submission=number))
     if dependency.kind == ("ok" if ended.exit_code else "notok"):
-        return DependencyFailed("failed" if ended.exit_code else "completed", dependency.jobs)
+        return DependencyFailed("failed" if ended.exit_code else "completed", str(number))
     return None
 
 

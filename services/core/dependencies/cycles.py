@@ -52,6 +52,8 @@ class _Search:
             span.first, span.last
         ):
             yield Span(successor, first, last)
+        if span.submission in self._queue.continued_by:
+            yield Span(self._queue.continued_by[span.submission], 0, limits.HIGHEST_INDEX)
         if not (submission := self._queue.submissions.get(span.submission)):
             return
         if submission.dag:  # any of its steps may come after one that has dependencies

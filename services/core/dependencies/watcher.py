@@ -60,7 +60,7 @@ class Dependencies:
         for change in changes:
             if change.new.state in FINAL_STATES:
                 self._ended(change)
-            elif change.new.is_blocked and isinstance(event, (Submitted, Edited, Released)):
+            elif change.new.is_blocked and _may_concern_us(event):
                 self._review(change.submission.id, change.first, change.last)
             elif type(event) is Started and (waiters := self._waiters.get(change.submission.id)):
                 self._started(change, waiters)
@@ -69,6 +69,8 @@ class Dependencies:
             self._namesakes[submission.owner, submission.name][submission.id] = None
             if event.resubmits is not None:
                 self._reconsider(event.resubmits)
+            if event.dag and event.dag.continues:
+                self._reconsider(event.dag.continues)
         if isinstance(event, Reopened | DagEnded):
             self._reconsider(event.jobs[0].submission)
 
@@ -199,8 +201,6 @@ class Dependencies:
     def _decide(self, submission: Submission, spec_at: Position, runs: list[tuple[int, int]]) -> _Task:
         if not (spec := submission.specs.get(spec_at)):  # they were edited, which has them reviewed again
             return
-        if spec.step and not spec.after:  # it is for their DAG to unblock them
-            return
         low, high = runs[0][0], runs[-1][1]
         waiting, broken = RangeMap[Unmet]([(low, high, _MET)]), RangeMap[Unmet]()
         for clause in _clauses(spec.after):
@@ -266,6 +266,8 @@ class Dependencies:
         while parents:
             self._waiters[parent := parents.pop()].add(watch, child.id)
             yield WORK_PER_RUN
+            if parent in self._queue.continued_by:
+                parents.add(self._queue.continued_by[parent])
             for _, _, successor in self._queue.successors.get(parent, RangeMap()).scan(span.first, span.last):
                 parents.add(successor)
                 yield WORK_PER_RUN
@@ -275,6 +277,8 @@ def _events(
     submission: Submission, spec_at: Position, judged: list[tuple[int, int, Unmet]], not_before_us: int
 ) -> Iterator[Event]:
     """For those of the judged jobs that still wait, with the spec by which they were judged."""
+    spec = submission.specs.get(spec_at)
+    is_left_to_dag = spec and spec.step and not spec.after
     met: list[Span] = []
     mended: list[Span] = []
     broken: dict[DependencyFailed, list[Span]] = defaultdict(list)
@@ -289,7 +293,7 @@ def _events(
                     broken[status].append(span)
             elif system and system.actor == DEPENDENCY_ACTOR:
                 mended.append(span)
-            if status is _MET:
+            if status is _MET and not is_left_to_dag:
                 met.append(span)
 
     actor, cause = DEPENDENCY_ACTOR, submission.cause
@@ -315,3 +319,8 @@ def _last_has_started(submission: Submission, first: int, last: int) -> bool:
     """Whether the last live job of the range has. Until then a look at them all would be in vain."""
     job = submission.live.last_within(first, last)
     return job is None or conditions.has_started(job)
+
+
+def _may_concern_us(event: Event) -> bool:
+    """Of an event on blocked jobs. Those that enter with no dependency are a DAG's, and are left to it."""
+    return bool(event.spec.after) if isinstance(event, Submitted) else isinstance(event, (Edited, Released))
