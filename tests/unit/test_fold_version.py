@@ -20,6 +20,7 @@ FOLDS = [path for path in fold_files() if path.suffix == ".py"]
 NO_PART_OF_A_FOLD = {
     *(f"events/{name}.py" for name in ("commands", "commit", "errors", "limits", "phases", "queries", "workers")),
     "events/mailboxes.py",
+    "events/selector.py",
     "events/transport/log.py",
     "events/versions.py",
     "projections/pacing.py",

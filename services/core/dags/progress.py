@@ -169,7 +169,8 @@ class Progress:
         """Unblocks the step's next jobs if they may go, and notes whether it can go on."""
         first, _, job = next(self._live(indices))
         spec = self.submission.specs[job.spec_at]
-        if job.is_blocked and not spec.after:  # else it is for their own dependencies to unblock them
+        has_dependencies = spec.after or any(hold.why == "dependency_failed" for hold in job.holds)
+        if job.is_blocked and not has_dependencies:  # else it is for those to let it go
             if self._unsettled[step]:
                 return
             category = step.terms.category
