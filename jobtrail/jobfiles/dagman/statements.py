@@ -43,7 +43,7 @@ _REFUSED = {
     **dict.fromkeys(("SERVICE", "PROVISIONER"), "submit that job by itself"),
     **dict.fromkeys(("CONNECT", "PIN_IN", "PIN_OUT"), "order whole splices with PARENT and CHILD"),
 }
-_PAIR = re.compile(r'\s*(\+?[\w.]+)\s*=\s*"((?:[^"\\]++|\\.)*+)"', re.ASCII)
+_PAIR = re.compile(r'\s*(\+?[\w.]+)\s*=\s*"([^"\\]*(?:\\.[^"\\]*)*)"', re.ASCII)
 _ESCAPE = re.compile(r'\\(["\\])')
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _INTEGER = re.compile("[+-]?[0-9]{1,18}")
