@@ -13,7 +13,7 @@ _FAMILIES = {
     ),
     "moab": (
         "msub", "qsub", "showq", "qstat", "checkjob", "canceljob", "qdel", "qhold", "qrls", "showres", "mrsvctl",
-        "mschedctl", "pbsdsh",
+        "mschedctl", "pbsdsh", "pbsnodes", "qselect", "qalter", "mjobctl",
     ),
 }  # fmt: skip
 COMMANDS = {command: family for family, commands in _FAMILIES.items() for command in commands}

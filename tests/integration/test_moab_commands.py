@@ -1,13 +1,15 @@
 """Moab's and PBS's commands on a real pool. Most run in this process, which is far quicker than through a shim."""
 
+import json
 import re
 import shlex
 from datetime import datetime, timedelta
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
-from jobtrail.compat.moab import qstat, times
+from jobtrail.compat.moab import jobs, times
 from tests.support.pool import wait_until
 from tests.support.shims import Shell, run_command
 
@@ -39,6 +41,7 @@ def run(shared_pool, client, tmp_path, monkeypatch, capsys):
         command, *arguments = shlex.split(line)
         actual, (stdout, stderr) = run_command(shared_pool, command, arguments), capsys.readouterr()
         assert actual == code, f"`{line}`:\n{stdout}{stderr}"
+        assert code or not stderr, "programs read stderr with stdout, so off a terminal it has only errors"
         return stderr if code else stdout
 
     return run
@@ -94,9 +97,9 @@ def test_an_array_is_one_line_or_many_and_each_job_has_its_file(run, client):
 
 @pytest.mark.slow
 def test_qstat_has_the_use_of_a_running_job_and_none_for_a_waiting_one(run):
-    active, held = started(run), run("qsub -h sleep.sh").strip()
+    active, waiting = started(run), held(run)
     wait_until(lambda: re.search(r"used.cput = 00:00:00\n +resources_used.mem = [1-9]\d*kb", run(f"qstat -f {active}")))
-    assert "resources_used" not in run(f"qstat -f {held}")
+    assert "resources_used" not in run(f"qstat -f {waiting}")
 
 
 def test_each_kind_of_waiting_shows_in_qstat_showq_and_checkjob(run, node):
@@ -130,9 +133,9 @@ def test_a_held_job_runs_on_and_one_that_has_ended_is_known_for_a_while(run, cli
     assert run(f"canceljob {job}") == f"\njob '{job}' cancelled\n"
     client.wait(job, timeout=30)
     assert (states(run(f"qstat {job}")), run("qstat")) == ({job: "C"}, "")
-    assert re.search(rf"(?m)^{job} .* Removed .* CNCLD$", run("showq -c"))
+    assert re.search(rf"(?m)^{job} +V CNCLD\(271\) ", run("showq -c"))
     assert "Request invalid for state of job" in run(f"qhold {job}", 170)
-    monkeypatch.setattr(qstat, "_KEPT", timedelta())
+    monkeypatch.setattr(jobs, "KEPT", timedelta())
     monkeypatch.setattr("tests.support.shims.IS_WARM", False)  # only this process knows of that
     assert "Unknown Job Id" in run(f"qstat {job}", 153)
     assert states(run(f"qstat -x {job}")) == {job: "C"}
@@ -154,12 +157,232 @@ def test_other_users_jobs_and_admins_holds_are_out_of_reach(run, client, shared_
     assert [row.id for row in client.queue()] == [f"{admins}.0"]
 
 
+def held(run, options=""):
+    return run(f"qsub -h {options} sleep.sh").strip()
+
+
+def test_notes_are_kept_with_the_job_and_printed_only_for_a_person(shared_pool, client, run, monkeypatch, capsys):
+    [row] = client.show(held(run, "-q label -k oe"))
+    assert any("-k has no effect" in note for note in row.notes)
+    monkeypatch.setattr("tests.support.shims.IS_WARM", False)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert run_command(shared_pool, "qsub", ["-h", "-k", "oe", "sleep.sh"]) == 0
+    assert "qsub: note: the command line: -k has no effect" in capsys.readouterr().err
+
+
+def test_qsub_takes_a_program_after_dashes_and_the_prefix_from_its_variable(run, client, monkeypatch):
+    assert client.script(run("qsub -h -- /bin/echo -n 'a  b'").strip()) == b"#!/bin/sh\nexec /bin/echo -n 'a  b'\n"
+    Path("job.pbs").write_text("#PBS -N usual\n#OWN -N own\ntrue\n")
+    monkeypatch.setenv("PBS_DPREFIX", "#OWN")
+    assert client.show(run("qsub -h job.pbs").strip())[0].name == "own"
+
+
+def test_a_job_can_wait_for_another_to_start(run):
+    first = held(run)
+    second = run(f"qsub -W depend=after:{first} sleep.sh").strip()
+    assert {"job_state = H", f"depend = after:{first}"} < {*map(str.strip, run(f"qstat -f {second}").split("\n"))}
+    assert re.search(rf"Depend: +after:{first}\n", run(f"checkjob {second}"))
+    run(f"qrls {first}")
+    wait_until(lambda: states(run("qstat")) == {first: "R", second: "R"})
+
+
+def test_qstat_as_json_dsv_and_xml(run, client, monkeypatch):
+    name = 'a<"&|>\x1b\u00e9'
+    job, array = held(run, f"-N '{name}' -l nodes=1:ppn=2,mem=2gb"), held(run, "-J 1-4")
+    run(f"qdel {array.replace('[]', '[1-2]')}")
+    report = json.loads(run("qstat -f -F json"))
+    assert (report["pbs_server"], list(report["Jobs"])) == ("jobtrail", [job, array])
+    found = report["Jobs"][job]
+    assert (found["Job_Name"], found["job_state"], found["Rerunable"]) == (name, "H", "True")
+    assert {"mem": "2048mb", "ncpus": 2, "select": "1:ncpus=2"}.items() <= found["Resource_List"].items()
+    subjobs = json.loads(run(f"qstat -f -F json -t {array}"))["Jobs"]
+    assert [(each["job_state"], each.get("Exit_status")) for each in subjobs.values()] == [
+        ("B", None), ("X", 265), ("X", 265), ("H", None), ("H", None),
+    ]  # fmt: skip
+    assert json.loads(run("qstat -f -F json -u nobody"))["Jobs"] == {}
+    assert run(f"qstat -f -F dsv {job}").startswith(f'Job Id: {job}|Job_Name=a<"&\\|>\\x1b\u00e9|Job_Owner=')
+    assert run("qstat -p -J").split()[-3:] == ["50", "H", "batch"]
+
+    monkeypatch.setenv("JOBTRAIL_PBS", "torque")
+    [element] = ElementTree.fromstring(run(f"qstat -x {job}"))
+    facts = [element.findtext(path) for path in ("Job_Id", "Job_Name", "job_state", "Resource_List/nodes")]
+    assert facts == [job, name.replace("\x1b", "\\x1b"), "H", "1:ppn=2"]
+    assert int(element.findtext("ctime")) == int(client.show(job)[0].submitted.timestamp())
+
+    monkeypatch.setenv("JOBTRAIL_PBS", "pro")
+    run(f"qdel {job}")
+    run(f"qdel -x {job}")
+    assert "Job has finished, use -x or -H" in run(f"qstat {job}", 35)
+    assert states(run(f"qstat -x {job}")) == {job: "F"}
+    assert "Exit_status = 265" in run(f"qstat -xf {job}")
+    assert run("qstat --version").startswith("pbs_version = ")
+    monkeypatch.setenv("JOBTRAIL_PBS", "sge")
+    assert "set it to torque or pro" in run("qstat", 1)
+
+
+def test_qstat_of_the_server_the_queues_and_more_columns(run):
+    job = held(run, "-q own -l mem=3gb -N a-name-that-is-longer-than-its-column")
+    assert run("qstat -B").splitlines()[2].split() == ["jobtrail", "0", "1", "0", "0", "1", "0", "0", "0", "Active"]
+    assert "default_queue = batch" in run("qstat -Bf")
+    assert json.loads(run("qstat -Q -f -F json"))["Queue"]["own"]["total_jobs"] == 1
+    assert states(run("qstat @jobtrail")) == states(run("qstat own@jobtrail")) == {job: "H"}
+    assert re.search(
+        rf"(?m)^{job} .* a-name-that-is-longer-than-its-column .* 3gb .* H +--   held by", run("qstat -wGs1")
+    )
+    assert [run(f"qstat {flag}").split()[-1] for flag in ("-R", "-T")] == ["--", "--"]
+    assert (run("qstat -r"), job in run(f"qstat -r {job}")) == ("", True)
+    run(f"qdel {job}")
+    assert run("qstat -f own") == ""
+    assert re.search(rf"(?m)^{job} .* F ", run("qstat -H own"))
+
+
+def test_qselect(run):
+    small = held(run, "-N small -l walltime=60 -p 5 -r n")
+    large = run("qsub -a 209901010000 -q long -A optics -l walltime=2:00:00,mem=1gb sleep.sh").strip()
+    array = held(run, "-t 1-2")
+    expected = {
+        "": [small, large, array],
+        "-s W": [large],
+        "-s SUTM": [],
+        "-h u -N small": [small],
+        "-h n": [large],
+        "-l walltime.gt.1:00:00,mem.ge.1024mb": [large],
+        "-p .gt.0": [small],
+        "-r n": [small],
+        "-q long@head -A optics": [large],
+        "-a .ge.209901010000": [large],
+        "-tc.lt.200001010000": [],
+        "-u nobody": [],
+        "-J -T": [array.replace("[]", f"[{index}]") for index in (1, 2)],
+    }
+    assert {options: run(f"qselect {options}").split() for options in expected} == expected
+    run(f"qdel {small}")
+    assert small in {*run("qselect -H").split()} & {*run("qselect -s C").split()}
+
+
+def test_qalter(run, client, tmp_path):
+    first, job = held(run), held(run, "-l nodes=1:ppn=2,mem=1gb,walltime=60")
+    run(f"qalter -N new -l walltime=2:00,pmem=1gb -p 3 -j oe -o log -W depend=afterok:{first} -k oe -h n {job}")
+    [row] = client.show(job)
+    assert (row.name, row.time_limit_s, row.cpus, row.memory_mib, row.own_priority) == ("new", 120, 2, 2048, 3)
+    assert (row.stderr, row.after, row.holds) == (str(tmp_path / "log"), [f"ok:{first}"], [])
+    run(f"qalter -l nodes=2:ppn=3,mem=4gb {job}")
+    assert {"Resource_List.nodes = 2:ppn=3", "Resource_List.mem = 4096mb"} < {
+        *map(str.strip, run(f"qstat -f {job}").split("\n"))
+    }
+    assert "-S cannot be changed" in run(f"qalter -S /bin/sh {job}", 1)
+    assert "there is no submission 99999" in run(f"qalter -W depend=afterok:99999 {job}", 1)
+
+    array = held(run, "-t 1-3")
+    run(f"qalter -t 2-3%2 -p 7 {array}")
+    assert [(row.own_priority, row.throttle) for row in client.show(array[:-2])] == [(0, 2), (7, 2), (7, 2)]
+
+
+def test_qrls_lifts_nothing_of_a_job_that_lacks_the_hold(run, client):
+    job = held(run)
+    run(f"qrls -h o {job}")
+    run(f"qrls -h n {job}")
+    assert client.show(job)[0].holds == ["user"]
+
+
+def test_pbsnodes(run, client, node):
+    job = started(run, "-l nodes=1:ppn=2")
+    assert {node, "state = free", "np = 8", f"jobs = 0-1/{job}"} < {*map(str.strip, run("pbsnodes").split("\n"))}
+    assert ElementTree.fromstring(run(f"pbsnodes -x {node}")).findtext("Node/np") == "8"
+    found = json.loads(run("pbsnodes -av -F json"))["nodes"][node]
+    assert (found["jobs"], found["resources_available"]["ncpus"], found["resources_assigned"]["ncpus"]) == ([job], 8, 2)
+    assert run("pbsnodes -aSj").split()[-4:] == ["6/8", "0/0", "0/0", job]
+    assert (run("pbsnodes -l"), run("pbsnodes -l active").split()) == ("", [node, "free"])
+    assert "add -o" in run(f"pbsnodes -N note {node}", 1)
+    try:
+        run(f"pbsnodes -o -N 'bad disk' {node}")
+        assert run("pbsnodes -ln").split() == [node, "offline", "bad", "disk"]
+    finally:
+        run(f"pbsnodes -c {node}")
+    assert client.nodes()[0].state == "up"
+
+
+def test_mjobctl(run, client):
+    first, second = held(run, "-N same -l walltime=60"), held(run, "-N same -A optics")
+    assert run(f"mjobctl -m wclimit+=1:00 -m jobmem=100 -m loglevel=7 {first}") == f"job '{first}' modified\n"
+    run(f"mjobctl -p 4 {first},{second}")
+    run(f"mjobctl -p -1 --flags=relative x:{first}")
+    facts = [(row.time_limit_s, row.memory_mib, row.own_priority) for row in client.show([first, second])]
+    assert facts == [(120, 100, 3), (None, None, 4)]
+    assert "no wclimit to add to" in run(f"mjobctl -m wclimit+=1 {second}", 1)
+    assert run("mjobctl -q diag ALL").split("\n")[2].split()[:4] == [first, "UserHold", "1", "00:02:00"]
+
+    assert run(f"mjobctl -u user {first}") == f"holds modified for job {first}\n"
+    wait_until(lambda: client.show(first)[0].started)
+    run(f"mjobctl -N signal=CONT {first}")
+    assert run(f"mjobctl -q hostlist {first}").strip() == client.show(first)[0].node
+    run(f"mjobctl -h {first}")
+    run(f"mjobctl -R {first}")
+    wait_until(lambda: client.show(first)[0].state == "held")
+    assert run("mjobctl -c -n same -w account=optics -w state=USERHOLD") == f"job '{second}' cancelled\n"
+    assert run(f"canceljob r:{first}-{second}") == f"\njob '{first}' cancelled\n"
+
+
+def test_only_a_name_takes_an_admins_pattern_to_other_users_jobs(run, client, shared_pool, monkeypatch):
+    with monkeypatch.context() as as_ben:
+        as_ben.setenv("JOBTRAIL_PROFILE", str(shared_pool.add_user("ben")))
+        bens = held(run)
+    assert run("mjobctl -c ALL") == ""
+    assert run("mjobctl -c -w user=ben") == f"job '{bens}' cancelled\n"
+
+
+def test_moabs_listings_in_xml_and_in_detail(run, node):
+    active, blocked = started(run, "-l walltime=300"), held(run, "-N '<a&b>' -l mem=1gb")
+    report = ElementTree.fromstring(run("showq --xml"))
+    queues = {queue.get("option"): [job.get("JobID") for job in queue] for queue in report.iter("queue")}
+    assert queues == {"active": [active], "eligible": [], "blocked": [blocked]}
+    assert (report.findtext("Object"), report.find("cluster").get("LocalIdleProcs")) == ("queue", "7")
+    [job] = ElementTree.fromstring(run(f"checkjob --format=XML {blocked}"))
+    assert (job.get("JobName"), job.get("Hold"), job.find("req").get("ReqMemPerTask")) == ("<a&b>", "User", "1024")
+    [booking] = ElementTree.fromstring(run("showres --xml"))
+    assert (booking.get("Name"), int(booking.get("endtime")) - int(booking.get("starttime"))) == (active, 300)
+
+    heading, _, line = run("showq -r").splitlines()[2:5]
+    assert {"JOBID": active, "S": "R", "MHOST": node}.items() < dict(
+        zip(heading.split(), line.split(), strict=False)
+    ).items()
+    assert "active jobs: 1  eligible jobs: 0  blocked jobs: 1" in run("showq -s -p jobtrail")
+    assert run(f"checkjob -A {blocked}").startswith(f"NAME={blocked};JOBNAME=<a&b>;STATE=UserHold;")
+    assert f"job can access node {node}" in run(f"checkjob -n {node} {blocked}")
+    assert "job cannot access reservation gone" in run(f"checkjob -r gone {blocked}")
+    assert re.search(rf"(?m)^{node} +7$", run("showres -f"))
+    assert re.search(r"BACKFILLPOLICY +FIRSTFIT", run("mschedctl -l"))
+
+
+def test_a_reservation_takes_the_most_of_a_range_that_fits(run, node):
+    [made] = ElementTree.fromstring(run("mrsvctl -c --xml -n course -t 2-9 -R PROCS=2 -p batch -S reqos=linux -d 60"))
+    assert (made.get("Name"), made.get("AllocTaskCount"), made.get("AllocNodeList")) == ("course", "4", node)
+
+
 @pytest.mark.parametrize(
     ("line", "code", "message"),
     [
         ("qstat 99999", 153, "qstat: Unknown Job Id Error 99999"),
         ("qstat nowhere", 172, "qstat: Unknown queue destination nowhere"),
-        ("qstat -B", 2, "qstat: option -B is not supported"),
+        ("qstat -Y", 2, "qstat: option -Y is not supported"),
+        ("qstat -f -F yaml", 2, "qstat: -F takes json or dsv"),
+        ("qstat -Q -u ana", 2, "qstat: option -u does not go with -Q"),
+        ("qstat caf\udce9", 1, "qstat: "),
+        ("qsub -N caf\udce9 sleep.sh", 2, "qsub: -N: its value is not valid UTF-8"),
+        ("qsub sleep.sh caf\udce9", 1, "qsub: sleep.sh: a path or an argument is not valid UTF-8"),
+        ("qselect -s Z", 2, "qselect: illegal -s value: 'Z' is not"),
+        ("qselect -l mem=1gb", 2, "qselect: illegal -l value: 'mem=1gb' is not a comparison"),
+        ("qalter 1", 2, "qalter: say what to change"),
+        ("qalter -N x 99999", 153, "qalter: Unknown Job Id Error 99999"),
+        ("pbsnodes elsewhere", 1, "pbsnodes: Unknown node"),
+        ("pbsnodes -o", 2, "pbsnodes: no node is named"),
+        ("mjobctl -c", 1, "ERROR:    no job is named"),
+        ("mjobctl -c 99999", 1, "ERROR:    invalid job specified (99999)"),
+        ("mjobctl -c x:(", 1, "ERROR:    '(' is not a regular expression"),
+        ("mjobctl -s 1", 1, "ERROR:    option -s is not supported: the pool does not suspend"),
+        ("mjobctl -m colour=red 1", 1, "ERROR:    the attribute colour cannot be modified"),
+        ("showq --format=json", 1, "ERROR:    --format=json is not supported"),
+        ("mrsvctl -c -t ALL -f absent", 1, "ERROR:    no host meets all these terms"),
         ("qdel 99999.head", 153, "qdel: Unknown Job Id Error 99999.head"),
         ("qdel 1x", 1, "qdel: illegally formed job identifier: 1x"),
         ("qhold", 2, "qhold: no job is named"),
@@ -169,7 +392,7 @@ def test_other_users_jobs_and_admins_holds_are_out_of_reach(run, client, shared_
         ("msub -l nodes=n1+2 sleep.sh", 1, "ERROR:    the command line: nodes: name a host"),
         ("checkjob 99999", 1, "ERROR:    invalid job specified (99999)"),
         ("canceljob 99999", 1, "ERROR:    invalid job specified (99999)"),
-        ("showq -w qos=high", 1, "ERROR:    -w qos=high is not supported"),
+        ("showq -w colour=red", 1, "ERROR:    -w colour=red is not supported"),
         ("showres gone", 1, "ERROR:    cannot locate reservation 'gone'"),
         ("mschedctl -k", 1, "ERROR:    option -k is not supported"),
         ("mrsvctl -c -h elsewhere", 1, "ERROR:    no host matches 'elsewhere'"),
@@ -215,3 +438,5 @@ def test_spans_and_moments_are_moabs():
     now = datetime(2030, 5, 6, 7).astimezone()
     moments = [f"{times.moment(text, now).astimezone():%F %T}" for text in ("15", "1:02:03_7/8", "_12/24/31", "+90")]
     assert moments == ["2030-05-06 15:00:00", "2030-07-08 01:02:03", "2031-12-24 00:00:00", "2030-05-06 07:01:30"]
+    passed = times.moment("6:00", now), times.moment("8:00", now, after=now + timedelta(hours=2))
+    assert [f"{moment:%d %H}" for moment in passed] == ["07 06", "07 08"]

@@ -185,7 +185,7 @@ def test_a_job_of_torque():
     found = variables(file)
     assert {name: value for name, value in with_prefix("PBS_", found).items() if name[:2] != "O_"} == pairs("""
         ENVIRONMENT=PBS_BATCH JOBID=12 JOBNAME=fit JOBDIR=/work NODEFILE=/private/hosts GPUFILE=/private/gpus NP=2
-        NUM_PPN=2 NUM_NODES=1 TASKNUM=1 NODENUM=0 VNODENUM=0 QUEUE=batch WALLTIME=60
+        NUM_PPN=2 NUM_NODES=1 TASKNUM=1 NODENUM=0 VNODENUM=0 QUEUE=batch WALLTIME=60 SERVER=jobtrail
     """)
     assert dialects.files(assigned(file.command.spec), NodeSpec({})) == {
         "hosts": b"n1\nn1\n",
@@ -219,7 +219,7 @@ def test_an_array_of_moab(tmp_path):
     found = variables(qsub("-t fit[2-8:3] -l nodes=1:ppn=2 -A optics", "#MSUB"))
     assert with_prefix("MOAB_", found) == pairs(f"""
         BATCH= JOBID=12[5] JOBNAME=fit JOBARRAYINDEX=5 JOBARRAYRANGE=3 NODELIST=n1 NODECOUNT=1 PROCCOUNT=2 TASKMAP=n1:2
-        USER=ana CLASS=batch ACCOUNT=optics SUBMITDIR={tmp_path}
+        USER=ana CLASS=batch ACCOUNT=optics GROUP=optics MACHINE=jobtrail PARTITION=jobtrail SUBMITDIR={tmp_path}
     """)
     assert with_prefix("PBS_ARRAY", found) == pairs("ID=5 _INDEX=5 _ID=12[]")
 

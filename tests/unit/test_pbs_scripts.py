@@ -8,12 +8,15 @@ import pytest
 from click.testing import CliRunner
 
 from jobtrail import classad
+from jobtrail.events import sizes
 from jobtrail.events.ids import JobId
 from jobtrail.events.spec import Dependency
 from jobtrail.jobfiles import pbs
 from jobtrail.jobfiles.formats import read_job_file
 from jobtrail.jobfiles.model import BadJobFile
 from jobtrail.jobfiles.pbs import values
+from jobtrail.jobfiles.pbs.alteration import Alteration
+from jobtrail.jobfiles.pbs.options import parse
 from jobtrail.program import main
 
 CASES = Path(__file__).parents[3] / "shared" / "cases" / "jobfiles"
@@ -46,7 +49,14 @@ def test_the_shared_cases(name, monkeypatch):
         assert all(word in result.stderr for word in (*expected["must_name"], f"{name}, line 2"))
     else:
         row = json.loads(result.stdout.splitlines()[0])
+        expected |= {key: str(CASES.resolve() / expected[key]) for key in ("stdout", "stderr") if key in expected}
         assert {key: row[key] for key in expected} == expected
+
+
+def test_a_dry_run_says_in_which_folder_the_output_is(tmp_path):
+    Path("job.pbs").write_text("#PBS -o out -t 3\ntrue\n")
+    row = json.loads(CliRunner().invoke(main, ["submit", "--dry-run", "--json", "job.pbs"]).stdout)
+    assert (row["cwd"], row["stdout"]) == ("/home/ana", str(tmp_path / "out-3"))
 
 
 @pytest.mark.parametrize(
@@ -104,10 +114,15 @@ def test_a_whole_node(line):
         ("-l select=1:host=n2", ["n2"]),
         ("-l select=1:avx=True:bigmem=False", ["n2"]),
         ("-l select=1:cpu_type=rome", ["n2"]),
+        ("-l arch=linux", ["n1"]),
     ],
 )
 def test_hosts_and_features_choose_nodes(line, matching):
-    nodes = {"n1": {}, "n2": {"Features": '"avx"', "cpu_type": '"Rome"'}, "n10": {"Features": '"avx,bigmem"'}}
+    nodes = {
+        "n1": {"OpSys": '"LINUX"'},
+        "n2": {"Features": '"avx"', "cpu_type": '"Rome"'},
+        "n10": {"Features": '"avx,bigmem"'},
+    }
     ads = {name: {"Machine": f'"{name}"', **ad} for name, ad in nodes.items()}
     assert [name for name, ad in ads.items() if classad.evaluate(spec(line).requirements, {}, ad) is True] == matching
 
@@ -244,6 +259,59 @@ def test_the_umask_and_whether_a_job_may_run_again():
     assert [spec(line).umask for line in ("-h", "-W umask=0027", "-W umask=22", "-W umask=0")] == [None, 0o27, 0o22, 0]
     assert [spec(line).requeue for line in ("-h", "-r y", "-r n")] == [True, True, False]
     assert read("-r n -W umask=022").notes == []
+
+
+def test_a_comment_that_joins_a_name_is_pointed_out():
+    assert read("-o out.txt # the log").notes == []
+    assert read("-o out.txt#log").notes == [
+        "job.pbs, line 2: -o is 'out.txt#log', with the #; a comment needs a blank before its #"
+    ]
+    with pytest.raises(BadJobFile, match="'log' is not an option; a comment needs a blank before its #"):
+        read("-o out.txt#the log")
+
+
+def test_attributes_and_resources_under_their_other_names():
+    assert spec("-W Job_Name=fit,sandbox=HOME -l max_walltime=60") == spec("-N=fit -l walltime=60")
+    assert spec("-W depend=after:7[1-3],afterstartarray:8[]").after == (
+        Dependency("any", "7.1-3", at_start=True),
+        Dependency("any", "8", at_start=True),
+    )
+
+
+def altered(submitted, options):
+    before = spec(submitted)
+    return Alteration(parse(options.split())[0], before).change.applied_to(before)
+
+
+@pytest.mark.parametrize(
+    ("submitted", "options", "cpus", "memory_mib", "nodes"),
+    [
+        ("-l nodes=2:ppn=4,mem=2gb", "-l mem=8gb", 8, 8192, 2),
+        ("-l nodes=2:ppn=4,mem=2gb", "-l pmem=1gb", 8, 8192, 2),
+        ("-l nodes=2:ppn=4", "-l ppn=3", 6, None, 2),
+        ("-l nodes=2:ppn=4,pmem=1gb", "-l nodes=1:ppn=2", 2, 2048, 1),
+        ("-l select=1:ncpus=2", "-l select=3:ncpus=4:mpiprocs=2:mem=1gb", 12, 3072, 3),
+        ("-l ncpus=2,mem=1gb", "-l ncpus=6", 6, 1024, 1),
+        ("-l nodes=1:ppn=4", "-l procs=20", 20, None, 1),
+    ],
+)
+def test_qalter_resizes_a_job(submitted, options, cpus, memory_mib, nodes):
+    job = altered(submitted, options)
+    job.check()
+    total = sizes.in_all(job).resources
+    assert (total["cpus"], total.get("memory_mib"), sizes.least_nodes(job)) == (cpus, memory_mib, nodes)
+
+
+def test_qalter_cannot_share_memory_among_an_open_number_of_nodes():
+    with pytest.raises(BadJobFile, match="mem is shared among nodes whose number is open"):
+        altered("-l procs=20", "-l mem=1gb")
+
+
+def test_qalter_replaces_the_dependencies_of_the_kinds_that_it_names():
+    submitted = "-W depend=afterok:1,afterany:2"
+    assert altered(submitted, "-W depend=afterok:3").after == (Dependency("any", "2"), Dependency("ok", "3"))
+    assert altered(submitted, "-W depend=afterany").after == (Dependency("ok", "1"),)
+    assert altered(submitted, "-W depend=").after == ()
 
 
 def test_a_qos_is_asked_for():

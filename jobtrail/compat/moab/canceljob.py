@@ -3,29 +3,28 @@
 from functools import partial
 
 from jobtrail.client.link import Link
-from jobtrail.client.pool import Pool
-from jobtrail.compat.moab.changing import ids_of
-from jobtrail.compat.moab.command import Arguments, BadUsage, moab_command, moab_refusal
-from jobtrail.events.errors import Refused
+from jobtrail.compat.moab.command import BadUsage, MoabArguments, moab_command
+from jobtrail.compat.moab.expressions import ALL, Conditions, Target, for_each
+from jobtrail.events.commands import Remove
+from jobtrail.events.selector import Selector
 from jobtrail.terminal.output import say
 from jobtrail.terminal.session import with_pool
 
 
-@moab_command("canceljob JOB... | ALL")
+@moab_command("canceljob JOB... | PATTERN | ALL")
 def main(arguments: list[str]) -> int:
-    if not (named := Arguments(arguments, "").others):
+    typed = MoabArguments(arguments, "")
+    if not typed.others:
         raise BadUsage("no job is named")
-    return with_pool(partial(_cancel, named))
+    return with_pool(partial(_cancel, typed))
 
 
-async def _cancel(named: list[str], link: Link) -> int:
-    code = 0
-    for job in named:
-        try:
-            ids = ids_of(job)
-            outcome = await Pool(link).remove(ids, all=not ids)
-        except Refused as refusal:
-            code = moab_refusal(job, refusal)
-        else:
-            say("", f"job '{job}' cancelled" if ids else f"{outcome.changed} of your jobs cancelled")
-    return code
+async def _cancel(typed: MoabArguments, link: Link) -> int:
+    async def cancel(target: Target) -> None:
+        await link.send(Remove(target.selector, reason=typed.reason))
+        say("", f"job '{target.name}' cancelled")
+
+    if len(named := [word for word in typed.others if word.upper() != ALL]) < len(typed.others):
+        outcome = await link.send(Remove(Selector(all=True), reason=typed.reason))
+        say("", f"{outcome.changed} of your jobs cancelled")
+    return await for_each(link, named, Conditions([]), Selector(users=(link.profile.user,)), cancel)

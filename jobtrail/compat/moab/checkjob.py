@@ -1,45 +1,108 @@
 """`checkjob`."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 
+from jobtrail.classad.values import quoted
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
-from jobtrail.compat.moab import jobs, times
-from jobtrail.compat.moab.command import Arguments, BadUsage, moab_command, moab_refusal
+from jobtrail.compat.moab import jobs, markup, moab_xml, times
+from jobtrail.compat.moab.command import BadUsage, MoabArguments, moab_command
+from jobtrail.compat.moab.expressions import Conditions, Target, for_each
 from jobtrail.compat.moab.jobs import Jobs
+from jobtrail.compat.output import say_all
+from jobtrail.events.commands import Edit
 from jobtrail.events.errors import Refused
-from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY
+from jobtrail.events.selector import Selector
+from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY, SpecChange
+from jobtrail.jobfiles.slurm.values import choice
 from jobtrail.terminal.output import say
 from jobtrail.terminal.session import with_pool
 
-_HOLDS = {"user": "User", "admin": "System", "system": "Batch"}
+_USAGE = "checkjob [-A] [-l hard|soft|off] [-n NODE] [-q QOS] [-r RESERVATION] [-v] [--flags=future] [--xml] JOB..."
 
 
-@moab_command("checkjob [-v] JOB...")
+@moab_command(_USAGE)
 def main(arguments: list[str]) -> int:
-    typed = Arguments(arguments, "v")
+    typed = MoabArguments(arguments, "Al:n:q:r:v", "flags=")
+    typed.flags("future", "complete", "completed")
+    choice(typed.get("-l") or "hard", "hard", "soft", "off")  # the pool has limits of one level
     if not typed.others:
         raise BadUsage("no job is named")
-    return with_pool(partial(_check, typed.others, "-v" in typed))
+    return with_pool(partial(_check, typed))
 
 
-async def _check(named: list[str], is_verbose: bool, link: Link) -> int:
-    code = 0
-    for job in named:
-        try:
-            found = await jobs.named(link, job)
-        except Refused as refusal:
-            code = moab_refusal(job, refusal)
-            continue
-        if len(found) > 1 or len(found[0].indices) > 1:
-            say(*_array(found), "")
-            continue
-        why = await Pool(link).why(found[0].row.id)
-        notes = [] if why.state in ("running", "completed") else [why.summary, *(why.details if is_verbose else ())]
-        say(*_single(found[0], is_verbose), *(f"NOTE:  {note}" for note in notes), "")
+async def _check(typed: MoabArguments, link: Link) -> int:
+    found: list[Jobs] = []
+
+    async def show(target: Target) -> None:
+        first = target.jobs[0]
+        if typed.wants_xml:
+            found.extend(target.jobs)
+        elif "-A" in typed:
+            say_all(line for job in target.jobs for line in _pairs(job))
+        elif len(target.jobs) > 1 or len(first.indices) > 1:
+            say(*_array(target.jobs), "")
+        else:
+            notes = [f"NOTE:  {note}" async for note in _notes(link, first, typed)]
+            say(*_single(first, "-v" in typed), *notes, "")
+
+    code = await for_each(link, typed.others, Conditions([]), Selector(), show)
+    if typed.wants_xml and (found or not code):
+        markup.write(element for job in found for element in moab_xml.detailed(job))
     return code
+
+
+async def _notes(link: Link, job: Jobs, typed: MoabArguments) -> AsyncIterator[str]:
+    if (why := await Pool(link).why(job.row.id)).state not in ("running", "completed"):
+        for text in (why.summary, *(why.details if "-v" in typed else ())):
+            yield text
+    for option, name in typed.given:
+        if option in ("-n", "-q", "-r"):
+            yield await _access(link, job, option, name)
+
+
+async def _access(link: Link, job: Jobs, option: str, name: str) -> str:
+    """Whether the job could have a node, a QOS or a reservation. The pool is asked by the dry run of an edit."""
+    on_the_node = f"({job.spec.requirements or 'true'}) && TARGET.Machine == {quoted(name)}"
+    kind, change = {
+        "-n": ("node", SpecChange(requirements=on_the_node)),
+        "-q": ("qos", SpecChange(qos=name)),
+        "-r": ("reservation", SpecChange(reservation=name)),
+    }[option]
+    try:
+        outcome = await link.send(Edit(jobs.selector_of([job]), change, dry_run=True))
+        obstacles = [str(blocker.get("text")) for blocker in outcome.blockers]
+    except Refused as refusal:
+        if "running" in refusal.causes or "not_owner" in refusal.causes or job.has_ended:
+            return f"access to {kind} {name} is checked only for a waiting job that you may change"
+        obstacles = [str(refusal)]
+    return f"job cannot access {kind} {name} ({'; '.join(obstacles)})" if obstacles else f"job can access {kind} {name}"
+
+
+def _pairs(job: Jobs) -> Iterator[str]:
+    row = job.row
+    facts = {
+        "JOBNAME": row.name,
+        "STATE": job.moab_state,
+        "UNAME": row.owner,
+        "ACCOUNT": row.group,
+        "RCLASS": job.queue,
+        "QOS": row.qos,
+        "WCLIMIT": row.time_limit_s,
+        "QUEUETIME": times.epoch(row.submitted),
+        "STARTTIME": job.start and times.epoch(job.start),
+        "COMPLETETIME": row.ended and times.epoch(row.ended),
+        "EXITCODE": job.exit_status,
+        "TASKS": row.cpus,
+        "NODES": job.node_count,
+        "TASKLIST": ",".join(job.places) or None,
+        "PRIORITY": row.priority,
+        "IWD": row.cwd,
+    }
+    pairs = "".join(f"{name}={value}".replace(";", "\\;") + ";" for name, value in facts.items() if value is not None)
+    return (f"NAME={name};{pairs}" for name in job.ids())
 
 
 def _array(found: list[Jobs]) -> Iterator[str]:
@@ -62,7 +125,8 @@ def _single(job: Jobs, is_verbose: bool) -> Iterator[str]:
     if job.has_ended:
         code = "" if job.exit_status is None else f"Completion Code: {job.exit_status}   "
         yield f"{code}Time: {times.date(row.ended)}"
-    yield f"Creds:  user:{row.owner}" + f"  account:{row.group}" * bool(row.group) + f"  class:{job.queue}"
+    credentials = {"user": row.owner, "account": row.group, "class": job.queue, "qos": row.qos}
+    yield "  ".join(["Creds:", *(f"{name}:{value}" for name, value in credentials.items() if value)])
     yield f"WallTime:   {times.span(job.elapsed_s)} of {times.span(row.time_limit_s)}"
     yield f"SubmitTime: {times.date(row.submitted)}"
     yield f"  (Time Queued  Total: {times.between(row.submitted, job.start or row.ended or times.now())})"
@@ -84,10 +148,12 @@ def _single(job: Jobs, is_verbose: bool) -> Iterator[str]:
         "ErrorFile": is_verbose and row.stderr,
         "GPUs": job.asked.get(GPUS),
         "Requirements": row.requirements,
-        "Depend": ",".join(row.after),
+        "Depend": job.depend,
+        "Reservation": row.reservation,
+        "Flags": "RESTARTABLE" * row.requeue,
         "StartCount": row.attempts,
         "StartPriority": str(row.priority),
-        "Holds": ",".join(_HOLDS[kind] for kind in row.holds),
+        "Holds": ",".join(moab_xml.HOLDS[kind] for kind in row.holds),
     }
     yield ""
     yield from (f"{name + ':':<15} {value}" for name, value in facts.items() if value)

@@ -8,7 +8,7 @@ from jobtrail.client import sessions
 from jobtrail.client.link import Link
 from jobtrail.client.rows import Ending
 from jobtrail.client.submitting import Draft
-from jobtrail.compat.output import complain
+from jobtrail.compat.output import advise, complain
 from jobtrail.rendering.text import localised
 from jobtrail.streams.caller import Peer
 from jobtrail.streams.messages import Launch
@@ -19,8 +19,7 @@ from jobtrail.terminal.output import say
 def run(draft: Draft, notes: Sequence[str], note_prefix: str) -> int:
     """Gives the command's exit code."""
     draft, console = sessions.interactive(draft), _Console(note_prefix)
-    for note in notes:
-        console.note(note)
+    advise(*(note_prefix + note for note in notes))
 
     async def work(link: Link) -> Ending:
         ending = await sessions.run(link, draft, console, on_submit=console.on_submit)

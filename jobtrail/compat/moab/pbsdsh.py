@@ -17,8 +17,8 @@ from jobtrail.layout import Place
 from jobtrail.steps import running, surroundings
 from jobtrail.streams.messages import Exit, Hello, Launch, TaskTerms
 
-_USAGE = "pbsdsh [-c COPIES | -n SLOT | -h NODE | -u] [-o] [-s] [-v] [--] PROGRAM [ARGUMENT...]"
-_LETTERS = "c:h:n:osuv"
+_USAGE = "pbsdsh [-c COPIES | -n SLOT | -h NODE | -u] [-e VARIABLES] [-E] [-o] [-s] [-v] [--] PROGRAM [ARGUMENT...]"
+_LETTERS = "c:e:Eh:n:osuv"
 _NOT_STARTED = 254  # what pbs_mom gives a task that it cannot execute
 
 
@@ -51,13 +51,14 @@ def _run(arguments: list[str]) -> int:
     places = layout.places(os.environ)
     slots, numbers = _slots(places), {place.node: number for number, place in enumerate(places)}
     copies = [_Copy(slot, slots[slot], number) for number, slot in enumerate(_chosen(options, slots), 2)]
+    variables = _variables(options["-e"]) if "-e" in options else {}
     code = 0
     for batch in [[copy] for copy in copies] if "-s" in options else [copies]:
         if "-v" in options:
             complain(*(f"pbsdsh: spawned task {copy.slot} on {copy.node}" for copy in batch))
         tasks = [running.Task(copy.node, (os.devnull, 1, 2)) for copy in batch]
         report = partial(_report, batch, "-v" in options)
-        endings = running.run(running.Step(tasks, partial(_launch, argv, batch, numbers), report))
+        endings = running.run(running.Step(tasks, partial(_launch, argv, variables, batch, numbers), report))
         code = max(code, *(_code(ending) for ending in endings))
         if any(ending.code < 0 for ending in endings):  # as when the job is being stopped
             break
@@ -95,8 +96,17 @@ def _number(name: str, text: str, least: int) -> int:
     return int(text)
 
 
-def _launch(argv: list[str], copies: list[_Copy], numbers: Mapping[str, int], node: str, hello: Hello) -> Launch:
-    environment = surroundings.moved_to(hello, os.environ) | {"PBS_NODENUM": str(numbers[node])}
+def _variables(listed: str) -> dict[str, str]:
+    """Those that `-e` gives a value. The tasks have all the others anyway."""
+    from jobtrail.jobfiles.pbs.values import variables  # late, as start-up time counts
+
+    return {name: value for name, value in variables(listed).items() if value is not None}
+
+
+def _launch(
+    argv: list[str], variables: dict[str, str], copies: list[_Copy], numbers: Mapping[str, int], node: str, hello: Hello
+) -> Launch:
+    environment = surroundings.moved_to(hello, os.environ) | variables | {"PBS_NODENUM": str(numbers[node])}
     tasks = tuple(
         TaskTerms(rank, {"PBS_VNODENUM": str(copy.slot), "PBS_TASKNUM": str(copy.number)})
         for rank, copy in enumerate(copies)

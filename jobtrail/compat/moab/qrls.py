@@ -1,13 +1,13 @@
 """`qrls`."""
 
-from jobtrail.compat.moab.changing import change_each, hold_kind
+from functools import partial
+
+from jobtrail.compat.moab.changing import EVERY_HOLD, change_each, hold_kinds, release
 from jobtrail.compat.moab.command import Arguments, pbs_command
-from jobtrail.compat.output import complain
 
 
-@pbs_command("qrls [-h u|o|s] [-t INDICES] JOB... | all")
+@pbs_command("qrls [-h u|o|s|n] [-t INDICES] JOB... | all")
 def main(arguments: list[str]) -> int:
     typed = Arguments(arguments, "h:t:")
-    if hold_kind(typed):
-        complain("qrls: note: every hold that you may lift is lifted, whatever -h names")
-    return change_each("qrls", typed, lambda pool, ids: pool.release(ids, all=not ids))
+    kinds = hold_kinds(typed.every("-h")[-1]) if "-h" in typed else EVERY_HOLD
+    return change_each("qrls", typed.others, typed.get("-t"), partial(release, kinds))

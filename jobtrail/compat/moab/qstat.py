@@ -1,100 +1,156 @@
-"""`qstat`, in Torque's layouts."""
+"""`qstat`, with Torque's options and PBS Pro's."""
 
-from collections import Counter
-from collections.abc import Iterator
-from datetime import timedelta
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import groupby
+from itertools import chain
 
 from jobtrail.client.link import Link
-from jobtrail.compat.moab import jobs, pbs_listings, times
-from jobtrail.compat.moab.command import UNKNOWN_QUEUE, Arguments, pbs_command, pbs_refusal
-from jobtrail.compat.moab.jobs import Jobs
-from jobtrail.compat.moab.pbs_listings import Entry
+from jobtrail.compat.moab import attributes, flavour, jobs, queues, records, times
+from jobtrail.compat.moab.command import UNKNOWN_QUEUE, Arguments, BadUsage, pbs_command, pbs_refusal
+from jobtrail.compat.moab.jobs import Entry, Jobs
+from jobtrail.compat.moab.pbs_listings import Listing
+from jobtrail.compat.moab.queues import Queue
 from jobtrail.compat.output import complain, say_all
-from jobtrail.events.dialects import PBS_USUAL_QUEUE
 from jobtrail.events.errors import Refused
 from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES
 from jobtrail.terminal.session import with_pool
 
-# Scripts loop until qstat no longer knows a job, so one that has ended is shown only for as long as Torque keeps it.
-_KEPT = timedelta(minutes=5)
-_BUSIEST_FIRST = "REQWHC"
+_USAGE = """qstat [-c] [-e] [-E] [-J] [-l] [-p] [-t] [-w] [-x] [JOB | QUEUE | @SERVER]...
+       qstat [-a | -H | -i | -r] [-n] [-s] [-1] [-G | -M] [-R] [-T] [-u USERS] [JOB | QUEUE | @SERVER]...
+       qstat -f [-F json | -F dsv [-D DELIMITER] | --xml] [-t] [-x] [JOB | QUEUE | @SERVER]...
+       qstat -Q [-f] [QUEUE]... | -q [QUEUE]... | -B [-f]"""
+_LETTERS = "aBcCD:eEfF:GHiJlMnpqQrRsStTu:wW:x1"
+_ALTERNATIVE = ("-a", "-G", "-H", "-i", "-M", "-n", "-r", "-R", "-s", "-T", "-u")
+_OF_SUMMARIES = ("-a", "-f", "-F", "-D", "-G", "-l", "-M", "-w", "-W", "-x", "--xml", "-1")
+_IN_HISTORY = 35  # PBS Pro's exit code for a job that only -x shows
 
 
-@pbs_command("qstat [-a | -f | -q | -Q] [-n] [-1] [-r | -i] [-t] [-x] [-u USERS] [JOB | QUEUE]...")
+@pbs_command(_USAGE)
 def main(arguments: list[str]) -> int:
-    return with_pool(partial(_report, Arguments(arguments, "afqQn1ritJxu:")))
+    return with_pool(partial(_report, Arguments(arguments, _LETTERS, "xml", "blocking")))
 
 
 async def _report(typed: Arguments, link: Link) -> int:
-    asked_queues = [word.partition("@")[0] for word in typed.others if not word[:1].isdecimal()]
-    asked_jobs = [word for word in typed.others if word[:1].isdecimal()]
-    code, found = 0, list[Jobs]()
-    for job in asked_jobs:
-        try:
-            found += await _named(link, job, at_any_age="-x" in typed)
-        except Refused as refusal:
-            code = pbs_refusal("qstat", job, refusal)
-    everything = []
-    if asked_queues or not asked_jobs:
-        everything = await jobs.find(link, Selector(states=JOB_STATES if "-x" in typed else ()))
-        found += (each for each in everything if not asked_queues or each.queue in asked_queues)
-
-    summary = next((flag for flag in ("-q", "-Q") if flag in typed), None)
-    if asked_queues or summary:
-        policy = (await link.ask(PolicyQuery(), PolicyAnswer)).policy
-        defined = policy.partitions
-        queues = sorted({*(defined or [PBS_USUAL_QUEUE]), *(each.queue for each in everything)})
-        for queue in asked_queues:
-            if queue not in queues:
-                complain(f"qstat: Unknown queue destination {queue[:80]}")
-                code = UNKNOWN_QUEUE
-        if summary:
-            typed.allow(beside=summary)
-            counts = {queue: _counts(found, queue) for queue in queues if not asked_queues or queue in asked_queues}
-            limits_s = dict.fromkeys(queues, policy.max_time_s)
-            limits_s |= {queue: each.max_time_s for queue, each in defined.items() if each.max_time_s}
-            say_all(pbs_listings.queues(counts) if summary == "-Q" else pbs_listings.queue_limits(counts, limits_s))
-            return code
-    if found := _filtered(found, typed):
-        say_all(_listing(_entries(found, expanded="-t" in typed or "-J" in typed), typed))
-    return code
+    report = _Report(typed, link)
+    if summary := next((flag for flag in ("-B", "-Q", "-q") if flag in typed), None):
+        typed.allow(*_OF_SUMMARIES, beside=summary)
+        await (report.of_the_server() if summary == "-B" else report.of_queues())
+    else:
+        await report.of_jobs()
+    return report.code
 
 
-async def _named(link: Link, job: str, *, at_any_age: bool) -> list[Jobs]:
-    found = await jobs.named(link, job)
-    if not at_any_age and all(each.row.ended and times.now() - each.row.ended > _KEPT for each in found):
-        raise Refused("not_found", "it ended long ago")
-    return found
+class _Report:
+    def __init__(self, typed: Arguments, link: Link) -> None:
+        self.code = 0
+        self._typed, self._link, self._flavour = typed, link, flavour.chosen()
+        self._is_pro = self._flavour == "pro" or typed.has_any("-F", "-H")
+        # To Torque -x is XML, and to PBS Pro it is the jobs that have ended.
+        x_is_xml = self._flavour == "torque" and not self._is_pro
+        self._has_history = "-H" in typed or ("-x" in typed and not x_is_xml)
+        self._format = records.Format.of(typed, is_xml="--xml" in typed or ("-x" in typed and x_is_xml))
+        self._is_full = typed.has_any("-f", "-C") or self._format.name != "text"
 
-
-def _filtered(found: list[Jobs], typed: Arguments) -> list[Jobs]:
-    users = {user.partition("@")[0] for text in typed.every("-u") for user in text.split(",")}
-    states = "RE" * ("-r" in typed) + "QHW" * ("-i" in typed) or _BUSIEST_FIRST
-    found = [each for each in found if each.is_array or "-J" not in typed]
-    return [each for each in found if each.pbs_state in states and (not users or each.row.owner in users)]
-
-
-def _entries(found: list[Jobs], *, expanded: bool) -> Iterator[Entry]:
-    """An array is one entry, in the state of its busiest job, unless it is expanded or one job of it was named."""
-    for _, group in groupby(found, lambda each: each.run.jobs.submission):
-        runs = list(group)
-        if expanded or not runs[0].is_array or all(each.is_named_alone for each in runs):
-            yield from (Entry(each, index) for each in runs for index in each.indices)
+    async def of_the_server(self) -> None:
+        found = await jobs.find(self._link, Selector())
+        if self._is_full:
+            policy = (await self._link.ask(PolicyQuery(), PolicyAnswer)).policy
+            self._format.print(records.PBS_SERVER, [queues.server_record(policy, found, is_pro=self._is_pro)])
         else:
-            yield Entry(min(runs, key=lambda each: _BUSIEST_FIRST.index(each.pbs_state)), None)
+            say_all(queues.server_table(jobs.count_states(found)))
+
+    async def of_queues(self) -> None:
+        listed = await self._queues(self._typed.others, await jobs.find(self._link, Selector()))
+        if self._is_full and listed:
+            self._format.print(records.QUEUE, (queues.record(each, is_pro=self._is_pro) for each in listed))
+        elif listed:
+            say_all(queues.table(listed) if "-Q" in self._typed else queues.limits(listed))
+
+    async def of_jobs(self) -> None:
+        typed = self._typed
+        if "-H" in typed and typed.has_any("-i", "-r"):
+            raise BadUsage("option -H does not go with -i or -r")
+        ids = [word for word in typed.others if word[:1].isdecimal()]
+        destinations = [word for word in typed.others if not word[:1].isdecimal()]
+        groups = [await self._named(job) for job in dict.fromkeys(ids)]
+        if destinations or not ids:
+            groups.append(await self._in_queues(destinations))
+        if "-E" in typed:
+            groups = [jobs.in_order(chain(*groups))]
+        entries = self._entries(groups)
+        if self._is_full:
+            describe = attributes.of_pro if self._is_pro else attributes.of_torque
+            self._format.print(records.JOB, ((entry.id, describe(entry)) for entry in entries))
+        elif first := next(entries, None):
+            listing = Listing(typed, is_pro=self._is_pro)
+            layout = listing.alternative if typed.has_any(*_ALTERNATIVE) else listing.brief
+            say_all(layout(chain([first], entries)))
+
+    async def _named(self, job: str) -> list[Jobs]:
+        try:
+            found = await jobs.named(self._link, job)
+        except Refused as refusal:
+            self.code = pbs_refusal("qstat", job, refusal)
+            return []
+        if self._has_history or not all(each.has_ended for each in found):
+            return found
+        if self._flavour == "pro":
+            complain(f"qstat: {job[:80]} Job has finished, use -x or -H to obtain historical job information")
+            self.code = _IN_HISTORY
+        elif all(each.row.ended and times.now() - each.row.ended > jobs.KEPT for each in found):
+            self.code = pbs_refusal("qstat", job, Refused("not_found", "it ended long ago"))
+        else:
+            return found
+        return []
+
+    async def _in_queues(self, destinations: list[str]) -> list[Jobs]:
+        """Unlike jobs that are named, these pass the filters."""
+        typed = self._typed
+        users = tuple({user.strip().partition("@")[0] for text in typed.every("-u") for user in text.split(",")})
+        everything = await jobs.find(self._link, Selector(states=JOB_STATES if self._has_history else ()))
+        if "-p" in typed and not self._has_history and everything:  # for the jobs of arrays that have ended
+            numbers = {str(each.run.jobs.submission) for each in everything if each.is_array}
+            whole = await jobs.find(self._link, Selector(tuple(numbers))) if numbers else []
+            everything = jobs.in_order([*whole, *(each for each in everything if not each.is_array)])
+        names = {queue.name for queue in await self._queues(destinations, everything)} if destinations else None
+        states = "C" if "-H" in typed else "RE" * ("-r" in typed) + "QHW" * ("-i" in typed)
+        return [
+            each
+            for each in everything
+            if (names is None or each.queue in names)
+            and (not states or each.pbs_state in states)
+            and (not users or each.row.owner in users)
+        ]
+
+    async def _queues(self, destinations: list[str], found: list[Jobs]) -> list[Queue]:
+        """Those that are named. No destination, or a server alone, names them all."""
+        policy = (await self._link.ask(PolicyQuery(), PolicyAnswer)).policy
+        asked = [word.partition("@")[0] for word in destinations]
+        known = {queue.name for queue in queues.of_the_pool(policy, found)}
+        for name in filter(None, asked):
+            if name in known or (not policy.partitions and await queues.was_used(self._link, name)):
+                known.add(name)
+            else:
+                complain(f"qstat: Unknown queue destination {name[:80]}")
+                self.code = UNKNOWN_QUEUE
+        listed = queues.of_the_pool(policy, found, *known)
+        return [queue for queue in listed if not asked or "" in asked or queue.name in asked]
+
+    def _entries(self, groups: Iterable[list[Jobs]]) -> Iterator[Entry]:
+        typed = self._typed
+        expands, only_arrays = "-t" in typed, "-J" in typed
+        arrays = not expands or (self._is_pro and not only_arrays)
+        entries = (
+            entry
+            for found in groups
+            for entry in jobs.entries(found, arrays=arrays, subjobs=expands)
+            if (entry.jobs.is_array or not only_arrays) and not (entry.jobs.has_ended and "-c" in typed)
+        )
+        return iter(sorted(entries, key=_by_start)) if "-T" in typed else entries
 
 
-def _listing(entries: Iterator[Entry], typed: Arguments) -> Iterator[str]:
-    if "-f" in typed:
-        return pbs_listings.full(entries)
-    if any(flag in typed for flag in ("-a", "-n", "-r", "-i", "-u")):
-        return pbs_listings.alternative(entries, with_nodes="-n" in typed, on_one_line="-1" in typed)
-    return pbs_listings.brief(entries)
-
-
-def _counts(found: list[Jobs], queue: str) -> Counter[str]:
-    return sum((Counter({each.pbs_state: len(each.indices)}) for each in found if each.queue == queue), Counter())
+def _by_start(entry: Entry) -> tuple[bool, float]:
+    start = entry.jobs.start or entry.jobs.row.expected_start
+    return start is None, start.timestamp() if start else 0

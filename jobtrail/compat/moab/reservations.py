@@ -1,12 +1,23 @@
 """Which reservations and hosts a Moab command means."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 from jobtrail.client.reserving import ReservationRow
+from jobtrail.compat.moab import markup
+from jobtrail.compat.moab.patterns import regular
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.jobfiles.imports import claims
 
+FOR_EVER = 2_140_000_000
+"""Moab's end of a reservation that has none, in seconds since the epoch."""
+
+_FLAGS = {
+    "ignore_reservations": "IGNRSV",
+    "ignore_jobs": "IGNJOBRSV",
+    "ignore_state": "IGNSTATE",
+    "ignore_idle_jobs": "IGNIDLEJOBS",
+}
 _PLAIN = re.compile(r"[\w.@-]+")
 
 
@@ -17,7 +28,7 @@ def matching(rows: Sequence[ReservationRow], pattern: str) -> list[ReservationRo
     if _PLAIN.fullmatch(pattern):
         found = [row for row in rows if pattern in (row.id, row.rule)]
     else:
-        matches = _regular(pattern)
+        matches = regular(pattern)
         found = [row for row in rows if matches(row.id)]
     if not found:
         raise Refused("not_found", f"cannot locate reservation {pattern[:80]!r}")
@@ -31,7 +42,7 @@ def hosts_among(text: str, known: Collection[str]) -> list[str]:
         try:
             hosts = list(known) if pattern == claims.ALL else [h for h in claims.hosts_named(pattern) if h in known]
         except Invalid:
-            hosts = list(filter(_regular(pattern), known)) if pattern else []
+            hosts = list(filter(regular(pattern), known)) if pattern else []
         if not hosts or not pattern:
             raise Refused("not_found", f"no host matches {pattern[:80]!r}; see `jobtrail node list`")
         found += hosts
@@ -42,13 +53,28 @@ def procs(row: ReservationRow, cpus: dict[str, int]) -> int:
     return sum(tasks * (row.cpus_per_task or cpus.get(host, 0)) for host, tasks in row.places.items())
 
 
-def _regular(pattern: str) -> Callable[[str], bool]:
-    import re2  # late, as start-up time counts
+def flags(row: ReservationRow) -> str:
+    named = [_FLAGS[flag] for flag in row.flags]
+    return ",".join(["STANDINGRSV"] * bool(row.rule) + named + ["ISACTIVE"] * (row.state == "active"))
 
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        compiled = re2.compile(pattern, options)
-    except (re2.error, UnicodeError):
-        raise Invalid(f"{pattern[:80]!r} is not a regular expression") from None
-    return lambda text: compiled.match(text) is not None
+
+def as_xml(row: ReservationRow, cpus: dict[str, int]) -> str:
+    access = [("USER", user) for user in row.users] + [("ACCT", group) for group in row.groups]
+    attributes = {
+        "Name": row.id,
+        "Type": "User",
+        "AllocNodeCount": len(row.hosts),
+        "AllocNodeList": ",".join(row.hosts),
+        "AllocProcCount": procs(row, cpus),
+        "AllocTaskCount": row.tasks,
+        "Partition": "ALL",
+        "ReqTaskCount": row.tasks + row.missing,
+        "RsvGroup": row.rule,
+        "starttime": row.start,
+        "endtime": row.end or FOR_EVER,
+        "flags": flags(row) or None,
+    }
+    entries = (
+        markup.element("ACL", {"aff": "positive", "cmp": "%=", "name": name, "type": kind}) for kind, name in access
+    )
+    return markup.element("rsv", attributes, *entries)

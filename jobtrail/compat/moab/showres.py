@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
-from jobtrail.compat.moab import jobs, reservations, times
-from jobtrail.compat.moab.command import Arguments, BadUsage, moab_command
+from jobtrail.compat.moab import jobs, markup, nodes, reservations, times
+from jobtrail.compat.moab.command import Arguments, BadUsage, MoabArguments, moab_command
 from jobtrail.compat.output import say_all
 from jobtrail.events.selector import Selector
 from jobtrail.terminal.session import with_pool
@@ -26,6 +26,8 @@ class _Booking(NamedTuple):
     tasks: dict[str, int]
     procs: int
     is_overridden: bool = False
+    xml: str = ""
+    """That of a job's is made when it is needed."""
 
     def overlaps(self, other: "_Booking") -> bool:
         is_apart = any(one.end and one.end <= two.start for one, two in ((self, other), (other, self)))
@@ -35,16 +37,57 @@ class _Booking(NamedTuple):
         return times.date(self.start, year=year) + "  (overridden)" * self.is_overridden
 
 
-@moab_command("showres [-n [-g]] [-o] [-r] [-v] [RESERVATION]")
+@moab_command("showres [-n [-g]] [-o] [-r] [-v] [--xml] [RESERVATION]\n       showres -f")
 def main(arguments: list[str]) -> int:
-    typed = Arguments(arguments, "ngorv")
+    typed = MoabArguments(arguments, "fngorv")
     if typed.others[1:] or ("-o" in typed and not typed.others):
         raise BadUsage("name one reservation")
+    if "-f" in typed:
+        typed.allow(beside="-f")
+        say_all(_free(with_pool(_free_cpus)))
+        return 0
     everything, named = with_pool(partial(_look, typed.others[0] if typed.others else None))
     if "-o" in typed:
         named = [each for each in everything if any(map(each.overlaps, named))]
-    say_all(_by_node(named, typed) if "-n" in typed else _by_reservation(named, typed))
+    elif "-n" in typed and "-v" in typed:
+        hosts = {host for each in named for host in each.tasks}
+        named = [
+            each._replace(tasks={host: each.tasks[host] for host in hosts & each.tasks.keys()}) for each in everything
+        ]
+    if typed.wants_xml:
+        markup.write(each.xml or _job_as_xml(each) for each in named)
+    else:
+        say_all(_by_node(named, typed) if "-n" in typed else _by_reservation(named, typed))
     return 0
+
+
+async def _free_cpus(link: Link) -> dict[str, int]:
+    """Of each node, those that no job has, and no reservation that has begun. A job inside one counts twice."""
+    free = {node.name: node.cpus - node.cpus_used for node in await nodes.rows(link) if node.state == "up"}
+    for row in await Pool(link).reservations():
+        for host in free.keys() & row.places.keys() if row.state == "active" else ():
+            free[host] -= row.places[host] * (row.cpus_per_task or free[host])
+    return {host: cpus for host, cpus in sorted(free.items()) if cpus > 0}
+
+
+def _free(cpus: dict[str, int]) -> Iterator[str]:
+    yield from (f"free resources on {times.date(times.now())}", "", f"{'NodeName':<20} {'Procs':>5}", "")
+    yield from (f"{host:<20} {count:>5}" for host, count in cpus.items())
+    yield from ("", f"{len(cpus)} node{'s' * (len(cpus) != 1)} with free resources", "")
+
+
+def _job_as_xml(job: _Booking) -> str:
+    attributes = {
+        "Name": job.id,
+        "Type": job.kind,
+        "AllocNodeCount": len(job.tasks),
+        "AllocNodeList": ",".join(job.tasks),
+        "AllocProcCount": job.procs,
+        "AllocTaskCount": job.procs,
+        "starttime": job.start,
+        "endtime": job.end or reservations.FOR_EVER,
+    }
+    return markup.element("rsv", attributes)
 
 
 async def _look(pattern: str | None, link: Link) -> tuple[list[_Booking], list[_Booking]]:
@@ -57,7 +100,16 @@ async def _look(pattern: str | None, link: Link) -> tuple[list[_Booking], list[_
         if (start := each.start) and each.row.node
     ]
     everything += (
-        _Booking(row.id, "User", row.start, row.end, row.places, reservations.procs(row, cpus), row.overridden)
+        _Booking(
+            row.id,
+            "User",
+            row.start,
+            row.end,
+            row.places,
+            reservations.procs(row, cpus),
+            row.overridden,
+            reservations.as_xml(row, cpus),
+        )
         for row in rows
     )
     if pattern is None or pattern == "ALL":

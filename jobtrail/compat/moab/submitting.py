@@ -13,18 +13,19 @@ from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.client.submitting import Draft, Submitter
 from jobtrail.compat.moab import jobs
-from jobtrail.compat.moab.command import BadUsage
-from jobtrail.compat.output import complain
+from jobtrail.compat.moab.command import MOAB_OPTIONS, BadUsage, is_xml
+from jobtrail.compat.output import advise, complain
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.model import JobFile, read_text
 from jobtrail.jobfiles.pbs.directives import Dialect, read_options
 from jobtrail.jobfiles.pbs.job import job_file
-from jobtrail.jobfiles.pbs.options import Options, parse
+from jobtrail.jobfiles.pbs.options import Options, Setting, parse
 from jobtrail.jobfiles.pbs.values import truth
 
 USAGE = """[-a TIME] [-A ACCOUNT] [-C PREFIX] [-d FOLDER] [-e PATH] [-F ARGUMENTS] [-h] [-j oe|eo|n] [-K]
        [-l RESOURCES] [-n] [-N NAME] [-o PATH] [-p PRIORITY] [-q QUEUE] [-r y|n] [-S SHELL] [-t|-J INDICES]
-       [-v VARIABLES] [-V] [-w FOLDER] [-W ATTRIBUTES] [-z] [-I [-x]] [SCRIPT]"""
+       [-v VARIABLES] [-V] [-w FOLDER] [-W ATTRIBUTES] [-z] [-I [-x]] [SCRIPT | -- COMMAND...]"""
+_DELETED = 3
 
 
 class Order(NamedTuple):
@@ -33,18 +34,24 @@ class Order(NamedTuple):
     is_quiet: bool
     waits: bool
     is_interactive: bool
+    wants_xml: bool
 
 
 def order_of(arguments: list[str], dialect: Dialect) -> Order:
     try:
-        typed, others = parse(arguments)
+        typed, others = parse(arguments, long=MOAB_OPTIONS if dialect == "moab" else ())
     except Invalid as error:
         raise BadUsage(str(error)) from None
     path, *rest = others or ["-"]
+    if prefix := os.environ.get("PBS_DPREFIX"):
+        typed.insert(0, Setting("-C", prefix))
     of_line = Options("", typed)
-    names_command = bool(others) and ("-x" in of_line or arguments[-len(others) - 1 :] == ["--", *others])
+    follows_dashes = bool(others) and arguments[-len(others) - 1 :] == ["--", *others]
+    names_command = follows_dashes or (bool(others) and "-x" in of_line)
     if _is_interactive(of_line) and (path == "-" or (names_command and not _is_script(path))):
         text, source = ":", "STDIN"  # which is the job's
+    elif follows_dashes and path != "-" and not _is_script(path):
+        text, source, rest = _script_that_runs(path, rest), "STDIN", []
     else:
         text, source = (read_text("/dev/stdin"), "STDIN") if path == "-" else (read_text(path), path)
     options = read_options(text, source, typed)
@@ -59,7 +66,14 @@ def order_of(arguments: list[str], dialect: Dialect) -> Order:
             file = _with_shell(file, options, "-c", shlex.join(others) if rest else path)
     elif "-x" in options:
         raise BadUsage("-x needs -I")
-    return Order(draft_file(file), file.notes, "-z" in options, blocks or "-K" in options, is_interactive)
+    wants_xml = "--xml" in options or is_xml(options.text("--format"))
+    return Order(draft_file(file), file.notes, "-z" in options, blocks or "-K" in options, is_interactive, wants_xml)
+
+
+def _script_that_runs(program: str, arguments: list[str]) -> str:
+    """For PBS Pro's `qsub -- PROGRAM`. The job starts in another folder."""
+    path = str(Path(program).absolute()) if "/" in program else program
+    return f"#!/bin/sh\nexec {shlex.join([path, *arguments])}\n"
 
 
 def _is_interactive(options: Options) -> bool:
@@ -88,7 +102,7 @@ def interact(order: Order, note_prefix: str) -> int:
 
 async def submit(link: Link, order: Order, note_prefix: str) -> int:
     submission = await Submitter(link).submit(order.draft)
-    complain(*(f"{note_prefix}{note}" for note in (*order.notes, *submission.notes)))
+    advise(*(f"{note_prefix}{note}" for note in (*order.notes, *submission.notes)))
     return submission.id
 
 
@@ -99,4 +113,4 @@ async def exit_code(link: Link, submission: int, note_prefix: str) -> int:
     if tally.held_by_system:
         held = [each for each in await jobs.named(link, str(submission)) if "system" in each.row.holds]
         complain(*(f"{note_prefix}job {next(each.ids())} is {each.row.reason}" for each in held[:1]))
-    return tally.highest_exit_code or 1
+    return tally.highest_exit_code or (_DELETED if tally.states.keys() == {"removed"} else 1)

@@ -1,7 +1,7 @@
 """From mrsvctl's options to the keywords of the client's reservation methods."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +10,7 @@ from jobtrail.client.reserving import ReservationOptions, ReservationRow
 from jobtrail.client.values import UNLIMITED
 from jobtrail.compat.moab import times
 from jobtrail.compat.moab.command import Arguments, BadUsage
+from jobtrail.compat.moab.nodes import Survey
 from jobtrail.compat.moab.reservations import hosts_among
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.imports import claims
@@ -54,9 +55,11 @@ def changes(typed: Arguments) -> Iterator[Change]:
 class Terms:
     """Changes build on one another, and on the reservation if there is one already."""
 
-    def __init__(self, old: ReservationRow | None, nodes: Collection[str]) -> None:
+    def __init__(self, old: ReservationRow | None, pool: Survey) -> None:
         self.options = ReservationOptions()
-        self._nodes, self._now = nodes, times.now()
+        self.fewest_tasks: int | None = None
+        """If a range was given, of which the options have the most."""
+        self._pool, self._now = pool, times.now()
         self._start, self._end = (old.start, old.end) if old else (self._now, None)
         self._tasks = old.tasks if old else 0
         self._is_counted = bool(old and (old.asked | old.override)["tasks"])
@@ -75,11 +78,14 @@ class Terms:
                 options["flags"] = self._listed(change, [*units.parse_flags(filter(None, text.split(",")))])
             case "hostexp":
                 before = len(self._lists["hostexp"])
-                if not (hosts := self._listed(change, hosts_among(text, {*self._nodes, *self._lists["hostexp"]}))):
+                if not (hosts := self._listed(change, self._hosts(text))):
                     raise Invalid("the reservation would have no hosts; release it with -r")
                 options["hosts"] = claims.folded(hosts)
                 if change.sign and self._is_counted:  # a task comes or goes with each host
                     options["tasks"] = self._tasks = max(1, self._tasks + len(hosts) - before)
+            case "reqtaskcount" if not change.sign and (span := re.fullmatch("([0-9]+)-([0-9]+)", text)):
+                self.fewest_tasks, self._tasks = sorted(map(positive, span.groups()))
+                options["tasks"] = self._tasks
             case "reqtaskcount" if text.upper() != claims.ALL:
                 options["tasks"] = self._tasks = _moved(self._tasks, change.sign, positive(text))
             case "reqtaskcount":
@@ -90,7 +96,7 @@ class Terms:
             case "starttime":
                 options["start"] = self._start = self._moment(self._start, change)
             case "endtime" if text.upper() != INFINITY:
-                options["end"] = self._moment(self._end, change)
+                options["end"] = self._moment(self._end, change, after=self._start)
             case "duration" if text.upper() != INFINITY:
                 length = _known(self._end) - self._start if change.sign else timedelta()
                 options["duration"] = _moved(length, change.sign, times.offset(text))
@@ -101,6 +107,18 @@ class Terms:
         """Without pinning flags that the reservation has from its rule."""
         if {*units.parse_flags(["force"])} != {*self._lists["flags"]}:
             self.options["force"] = True
+
+    def narrow(self, suitable: list[str]) -> None:
+        """Keeps a new reservation to these hosts."""
+        named = {*self._lists["hostexp"]} or {*suitable}
+        if not (hosts := [host for host in suitable if host in named]):
+            raise Invalid("no host meets all these terms; see `pbsnodes`")
+        self.options["hosts"] = claims.folded(hosts)
+
+    def _hosts(self, text: str) -> list[str]:
+        if text.lower().startswith("class:"):
+            return [node.name for node in self._pool.of_queue(text.partition(":")[2])]
+        return hosts_among(text, {*self._pool.cpus, *self._lists["hostexp"]})
 
     def _listed(self, change: Change, names: list[str]) -> list[str]:
         before = self._lists[change.name]
@@ -116,9 +134,9 @@ class Terms:
         self.options["memory_per_task"] = fields.get("memory_per_task_mib")
         self.options["gpus_per_task"] = fields.get("gpus_per_task")
 
-    def _moment(self, before: datetime | None, change: Change) -> datetime:
+    def _moment(self, before: datetime | None, change: Change, after: datetime | None = None) -> datetime:
         if not change.sign:
-            return times.moment(change.text, self._now)
+            return times.moment(change.text, self._now, after=after)
         try:
             return _known(before) + _moved(timedelta(), change.sign, times.offset(change.text))
         except OverflowError:

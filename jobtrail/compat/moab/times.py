@@ -36,6 +36,10 @@ def date(time: datetime | None, *, year: bool = False) -> str:
     return time.astimezone().ctime()[: None if year else -5] if time else "-"
 
 
+def epoch(time: datetime) -> int:
+    return int(time.timestamp())
+
+
 def offset(text: str) -> timedelta:
     try:
         return timedelta(seconds=duration_s(text))
@@ -43,18 +47,23 @@ def offset(text: str) -> timedelta:
         raise not_a("a duration within the calendar", text) from None
 
 
-def moment(text: str, present: datetime) -> datetime:
-    """`+duration`, seconds since the epoch, or `[HH[:MM[:SS]]][_MO[/DD[/YY]]]` on the local clock."""
+def moment(text: str, present: datetime, *, after: datetime | None = None) -> datetime:
+    """`+duration`, seconds since the epoch, or `[HH[:MM[:SS]]][_MO[/DD[/YY]]]` on the local clock.
+
+    With no date it is the first such time from now on, and from `after` on.
+    """
     try:
         if text.startswith("+"):
             return present + offset(text[1:])
         if re.fullmatch("[0-9]{9,11}", text):
             return datetime.fromtimestamp(int(text), UTC)
         if text and (match := _MOMENT.fullmatch(text)):
-            today = present.astimezone()
             hour, minute, second, month, day, year = match.groups()
+            today = (present if month else max(present, after or present)).astimezone()
             calendar = int(year or today.year) % 100 + 2000, int(month or today.month), int(day or today.day)
-            return datetime(*calendar, int(hour or 0), int(minute or 0), int(second or 0)).astimezone()
+            local = datetime(*calendar, int(hour or 0), int(minute or 0), int(second or 0))
+            has_passed = not month and local.astimezone() < today.replace(microsecond=0)
+            return (local + timedelta(days=has_passed)).astimezone()
     except (ValueError, OverflowError):
         pass
     raise not_a("a time like 15:00:00_12/24/30 or +2:00:00", text)

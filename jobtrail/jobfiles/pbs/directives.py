@@ -15,6 +15,8 @@ Dialect = Literal["pbs", "moab"]
 # In lower case, `#msub run.sh` is a reminder of how to submit, so an option must follow.
 _PREFIXES = r"#(?:PBS|MSUB|MOAB)(?![^\s-])|#(?i:pbs|msub|moab)(?=[ \t]+-)"
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|\S|\s(?!#))*+""")
+_HOW_TO_COMMENT = "a comment needs a blank before its #"
+_NAMING_FILES = ("-o", "-e", "-N", "-d")
 
 
 def written_for(text: str) -> Dialect:
@@ -51,6 +53,11 @@ def read_options(text: str, source: str, typed: Sequence[Setting] = ()) -> Optio
         else:
             if not is_exact:
                 notes.append(f"{where}: {mark} is read as {mark.upper()}")
+    notes += (
+        f"{source}, line {number}: {name} is {value[:200]!r}, with the #; {_HOW_TO_COMMENT}"
+        for name, value, number in settings
+        if name in _NAMING_FILES and "#" in value
+    )
     return Options(source, (*settings, *typed), notes)
 
 
@@ -71,7 +78,8 @@ def _settings(text: str, line: int) -> list[Setting]:
     [uncommented, *_] = _BEFORE_COMMENT.findall(text)
     settings, others = parse(_with_lists_joined(values.words(uncommented)), line)
     if others:
-        raise Invalid(f"{others[0][:80]!r} is not an option; a value with blanks needs quotes")
+        hint = _HOW_TO_COMMENT if "#" in uncommented else "a value with blanks needs quotes"
+        raise Invalid(f"{others[0][:80]!r} is not an option; {hint}")
     if any(setting.name == "-C" for setting in settings):
         raise Invalid("-C chooses the directives' prefix, so it belongs on the command line")
     return settings

@@ -24,7 +24,8 @@ from jobtrail.jobfiles.pbs.resources import request
 from jobtrail.jobfiles.slurm.values import choice, integer, positive
 
 _ORIGINS = ("PATH", "MAIL", "SHELL", "LANG", "TZ")
-_AS_AT_LOGIN = ("PATH", "JOBTRAIL_HOME", "JOBTRAIL_PROFILE")  # PBS starts a login shell, in which qsub works
+# PBS starts a login shell, in which qsub works.
+_AS_AT_LOGIN = ("PATH", "JOBTRAIL_HOME", "JOBTRAIL_PROFILE", "JOBTRAIL_PBS")
 _NAMED_ARRAY = re.compile(r"([^][]*?)\.?\[([^][]*)\](%[0-9]*)?")
 
 
@@ -33,15 +34,21 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
         raise BadJobFile(options.source, None, "the script is empty")
     if "\0" in text:
         raise BadJobFile(options.source, None, "it has NUL characters, so it is no script; save it as UTF-8")
-    _check_project_and_user(options)
+    check_project_and_user(options)
     here = Path.cwd()
     folder = posixpath.normpath(here / (options.parsed("-d", _expanded) or ""))
     array_name, array = _array(options)
-    name = options.text("-N") or array_name or Path(options.source).name
+    name = given_name(options) or array_name or Path(options.source).name
     wanted, chosen = request(options), _chosen_variables(options)
     limit_s = options.parsed("walltime", values.limit_s)
     queue = (options.text("-q") or "").partition("@")[0] or None
-    settled = {"PBS_O_QUEUE": queue, "PBS_WALLTIME": limit_s, "OMP_NUM_THREADS": wanted.threads}
+    settled = {
+        "PBS_O_QUEUE": queue,
+        "PBS_O_INITDIR": "-d" in options and folder,
+        "PBS_WALLTIME": limit_s,
+        "OMP_NUM_THREADS": wanted.threads,
+        "MOAB_DEPEND": dialect == "moab" and ",".join(options.each("depend", str)),
+    }
     workdir = posixpath.normpath(here / (options.parsed("-w", _expanded) or folder))
     env = _origin(workdir, dialect) | {key: str(value) for key, value in settled.items() if value} | chosen
     output, error = Outputs(options, folder, name, dict(os.environ) | env if "-V" in options else env).names()
@@ -74,7 +81,7 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
         umask=_umask(options),
         login="shell",
         requeue=options.parsed("-r", lambda text: choice(text, "y", "n")) != "n",
-        container=options.parsed("container_image", lambda text: _image(here, text)),
+        container=options.parsed("container_image", lambda text: image(here, text)),
         notify=mail.occasions(options),
         notify_to=mail.mailboxes(options),
     )
@@ -88,11 +95,16 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
         raise BadJobFile(options.source, None, str(fault)) from None
     except UnicodeEncodeError:
         raise BadJobFile(options.source, None, "a path or an argument is not valid UTF-8") from None
-    shown = {"stdout": output, "stderr": error or output, "env": chosen}
-    return JobFile(command, env, "-V" in options, options.notes, shown)
+    # A dry run gives the outputs' whole paths, as they are not relative to the folder in which the job starts.
+    return JobFile(command, env, "-V" in options, options.notes, {"env": chosen})
 
 
-def _check_project_and_user(options: Options) -> None:
+def given_name(options: Options) -> str:
+    """PSI/J writes `-N=name`, and no name in PBS begins with `=`."""
+    return (options.text("-N") or "").removeprefix("=")
+
+
+def check_project_and_user(options: Options) -> None:
     if "-A" in options:
         options.note("-P", "has no effect beside -A")
     if users := {user.partition("@")[0] for user in (options.text("-u") or "").split(",")} - {"", getpass.getuser()}:
@@ -112,7 +124,7 @@ def _umask(options: Options) -> int | None:
     return mask
 
 
-def _image(folder: Path, text: str) -> str:
+def image(folder: Path, text: str) -> str:
     return str(folder / text) if images.is_path(text) else images.in_registry(text)
 
 
@@ -133,14 +145,17 @@ def _array(options: Options) -> tuple[str, str | None]:
 
 
 def _origin(workdir: str, dialect: Dialect) -> dict[str, str]:
+    of_moab = {"MOAB_SUBMITDIR": workdir, "MOAB_MACHINE": values.SERVER, "MOAB_PARTITION": values.SERVER}
     return {
         **{name: os.environ[name] for name in _AS_AT_LOGIN if name in os.environ},
         **{f"PBS_O_{name}": os.environ[name] for name in _ORIGINS if name in os.environ},
         "PBS_O_HOME": str(Path.home()),
         "PBS_O_LOGNAME": getpass.getuser(),
         "PBS_O_HOST": socket.gethostname(),
+        "PBS_O_SYSTEM": os.uname().sysname,
         "PBS_O_WORKDIR": workdir,
-        **({"MOAB_SUBMITDIR": workdir} if dialect == "moab" else {}),
+        "PBS_SERVER": values.SERVER,
+        **(of_moab if dialect == "moab" else {}),
     }
 
 

@@ -10,7 +10,7 @@ from jobtrail.jobfiles.model import BadJobFile
 
 T = TypeVar("T")
 
-LETTERS = "a:A:b:c:C:d:D:e:EfF:hIj:J:k:Kl:L:m:M:nN:o:p:P:q:r:R:S:t:T:u:v:Vw:W:xXz"
+LETTERS = "a:A:b:c:C:d:D:e:EfF:GhIj:J:k:Kl:L:m:M:nN:o:p:P:q:r:R:S:t:T:u:v:Vw:W:xXz"
 OF_THE_COMMAND = ("-z", "-K", "block")
 OF_INTERACTIVE_JOBS = ("-I", "-x", "interactive")
 
@@ -18,16 +18,33 @@ _READ = frozenset({
     "walltime", "nodes", "ppn", "procs", "ncpus", "select", "place", "mem", "pmem", "vmem", "pvmem", "file", "ddisk",
     "gpus", "ngpus", "host", "hostlist", "excludenodes", "feature", "gres", "software", "advres", "naccesspolicy",
     "signal", "depend", "block", "max_run_subjobs", "tpn", "jobfs", "wd", "umask", "container_image",
-    "interactive", "qos",
+    "interactive", "qos", "arch", "opsys",
 })  # fmt: skip
+# `-W` sets any attribute of a job, also those that have a letter.
+_ALIASES = {
+    "account_name": "-A", "checkpoint": "-c", "error_path": "-e", "join_path": "-j", "keep_files": "-k",
+    "mail_points": "-m", "mail_users": "-M", "job_name": "-N", "output_path": "-o", "priority": "-p", "project": "-P",
+    "remove_files": "-R", "shell_path_list": "-S", "user_list": "-u",
+    "max_walltime": "walltime", "dmem": "pmem", "vnode": "host",
+}  # fmt: skip
 _NOTED = {
     "jobtrail takes no checkpoints": "-c",
     "output goes straight to its files, and stays there": "-k -R",
     "the pool has no such setting": "-b -f partition nice group_list jobflags storage filesystems job_priority",
     "only walltime is limited": "cput pcput",
+    "a job starts only with its whole walltime": "min_walltime minwclimit soft_walltime",
+    "the pool's policy places, orders and preempts jobs": (
+        "deadline flags minpreempttime nallocpolicy nmatchpolicy pref preempt_targets spriority taskdistpolicy"
+    ),
+    "a job keeps all its nodes, or loses them all": (
+        "job_radix release_nodes_on_stageout resfailpolicy tolerate_node_failures"
+    ),
+    "nothing in the pool reads it": (
+        "cpuclock gattr jgroup jobrejectpolicy loglevel other queuejob rmtype run_count site var"
+    ),
 }
 _REFUSED = {
-    "jobtrail does not forward X11": "-X",
+    "jobtrail forwards no display": "-X -G",
     "a job cannot have a root folder or a sandbox of its own": "-D sandbox",
     "name the image in container_image": "container",
     "ask for resources with -l": "-L",
@@ -50,10 +67,12 @@ class Setting(NamedTuple):
     """Its line in the script. None on the command line."""
 
 
-def parse(words: Sequence[str], line: int | None = None) -> tuple[list[Setting], list[str]]:
+def parse(
+    words: Sequence[str], line: int | None = None, *, letters: str = LETTERS, long: Sequence[str] = ()
+) -> tuple[list[Setting], list[str]]:
     """The settings, and the words that are not options."""
     try:
-        given, others = getopt.gnu_getopt(list(words), LETTERS)
+        given, others = getopt.gnu_getopt(list(words), letters, long)
     except getopt.GetoptError as error:
         raise Invalid(error.msg[:200]) from None
     settings = [Setting(name, value, line) for flag, text in given for name, value in _entries(flag, text)]
@@ -72,11 +91,13 @@ def _entries(flag: str, text: str) -> Iterator[tuple[str, str]]:
         yield flag, text
         return
     for entry in _NEXT_ENTRY.split(text.strip(", ")):
+        if entry.lower() == "sandbox=home":  # which is the default
+            continue
         name, equals, value = map(str.strip, ("wd=true" if entry == "wd" else entry).partition("="))
         if not equals or name.startswith("-"):
             raise Invalid(f"{flag}: {entry[:80]!r} is not NAME=VALUE")
         for pair in _extensions(value) if name.lower() == "x" else [(name.lower(), value)]:
-            yield _with_flag_read(*pair)
+            yield _in_usual_form(*pair)
 
 
 def _extensions(text: str) -> Iterator[tuple[str, str]]:
@@ -86,10 +107,10 @@ def _extensions(text: str) -> Iterator[tuple[str, str]]:
         yield name.strip().lower(), "".join(value)
 
 
-def _with_flag_read(name: str, value: str) -> tuple[str, str]:
+def _in_usual_form(name: str, value: str) -> tuple[str, str]:
     if name == "flags" and value.lower().startswith("advres:"):
         return "advres", value.partition(":")[2]
-    return name, value
+    return _ALIASES.get(name, name), value
 
 
 class Options:
@@ -110,6 +131,9 @@ class Options:
 
     def __contains__(self, name: str) -> bool:
         return name in self._settings
+
+    def has_any(self, *names: str) -> bool:
+        return any(name in self for name in names)
 
     @property
     def is_empty(self) -> bool:

@@ -34,12 +34,13 @@ class Outputs:
         """The name of the output, and that of the errors unless they join it."""
         joined = self._options.parsed("-j", lambda text: choice(text, "oe", "eo", "n")) or "n"
         if joined == "n":
-            return self._file("o"), self._file("e")
+            return self.file("o"), self.file("e")
         kept, dropped = ("o", "e") if joined == "oe" else ("e", "o")
         self._options.note(f"-{dropped}", f"has no effect beside -j {joined}")
-        return self._file(kept), None
+        return self.file(kept), None
 
-    def _file(self, stream: str) -> str:
+    def file(self, stream: str) -> str:
+        """The name of the output for `o`, and of the errors for `e`."""
         option = f"-{stream}"
         typed = _HOST.sub("", self._options.text(option) or "")
         path = self._filled(option, typed)

@@ -18,7 +18,7 @@ from jobtrail.jobfiles.slurm.values import choice, hostnames, not_a, positive
 
 _GPU_MODES = ("shared", "exclusive_process", "exclusive_thread", "default", "reseterr")
 _OF_THE_WHOLE_JOB = ("walltime", "cput", "pmem", "pvmem", "file", "place", "container_image")
-_PLACES = ("free", "pack", "scatter", "vscatter", "shared", "excl", "exclhost")
+_PLACES = ("free", "pack", "scatter", "vscatter", "shared", "excl", "exclhost", "group=host")
 _ACCESS = ("shared", "singlejob", "singletask", "singleuser", "uniqueuser")
 
 
@@ -26,6 +26,7 @@ def request(options: Options) -> Request:
     if "nodes" in options and "select" in options:
         raise options.fault("select", "does not go with nodes; give one of them")
     place = options.parsed("place", lambda text: [choice(word, *_PLACES) for word in text.split(":")]) or []
+    place += ["pack"] * ("group=host" in place)
     wanted = options.parsed("select", partial(_select, place=place)) or options.parsed("nodes", _nodes) or Request()
     for note in wanted.notes:
         options.note("select" if "select" in options else "nodes", note)
@@ -53,6 +54,7 @@ def request(options: Options) -> Request:
     wanted.clauses += (options.parsed(name, _is_among) or "" for name in ("host", "hostlist"))
     wanted.clauses.append(options.parsed("excludenodes", lambda text: f"!{_is_among(text)}") or "")
     wanted.clauses.append(options.parsed("feature", _features) or "")
+    wanted.clauses += (options.parsed(name, _is_platform) or "" for name in ("arch", "opsys"))
     return wanted
 
 
@@ -144,6 +146,8 @@ def _add(wanted: Request, name: str, value: str) -> None:
         wanted.amounts[DISK] += size_mib(value)
     elif name in ("host", "vnode"):
         wanted.on_host(_is_among(value))
+    elif name == "arch":
+        wanted.clauses.append(_is_platform(value))
     elif value.lower() in ("true", "false"):
         wanted.clauses.append(_has(name) if value.lower() == "true" else f"!{_has(name)}")
     elif value.isdecimal():
@@ -190,6 +194,11 @@ def _features(text: str) -> str:
 def _has(feature: str) -> str:
     """A clause for one feature. It is false, and not undefined, of a node that has none, so it can be negated."""
     return f"({features(feature) or 'false'} =?= true)"
+
+
+def _is_platform(name: str) -> str:
+    """To PBS Pro an `arch` is like `linux`, and to Torque like `x86_64`."""
+    return f"(TARGET.Arch == {quoted(name)} || TARGET.OpSys == {quoted(name)})"
 
 
 def _is_among(hosts: str) -> str:

@@ -4,7 +4,8 @@ import re
 import shlex
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from typing import Literal
+
+from msgspec.structs import replace
 
 from jobtrail import units
 from jobtrail.events.errors import Invalid
@@ -13,12 +14,23 @@ from jobtrail.events.spec import Dependency, TimeWarning
 from jobtrail.jobfiles.slurm.values import choice, not_a
 
 INFINITY = "INFINITY"
+SERVER = "jobtrail"
+"""The name of PBS's server, and of Moab's one partition."""
 
 _DURATION = re.compile(r"([0-9]{1,12}(?::[0-9]{1,12}){0,3})(?:\.[0-9]*)?")
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*([kmgtp]?)(i?b|w)?")
-_JOB = re.compile(r"(?:[A-Za-z][\w-]*\.)?([0-9]{1,15})(?:\[([0-9]{0,10})\])?(?:\.([0-9]{1,10})|[.@][A-Za-z][\w.@-]*)?")
+_JOB = re.compile(
+    r"(?:[A-Za-z][\w-]*\.)?([0-9]{1,15})(?:\[([0-9]{1,10}(?:-[0-9]{1,10})?)?\])?"
+    r"(?:\.([0-9]{1,10})|[.@][A-Za-z][\w.@:-]*)?"
+)
 _VARIABLE = re.compile(r"""(?:"[^"]*"|'[^']*'|\\,|[^,])+""")
-_KINDS: dict[str, Literal["ok", "notok", "any"]] = {"afterok": "ok", "afternotok": "notok", "afterany": "any"}
+_KINDS = {
+    "after": Dependency("any", at_start=True),
+    "afterstart": Dependency("any", at_start=True),
+    "afterok": Dependency("ok"),
+    "afternotok": Dependency("notok"),
+    "afterany": Dependency("any"),
+}
 _WORD_BYTES = 8
 
 
@@ -72,25 +84,51 @@ def truth(text: str) -> bool:
     return choice(text, "true", "false") == "true"
 
 
+def is_job_id(text: str) -> bool:
+    return _JOB.fullmatch(text.strip()) is not None
+
+
 def job_id(text: str) -> str:
-    """Our id for `12`, `12.server`, `Moab.12`, `12[]` or `12[3]`."""
+    """Our id for `12`, `12.server`, `Moab.12`, `12[]`, `12[3]` or `12[3-5]`."""
     if not (match := _JOB.fullmatch(text.strip())):
         raise not_a("a job's id", text)
     submission, in_brackets, after_dot = match.groups()
-    index = in_brackets or after_dot
-    return f"{int(submission)}.{int(index)}" if index else str(int(submission))
+    indices = "-".join(str(int(index)) for index in (in_brackets or after_dot or "").split("-") if index)
+    return f"{int(submission)}.{indices}" if indices else str(int(submission))
+
+
+def bracketed(ours: str) -> str:
+    """The reverse: `12[3]` for `12.3`."""
+    submission, _, indices = ours.partition(".")
+    return f"{submission}[{indices}]" if indices else submission
 
 
 def dependencies(text: str) -> Iterator[Dependency]:
     for clause in text.split(","):
-        kind, *jobs = clause.strip().split(":")
-        if _JOB.fullmatch(kind):  # Moab's short form
-            kind, jobs = "afterany", [kind, *jobs]
-        if not (ours := _KINDS.get(kind.lower().removesuffix("array"))):
-            raise Invalid(f"{kind[:80]!r} is not supported; use afterok, afternotok or afterany")
+        kind, jobs = _clause(clause)
         if not jobs:
-            raise Invalid(f"{kind} names no job")
-        yield from (Dependency(ours, job_id(job)) for job in jobs)
+            raise Invalid(f"{clause.strip()} names no job")
+        yield from (replace(kind, jobs=job) for job in jobs)
+
+
+def altered_dependencies(before: tuple[Dependency, ...], text: str) -> tuple[Dependency, ...]:
+    """Each kind that is named gets its jobs anew, so one with no jobs is dropped. Empty text drops them all."""
+    if not text:
+        return ()
+    clauses = list(map(_clause, text.split(",")))
+    named = {(kind.kind, kind.at_start) for kind, _ in clauses}
+    kept = (each for each in before if (each.kind, each.at_start) not in named)
+    return *kept, *(replace(kind, jobs=job) for kind, jobs in clauses for job in jobs)
+
+
+def _clause(text: str) -> tuple[Dependency, list[str]]:
+    """The kind and the jobs of `afterok:12:13`."""
+    name, *jobs = text.strip().split(":")
+    if is_job_id(name):  # Moab's short form
+        name, jobs = "afterany", [name, *jobs]
+    if not (kind := _KINDS.get(name.lower().removesuffix("array"))):
+        raise Invalid(f"{name[:80]!r} is not supported; use after, afterok, afternotok or afterany")
+    return kind, list(map(job_id, jobs))
 
 
 def warning(text: str) -> TimeWarning:

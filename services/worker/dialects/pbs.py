@@ -43,7 +43,7 @@ def variables(assignment: Assignment, folder: str) -> dict[str, object]:
         "PBS_TASKNUM": 1,
         "PBS_NODENUM": shares.place(assignment),
         "PBS_VNODENUM": 0,
-        "PBS_QUEUE": spec.partition or PBS_USUAL_QUEUE,
+        "PBS_QUEUE PBS_O_QUEUE": spec.partition or PBS_USUAL_QUEUE,
         "PBS_WALLTIME": spec.time_limit_s,
         "NCPUS": given.resources[CPUS],
         **threads,
@@ -65,7 +65,8 @@ def of_moab(assignment: Assignment) -> dict[str, object]:
         "MOAB_TASKMAP": _listed(f"{node}:{count}" for node, count in cpus.items()),
         "MOAB_USER": assignment.owner,
         "MOAB_CLASS": spec.partition or PBS_USUAL_QUEUE,
-        "MOAB_ACCOUNT": spec.group,
+        "MOAB_ACCOUNT MOAB_GROUP": spec.group,
+        "MOAB_QOS": spec.qos,
     }
 
 
