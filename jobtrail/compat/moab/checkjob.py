@@ -1,13 +1,13 @@
 """`checkjob`."""
 
 import shlex
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from jobtrail.classad.values import quoted
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
-from jobtrail.compat.moab import jobs, markup, moab_xml, times
+from jobtrail.compat.moab import markup, moab_xml, times
 from jobtrail.compat.moab.command import BadUsage, MoabArguments, moab_command
 from jobtrail.compat.moab.expressions import Conditions, Target, for_each
 from jobtrail.compat.moab.jobs import Jobs
@@ -42,11 +42,12 @@ async def _check(typed: MoabArguments, link: Link) -> int:
             found.extend(target.jobs)
         elif "-A" in typed:
             say_all(line for job in target.jobs for line in _pairs(job))
-        elif len(target.jobs) > 1 or len(first.indices) > 1:
-            say(*_array(target.jobs), "")
         else:
-            notes = [f"NOTE:  {note}" async for note in _notes(link, first, typed)]
-            say(*_single(first, "-v" in typed), *notes, "")
+            is_array = len(target.jobs) > 1 or len(first.indices) > 1
+            notes = [] if is_array else await _why(link, first, "-v" in typed)
+            notes += [await _access(link, target, *option) for option in typed.given if option[0] in ("-n", "-q", "-r")]
+            lines = _array(target.jobs) if is_array else _single(first, "-v" in typed)
+            say(*lines, *(f"NOTE:  {note}" for note in notes), "")
 
     code = await for_each(link, typed.others, Conditions([]), Selector(), show)
     if typed.wants_xml and (found or not code):
@@ -54,28 +55,24 @@ async def _check(typed: MoabArguments, link: Link) -> int:
     return code
 
 
-async def _notes(link: Link, job: Jobs, typed: MoabArguments) -> AsyncIterator[str]:
-    if (why := await Pool(link).why(job.row.id)).state not in ("running", "completed"):
-        for text in (why.summary, *(why.details if "-v" in typed else ())):
-            yield text
-    for option, name in typed.given:
-        if option in ("-n", "-q", "-r"):
-            yield await _access(link, job, option, name)
+async def _why(link: Link, job: Jobs, is_verbose: bool) -> list[str]:
+    why = await Pool(link).why(job.row.id)
+    return [] if why.state in ("running", "completed") else [why.summary, *(why.details if is_verbose else ())]
 
 
-async def _access(link: Link, job: Jobs, option: str, name: str) -> str:
+async def _access(link: Link, target: Target, option: str, name: str) -> str:
     """Whether the job could have a node, a QOS or a reservation. The pool is asked by the dry run of an edit."""
-    on_the_node = f"({job.spec.requirements or 'true'}) && TARGET.Machine == {quoted(name)}"
+    on_the_node = f"({target.jobs[0].spec.requirements or 'true'}) && TARGET.Machine == {quoted(name)}"
     kind, change = {
         "-n": ("node", SpecChange(requirements=on_the_node)),
         "-q": ("qos", SpecChange(qos=name)),
         "-r": ("reservation", SpecChange(reservation=name)),
     }[option]
     try:
-        outcome = await link.send(Edit(jobs.selector_of([job]), change, dry_run=True))
+        outcome = await link.send(Edit(target.selector, change, dry_run=True))
         obstacles = [str(blocker.get("text")) for blocker in outcome.blockers]
     except Refused as refusal:
-        if "running" in refusal.causes or "not_owner" in refusal.causes or job.has_ended:
+        if {"running", "stopping", "already_ended", "not_owner"} & {*refusal.causes}:
             return f"access to {kind} {name} is checked only for a waiting job that you may change"
         obstacles = [str(refusal)]
     return f"job cannot access {kind} {name} ({'; '.join(obstacles)})" if obstacles else f"job can access {kind} {name}"

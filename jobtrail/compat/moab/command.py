@@ -98,12 +98,15 @@ def pbs_command(usage: str) -> Callable[[Main], Main]:
 
 def pbs_refusal(command: str, job: str, refusal: Refused) -> int:
     """Reports it in Torque's words, and gives the exit code."""
+    if isinstance(refusal, BadChange):
+        complain(f"{command}: job {job[:80]}: {refusal}")
+        return 1
     words, code = {
         "not_found": ("Unknown Job Id Error", UNKNOWN_JOB),
         "forbidden": (f"Unauthorized Request MSG={refusal}", UNAUTHORIZED),
         "conflict": (f"Request invalid for state of job MSG={refusal}", WRONG_STATE),
         "invalid": ("illegally formed job identifier:", 1),
-    }.get("" if isinstance(refusal, BadChange) else refusal.code, (f"{refusal}:", 1))
+    }.get(refusal.code, (str(refusal), 1))
     complain(f"{command}: {words} {job[:80]}")
     return code
 
