@@ -265,7 +265,8 @@ def test_qsub_reads_a_scripts_directives_and_runs_it_only_with_x(shell):
     (shell.pool.work / "job.pbs").write_text("#PBS -N named\n#PBS -I\necho script $1\n")
     assert "\nshell named\n\n" in shell("qsub job.pbs", input="echo shell $PBS_JOBNAME").stdout
     assert "\nscript one\n" in shell("msub -I -x job.pbs one").stdout
-    assert "\na  b\n" in shell("qsub -I -- /bin/echo 'a  b'").stdout
+    noted = shell("qsub -I -q label -k oe -- /bin/echo 'a  b'")
+    assert ("\na  b\n" in noted.stdout, noted.stderr) == (True, "")
     assert "use qsub or `jobtrail run`" in shell("jobtrail submit job.pbs", check=False).stderr
 
 

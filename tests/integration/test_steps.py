@@ -221,6 +221,11 @@ def test_pbsdsh_runs_a_copy_for_each_slot(pbs_job, options, copies):
 
 
 @slow
+def test_pbsdsh_sets_the_variables_that_it_is_given(pbs_job):
+    assert pbs_job.run("pbsdsh -E -e STAGE=fit,HOME -n 2 sh -c 'echo $STAGE'").out == "fit\n"
+
+
+@slow
 def test_pbsdsh_may_run_one_copy_after_another(pbs_job):
     done = pbs_job.run("pbsdsh -s -v -u sh -c 'echo $PBS_TASKNUM >&2; exit $PBS_VNODENUM'")
     assert done.code == 2

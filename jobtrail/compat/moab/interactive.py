@@ -23,6 +23,7 @@ def run(draft: Draft, notes: Sequence[str], note_prefix: str) -> int:
 
     async def work(link: Link) -> Ending:
         ending = await sessions.run(link, draft, console, on_submit=console.on_submit)
+        console.tell = complain  # what follows is why the job was stopped, which is no advice
         say("", f"qsub: job {console.job} completed")
         return ending
 
@@ -33,7 +34,8 @@ class _Console(OwnConsole):
     """Moab hands an interactive job to PBS, so the words are always qsub's."""
 
     def __init__(self, note_prefix: str) -> None:
-        super().__init__(lambda text: complain(note_prefix + localised(text)), wants_terminal=os.isatty(0))
+        super().__init__(lambda text: self.tell(note_prefix + localised(text)), wants_terminal=os.isatty(0))
+        self.tell = advise
         self.job = 0
 
     def on_submit(self, number: int) -> None:
