@@ -1,7 +1,9 @@
 """`jobtrail submit --dry-run`."""
 
+import posixpath
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, cast
 
 from jobtrail.client.dependencies import slurm_pair
@@ -25,11 +27,16 @@ def preview(drafted: Draft, how: SubmitOptions, file: JobFile | None, as_json: b
         output.json_lines(rows)
     else:
         output.Table("INDEX", "OUTPUT", "COMMAND").add(
-            (str(row["index"]), row["stdout"], shlex.join([row["executable"], *row["argv"]])) for row in rows
+            (str(row["index"]), _output(row), shlex.join([row["executable"], *row["argv"]])) for row in rows
         )
     summary = f"a dry run: {plural(drafted.size)} would be submitted{_width(drafted.command.spec)}"
     for text in (*drafted.environment.notes, summary):
         output.note(text)
+
+
+def _output(row: dict[str, Any]) -> str:
+    """Its name as given, unless the job runs elsewhere, which would leave its folder in doubt."""
+    return str(row["stdout" if row["cwd"] == str(Path.cwd()) else "stdout_path"])
 
 
 def _width(spec: JobSpec) -> str:
@@ -60,6 +67,8 @@ def _planned(drafted: Draft, how: SubmitOptions, file: JobFile | None) -> Iterat
                 "cwd": spec.cwd,
                 "stdout": spec.output,
                 "stderr": spec.error or spec.output,
+                "stdout_path": posixpath.join(spec.cwd, spec.output),
+                "stderr_path": posixpath.join(spec.cwd, spec.error or spec.output),
                 "parameters": parameters,
                 **shared,
                 "name": spec.name or part.spec.title,

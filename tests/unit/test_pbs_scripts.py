@@ -49,14 +49,14 @@ def test_the_shared_cases(name, monkeypatch):
         assert all(word in result.stderr for word in (*expected["must_name"], f"{name}, line 2"))
     else:
         row = json.loads(result.stdout.splitlines()[0])
-        expected |= {key: str(CASES.resolve() / expected[key]) for key in ("stdout", "stderr") if key in expected}
         assert {key: row[key] for key in expected} == expected
 
 
 def test_a_dry_run_says_in_which_folder_the_output_is(tmp_path):
     Path("job.pbs").write_text("#PBS -o out -t 3\ntrue\n")
     row = json.loads(CliRunner().invoke(main, ["submit", "--dry-run", "--json", "job.pbs"]).stdout)
-    assert (row["cwd"], row["stdout"]) == ("/home/ana", str(tmp_path / "out-3"))
+    assert (row["cwd"], row["stdout_path"]) == ("/home/ana", str(tmp_path / "out-3"))
+    assert row["stdout_path"] in CliRunner().invoke(main, ["submit", "--dry-run", "job.pbs"]).stdout
 
 
 @pytest.mark.parametrize(

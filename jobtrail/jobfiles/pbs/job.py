@@ -95,8 +95,8 @@ def job_file(text: str, arguments: Sequence[str], options: Options, dialect: Dia
         raise BadJobFile(options.source, None, str(fault)) from None
     except UnicodeEncodeError:
         raise BadJobFile(options.source, None, "a path or an argument is not valid UTF-8") from None
-    # A dry run gives the outputs' whole paths, as they are not relative to the folder in which the job starts.
-    return JobFile(command, env, "-V" in options, options.notes, {"env": chosen})
+    shown = {"stdout": output, "stderr": error or output, "env": chosen}
+    return JobFile(command, env, "-V" in options, options.notes, shown)
 
 
 def given_name(options: Options) -> str:
