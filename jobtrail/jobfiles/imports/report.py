@@ -29,6 +29,8 @@ class Report:
             yield
         except Invalid as error:
             self.left_out(line, what, str(error))
+        except UnicodeEncodeError as error:
+            self.left_out(line, what, f"{error.object[:80]!r} is not valid UTF-8")
 
     def lines(self) -> list[str]:
         return sorted(self._remarks, key=self._remarks.__getitem__)
