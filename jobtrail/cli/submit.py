@@ -1,5 +1,6 @@
 """`jobtrail submit`."""
 
+import codecs
 import os
 import shlex
 import sys
@@ -26,6 +27,7 @@ AfterSubmit = Callable[[Link, Submit, int], Awaitable[None]]
 """What the program does once a new submission has its number. It gives this as the context's object."""
 
 _DASHES = "jobtrail.submit.dashes"
+_START_BYTES = 4096
 
 
 class _Submit(click.Command):
@@ -120,10 +122,28 @@ def _job_file(path: Path, arguments: tuple[str, ...]) -> JobFile | None:
 
 
 def _script(file: Path) -> str:
-    if not os.access(file, os.X_OK):
-        name = shlex.quote(str(file))
+    name = shlex.quote(str(file))
+    try:
+        with file.open("rb") as opened:
+            start = opened.read(_START_BYTES).removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        if os.access(file, os.X_OK):  # a program need not be readable
+            return str(file.absolute())
+        raise Invalid(f"cannot read {name}: {error.strerror}") from None
+    if len(start) < _START_BYTES and not start.strip():
+        raise Invalid(f"{name} is empty, so there is nothing to run")
+    if os.access(file, os.X_OK):
+        return str(file.absolute())
+    if start.startswith(b"\x7fELF"):
+        raise Invalid(f"{name} is not executable; run `chmod +x {name}`")
+    if start.lstrip().startswith(b"#!"):
         raise Invalid(f"{name} is not executable; run `chmod +x {name}`, or name its interpreter: `-- sh {name}`")
-    return str(file.absolute())
+    if b"\0" in start:
+        raise Invalid(f"{name} is no script, program or job file; name the command that reads it: `-- COMMAND {name}`")
+    raise Invalid(
+        f"{name} is no job file, and no script, as it has no #! line; "
+        f"name the command that runs or reads it, as in `-- sh {name}`"
+    )
 
 
 def _doubts(drafted: Draft) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import math
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from datetime import time
 from difflib import get_close_matches
@@ -24,6 +25,12 @@ S = TypeVar("S", bound=Struct)
 Table = Mapping[str, Any]
 
 _UNIT = re.compile(r"_(s|mib)$")
+_PLAIN_FORMS = {  # by Unicode's categories
+    "Zs": "type a plain space",
+    "Cf": "delete it",
+    "Pd": "type a plain -",
+    **dict.fromkeys(("Pi", "Pf"), 'type a plain "'),
+}
 
 
 class BadPolicy(Invalid):
@@ -45,15 +52,25 @@ def read_policy(path: str | PathLike[str]) -> Policy:
     except RecursionError:
         raise Invalid(f"{path}: its tables are nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
-        raise BadPolicy(f"{path}: {error}{_line_at_fault(text, error)}") from None
+        raise BadPolicy(f"{path}: {_syntax_error(text, error)}") from None
     except ValueError as error:
         raise BadPolicy(f"{path}: {error}") from None
 
 
-def _line_at_fault(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """Quoted, so that a no-break space shows. Before Python 3.14, only the message has the line's number."""
-    place = re.search(r"at line (\d+), column \d+\)$", str(error))
-    return ": " + repr(text.split("\n")[int(place[1]) - 1][:120]) if place else ""
+def _syntax_error(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """With the line at fault. Before Python 3.14, only the message has its number."""
+    if not (place := re.search(r"at line (\d+), column (\d+)\)$", str(error))):
+        return str(error)
+    line, column = text.split("\n")[int(place[1]) - 1], int(place[2])
+    if (character := line[column - 1 : column]) and (plain := _plain_form(character)):
+        name = unicodedata.name(character, "character").lower()
+        return f"line {place[1]}, column {column} has a {name} (U+{ord(character):04X}); {plain}: {line[:120]!r}"
+    return f"{error}: {line[:120]!r}"
+
+
+def _plain_form(character: str) -> str | None:
+    """What to do about one that a web page or a word processor has put in."""
+    return None if character.isascii() else _PLAIN_FORMS.get(unicodedata.category(character))
 
 
 def policy_of(table: Table) -> Policy:

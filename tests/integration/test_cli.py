@@ -84,6 +84,16 @@ def test_a_dry_run_needs_no_pool(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"", "is empty"), (b"\xef\xbb\xbf\n", "is empty"), (b"a,b\n1,2\n", "no #! line"), (b"PK\3\0", "is no script")],
+)
+def test_a_file_that_is_no_script_is_not_told_to_be_made_executable(tmp_path, content, cause):
+    (file := tmp_path / "data").write_bytes(content)
+    said = without_pool("submit", str(file)).stderr
+    assert (cause in said, "chmod" in said) == (True, False)
+
+
 def test_a_file_is_a_script_only_without_dashes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (script := tmp_path / "true").write_text("#!/bin/sh\n")

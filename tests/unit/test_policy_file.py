@@ -43,7 +43,10 @@ def test_what_is_shown_can_be_applied(defaults):
         ("[partitions.p]\nmax_time = '1h'", "partitions.p.hosts: it is missing"),
         ("groups = 3", "groups: it must be a table"),
         ("a = ", "Invalid value"),
-        ("\nbackfill =\xa0true\n", "Invalid value (at line 2, column 11): 'backfill =\\xa0true'"),
+        (
+            "\nbackfill =\xa0true\n",
+            "line 2, column 11 has a no-break space (U+00A0); type a plain space: 'backfill =\\xa0true'",
+        ),
         ("#" * 300_000, "it is larger than the limit"),
     ],
 )
