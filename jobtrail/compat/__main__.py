@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+from contextlib import suppress
+from typing import NoReturn
 
 from jobtrail._startup import fill_closed_streams, spare_the_collector, undo_locale_coercion
 from jobtrail.compat import run
@@ -20,14 +22,28 @@ def main() -> None:
         sys.exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
-    except (Error, OSError) as error:
-        from jobtrail.rendering.text import safe
+    except UnicodeEncodeError as error:
+        from jobtrail.client.link import not_utf8
 
-        try:
-            sys.stdout.flush()
-        except OSError:  # Python would report it once more as it exits, and change the exit code
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        sys.exit(f"{command}: error: {safe(str(error))}")
+        _fail(command, not_utf8(error))
+    except (Error, OSError) as error:
+        _fail(command, error)
+
+
+def _fail(command: str, error: Exception) -> NoReturn:
+    from jobtrail.compat.output import complain
+
+    try:
+        sys.stdout.flush()
+    except OSError:  # Python would report it once more as it exits, and change the exit code
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    with suppress(OSError):
+        complain(f"{command}: error: {error}")
+    if command in ("sbatch", "srun", "salloc"):
+        from jobtrail.compat.slurm.failures import exit_code
+
+        sys.exit(exit_code(error))
+    sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,9 @@ class Step(NamedTuple):
     """Whether tasks that call MPI are one world."""
     on_mpi_failure: Callable[[str], None] = lambda cause: None
     """Told why that world cannot go on. The step then ends, and fails."""
+    time_limit_s: float | None = None
+    """After which the tasks get TERM, and then KILL."""
+    on_time_limit: Callable[[], None] = lambda: None
 
 
 def run(step: Step) -> list[Exit]:
@@ -92,6 +95,8 @@ class _Running:
             for node, launch in launches.items():
                 self._peers[node].send(Message.of(Kind.LAUNCH, launch))
             self._is_launched = True
+            if step.time_limit_s:
+                loop.call_later(step.time_limit_s, self._time_out)
             readers = {step.tasks[rank].node for rank in self._input_ranks if self._streams(rank)[0] is None}
             if readers:
                 stack.callback(loop.create_task(feed(reader_of(0), [self._peers[node] for node in readers])).cancel)
@@ -170,6 +175,12 @@ class _Running:
             self._exits.append(Exit(failure.exit_code % 256 or 1))
         grace_s = _CHECKPOINT_S if is_deserted and self._is_terminated else _LAST_WORDS_S
         asyncio.get_running_loop().call_later(grace_s, self._kill)
+
+    def _time_out(self) -> None:
+        self._step.on_time_limit()
+        self._is_terminated = True
+        self._signal_all(signal.SIGTERM)
+        asyncio.get_running_loop().call_later(_CHECKPOINT_S, self._signal_all, signal.SIGKILL)
 
     def _kill(self) -> None:
         self._is_killed = True

@@ -121,7 +121,7 @@ def test_sstat_takes_every_field_that_it_lists(slurm):
         ("sbatch missing.sh", 1, "", "Unable to open file missing.sh"),
         ("sbatch -c 99 --wrap true", 1, "", "failed: Requested node configuration is not available\n"),
         ("sbatch -d afterok:999 --wrap true", 1, "", "failed: Job dependency problem\n"),
-        ("sbatch -N4-2 --wrap true", 1, "", "rising range"),
+        ("sbatch -a 4-2 --wrap true", 1, "", "--array"),
         ("sbatch --test-only --wrap true", 0, "", "nothing was submitted"),
     ],
 )
@@ -137,7 +137,7 @@ def test_a_script_on_stdin_runs_as_an_array_and_wait_gives_its_highest_code(shel
     script += " ${SLURM_GPUS-none}\r\nexit $SLURM_ARRAY_TASK_ID"
     outer = {"SLURM_GPUS": "2", "SBATCH_JOB_NAME": "new"}
     done = shell("sbatch --wait 2>&1", input=script, env=outer, check=False)
-    job = re.fullmatch(r"sbatch: note: stdin, line 2: --wckey .*\nSubmitted batch job (\d+)\n", done.stdout)[1]
+    job = re.fullmatch(r"Submitted batch job (\d+)\n", done.stdout)[1]
     assert (done.returncode, output(slurm, f"{job}_3")) == (3, ["new 3 none"])
     assert slurm(f"sacct -j {job}").splitlines() == [
         "JobID           JobName  Partition    Account  AllocCPUS      State ExitCode ",
@@ -259,9 +259,9 @@ def test_a_tasks_id_is_a_number_that_the_commands_take_back(slurm):
         srun -Q --mpi=pmix echo one rank
     """
     job = slurm.submit("-a 3 -o slurm-%j.out -e %A_%3a.err", script)
-    number = f"{job}0000000003"
+    number = slurm(f"squeue -h -t all -j {job}_3 -o %A")
     after = slurm.submit(f"-d afterok:{number}", "true")
-    assert ended(slurm, after) == ended(slurm, number) == "COMPLETED|0:0"
+    assert ended(slurm, after) == ended(slurm, number) == ended(slurm, f"{job}0000000003") == "COMPLETED|0:0"
     assert output(slurm, number)[-2:] == [f"{number} {number} {job}_3", "one rank"]
     with slurm.pool.connect_sync() as client:
         [row] = client.show(job)

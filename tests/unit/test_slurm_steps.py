@@ -151,6 +151,18 @@ def test_a_step_gets_only_the_limits_that_are_propagated(step):
     assert done.stdout.split() == [str(resource.getrlimit(resource.RLIMIT_NOFILE)[1]), "999"], done.stderr
 
 
+def test_a_step_has_its_hooks_and_ends_at_its_own_time_limit(step, tmp_path):
+    (hook := tmp_path / "hook").write_text('#!/bin/sh\necho "hook $*" >> ran\n')
+    hook.chmod(0o755)
+    hasty = "from jobtrail.compat.slurm import srun; srun.values.time_limit_s = float"
+    argv = [sys.executable, "-c", f"{hasty}; import sys; sys.exit(srun.main(sys.argv[1:]))"]
+    hooks = "--prolog=./hook", "--epilog=./hook"
+    done = subprocess.run([*argv, "-t0.01", *hooks, "sleep", "300"], env=os.environ, capture_output=True, text=True)
+    assert (done.returncode, "STEP 12.0 CANCELLED DUE TO TIME LIMIT" in done.stderr) == (143, True)
+    assert subprocess.run([*argv, "--task-epilog=./hook", "sh", "-c", "exit 3"], env=os.environ).returncode == 3
+    assert (tmp_path / "ran").read_text().splitlines() == ["hook sleep 300", "hook sleep 300", "hook "]
+
+
 def test_an_mpis_daemon_has_all_of_its_nodes_share(step):
     job = {f"JOBTRAIL_{CUDA}": "GPU-a,GPU-b", CUDA: "GPU-a,GPU-b", "SLURM_GPUS_PER_TASK": "1"}
     _, [daemon] = step("-N1 -n1 /opt/mpich/bin/hydra_pmi_proxy", SLURM_CPUS_PER_TASK="2", **job)

@@ -1,7 +1,6 @@
 """The job that `srun` or `salloc` asks for, and what they say until it starts."""
 
 import os
-import re
 import shutil
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -15,36 +14,21 @@ from jobtrail.client import sessions
 from jobtrail.client.link import Link
 from jobtrail.client.rows import Ending
 from jobtrail.client.submitting import Draft
-from jobtrail.compat.output import complain
-from jobtrail.compat.slurm.sbatch import SLURMS_WORDS
+from jobtrail.compat.output import advise, complain
+from jobtrail.compat.slurm import failures
 from jobtrail.events.errors import Error, Refused
 from jobtrail.events.queries import JobRun
 from jobtrail.jobfiles.model import JobFile
 from jobtrail.jobfiles.slurm import values
 from jobtrail.jobfiles.slurm.job import job_file
-from jobtrail.jobfiles.slurm.options import Option, Options
+from jobtrail.jobfiles.slurm.options import Options
 from jobtrail.rendering.text import localised
 from jobtrail.streams.caller import Peer
 from jobtrail.streams.messages import Launch
 from jobtrail.terminal.console import OwnConsole
 
-_OF_BOTH = """
-    account constraint cpus-per-gpu exclusive gpus gpus-per-node gpus-per-task gres immediate mem-per-cpu
-    mem-per-gpu partition qos reservation signal wckey MEM_PER_NODE:mem TIMELIMIT:time
-"""
-_SWITCHES = ("exclusive", "label", "overcommit", "unbuffered")
 _UNABLE = "Unable to allocate resources"
-
-
-def from_environment(prefix: str, table: str = "") -> list[Option]:
-    """The options that input variables give. A word of the table is an option's name, or like `TIMELIMIT:time`."""
-    found = []
-    for word in f"{_OF_BOTH} {table}".split():
-        suffix, _, name = word.rpartition(":")
-        value = os.environ.get(prefix + (suffix or name.upper().replace("-", "_")))
-        if value and not (name in _SWITCHES and re.fullmatch("(?i)0+|no", value)):
-            found.append(Option(name, "" if name in _SWITCHES else value))
-    return found
+_FAILED = "Job submit/allocate failed"
 
 
 def job_for(options: Options, argv: Sequence[str], name: str) -> JobFile:
@@ -61,12 +45,6 @@ def found(argv: Sequence[str], folder: str) -> Sequence[str]:
     """Slurm looks for the program in the working folder too."""
     is_in_folder = "/" not in argv[0] and not shutil.which(argv[0]) and Path(folder, argv[0]).is_file()
     return (f"./{argv[0]}", *argv[1:]) if is_in_folder else argv
-
-
-def exit_code_of(variable: str) -> int:
-    """For SLURM_EXIT_ERROR and SLURM_EXIT_IMMEDIATE."""
-    text = os.environ.get(variable, "")
-    return int(text) if re.fullmatch("[1-9][0-9]{0,2}", text) else 1
 
 
 class Busy(Error):
@@ -92,7 +70,8 @@ class Waiting(OwnConsole):
             complain(f"{self._command}: {localised(text)}")
 
     def note(self, text: str) -> None:
-        self.say(f"note: {text}")
+        if not self._is_quiet:
+            advise(f"{self._command}: note: {localised(text)}")
 
     def error(self, text: object) -> None:
         complain(f"{self._command}: error: {localised(str(text))}")
@@ -129,13 +108,16 @@ class Waiting(OwnConsole):
             code = serve()
         except Busy as error:
             self.error(error)
-            return exit_code_of("SLURM_EXIT_IMMEDIATE")
+            return failures.chosen_code("SLURM_EXIT_IMMEDIATE")
+        except Refused as refusal:
+            if self.has_started:
+                self.error(refusal)
+            else:
+                failures.report(self._command, _UNABLE if self._command == "srun" else _FAILED, refusal)
+            return failures.exit_code(refusal)
         except Error as error:
             self.error(error)
-            causes = error.causes if isinstance(error, Refused) else ()
-            if words := next(filter(None, map(SLURMS_WORDS.get, causes)), None):
-                self.error(f"{_UNABLE if self._command == 'srun' else 'Job submit/allocate failed'}: {words}")
-            return exit_code_of("SLURM_EXIT_ERROR")
+            return failures.exit_code(error)
         if self.job and not self.has_started:
             self.say(f"Job allocation {self.job} has been revoked")
         return code

@@ -15,7 +15,7 @@ from jobtrail.client.files import draft_file
 from jobtrail.client.link import Link
 from jobtrail.client.rows import Ending
 from jobtrail.client.submitting import Draft, Submitter
-from jobtrail.compat.slurm import allocation, jobs
+from jobtrail.compat.slurm import allocation, inputs, jobs
 from jobtrail.compat.slurm.allocation import Waiting
 from jobtrail.compat.slurm.command import Arguments
 from jobtrail.events.commands import Remove
@@ -25,17 +25,17 @@ from jobtrail.events.spec import FINAL_STATES
 from jobtrail.jobfiles import outer_job
 from jobtrail.jobfiles.slurm import environment, values
 from jobtrail.jobfiles.slurm.flags import Flags, names
-from jobtrail.jobfiles.slurm.options import OF_CONTAINERS, REFUSED, SBATCH, Option, Options
+from jobtrail.jobfiles.slurm.options import HETEROGENEOUS, OF_CONTAINERS, REFUSED, SBATCH, Option, Options
 from jobtrail.streams.messages import Kind
 from jobtrail.terminal.console import PASSED_ON
 
 _FOR_SCRIPTS = (
-    "array", "error", "export", "ignore-pbs", "input", "open-mode", "output", "parsable", "propagate", "requeue",
-    "test-only", "wait", "wrap", *names(OF_CONTAINERS),
+    "array", "error", "export", "export-file", "batch", "ignore-pbs", "input", "open-mode", "output", "parsable",
+    "propagate", "requeue", "test-only", "wait", "wrap", *names(OF_CONTAINERS),
 )  # fmt: skip
 _OF_SBATCH = " ".join(word for word in SBATCH.words if names(word)[0] not in _FOR_SCRIPTS)
 _FLAGS = Flags(
-    f"{_OF_SBATCH} I|immediate? K|kill-command? no-bell no-shell",
+    f"{_OF_SBATCH} I|immediate? K|kill-command? bell no-bell no-shell",
     REFUSED | {"jobtrail does not forward X11": "x11?", "give it to srun": OF_CONTAINERS},
 )
 _DEAF = "trap '' HUP INT QUIT USR1 USR2"  # `scancel --signal` is for the steps
@@ -51,7 +51,9 @@ _FIRST_LOOK_S, _LOOK_S = 0.02, 0.5
 
 def main(arguments: list[str]) -> int:
     typed = Arguments("salloc", _FLAGS, arguments, anywhere=False)
-    options = Options("salloc", allocation.from_environment("SALLOC_"), [Option(*each) for each in typed.given])
+    options = Options("salloc", inputs.options(_FLAGS, inputs.SALLOC), [Option(*each) for each in typed.given])
+    if typed.others[:1] == [":"]:
+        raise Invalid(HETEROGENEOUS)
     has_no_shell = "no-shell" in options
     if has_no_shell and typed.others:
         raise Invalid("--no-shell does not go with a command")
@@ -71,6 +73,7 @@ class _Allocation(Waiting):
     def __init__(self, options: Options, draft: Draft) -> None:
         super().__init__("salloc", options)
         self._draft = draft
+        self._rings = "bell" in options and "no-bell" not in options and os.isatty(1)
         usual = signal.SIGHUP if os.isatty(0) else signal.SIGTERM
         self._kill_signal = options.parsed("kill-command", lambda text: values.signal_number(text) if text else usual)
         self._is_released = threading.Event()
@@ -150,6 +153,8 @@ class _Allocation(Waiting):
         return code if code >= 0 else int(code not in _HARMLESS_ENDS)
 
     def _say_granted(self, nodes: str) -> None:
+        if self._rings:
+            os.write(1, b"\a")
         self.say(f"Granted job allocation {self.job}")
         self.say(f"Nodes {nodes} are ready for job")
 

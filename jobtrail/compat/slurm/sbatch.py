@@ -1,7 +1,6 @@
 """`sbatch`."""
 
 import os
-import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,8 @@ from jobtrail.client.files import draft_file
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.client.submitting import Draft, Submitter
-from jobtrail.compat.output import complain
-from jobtrail.compat.slurm import jobs
+from jobtrail.compat.output import advise, complain
+from jobtrail.compat.slurm import failures, inputs, jobs
 from jobtrail.compat.slurm.command import Arguments
 from jobtrail.events.errors import Error, Invalid, Refused
 from jobtrail.events.selector import Selector
@@ -21,39 +20,15 @@ from jobtrail.jobfiles.model import JobFile, read_text
 from jobtrail.jobfiles.slurm import read_options
 from jobtrail.jobfiles.slurm.environment import forget_outer_job
 from jobtrail.jobfiles.slurm.job import job_file
-from jobtrail.jobfiles.slurm.options import SBATCH, Option, Options
+from jobtrail.jobfiles.slurm.options import HETEROGENEOUS, SBATCH, Option, Options
 from jobtrail.terminal.output import say
 from jobtrail.terminal.session import with_pool
-
-_FAILED = "Batch job submission failed"
-SLURMS_WORDS = {
-    "unknown_partition": "Invalid partition name specified",
-    "unknown_qos": "Invalid qos specification",
-    "closed_qos": "Invalid qos specification",
-    "closed_partition": "User's group not permitted to use this partition",
-    "unknown_group": "Invalid account or account/partition combination specified",
-    "unknown_reservation": "Requested reservation is invalid",
-    "unknown_job": "Job dependency problem",
-    "no_suitable_node": "Requested node configuration is not available",
-}
-_FROM_ENVIRONMENT = {
-    **{name.upper().replace("-", "_"): name for name in (
-        "account", "constraint", "exclusive", "export", "gpus", "gpus-per-node", "gpus-per-task", "gres", "job-name",
-        "mem-per-cpu", "mem-per-gpu", "cpus-per-gpu", "open-mode", "output", "error", "input", "partition", "qos",
-        "reservation", "signal", "wait", "wckey", "clusters", "container", "distribution",
-    )},
-    "ARRAY_INX": "array", "MEM_PER_NODE": "mem", "TIMELIMIT": "time",
-}  # fmt: skip
-_SWITCHES = {
-    f"SBATCH_{name.upper().replace('-', '_')}": name for name in ("requeue", "no-requeue", "get-user-env", "spread-job")
-}
-_IS_ON = re.compile("(?i)|yes|0*[1-9][0-9]*")  # to Slurm, one that is set and empty is on
 
 
 def main(arguments: list[str]) -> int:
     typed = Arguments("sbatch", SBATCH, arguments, anywhere=False)
     text, source, name = _script(typed)
-    overrides = _from_environment(), [Option(*each) for each in typed.given]
+    overrides = inputs.options(SBATCH, inputs.SBATCH), [Option(*each) for each in typed.given]
     options = read_options("" if "wrap" in typed else text, source, *overrides)
     file = _with_way_back(job_file(text, source, typed.others[1:], options, name))
     forget_outer_job()
@@ -65,21 +40,17 @@ def _script(typed: Arguments) -> tuple[str, str, str]:
     if (wrapped := typed.get("wrap")) is not None:
         if typed.others:
             raise Invalid("Script arguments not permitted with --wrap option")
-        return f"#!/bin/sh\n{wrapped}\n", "wrap", "wrap"
+        return f"#!/bin/sh\n# This script was created by sbatch --wrap.\n\n{wrapped}\n", "wrap", "wrap"
+    if typed.others[:1] == [":"]:
+        raise Invalid(HETEROGENEOUS)
     if not typed.others:
         return read_text("/dev/stdin"), "stdin", "sbatch"
     source = typed.others[0] if Path(typed.others[0]).exists() else shutil.which(typed.others[0])
     if source is None:
-        raise Error(f"Unable to open file {typed.others[0]}")
+        name, value = typed.given[-1] if typed.given else ("", "?")
+        is_loose = not value and SBATCH.takes_value(name)
+        raise Error(f"Unable to open file {typed.others[0]}" + f"; write --{name}=VALUE, with no space" * is_loose)
     return read_text(source), source, ""
-
-
-def _from_environment() -> list[Option]:
-    found = {name: os.environ.get(f"SBATCH_{suffix}") for suffix, name in _FROM_ENVIRONMENT.items()}
-    bare = ("exclusive", "wait")
-    words = [f"--{name}" if name in bare else f"--{name}={value}" for name, value in found.items() if value]
-    words += (f"--{name}" for variable, name in _SWITCHES.items() if _IS_ON.fullmatch(os.environ.get(variable, "no")))
-    return [Option(*each) for each in SBATCH.parse(words)[0]]
 
 
 def _with_way_back(file: JobFile) -> JobFile:
@@ -101,11 +72,9 @@ async def _submit(draft: Draft, options: Options, link: Link) -> int:
             submission = await Submitter(link).submit(draft._replace(command=command))
             notes = submission.notes
     except Refused as refusal:
-        words = next(filter(None, map(SLURMS_WORDS.get, refusal.causes)), None)
-        complain(*(f"sbatch: error: {line}" for line in (refusal, f"{_FAILED}: {words}" if words else _FAILED)))
-        return 1
-    # Notes come first: some tools join the two streams, and take the last word for the id.
-    complain(*(f"sbatch: note: {note}" for note in (*options.notes, *notes)))
+        failures.report("sbatch", "Batch job submission failed", refusal)
+        return failures.exit_code(refusal)
+    advise(*(f"sbatch: note: {note}" for note in (*options.notes, *notes)))
     if not submission:
         complain("sbatch: the job would be accepted; nothing was submitted")
         return 0
@@ -120,5 +89,5 @@ async def _exit_code(link: Link, submission: int) -> int:
     if (await Pool(link).wait(submission)).ok:
         return 0
     unlucky = [job for job in await jobs.find(link, Selector((str(submission),))) if job.run.state != "completed"]
-    complain(*(f"sbatch: job {job.id} is {job.run.reason}" for job in unlucky[:1] if job.run.state == "held"))
+    advise(*(f"sbatch: job {job.id} is {job.run.reason}" for job in unlucky[:1] if job.run.state == "held"))
     return max(((job.run.signal is None and job.run.exit_code) or 1 for job in unlucky), default=0)

@@ -1,74 +1,124 @@
 """`scancel`."""
 
+import sys
 from functools import partial
 
 from msgspec.structs import replace
 
 from jobtrail.client.link import Link
 from jobtrail.compat.output import complain
-from jobtrail.compat.slurm import filters, jobs
+from jobtrail.compat.slurm import filters, inputs, jobs
 from jobtrail.compat.slurm.changes import DENIED, UNKNOWN_ID, change
 from jobtrail.compat.slurm.command import Arguments, split
+from jobtrail.compat.slurm.jobs import Job
 from jobtrail.events.commands import Command, Remove, SendSignal
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobState, Signal
+from jobtrail.jobfiles.slurm import values
 from jobtrail.jobfiles.slurm.flags import Flags
-from jobtrail.jobfiles.slurm.values import signal_number
+from jobtrail.rendering.text import safe
 from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("""
-    A|account= b|batch M|clusters|cluster= ctld f|full H|hurry me n|name|jobname= w|nodelist= p|partition= Q|quiet
-    s|signal= t|states|state= u|user= v|verbose help|usage V|version
+    A|account= b|batch M|clusters|cluster= c|cron ctld f|full H|hurry i|interactive me n|name|jobname= w|nodelist=
+    p|partition= q|qos= Q|quiet R|reservation= sibling= s|signal= t|states|state= u|user= v|verbose wckey= help|usage
+    V|version
 """)
-_STATES: dict[str, tuple[JobState, ...]] = {"PENDING": ("pending", "held"), "RUNNING": ("running",), "SUSPENDED": ()}
+_STATES: dict[str, tuple[JobState, ...]] = {"PENDING": ("pending", "held"), "RUNNING": ("running",)}
+_LOOKED_UP = ("interactive", "reservation", "wckey")  # for which no selector will do
 _KILL = 9
 _DENIED_EXIT = 210
+_ENDED = "Job/step already completing or completed"
 
 
 def main(arguments: list[str]) -> int:
-    typed = Arguments("scancel", _FLAGS, arguments)
-    ids = split(word for other in typed.others for word in other.split())
+    typed = _with_inputs(arguments)
+    named = split(word for other in typed.others for word in other.split())
+    ids = [each.removesuffix(".batch") for each in named]
     for each in ids:
         if each.partition(".")[0].replace("_", "").isdigit() and "." in each:
             raise Invalid(f"Invalid job id {each[:80]}: steps cannot be cancelled; an array's task is like 12_3")
         jobs.our_ids(each)
     if typed.others and not ids:  # as from `scancel --me "$JOB"`, which must not come to mean every job
         raise Invalid("No job identification provided")
-    return with_pool(partial(_cancel, typed, ids))
+    if len(are_scripts := {each.endswith(".batch") for each in named}) > 1:
+        raise Invalid("name either jobs, or their .batch steps")
+    number = values.signal_number(typed.get("signal") or "") if "signal" in typed else _KILL
+    to_all, to_script = "full" in typed, "batch" in typed or any(are_scripts)
+    signal = None if number == _KILL else Signal(number, to_all, to_steps=not (to_all or to_script))
+    return with_pool(partial(_cancel, typed, ids, signal))
 
 
-async def _cancel(typed: Arguments, ids: list[str], link: Link) -> int:
-    number = signal_number(typed.get("signal") or "") if "signal" in typed else _KILL
+def _with_inputs(arguments: list[str]) -> Arguments:
+    """With the options that variables give, and with the hosts in place of a file of them."""
+    typed = Arguments("scancel", _FLAGS, arguments)
+    given = [(name, value) for name, value, _ in inputs.options(_FLAGS, inputs.SCANCEL) if name not in typed]
+    for name, value in typed.given:
+        given.append((name, values.hosts_in_file(value) if name == "nodelist" and "/" in value else value))
+    return Arguments("scancel", _FLAGS, [*(_FLAGS.spelt(*each) for each in given), "--", *typed.others])
+
+
+async def _cancel(typed: Arguments, ids: list[str], signal: Signal | None, link: Link) -> int:
     states = filters.states_of(typed)
-    if "states" in typed and not (states and states <= set(_STATES)):
-        raise Invalid(f"Invalid job state specified; the states are {', '.join(_STATES)}")
-    if states == {"SUSPENDED"}:
-        return 0
-    wanted = tuple(ours for state in sorted(states) for ours in _STATES[state])
+    if "states" in typed and (not states or "ALL" in map(str.upper, typed.listed("states"))):
+        raise Invalid("Invalid job state specified; the states are PENDING, RUNNING and SUSPENDED")
+    wanted = tuple(ours for state in sorted(states) for ours in _STATES.get(state, ()))
     selector = replace(filters.selector_of(typed, link, []), states=wanted)
-    if not (ids or selector):
+    if ("states" in typed and not wanted) or "sibling" in typed:  # no job that could be cancelled is such a one
+        return 0
+    if not (ids or selector or "reservation" in typed or "wckey" in typed):
         raise Invalid("No job identification provided")
+    is_filtered = bool(selector)
+    if any(name in typed for name in _LOOKED_UP) and not (ids := await _chosen(typed, ids, selector, link)):
+        return 0
 
-    if "verbose" in typed:
-        complain(*(f"scancel: {'Terminating' if number == _KILL else f'Signal {number} to'} job {one}" for one in ids))
+    is_verbose = "verbose" in typed and "quiet" not in typed
+    if is_verbose:
+        complain(*(f"scancel: {f'Signal {signal.number} to' if signal else 'Terminating'} job {one}" for one in ids))
     try:
-        _, refusals = await change(link, ids, lambda ours: _command(typed, replace(selector, ids=ours), number))
+        _, refusals = await change(link, ids, lambda ours: _command(replace(selector, ids=ours), signal))
     except Refused as refusal:
         if refusal.code != "conflict":  # which says that none of the jobs is running
             raise
         return 0
+    code = 0
     for job, refused in refusals.items():
         if refused.code == "not_found" and not jobs.is_unknown_job(refused):
             raise refused
-        if refused.code == "forbidden" or "verbose" in typed:
-            cause = {"forbidden": DENIED, "not_found": UNKNOWN_ID}.get(refused.code, str(refused))
+        is_denied, has_ended = refused.code == "forbidden", "already_ended" in refused.causes
+        is_gone = has_ended or refused.code == "not_found"
+        has_failed = is_denied or (signal is not None and is_gone and not is_filtered and "quiet" not in typed)
+        if has_failed or is_verbose:
+            cause = DENIED if is_denied else _ENDED if has_ended and not signal else UNKNOWN_ID if is_gone else refused
             complain(f"scancel: error: Kill job error on job id {job}: {cause}")
-    return _DENIED_EXIT if any(refused.code == "forbidden" for refused in refusals.values()) else 0
+        code = max(code, _DENIED_EXIT if is_denied else int(has_failed))
+    return code
 
 
-def _command(typed: Arguments, selector: Selector, number: int) -> Command:
-    if number == _KILL:
-        return Remove(selector, reason="scancel")
-    to_all = "full" in typed
-    return SendSignal(selector, Signal(number, to_all, to_steps=not to_all and "batch" not in typed), reason="scancel")
+async def _chosen(typed: Arguments, ids: list[str], selector: Selector, link: Link) -> list[str]:
+    """The ids of the jobs that pass the other filters too, and that the user confirms."""
+    if ids:
+        selector = replace(selector, ids=tuple(ours for each in ids for ours in jobs.our_ids(each)))
+    elif not selector.users:  # as for a command
+        selector = replace(selector, users=(link.profile.user,))
+    return [
+        job.id
+        for job in jobs.folded(await jobs.find_known(link, selector, live_only=True) or ())
+        if ("reservation" not in typed or job.spec.reservation in typed.listed("reservation"))
+        and ("wckey" not in typed or job.attribute("WCKey") in typed.listed("wckey"))
+        and ("interactive" not in typed or _is_confirmed("Signal" if "signal" in typed else "Cancel", job))
+    ]
+
+
+def _is_confirmed(verb: str, job: Job) -> bool:
+    while True:
+        print(
+            safe(f"{verb} job_id={job.id} name={job.spec.title} partition={job.partition} [y/n]? "), end="", flush=True
+        )
+        if (answer := sys.stdin.buffer.readline()[:1].lower()) in (b"y", b"n", b""):
+            return answer == b"y"
+
+
+def _command(selector: Selector, signal: Signal | None) -> Command:
+    return SendSignal(selector, signal, reason="scancel") if signal else Remove(selector, reason="scancel")

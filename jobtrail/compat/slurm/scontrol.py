@@ -1,70 +1,117 @@
 """`scontrol`."""
 
 import os
-import signal
+import shlex
+import socket
+import sys
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
-
-from msgspec.structs import replace
 
 from jobtrail import hosts
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
-from jobtrail.compat.output import complain, say_all
-from jobtrail.compat.slurm import jobs, updates
-from jobtrail.compat.slurm.changes import DENIED, UNKNOWN_ID, change
+from jobtrail.compat.output import advise, complain, say_all
+from jobtrail.compat.slurm import job_verbs, jobs, reserving, updates
+from jobtrail.compat.slurm.changes import UNKNOWN_ID
 from jobtrail.compat.slurm.command import Arguments, split
 from jobtrail.compat.slurm.filters import recent
-from jobtrail.events.commands import Command, Hold, Release, Requeue
-from jobtrail.events.errors import Error, Invalid, Refused
+from jobtrail.events.errors import Error, Invalid
+from jobtrail.events.ids import SECOND_US, now_us
 from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import FINAL_STATES
 from jobtrail.jobfiles.slurm.flags import Flags
-from jobtrail.jobfiles.slurm.values import as_listed, hostnames
-from jobtrail.terminal.output import say, write_bytes
+from jobtrail.jobfiles.slurm.values import hostnames
+from jobtrail.terminal.output import say
 from jobtrail.terminal.session import with_pool
 
-_FLAGS = Flags("a|all M|clusters|cluster= d|details o|oneliner Q|quiet h|help|usage V|version")
-_NEEDLESS = ("already_so", "already_ended", "already_being_removed")  # skips that Slurm passes over in silence
-_CHANGES: dict[str, Callable[..., Command]] = {
-    "hold": partial(Hold, stop=False),
-    "uhold": partial(Hold, stop=False, as_user=True, hands_over=True),
-    "release": Release,
-    "requeue": partial(Requeue, ended=True),
-    "requeuehold": Hold,
-}
-_VERBS = (*_CHANGES, "show", "update", "ping", "write")
+_FLAGS = Flags(
+    """
+    a|all M|clusters|cluster= d|details federation F|future hide local o|oneliner Q|quiet sibling v|verbose
+    h|help|usage V|version
+    """,
+    {"a command is that of its caller": "u|uid="},
+)
 _ENTITIES = (
     "jobs", "jobid", "nodes", "partitions", "reservations", "configuration", "hostnames", "hostlist", "hostlistsorted",
 )  # fmt: skip
-_STOP_PATIENCE_S = 30
+IDLE = {
+    "a policy takes effect when it is applied": "reconfigure",
+    "the log has every decision": "schedloglevel setdebug setdebugflags",
+    "no reboot is ever pending": "cancel_reboot",
+}
+REFUSED = {
+    "a job keeps its CPUs; `scancel --full --signal` with STOP or CONT pauses it": "suspend resume",
+    "jobtrail does not restart or switch off nodes": "reboot power",
+    "use `jobtrail down`, or the service manager": "shutdown",
+    "a standby takes over by itself": "takeover",
+    "only a job writes to its output": "notify",
+    "use `jobtrail exec JOB -- ps`": "listpids liststeps pidinfo",
+    "fair share has no such factor": "fsdampeningfactor",
+    "use `jobtrail user add`": "token",
+    "nodes call the pool, which keeps no addresses": "getaddrs",
+    "errors here have no numbers": "errnumstr",
+}
+_WHY_IDLE, _WHY_REFUSED = (
+    {verb: why for why, verbs in table.items() for verb in verbs.split()} for table in (IDLE, REFUSED)
+)
+_MODES = ("all", "details", "hide", "oneliner", "quiet", "verbose")
 
 
 def main(arguments: list[str]) -> int:
     typed = Arguments("scontrol", _FLAGS, arguments)
-    verb, words = _keyword(typed.others, _VERBS)
-    if verb == "show":
-        return _show(typed, words)
-    if verb == "update":
-        return with_pool(partial(_update, updates.settings_of(words)))
-    if verb == "write":
-        return _write(words)
-    if verb == "ping":
-        is_up = with_pool(lambda link: Pool(link).status()).controller is not None
-        say(f"Slurmctld(primary) at jobtrail is {'UP' if is_up else 'DOWN'}")
-        return 0 if is_up else 1
-    ids = _ids(word.rpartition("=")[2] if word.lower().startswith("job") else word for word in words)
-    own = {as_listed(os.environ.get(name, "")) for name in ("SLURM_JOB_ID", "SLURM_ARRAY_JOB_ID")}
-    stops_itself = verb.startswith("requeue") and "JOBTRAIL_JOB_ID" in os.environ and own & {*map(as_listed, ids)}
-    if stops_itself:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    code = with_pool(partial(_change, verb, ids))
-    # A job that exits before its stop arrives has ended by itself, and would not run again.
-    if stops_itself and code == 0:
-        signal.sigtimedwait([signal.SIGTERM], _STOP_PATIENCE_S)
-    return code
+    return _obey(typed) if typed.others else _converse(arguments)
+
+
+def _obey(typed: Arguments) -> int:
+    verbs: dict[str, Callable[[list[str]], int]] = {
+        **{verb: partial(job_verbs.hold_or_release, verb) for verb in ("hold", "uhold", "release")},
+        **{verb: partial(job_verbs.requeue, verb) for verb in ("requeue", "requeuehold")},
+        **{verb: partial(_alter, verb) for verb in ("create", "update", "delete")},
+        "top": job_verbs.top,
+        "wait_job": job_verbs.wait_job,
+        "show": partial(_show, typed),
+        "write": _write,
+        "ping": lambda _: _ping(),
+        "completing": lambda _: with_pool(_completing),
+        "listjobs": lambda words: with_pool(partial(_list_jobs, words)),
+        "version": lambda _: main(["--version"]),
+        "help": lambda _: main(["--help"]),
+    }
+    first = typed.others[0].lower()
+    if first in _WHY_REFUSED:
+        raise Invalid(f"this keyword is not supported: {first!r}; {_WHY_REFUSED[first]}")
+    is_idle = first in _WHY_IDLE or (len(first) > 2 and "reconfigure".startswith(first))
+    if is_idle:
+        advise(f"scontrol: note: {first} has no effect: {_WHY_IDLE.get(first) or _WHY_IDLE['reconfigure']}")
+        return 0
+    verb, words = _keyword(typed.others, verbs)
+    return verbs[verb](words)
+
+
+def _converse(options: list[str]) -> int:
+    """Obeys each line of the input."""
+    code, latest = 0, list[str]()
+    while True:
+        print("scontrol: ", end="", flush=True)
+        if not (line := os.fsdecode(sys.stdin.buffer.readline())):
+            say("")
+            return code
+        if not sys.stdin.isatty():
+            say(line.rstrip("\n"))
+        try:
+            words = latest = latest if line.strip() == "!!" else shlex.split(line)
+            if words[:1] in (["exit"], ["quit"]):
+                return code
+            if words and words[0] in _MODES:
+                options = [*options, f"--{words[0]}"]
+            elif words and (typed := Arguments("scontrol", _FLAGS, [*options, *words])).others:
+                code = _obey(typed) or code
+        except (Error, ValueError) as error:
+            complain(f"scontrol: error: {error}")
+            code = 1
+        except SystemExit:  # after the help or the version
+            continue
 
 
 def _keyword(words: list[str], known: Iterable[str]) -> tuple[str, list[str]]:
@@ -77,80 +124,46 @@ def _keyword(words: list[str], known: Iterable[str]) -> tuple[str, list[str]]:
     return min(matches, key=len), words[1:]
 
 
-def _ids(words: Iterable[str]) -> list[str]:
-    if not (ids := split(words)):
-        raise Invalid("too few arguments: name a job")
-    return ids
-
-
-async def _change(verb: str, ids: list[str], link: Link) -> int:
-    reason = f"scontrol {verb}"
-    if verb == "requeuehold":  # first those that have ended, as a hold takes only live jobs
-        ended = partial(Requeue, ended=True, hold=True, reason=reason)
-        await change(link, ids, lambda ours: ended(Selector(ours, states=tuple(sorted(FINAL_STATES)))))
-    _, refusals = await change(link, ids, lambda ours: _CHANGES[verb](Selector(ours), reason=reason))
-    causes = {job: _cause(refusal) for job, refusal in refusals.items()}
-    if verb == "release":
-        for job in (job for job in ids if job not in causes):
-            found = await jobs.find(link, Selector(tuple(jobs.our_ids(job))), live_only=True)
-            if any(each.reason == "JobHeldAdmin" for each in found):
-                causes[job] = DENIED
-    return _report(causes, "slurm_suspend")
+def _alter(verb: str, words: list[str]) -> int:
+    if reserving.is_meant(settings := updates.settings_of(words)):
+        actions = {"create": reserving.create, "update": reserving.update, "delete": reserving.delete}
+        return with_pool(partial(actions[verb], settings))
+    if verb == "update":
+        return with_pool(partial(updates.update, settings))
+    updates.refuse_others(settings)
+    raise Invalid(f"{verb} takes a ReservationName; a node is part of the pool for as long as its worker runs")
 
 
 def _write(words: list[str]) -> int:
-    _, names = _keyword(words, ["batch_script"])
-    job, file = _ids(names[:1])[0], names[1:2]
-    try:
-        script = with_pool(lambda link: Pool(link).script(jobs.our_ids(job)[0]))
-    except Refused as refusal:
-        complain(f"job script retrieval failed: {DENIED if refusal.code == 'forbidden' else _cause(refusal)}")
-        return 1
-    if file == ["-"]:
-        write_bytes(script)
-    else:
-        (path := Path(*file or [f"slurm-{job}.sh"])).write_bytes(script)
-        say(f"batch script for job {job} written to {path}")
+    what, rest = _keyword(words, ["batch_script", "config"])
+    if what == "config":
+        raise Invalid("the pool has no slurm.conf; `jobtrail config show` prints its policy")
+    return job_verbs.write_script(rest)
+
+
+def _ping() -> int:
+    is_up = with_pool(lambda link: Pool(link).status()).controller is not None
+    say(f"Slurmctld(primary) at jobtrail is {'UP' if is_up else 'DOWN'}")
+    return 0 if is_up else 1
+
+
+async def _completing(link: Link) -> int:
+    for stopping in await jobs.find(link, Selector(states=("stopping",)), live_only=True):
+        run = stopping.run
+        since = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(run.entered_us // SECOND_US))
+        spent = time.strftime("%H:%M:%S", time.gmtime(max(0, now_us() - run.entered_us) // SECOND_US))
+        facts = f"EndTime={since} CompletingTime={spent} Nodes(COMPLETING)={hosts.shown(run.nodes or [run.node or ''])}"
+        say_all(f"JobId={job.number} {facts} " for job in stopping.each())
     return 0
 
 
-def _cause(refusal: Refused) -> str:
-    if jobs.is_unknown_job(refusal):
-        return UNKNOWN_ID
-    if {"no_requeue", "interactive", "never_twice", "dag_step"}.intersection(refusal.causes):
-        return "Requested operation is presently disabled"
-    if "not_owner" in refusal.causes:
-        return "Invalid user id"
-    if {"admin_hold", "admin_only"}.intersection(refusal.causes):
-        return DENIED
-    return "Job has already finished" if "already_ended" in refusal.causes else str(refusal)
-
-
-def _report(causes: dict[str, str], call: str) -> int:
-    for job, cause in causes.items():
-        complain(f"{cause} for job {job}")
-        if call:
-            complain(f"{call} error: {cause}")
-    return int(bool(causes))
-
-
-async def _update(settings: dict[str, str], link: Link) -> int:
-    if host_list := settings.pop("nodename", None) or settings.pop("node", None):
-        complain(*(await link.send(updates.node_change(host_list, settings))).notes)
-        return 0
-    if not (named := settings.pop("jobid", None) or settings.pop("job", None)):
-        raise Invalid("No valid entity in update command; give JobId= or NodeName=")
-    ids = _ids([named])
-    if updates.is_relative(by := settings.get("timelimit", "")):
-        found = await jobs.find(link, Selector(tuple(one for job in ids for one in jobs.our_ids(job))), live_only=True)
-        if len(limits := {job.spec.time_limit_s for job in found}) != 1:
-            raise Error("a time limit can be raised or lowered only for live jobs that have the same one")
-        settings["timelimit"] = updates.moved_limit(limits.pop(), by)
-    wanted = updates.job_edit(settings)
-    outcome, refusals = await change(link, ids, lambda ours: replace(wanted, selector=Selector(ours)))
-    left_out = [f"{each.jobs}: {each.reason}" for each in outcome.skipped if each.code not in _NEEDLESS]
-    complain(*(f"scontrol: note: {note}" for note in (*outcome.notes, *left_out)))
-    return _report({job: _cause(refusal) for job, refusal in refusals.items()}, "")
+async def _list_jobs(words: list[str], link: Link) -> int:
+    node = words[0] if words else os.environ.get("JOBTRAIL_NODE") or socket.gethostname()
+    if not (found := await jobs.find(link, Selector(states=("running", "stopping"), nodes=(node,)), live_only=True)):
+        complain("No slurmstepd's found on this node")
+        return 1
+    say("JOBID", *(str(job.number) for run in found for job in run.each()))
+    return 0
 
 
 def _show(typed: Arguments, words: list[str]) -> int:

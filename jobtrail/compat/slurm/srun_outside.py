@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,10 +18,10 @@ from jobtrail.client.rows import Ending
 from jobtrail.client.submitting import Draft
 from jobtrail.compat import interpreter
 from jobtrail.compat.output import complain
-from jobtrail.compat.slurm import allocation, jobs
+from jobtrail.compat.slurm import allocation, failures, inputs, jobs
 from jobtrail.compat.slurm.allocation import Waiting
-from jobtrail.compat.slurm.srun import FLAGS
-from jobtrail.events.errors import Error, Invalid
+from jobtrail.compat.slurm.srun import FLAGS, IDLE
+from jobtrail.events.errors import Error, Invalid, Refused
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles import outer_job
 from jobtrail.jobfiles.model import JobFile
@@ -30,31 +31,26 @@ from jobtrail.jobfiles.slurm.options import OF_CONTAINERS, SBATCH, Option, Optio
 from jobtrail.steps import surroundings
 from jobtrail.streams.messages import Hello, Launch
 from jobtrail.terminal.console import OwnConsole
+from jobtrail.terminal.session import with_pool
 
-_INPUT_VARIABLES = """
-    container cpus-per-task dependency distribution job-name open-mode overcommit wait NPROCS:ntasks ntasks
-    ntasks-per-gpu ntasks-per-node NNODES:nodes JOB_NUM_NODES:nodes EXPORT_ENV:export KILL_BAD_EXIT:kill-on-bad-exit
-    LABELIO:label MPI_TYPE:mpi STDERRMODE:error STDINMODE:input STDOUTMODE:output UNBUFFEREDIO:unbuffered
-    WORKING_DIR:chdir
-"""
-_SRUNS_OWN_VARIABLES = {
-    "SRUN_CPUS_PER_TASK": "cpus-per-task", "SRUN_ERROR": "error", "SRUN_EXPORT_ENV": "export", "SRUN_INPUT": "input",
-    "SRUN_OUTPUT": "output",
-}  # fmt: skip
 _FILES = ("input", "output", "error")
 _CONTAINERS = names(OF_CONTAINERS)
 _FOR_BOTH = ("cpus-per-task", "distribution", "gpus-per-task", "ntasks", "ntasks-per-node", "open-mode", "quiet")
 _HONOURED_BY_STEPS = ("cpu-bind",)
 _ONLY_FOR_THE_JOB = {*names(" ".join(SBATCH.words)), "immediate"}.difference(
-    _FILES, _CONTAINERS, _FOR_BOTH, _HONOURED_BY_STEPS, ["wait"]
+    _FILES, _CONTAINERS, _FOR_BOTH, _HONOURED_BY_STEPS, ["overcommit", "wait"]
 )
-_PLAIN = {*_ONLY_FOR_THE_JOB, *_CONTAINERS, *_FOR_BOTH, "exact", "kill-on-bad-exit", "overlap", "pty", "unbuffered"}
+_PLAIN = {
+    *_ONLY_FOR_THE_JOB, *_CONTAINERS, *_FOR_BOTH, *names(" ".join(IDLE.values())), "disable-status", "exact",
+    "kill-on-bad-exit", "overlap", "pty", "quit-on-interrupt", "unbuffered",
+}  # fmt: skip
 """The options with which one task needs no `srun` beside it."""
 _OF_ONE_TASK: dict[str, str | None] = {
     "SLURM_STEPID": "0",  # with SLURM_STEP_ID too, Open MPI 4 would look for a server, and abort
     **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE"), "1"),
     **dict.fromkeys(("SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES", "SLURM_STEP_TASKS_PER_NODE"), "1"),
 }
+_OF_THE_FOLDER = ("SLURM_REMOTE_CWD", "SLURM_WORKING_DIR")
 _ERRNO_FOR_SHELL_CODE = {127: 2, 126: 13}
 _OF_THE_NODE = ("HOSTNAME", "TMPDIR", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
@@ -67,11 +63,9 @@ def run(typed: Sequence[Option], job: str | None, argv: Sequence[str]) -> int:
 
 
 def _in_new_job(typed: Sequence[Option], argv: Sequence[str]) -> int:
-    inherited = allocation.from_environment("SLURM_", _INPUT_VARIABLES)
-    inherited += (Option(name, text) for key, name in _SRUNS_OWN_VARIABLES.items() if (text := os.environ.get(key)))
+    inherited = inputs.options(FLAGS, inputs.SRUN_OUTSIDE)
     given = [*inherited, *typed]
-    of_step = {*_FILES, *(("ntasks", "ntasks-per-node") if any(each.name == "overcommit" for each in given) else ())}
-    layers = ([each for each in layer if each.name not in of_step] for layer in (inherited, typed))
+    layers = ([each for each in layer if each.name not in _FILES] for layer in (inherited, typed))
     options = Options("srun", *layers, honoured=_HONOURED_BY_STEPS)
     file = allocation.job_for(options, argv, argv[0])
     spec = file.command.spec
@@ -81,7 +75,12 @@ def _in_new_job(typed: Sequence[Option], argv: Sequence[str]) -> int:
     else:
         file = _around_srun(file, options, given)
     environment.forget_outer_job()
+    for name in _OF_THE_FOLDER:  # the job starts there, so its srun must not change to it again
+        os.environ.pop(name, None)
+        file.env.pop(name, None)
     draft = draft_file(file)
+    if "test-only" in options:
+        return with_pool(partial(_try_out, draft))
     console = Waiting("srun", options, wants_terminal="pty" in options)
     return console.exit_code(lambda: console.serve(lambda link: _run(link, console, draft, is_plain)))
 
@@ -121,7 +120,7 @@ def _callers_variables(job: str) -> dict[str, str]:
 def _around_srun(file: JobFile, options: Options, given: Sequence[Option]) -> JobFile:
     """The job, with an `srun` of the step's options as its command. That starts the tasks' containers too."""
     spec = file.command.spec
-    left_out = _ONLY_FOR_THE_JOB - ({"nodelist"} if options.text("distribution") == "arbitrary" else set())
+    left_out = _ONLY_FOR_THE_JOB - ({"nodelist", "nodefile"} if options.text("distribution") == "arbitrary" else set())
     of_step = [each for each in given if each.name not in left_out]
     requirements = spec.requirements
     if spec.container:
@@ -146,6 +145,16 @@ def _srun(given: Sequence[Option], argv: Sequence[str]) -> tuple[str, ...]:
 
 def _with_spec(file: JobFile, **changes: object) -> JobFile:
     return file._replace(command=replace(file.command, spec=replace(file.command.spec, **changes)))
+
+
+async def _try_out(draft: Draft, link: Link) -> int:
+    try:
+        await link.send(replace(draft.command, must_fit=True, dry_run=True))
+    except Refused as refusal:
+        failures.report("srun", "Unable to allocate resources", refusal)
+        return failures.exit_code(refusal)
+    complain("srun: the job would be accepted; nothing was submitted")
+    return 0
 
 
 async def _run(link: Link, console: Waiting, draft: Draft, is_plain: bool) -> Ending:

@@ -203,6 +203,8 @@ def _cannot(cause: str, asked: str, had: str) -> Error:
 def _distribution(options: Options) -> tuple[str, int | None]:
     """Its method over nodes, and how many ranks a node gets in its turn."""
     text = (options.text("distribution") or os.environ.get("SLURM_DISTRIBUTION") or "block").lower()
+    if text == "plane":
+        text += f"={os.environ.get('SLURM_DIST_PLANESIZE', '')}"
     if not (found := re.fullmatch(r"(block|cyclic|arbitrary|\*|plane=([1-9][0-9]{0,6}))([:,].*)?", text)):
         raise Invalid(f"Invalid --distribution specification: {text[:80]!r} is not block, cyclic, arbitrary or plane=N")
     if found[1] == "arbitrary" and "nodelist" not in options:

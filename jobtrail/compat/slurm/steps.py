@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from jobtrail import hosts, layout
-from jobtrail.compat.slurm import devices
+from jobtrail.compat.slurm import devices, gpu_binding
 from jobtrail.compat.slurm.devices import Device
 from jobtrail.compat.slurm.step_size import Allotment, own_gpus
 from jobtrail.events.dialects import SLURM_IDS_PER_ARRAY
@@ -42,9 +42,9 @@ def launch(options: Options, argv: Sequence[str], number: int, step: Allotment, 
     ranks = [rank for rank, name in enumerate(step.nodes_of_ranks) if name == node]
     cores = _cores(options, step, node, len(ranks), hello)
     tasks = []
-    for local, rank in enumerate(ranks):
-        each = step.gpus_per_task
-        given = gpus[local * each : (local + 1) * each] if each else gpus
+    is_daemon = "external-launcher" in options
+    bound = [gpus] * len(ranks) if is_daemon else gpu_binding.by_task(options, gpus, len(ranks), step.gpus_per_task)
+    for local, (rank, given) in enumerate(zip(ranks, bound, strict=True)):
         own: dict[str, str | None] = {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(local)}
         own["SLURM_STEP_GPUS"] = ",".join(gpu.id for gpu in given) or None
         own["SLURM_GPUS_ON_NODE"] = str(len(gpus)) if given else None
@@ -79,6 +79,8 @@ def _variables(
     if "preserve-env" not in options:
         own |= {"SLURM_NTASKS SLURM_NPROCS": tasks.total(), "SLURM_TASKS_PER_NODE": on_each}
         own |= {"SLURM_NNODES": len(nodes)}
+    if "overcommit" in options and "external-launcher" not in options:
+        own["SLURM_OVERCOMMIT"] = 1
     if each := options.text("cpus-per-task"):
         own |= {"SLURM_CPUS_PER_TASK": each, "SLURM_TRES_PER_TASK": f"cpu={each}"}
     if (each or "exact" in options or "SLURM_CPUS_PER_TASK" in os.environ) and "whole" not in options:

@@ -1,104 +1,114 @@
-"""`scontrol update`."""
+"""`scontrol update`, of jobs and of nodes."""
 
-from collections.abc import Callable
-from typing import Any
+import re
 
-from msgspec import UNSET
+from msgspec.structs import replace
 
-from jobtrail.classad.values import quoted
-from jobtrail.events.commands import Drain, Edit, Resume
-from jobtrail.events.errors import Invalid
+from jobtrail import hosts
+from jobtrail.client.link import Link
+from jobtrail.client.pool import Pool
+from jobtrail.compat.output import advise, complain
+from jobtrail.compat.slurm import job_keys, jobs
+from jobtrail.compat.slurm.changes import ENDED, UNKNOWN_ID, cause_of, change, named, report
+from jobtrail.compat.slurm.command import split
+from jobtrail.events.commands import Drain, Edit, Hold, Resume
+from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import CPUS, DISK, MEMORY, SpecChange
-from jobtrail.events.spread import Resize
+from jobtrail.events.spec import FINAL_STATES
 from jobtrail.jobfiles.slurm import values
-from jobtrail.jobfiles.slurm.layout import node_range
-from jobtrail.jobfiles.slurm.resources import counted
 
-# Each of Slurm's keys, with the field of the spec that it sets. A mapping is merged into the job's.
-_JOB_KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "Account": ("group", lambda text: text or None),
-    "ArrayTaskThrottle": ("throttle", lambda text: values.integer(text) or None),
-    "Comment": ("attributes", lambda text: {"Comment": text and quoted(text)}),
-    "Dependency": ("after", values.dependencies),
-    "Gres": ("resources", lambda text: counted(text) or {"gpus": 0}),
-    "JobName": ("name", str),
-    "MinMemoryNode": ("resources", lambda text: {MEMORY: values.size_mib(text)}),
-    "MinTmpDiskNode": ("resources", lambda text: {DISK: values.size_mib(text)}),
-    "Name": ("name", str),
-    "Nice": ("priority", lambda text: -values.integer(text)),
-    "NumCPUs": ("resources", lambda text: {CPUS: values.positive(text)}),
-    "NumNodes": ("spread", lambda text: {"nodes": node_range(text)}),
-    "NumTasks": ("spread", lambda text: {"tasks": values.positive(text)}),
-    "Partition": ("partition", lambda text: text or None),
-    "Priority": ("priority", values.integer),
-    "QOS": ("qos", lambda text: text or None),
-    "Requeue": ("requeue", lambda text: values.choice(text, "0", "1") == "1"),
-    "ReservationName": ("reservation", lambda text: text or None),
-    "StartTime": ("begin_us", values.moment_us),
-    "TasksPerNode": ("spread", lambda text: {"tasks_per_node": values.positive(text)}),
-    "TimeLimit": ("time_limit_s", values.time_limit_s),
-}
+_NEEDLESS = ("already_so", "already_ended", "already_being_removed")  # skips that Slurm passes over in silence
+_ALONE = ("nice", "resetaccruetime", "reservation", "res", "skip")
+_ENTITY = re.compile("(?i)job(id)?|node(name)?|partition(name)?|reservationname")
+_IN_THE_POLICY = "a partition is part of the policy; change it with `jobtrail config apply`"
 
 
 def settings_of(words: list[str]) -> dict[str, str]:
-    """With the keys in lower case. `TimeLimit+=5` is read as `TimeLimit=+5`."""
+    """With the keys in lower case. `TimeLimit+=5` is read as `TimeLimit=+5`, and `job 12` as `job=12`."""
+    if len(words) > 1 and _ENTITY.fullmatch(words[0]) and "=" not in words[1]:
+        words = [f"{words[0]}={words[1]}", *words[2:]]
     settings = {}
     for word in words:
         key, equals, value = word.partition("=")
-        if not (key and equals):
+        if not (key and (equals or key.lower() in _ALONE)):
             raise Invalid(f"Invalid input: {word[:80]}; write KEY=VALUE")
         settings[key.lower().rstrip("+-")] = key[-1] + value if key[-1] in "+-" else value
     return settings
 
 
-def job_edit(settings: dict[str, str]) -> Edit:
-    """It has yet to get its selector."""
-    fields: dict[str, Any] = {}
-    for typed, text in settings.items():
-        keys = [key for key in _JOB_KEYS if key.lower().startswith(typed)]
-        if len(keys) != 1:
-            raise Invalid(f"Update of this parameter is not supported: {typed[:80]}; use {', '.join(_JOB_KEYS)}")
-        field, parse = _JOB_KEYS[keys[0]]
-        try:
-            value = parse(text)
-        except Invalid as error:
-            raise Invalid(f"Invalid {keys[0]} value: {error}") from None
-        fields[field] = fields.get(field, {}) | value if isinstance(value, dict) else value
-    if not fields:
+async def update(settings: dict[str, str], link: Link) -> int:
+    if host_list := settings.pop("nodename", None) or settings.pop("node", None):
+        if host_list.upper() == "ALL":
+            host_list = hosts.shown([node.name for node in await Pool(link).nodes()])
+        advise(*(await link.send(_node_change(host_list, settings))).notes)
+        return 0
+    if listed := settings.pop("jobid", None) or settings.pop("job", None):
+        return await _update_jobs(split([listed]), settings, link)
+    if name := settings.pop("jobname", None) or settings.pop("name", None):
+        if not (ids := await named(link, name, settings.pop("userid", None))):
+            raise Error(f"No jobs with name '{name}'")
+        return await _update_jobs(ids, settings, link)
+    refuse_others(settings)
+    raise Invalid("No valid entity in update command; give JobId=, JobName=, NodeName= or ReservationName=")
+
+
+def refuse_others(settings: dict[str, str]) -> None:
+    """Raises Invalid for the entities that no command changes."""
+    if settings.keys() & {"partitionname", "partition"}:
+        raise Invalid(_IN_THE_POLICY)
+    if "stepid" in settings:
+        raise Invalid("a step cannot be changed once it runs; change its job")
+
+
+async def _update_jobs(ids: list[str], typed: dict[str, str], link: Link) -> int:
+    if not ids:
+        raise Invalid("too few arguments: name a job")
+    if not (settings := job_keys.full_names({key: text for key, text in typed.items() if key != "userid"})):
         raise Invalid("No changes specified")
-    if fields.get("resources", {}).get(MEMORY) == 0:  # which is all of a node's
-        fields["exclusive"] = True
-    if "spread" in fields:
-        fields["spread"] = resize = Resize(**fields["spread"])
-        if cpus := fields.get("resources", {}).get(CPUS):  # beside a new size, the change has those of each task
-            if not resize.tasks or cpus % resize.tasks:
-                raise Invalid("beside a change of nodes or tasks, NumCPUs must be a multiple of a NumTasks")
-            fields["resources"][CPUS] = cpus // resize.tasks
-    throttle = fields.pop("throttle", UNSET)
-    return Edit(Selector(), SpecChange(**fields), throttle, reason="scontrol update")
+    advise(*(f"scontrol: note: {key} has no effect" for key in settings if key in job_keys.IDLE))
+    settings = {key: text for key, text in settings.items() if key not in job_keys.IDLE}
+    causes: dict[str, str] = {}
+    if holds := settings.get("Priority") == "0":
+        del settings["Priority"]
+    if settings and job_keys.depend_on_the_job(settings):
+        for listed, wanted in await _edits(ids, settings, causes, link):
+            causes |= await _send([listed], wanted, link)
+    elif settings:
+        causes = await _send(ids, job_keys.edit(settings), link)
+    if holds:
+        causes |= await _send(ids, Hold(Selector(), stop=False, reason="scontrol update"), link)
+    return report(causes)
 
 
-def is_relative(time_limit: str) -> bool:
-    return time_limit.startswith(("+", "-")) and time_limit != "-1"
+async def _edits(
+    ids: list[str], settings: dict[str, str], causes: dict[str, str], link: Link
+) -> list[tuple[str, Edit]]:
+    """One for each run of like jobs. An id that names no live job goes into `causes`."""
+    edits: list[tuple[str, Edit]] = []
+    for listed in ids:
+        found = await jobs.find_known(link, Selector(tuple(jobs.our_ids(listed)))) or []
+        if not (live := [job for job in found if job.run.state not in FINAL_STATES]):
+            causes[listed] = ENDED if found else UNKNOWN_ID
+        edits += ((job.id, job_keys.edit(settings, job)) for job in jobs.folded(live))
+    return edits
 
 
-def moved_limit(limit_s: int | None, by: str) -> str:
-    """The limit as Slurm spells it, after a change like `+30`."""
-    if limit_s is None:
-        raise Invalid("the job has no time limit to add to or take from")
-    if (moved_s := limit_s + int(f"{by[0]}{values.time_limit_s(by[1:]) or 0}")) <= 0:
-        raise Invalid("TimeLimit decrement is larger than the time limit")
-    return f"0:{moved_s}"
+async def _send(ids: list[str], wanted: Edit | Hold, link: Link) -> dict[str, str]:
+    """Gives the cause for each job that was refused."""
+    outcome, refusals = await change(link, ids, lambda ours: replace(wanted, selector=Selector(ours)))
+    advise(*(f"scontrol: note: {note}" for note in outcome.notes))
+    complain(*(f"{each.jobs}: {each.reason}" for each in outcome.skipped if each.code not in _NEEDLESS))
+    return {job: cause_of(refusal) for job, refusal in refusals.items()}
 
 
-def node_change(hosts: str, settings: dict[str, str]) -> Drain | Resume:
+def _node_change(host_list: str, settings: dict[str, str]) -> Drain | Resume:
     if others := settings.keys() - {"state", "reason"}:
-        raise Invalid(f"Update of this parameter is not supported: {min(others)[:80]}; use State and Reason")
-    state = values.choice(settings.get("state", ""), "drain", "down", "resume", "undrain", "idle")
+        cause = "a node describes itself when it joins, so use State and Reason"
+        raise Invalid(f"Update of this parameter is not supported: {min(others)[:80]}; {cause}")
+    state = values.choice(settings.get("state", ""), "drain", "fail", "down", "resume", "undrain", "idle")
     reason = settings.get("reason", "")
-    if state not in ("drain", "down"):
-        return Resume(hosts, reason=reason)
+    if state not in ("drain", "fail", "down"):
+        return Resume(host_list, reason=reason)
     if not reason:
         raise Invalid("You must specify a reason when DOWNING or DRAINING a node. Request denied")
-    return Drain(hosts, force=state == "down", reason=reason)
+    return Drain(host_list, force=state == "down", reason=reason)

@@ -14,6 +14,7 @@ _DIRECTIVE = re.compile(r"^([ \t]*)#(SBATCH\b|(?i:sbatch)(?=[ \t]+-))(.*)", re.M
 _COMMAND = re.compile(r"^[^\S\n]*[^#\s]", re.MULTILINE)
 # Slurm takes the # in `registry#image` for a comment unless it is escaped, and that is never meant.
 _REGISTRY = re.compile(r"""(--container-image[=\s]\s*[^\s'"\\#]+)#(?=\S)""")
+_CUT = re.compile(r"""^[^#'"]*?(?<!\S)([^\s#'"\\]+)#(?=\w)""")
 _JOINED = "a no-break space separates no options, so what follows it is part of"
 
 
@@ -43,6 +44,11 @@ def directives(text: str, source: str) -> tuple[list[Option], list[str]]:
         else:
             options += (Option(name, value, line) for name, value in given)
             notes += (f"{where}: {_JOINED} --{name}" for name, value in given if "\xa0-" in value)
+            notes += (f"{where}: --{name} ends in a no-break space" for name, value in given if value.endswith("\xa0"))
+            if cut := _CUT.search(_REGISTRY.sub(r"\1\\#", rest)):
+                notes.append(
+                    f"{where}: the # after {cut[1][:80]!r} starts a comment, as in Slurm; write \\# to keep it"
+                )
             if mark != "SBATCH":
                 notes.append(f"{where}: #{mark} is read as #SBATCH, though Slurm would skip it")
     return options, notes
@@ -65,5 +71,15 @@ def _options(text: str) -> list[tuple[str, str]]:
     if others and others[0].lower() in ("hetjob", "packjob"):
         raise Invalid(f"{others[0]} is not supported: all of a job's nodes get the same request")
     if others:
-        raise Invalid(f"Invalid directive found in batch script: {others[0][:80]!r} is not an option")
+        raise Invalid(f"Invalid directive found in batch script: {others[0][:80]!r} is not an option{_after(given)}")
     return given
+
+
+def _after(given: list[tuple[str, str]]) -> str:
+    """Why a word may have come loose from the option before it."""
+    if not given:
+        return ""
+    name, value = given[-1]
+    if SBATCH.takes_value(name) and not value:
+        return f"; write --{name}=VALUE, with no spaces around the ="
+    return f"; it follows --{name}. Quote a value that has spaces, and begin a comment with #"

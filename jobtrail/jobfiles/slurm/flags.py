@@ -9,6 +9,10 @@ Given = list[tuple[str, str]]
 """Each option's first long name and its value, in the order typed."""
 
 
+class BadUsage(Invalid):
+    """Words that are no options of the command, or an option without its value."""
+
+
 class Flags:
     """A parser for the options in a table.
 
@@ -42,9 +46,12 @@ class Flags:
                 others += [word] if anywhere else [word, *words]
         return given, others
 
+    def takes_value(self, name: str) -> bool:
+        return bool(self._spellings[name][1])
+
     def spelt(self, name: str, value: str) -> str:
         """One word that `parse` reads as this option."""
-        return f"--{name}={value}" if self._spellings[name][1] else f"--{name}"
+        return f"--{name}={value}" if self.takes_value(name) else f"--{name}"
 
     def _long(self, word: str, rest: Iterator[str]) -> tuple[str, str]:
         typed, equals, value = word.partition("=")
@@ -56,10 +63,10 @@ class Flags:
             matches = {self._spellings[start]}
         if len(matches) > 1:
             possible = " ".join(sorted(f"--{name}" for name, _ in matches))
-            raise Invalid(f"option '--{typed}' is ambiguous; possibilities: {possible}")
+            raise BadUsage(f"option '--{typed}' is ambiguous; possibilities: {possible}")
         name, kind = self._accepted(f"--{typed[:80]}", matches.pop() if matches else None)
         if equals and not kind:
-            raise Invalid(f"option '--{name}' doesn't allow an argument")
+            raise BadUsage(f"option '--{name}' doesn't allow an argument")
         return name, _next(name, rest) if kind == "=" and not equals else value
 
     def _short(self, letters: str, rest: Iterator[str]) -> Iterator[tuple[str, str]]:
@@ -72,7 +79,7 @@ class Flags:
 
     def _accepted(self, typed: str, option: tuple[str, str] | None) -> tuple[str, str]:
         if option is None:
-            raise Invalid(f"option '{typed}' is unrecognized, or not supported")
+            raise BadUsage(f"option '{typed}' is unrecognized, or not supported")
         name, _ = option
         if cause := self._causes.get(name):
             raise Invalid(f"--{name} is not supported: {cause}")
@@ -86,5 +93,7 @@ def names(table: str) -> list[str]:
 
 def _next(name: str, rest: Iterator[str]) -> str:
     if (value := next(rest, None)) is None:
-        raise Invalid(f"option '--{name}' requires an argument")
+        raise BadUsage(f"option '--{name}' requires an argument")
+    if value == "=" and name != "delimiter":
+        raise BadUsage(f"option '--{name}' takes no spaces around its =; write --{name}=VALUE")
     return value

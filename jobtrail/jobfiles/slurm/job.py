@@ -12,16 +12,16 @@ from jobtrail.classad.values import quoted
 from jobtrail.events.arrays import jobs_of
 from jobtrail.events.commands import Submit
 from jobtrail.events.errors import Invalid
-from jobtrail.events.spec import JobSpec, Rules
+from jobtrail.events.spec import JobSpec
 from jobtrail.jobfiles.model import BadJobFile, JobFile, as_script, literally
-from jobtrail.jobfiles.slurm import containers, environment, filenames, mail, resources, values
+from jobtrail.jobfiles.slurm import containers, environment, filenames, mail, resources, rules, shorthands, values
 from jobtrail.jobfiles.slurm.options import Options
 
-ATTRIBUTES = {"comment": "Comment", "constraint": "ReqFeatures", "nodelist": "ReqNodeList", "exclude": "ExcNodeList"}
+ATTRIBUTES = {
+    "comment": "Comment", "constraint": "ReqFeatures", "nodelist": "ReqNodeList", "exclude": "ExcNodeList",
+    "wckey": "WCKey", "extra": "Extra", "mcs-label": "MCSLabel", "prefer": "Prefer",
+}  # fmt: skip
 """The options that a job keeps as typed, for listings."""
-
-_BARE_NICE = 100
-_DEPENDENCY_IS_BROKEN = 'HoldReasonName =?= "dependency_failed"'
 
 
 def job_file(text: str, source: str, arguments: Sequence[str], options: Options, usual_name: str = "") -> JobFile:
@@ -30,6 +30,7 @@ def job_file(text: str, source: str, arguments: Sequence[str], options: Options,
     if "\0" in text:
         raise BadJobFile(source, None, "it has NUL characters, so it is no script; save it as UTF-8")
     folder = str(Path.cwd())
+    shorthands.spell_out_for_a_job(options)
     spec = _spec(options, folder, (posixpath.join(folder, source), *arguments), usual_name or Path(source).name)
     script = text.lstrip() if text.lstrip().startswith("#!") else text
     command = Submit(spec, hold="hold" in options, script=as_script(script.removesuffix("\n") + "\n"))
@@ -38,6 +39,9 @@ def job_file(text: str, source: str, arguments: Sequence[str], options: Options,
         spec.check()
     except Invalid as error:
         raise BadJobFile(source, None, str(error)) from None
+    except UnicodeEncodeError as error:
+        cause = f"{error.object[:200]!r} is not valid UTF-8, as a job's name, arguments and paths must be; convert it"
+        raise BadJobFile(source, None, cause) from None
 
     if re.search(r"^#(PBS|MSUB|BSUB)\b", text, re.MULTILINE) and "ignore-pbs" not in options:
         options.notes.append(f"{source}: only #SBATCH lines are read, and not those for PBS, Moab or LSF")
@@ -60,7 +64,8 @@ def _spec(options: Options, folder: str, argv: Sequence[str], usual_name: str) -
     amounts, tasks, spread = resources.request(options)
     cwd = posixpath.normpath(posixpath.join(folder, options.text("chdir") or ""))
     image = containers.image(options, cwd)
-    kills = options.parsed("kill-on-invalid-dep", lambda text: values.choice(text, "yes", "no")) == "yes"
+    if spread and "batch" in options:
+        options.note("batch", "holds for all of the job's nodes, and not only for that of its script")
 
     def with_placeholders(pattern: str) -> str:
         return filenames.with_placeholders(pattern, name=name, user=getpass.getuser(), is_array=is_array)
@@ -87,17 +92,18 @@ def _spec(options: Options, folder: str, argv: Sequence[str], usual_name: str) -
         appends=options.parsed("open-mode", lambda text: values.choice(text, "append", "truncate")) == "append",
         templated=is_array,
         group=options.text("account"),
-        partition=_partition(options),
-        qos=options.text("qos") or None,
-        reservation=options.text("reservation"),
+        partition=_first(options, "partition", "partitions"),
+        qos=_first(options, "qos", "QOSs"),
+        reservation=_first(options, "reservation", "reservations"),
         requirements=resources.requirements(options),
         rank=options.parsed("prefer", resources.features) or None,
-        attributes={key: quoted(text) for option, key in ATTRIBUTES.items() if (text := options.text(option))},
+        attributes=_attributes(options),
         begin_us=options.parsed("begin", values.moment_us),
         warning=options.parsed("signal", values.warning),
         after=options.parsed("dependency", values.dependencies) or (),
-        rules=Rules(periodic_remove=_DEPENDENCY_IS_BROKEN) if kills else None,
+        rules=rules.read(options),
         dialect="slurm",
+        umask=environment.umask(),
         variables=environment.that_follow(options, amounts, tasks),
         login="environment" if environment.logs_in(options) else None,
         requeue="no-requeue" not in options,
@@ -112,13 +118,18 @@ def _output(options: Options) -> str:
     return options.text("output") or ("slurm-%A_%a.out" if "array" in options else "slurm-%j.out")
 
 
+def _attributes(options: Options) -> dict[str, str]:
+    texts = {key: options.text(option) or "" for option, key in ATTRIBUTES.items()}
+    # They are only shown, so bytes that are not UTF-8 need not refuse the job.
+    return {key: quoted(as_script(text).decode(errors="replace")) for key, text in texts.items() if text}
+
+
 def _priority(options: Options) -> int:
-    nice = options.parsed("nice", lambda text: values.integer(text) if text else _BARE_NICE)
-    return (options.parsed("priority", values.integer) or 0) - (nice or 0)
+    return (options.parsed("priority", values.priority) or 0) - (options.parsed("nice", values.nice) or 0)
 
 
-def _partition(options: Options) -> str | None:
-    first, comma, _ = (options.text("partition") or "").partition(",")
+def _first(options: Options, name: str, plural: str) -> str | None:
+    first, comma, _ = (options.text(name) or "").partition(",")
     if comma:
-        options.note("partition", f"names several partitions; the job goes to the first, {first}")
+        options.note(name, f"names several {plural}; the job goes to the first, {first}")
     return first or None

@@ -90,4 +90,4 @@ def _nodes(options: Options) -> tuple[int, int | None]:
     if 0 < named < least:
         cause = f"--nodelist names only {named:,} of the job's {least:,} nodes; name them all, or more to choose from"
         raise options.fault("nodelist", cause)
-    return least, min(most, named or most)
+    return least, least if "use-min-nodes" in options else min(most, named or most)

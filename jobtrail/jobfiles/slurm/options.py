@@ -13,29 +13,31 @@ OF_CONTAINERS = """
     container= container-image= container-mounts= container-mount-home container-readonly no-container-entrypoint
     no-container-remap-root
 """
+OF_THREADS = "B|extra-node-info= sockets-per-node= cores-per-socket= threads-per-core="
 _HONOURED = f"""
     A|account= a|array= b|begin= D|chdir|workdir= comment= C|constraint= cpus-per-gpu= c|cpus-per-task= d|dependency=
     e|error= x|exclude= exclusive? export= G|gpus= gpus-per-node= gpus-per-task= gres= H|hold i|input= J|job-name=
     kill-on-invalid-dep= L|licenses= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? w|nodelist= N|nodes= n|ntasks=
     ntasks-per-gpu= ntasks-per-node|tasks-per-node= open-mode= o|output= p|partition= prefer= priority= requeue
     reservation= signal= t|time= tmp= ignore-pbs no-requeue propagate? get-user-env? m|distribution= spread-job
-    q|qos= {OF_CONTAINERS}
+    q|qos= batch= deadline= export-file= F|nodefile= O|overcommit use-min-nodes gpus-per-socket= tres-per-task=
+    gpu-bind= tres-bind= {OF_THREADS} {OF_CONTAINERS}
 """
 OF_THE_COMMAND = "h|help|usage parsable Q|quiet test-only v|verbose V|version W|wait wrap="
 OF_MAIL = "mail-type= mail-user="
 NOTED = {
     "only a batch job sends mail": OF_MAIL,
-    "jobtrail has no such label": "wckey= mcs-label= extra=",
+    "it is only a label": "wckey= mcs-label= extra=",
     "there is one pool": "M|clusters|cluster= cluster-constraint=",
     "tasks are not bound to particular cores": """
-        B|extra-node-info= cores-per-socket= cpu-bind|cpu_bind= gpu-bind= gres-flags= hint= mem-bind=
-        ntasks-per-core= ntasks-per-socket= sockets-per-node= threads-per-core= tres-bind=
+        cpu-bind|cpu_bind= gres-flags= hint= mem-bind|mem_bind= ntasks-per-core= ntasks-per-socket=
     """,
-    "jobtrail does not know the network": "contiguous switches= network=",
+    "jobtrail does not know the network": "contiguous switches= network= segment= resv-ports?",
     "the loss of any node ends the job": "k|no-kill?",
-    "a job gets as many of its range of nodes as are free": "use-min-nodes",
+    "a job that outgrows its memory ends as a whole": "oom-kill-step?",
+    "each job manages its own steps": "stepmgr",
     "a job always starts once all its nodes are ready": "wait-all-nodes=",
-    "nodes are left as they are": "cpu-freq= gpu-freq= delay-boot= S|core-spec= thread-spec=",
+    "nodes are left as they are": "cpu-freq= gpu-freq= delay-boot= S|core-spec= thread-spec= power= reboot",
     "every job's use is recorded alike": "acctg-freq= profile=",
     "a CPU serves one job": "s|oversubscribe",
     "the job gets all of its --time": "time-min=",
@@ -47,14 +49,9 @@ REFUSED = {
     "name the entry point as the command": "container-entrypoint",
     "begin the script with a cd": "container-workdir=",
     "a job runs as its owner": "uid= gid= container-remap-root",
-    "each task needs a CPU": "O|overcommit",
     "jobtrail has no burst buffers": "bb= bbf=",
-    "jobtrail does not restart nodes": "reboot",
-    "use --time": "deadline=",
-    "use --nodelist": "F|nodefile=",
-    "use --export": "export-file=",
-    "use --gpus": "gpus-per-socket= tres-per-task=",
 }
+HETEROGENEOUS = "a heterogeneous job is not supported: all of a job's nodes get the same request"
 SBATCH = Flags(" ".join((_HONOURED, OF_THE_COMMAND, *NOTED.values())), REFUSED)
 
 _WHY_NOTED = {name: why for why, table in NOTED.items() for name in names(table)}
@@ -105,7 +102,13 @@ class Options:
         try:
             return parse(option.value)
         except Invalid as error:
-            raise self.fault(name, f"Invalid --{name} specification: {error}") from None
+            fault = self.fault(name, f"Invalid --{name} specification: {error}")
+            fault.causes = (f"bad_{name}",)
+            raise fault from None
+
+    def imply(self, name: str, value: object, *, by: str) -> None:
+        """Sets an option that another stands for."""
+        self._given[name] = Option(name, str(value), self._given[by].line)
 
     def fault(self, name: str, cause: str) -> Invalid:
         line = self._given[name].line

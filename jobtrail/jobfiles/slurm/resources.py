@@ -13,7 +13,7 @@ from jobtrail.jobfiles.slurm import layout, values
 from jobtrail.jobfiles.slurm.layout import Layout
 from jobtrail.jobfiles.slurm.options import Options
 
-_COUNTED = re.compile(r"(?:gres[:/])?([\w.@-]+?)(?::([\w.-]+?))??(?:[:=]([0-9]{1,12})([kmgt]?))?")
+_COUNTED = re.compile(r"(?:gres[:/])?([\w.@-]+?)(?::([\w.-]+?))??(?:[:=]([0-9]{1,12})([kmgtp]?))?")
 _FEATURE_TOKEN = re.compile(r"([\w.:=/+-]+)(?:\*1\b)?|\S")
 _OF_GPUS = ("gpus", "gpus-per-node", "gpus-per-task")
 _JOINTS = {"&": "&&", ",": "&&", "|": "||"}
@@ -61,6 +61,8 @@ def request(options: Options) -> Request:
 def _layout(options: Options, gpu_option: str | None, gpu_count: int) -> Layout:
     """`gpu_count` is for the job, a task or a node, as `gpu_option` has it."""
     tasks, each = (options.parsed(name, values.positive) for name in ("ntasks", "ntasks-per-node"))
+    if "overcommit" in options:  # the job has room for one task on each node, which its steps' tasks share
+        tasks = each = None
     if not tasks and (for_gpus := gpu_count * (options.parsed("ntasks-per-gpu", values.positive) or 0)):
         tasks, each = (for_gpus, each) if gpu_option == "gpus" else (None, for_gpus)
     laid = layout.read(options, tasks, each, may_grow=gpu_option != "gpus")
@@ -92,7 +94,7 @@ def is_exclusive(options: Options) -> bool:
 
 
 def requirements(options: Options) -> str | None:
-    clauses = [options.parsed("constraint", features)]
+    clauses = [options.parsed(name, features) for name in ("constraint", "batch")]
     if wanted := options.parsed("nodelist", values.hostnames):
         clauses.append(_is_among(wanted))
     if unwanted := options.parsed("exclude", values.hostnames):
@@ -111,7 +113,7 @@ def counted(text: str) -> Resources:
             name = GPU_MODEL_PREFIX + model if model else GPUS
         elif model:
             raise Invalid(f"only GPUs have types, and {name[:80]} is given one")
-        amounts[name] += int(count or 1) * 1024 ** " kmgt".index(unit or " ")
+        amounts[name] += int(count or 1) * 1024 ** " kmgtp".index(unit or " ")
     resources = {name: count for name, count in amounts.items() if count and name != "none"}
     check_resources(resources)
     return resources

@@ -14,10 +14,12 @@ from jobtrail.events.dialects import SLURM_IDS_PER_ARRAY
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.spec import PROCESS_LIMITS, Dependency, Signal, TimeWarning
+from jobtrail.jobfiles.model import read_text
 from jobtrail.units import parse_size_mib, parse_warning
 
 MOST_HOSTS = 100_000
 
+_BARE_NICE = 100
 _DURATION = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
 _OFFSET = re.compile(r"now(?:([+-][0-9]{1,10}) *([a-z]*))?")
 _UNITS_S = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
@@ -30,6 +32,7 @@ _KINDS: dict[str, Any] = {
     "afterany": "any",
     "aftercorr": "each",
     "after": "any",
+    "afterburstbuffer": "any",  # with no buffer to stage out
 }
 _HOST = re.compile(r"(?:[A-Za-z0-9_.-]|\[[0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*\])+")
 
@@ -166,6 +169,28 @@ def hostnames(text: str) -> list[str]:
         choices = ([f"{number:0{width}}" for numbers, width in each for number in numbers] for each in brackets)
         names += ("{}".join(pieces[::2]).format(*chosen) for chosen in product(*choices))
     return names
+
+
+def hosts_in_file(path: str) -> str:
+    """The host list in a file. Lines or commas part its entries, and `n1*2` is n1 twice."""
+    names: list[str] = []
+    for entry in re.findall(r"(?:\[[^][]*\]|[^\s,])+", re.sub("#.*", "", read_text(path))):
+        host, _, times = entry.partition("*")
+        listed, repeats = hostnames(host), positive(times or "1")
+        if len(names) + len(listed) * repeats > MOST_HOSTS:
+            raise Invalid(f"a host list has at most {MOST_HOSTS:,} names")
+        names += (name for name in listed for _ in range(repeats))
+    if not names:
+        raise Invalid(f"{path[:200]} names no host")
+    return ",".join(names)
+
+
+def priority(text: str) -> int:
+    return limits.PRIORITY if text.upper() == "TOP" else integer(text)
+
+
+def nice(text: str) -> int:
+    return integer(text) if text else _BARE_NICE
 
 
 def _ranges(text: str) -> Iterator[tuple[range, int]]:

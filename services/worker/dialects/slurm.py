@@ -9,7 +9,7 @@ from itertools import groupby
 from jobtrail import hosts, layout
 from jobtrail.events import sizes
 from jobtrail.events.dialects import SLURM_USUAL_PARTITION, is_from_first_release, slurm_task_id
-from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, MEMORY, JobSpec, is_gpu
+from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, MEMORY, Dependency, JobSpec, is_gpu
 from jobtrail.events.workers import Assignment
 from jobtrail.services.worker.accounts import Account
 from jobtrail.services.worker.dialects import shares
@@ -86,6 +86,10 @@ def _of_array(assignment: Assignment) -> dict[str, object]:
 def _of_tasks(assignment: Assignment) -> dict[str, object]:
     """Without a number of tasks, there is room for as many as the CPUs allow, and SLURM_NTASKS is not set."""
     spec, known = assignment.spec, shares.known(assignment)
+    if "SLURM_OVERCOMMIT" in spec.variables and re.fullmatch("[0-9]{1,10}", spec.variables.get("SLURM_NTASKS", "")):
+        tasks, nodes = int(spec.variables["SLURM_NTASKS"]), len(shares.nodes(assignment))
+        evenly = (tasks // nodes + (place < tasks % nodes) for place in range(nodes))
+        return {"SLURM_NTASKS SLURM_NPROCS": tasks, "SLURM_TASKS_PER_NODE": _by_node(evenly)}
     if "SLURM_NTASKS" in spec.variables or is_from_first_release(spec):  # which did not record whether one was given
         each = (share.tasks or spec.tasks for share in known)
         return {"SLURM_NTASKS SLURM_NPROCS": shares.tasks(assignment), "SLURM_TASKS_PER_NODE": _by_node(each)}
@@ -119,7 +123,7 @@ def _as_asked(assignment: Assignment) -> dict[str, object]:
     }
     found: dict[str, object] = {name: amount or None for name, amount in amounts.items() if name in spec.variables}
     is_in_parts = found.get("SLURM_MEM_PER_CPU") or found.get("SLURM_MEM_PER_GPU")
-    if spec.spread and "SLURM_NTASKS_PER_NODE" in spec.variables:
+    if spec.spread and "SLURM_NTASKS_PER_NODE" in spec.variables and "SLURM_OVERCOMMIT" not in spec.variables:
         found["SLURM_NTASKS_PER_NODE"] = spec.spread.tasks_per_node
     return found | {
         "SLURM_MEM_PER_NODE": None if is_in_parts else memory or None,
@@ -142,8 +146,16 @@ def _gpus(spec: JobSpec, parts: int) -> Iterator[str]:
 
 
 def _dependency(spec: JobSpec) -> str | None:
-    clauses = (
-        ":".join((_KINDS[kind], *(each.jobs.replace(".", "_") for each in alike if each.jobs)))
-        for kind, alike in groupby(spec.after, lambda dependency: dependency.kind)
-    )
-    return ",".join(clauses) or None
+    """Slurm has one joint for a whole list. In one of ours that has both, the alternatives come last."""
+
+    def clauses(*, are_alternatives: bool) -> Iterator[str]:
+        chosen = (each for each in spec.after if each.is_alternative == are_alternatives)
+        for kind, alike in groupby(chosen, lambda each: "after" if each.at_start else _KINDS[each.kind]):
+            yield ":".join((kind, *(_awaited(each) for each in alike if each.jobs)))
+
+    return ",".join(filter(None, (*clauses(are_alternatives=False), "?".join(clauses(are_alternatives=True))))) or None
+
+
+def _awaited(dependency: Dependency) -> str:
+    minutes = -(-dependency.delay_s // 60)
+    return dependency.jobs.replace(".", "_") + (f"+{minutes}" if minutes else "")
