@@ -140,6 +140,12 @@ def test_a_files_notes_stay_with_its_job(client):
     assert f"noted at its submit: {row.notes[0]}" in client.why(job).details
 
 
+def test_the_pools_notes_stay_with_a_shims_job_and_off_its_stderr(slurm, client):
+    done = slurm.run("sbatch --parsable --hold -A nobody --wrap true")
+    assert done.err == ""
+    assert client.show(done.out.strip())[0].notes == ["the pool has no groups, so nobody is only a label"]
+
+
 def test_a_sweeps_columns_fill_variables_names_folders_and_requests(client):
     rows = [{"who": "a", "n": 2, "mb": 100}, {"who": "b", "n": 1, "mb": ""}, {"who": "c", "n": 2, "mb": 100}]
     for row in rows:

@@ -170,7 +170,7 @@ def _group(state: PoolState, owner: str, named: str | None, tally: Tally, *, end
         return named
 
     spellings = {name.lower(): name for name in groups}
-    if not (group := spellings.get(named.lower())):
+    if not (group := spellings.get(named.lower()) or _by_last_part(groups, named)):
         head, _, user = named.rpartition(".")
         children = [name.rpartition(".")[2] for name in spellings if name.rpartition(".")[0] == head.lower()]
         is_user = user in state.users or (user and ends_in_user and not get_close_matches(user.lower(), children))
@@ -184,6 +184,12 @@ def _group(state: PoolState, owner: str, named: str | None, tally: Tally, *, end
     if members is not None and not access.is_among(state, owner, members):
         raise Refused("forbidden", f"{owner} is not a member of the group {group}; ask an admin")
     return group
+
+
+def _by_last_part(groups: Collection[str], named: str) -> str | None:
+    """Slurm's accounts are nested, but named alone: `theory` for `physics.theory`, if no other ends so."""
+    found = [group for group in groups if group.rpartition(".")[2].lower() == named.lower()]
+    return found[0] if len(found) == 1 else None
 
 
 def _check_access(state: PoolState, owner: str, spec: JobSpec, name: str) -> None:
