@@ -65,8 +65,8 @@ test-containers: setup busybox  ## Jobs in real containers. Needs micromamba
 test-mpi: setup debian-mpi $(MPI_VENVS:=/installed)  ## Real programs of MPICH and Open MPI, in network namespaces
 	unshare $(if $(AS_ROOT),--map-root-user) --net "$(BIN)/python" -m pytest tests/mpi
 
-test-peers: setup  ## DAG files under the real DAGMan and here. Needs root, and PEERS to name the peers' harness
-	"$(BIN)/python" -m pytest tests/peers
+test-peers: setup  ## Commands and DAG files on the real Slurm and HTCondor, and here. Needs root, and PEERS to name the peers' harness
+	"$(BIN)/python" -m pytest tests/peers $(TESTS)
 
 test-released: setup $(RELEASE_VENV)/installed  ## The release's client, shims, worker and files with today's pool, and an upgrade. Needs the git history
 	$(PYTEST) tests/released

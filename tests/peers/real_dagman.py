@@ -4,14 +4,12 @@ Run as a program, this is the other end: it reads the files and the cases as JSO
 """
 
 import json
-import os
 import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-_ENTER = "import sandbox, sys; sandbox.install(); sys.exit(sandbox.run(['python3', '-B', '-c', sys.argv[1]]))"
 # The sandbox has only /tmp to write in, and by default DAGMan refuses a log there.
 _SETTINGS = ["DAGMAN_USER_LOG_SCAN_INTERVAL = 1", "DAGMAN_USE_STRICT = 0"]
 _PATIENCE_S = 240
@@ -19,11 +17,10 @@ _PATIENCE_S = 240
 
 def run(folder, submits):
     """Gives HTCondor's version and, for each case and each of its submits, the exit code and the new trace."""
+    from tests.peers import sandboxed  # late, as the other end does not have it
+
     files = {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
-    argv = [sys.executable, "-B", "-c", _ENTER, Path(__file__).read_text()]
-    return json.loads(
-        subprocess.check_output(argv, cwd=os.environ["PEERS"], input=json.dumps([files, submits]), text=True)
-    )
+    return sandboxed.ask(__file__, [files, submits])
 
 
 def _serve():

@@ -13,7 +13,6 @@ pytestmark = pytest.mark.timeout(600)
 
 @pytest.fixture(scope="module")
 def real():
-    assert os.environ.get("PEERS"), "PEERS must name the folder of the peers' harness"
     version, results = real_dagman.run(dag_cases.FOLDER, {case: dag_cases.submits(case) for case in CASES})
     outcomes = {case: [dag_cases.outcome(case, *result) for result in results[case]] for case in CASES}
     if os.environ.get("RECORD"):

@@ -1,0 +1,19 @@
+"""Our commands answer as the real Slurm and HTCondor did, when `make test-peers` recorded them."""
+
+import pytest
+
+from tests.peers.lookalike import lookalike
+from tests.peers.scripts import NAMES, Script
+
+
+@pytest.fixture(scope="module")
+def env(tmp_path_factory):
+    with lookalike(tmp_path_factory.mktemp("pool")) as env:
+        yield env
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_we_answer_as_the_peer_did(name, env):
+    script = Script(name)
+    if surprises := script.surprises(script.recorded(), script.play_here(env)):
+        pytest.fail(surprises, pytrace=False)

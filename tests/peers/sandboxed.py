@@ -1,0 +1,16 @@
+"""Runs a program of ours beside a real scheduler, in the sandbox of the peers' harness, which PEERS names."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+_ENTER = "import sandbox, sys; sandbox.install(); sys.exit(sandbox.run(['python3', '-B', '-c', sys.argv[1]]))"
+
+
+def ask(program, request):
+    """The program is one file that needs no other of ours. It reads JSON, and prints JSON."""
+    assert os.environ.get("PEERS"), "PEERS must name the folder of the peers' harness"
+    argv = [sys.executable, "-B", "-c", _ENTER, Path(program).read_text()]
+    return json.loads(subprocess.check_output(argv, cwd=os.environ["PEERS"], input=json.dumps(request), text=True))
