@@ -23,7 +23,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 # A file's tests stay together and in order, as many share a pool.
 PYTEST := "$(BIN)/python" -m pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
 COMMAND_TESTS := cli audit environment dialect_jobs interactive_shims past reservations spool wide_commands \
-	slurm_commands slurm_use htcondor_commands htcondor_commands_log htcondor_transfer moab_commands
+	slurm_commands slurm_reports slurm_use htcondor_commands htcondor_commands_log htcondor_transfer moab_commands
 MAIN_TESTS := tests/unit tests/formats $(patsubst %,tests/integration/test_%.py,audit cli client interactive past \
 	shepherd slurm_commands summaries warm web worker)
 apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends $(1); }
@@ -31,7 +31,7 @@ apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --
 .PHONY: demo test test-oldest test-newest test-extra test-clients test-released faults faults-short interleavings lint bench
 .PHONY: test-containers busybox test-kernel qemu
 .PHONY: test-warm test-peers test-mpi debian-mpi
-.PHONY: setup record-release chromium libfaketime clean
+.PHONY: setup record-release batchtools chromium libfaketime clean
 
 demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one job's story
 	@PATH="$(BIN):$$PATH" scripts/demo.sh
@@ -99,6 +99,10 @@ record-release: $(RELEASE_VENV)/installed
 
 chromium:
 	command -v chromium >/dev/null || $(call apt_install,chromium)
+
+test-clients: batchtools
+batchtools:
+	dpkg --status r-cran-batchtools >/dev/null 2>&1 || $(call apt_install,r-cran-batchtools)
 
 busybox:
 	dpkg --status busybox-static >/dev/null 2>&1 || $(call apt_install,busybox-static)

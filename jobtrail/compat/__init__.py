@@ -6,6 +6,7 @@ from importlib import import_module
 _FAMILIES = {
     "slurm": (
         "sbatch", "squeue", "scancel", "sacct", "sinfo", "sprio", "scontrol", "srun", "salloc", "sstat", "seff",
+        "sshare", "sacctmgr",
     ),
     "htcondor": (
         "condor_submit", "condor_q", "condor_hold", "condor_release", "condor_rm", "condor_history", "condor_status",

@@ -56,10 +56,11 @@ def test_squeue_prints_as_slurm_does(slurm):
     listed = slurm("squeue -O JobArrayID,StateCompact,Reason -t all --me --name job.sh").splitlines()
     assert [line.split() for line in listed[:4]] == [
         ["JOBID", "ST", "REASON"],
-        [f"{array}_0", "PD", "JobHeldUser"],
-        [running, "R", "None"],
         [deferred, "CA", "None"],
+        [f"{array}_1", "CA", "None"],
+        [f"{array}_2", "CA", "None"],
     ]
+    assert [line.split() for line in listed[-2:]] == [[f"{array}_0", "PD", "JobHeldUser"], [running, "R", "None"]]
 
 
 def test_a_job_that_has_not_run_has_no_figures(slurm):
@@ -81,7 +82,7 @@ def test_a_job_that_has_not_run_has_no_figures(slurm):
         ("sstat", 1, "any jobs to stat"),
         ("sstat -j x", 1, "Invalid job id x"),
         ("sstat -j 1 -o Elapsed", 1, 'Invalid field requested: "Elapsed"'),
-        ("sstat -n -j 99999", 0, "no steps running for job 99999"),
+        ("sstat -n -j 99999", 0, "No steps running for job 99999"),
         ("sstat -n -j 1.7", 0, "1.batch includes it"),
         ("seff", 1, "give one job's id"),
         ("seff 99999", 2, "Job not found."),
@@ -102,7 +103,7 @@ def test_sstat_takes_every_field_that_it_lists(slurm):
     [
         ("squeue -j 999", 1, "", "slurm_load_jobs error: Invalid job id specified\n"),
         ("squeue -j 998,999", 0, HEADER + "\n", ""),
-        ("squeue -o %~", 1, "", "Invalid format specification"),
+        ("squeue -o %~", 0, "%~\n", "Invalid job format specification: ~"),
         ("scontrol show job 999", 1, "", "slurm_load_jobs error: Invalid job id specified\n"),
         ("scontrol hold 999", 1, "", "Invalid job id specified for job 999\nslurm_suspend error: Invalid job id"),
         ("scontrol show hostnames n[08-10]", 0, "n08\nn09\nn10\n", ""),
@@ -114,9 +115,9 @@ def test_sstat_takes_every_field_that_it_lists(slurm):
         ("scancel", 1, "", "No job identification provided"),
         ("scancel --me ''", 1, "", "No job identification provided"),
         ("sacct -n -j 999", 0, "", ""),
-        ("sacct -P -o MaxVMSize -j 999", 0, "MaxVMSize\n", "not measured"),
+        ("sacct -P -o MaxVMSize -j 999", 0, "MaxVMSize\n", ""),
         ("sinfo -h -o %O", 0, "N/A\n", ""),
-        ("squeue --json", 1, "", "--json is not supported"),
+        ("squeue --json=v0.0.37", 1, "", "'v0.0.37' is not supported"),
         ("sacct -nu ana -o Account%256 | tail -1", 1, "", "'-1'"),
         ("sbatch missing.sh", 1, "", "Unable to open file missing.sh"),
         ("sbatch -c 99 --wrap true", 1, "", "failed: Requested node configuration is not available\n"),
@@ -143,11 +144,13 @@ def test_a_script_on_stdin_runs_as_an_array_and_wait_gives_its_highest_code(shel
         "JobID           JobName  Partition    Account  AllocCPUS      State ExitCode ",
         "------------ ---------- ---------- ---------- ---------- ---------- -------- ",
         f"{job + '_0':12}        new       main                     1  COMPLETED      0:0 ",
+        f"{job + '_0.batch':12}      batch                                1  COMPLETED      0:0 ",
         f"{job + '_3':12}        new       main                     1     FAILED      3:0 ",
+        f"{job + '_3.batch':12}      batch                                1     FAILED      3:0 ",
     ]
     snakemakes = "sacct -X --parsable2 --clusters all --noheader --format=JobIdRaw,State --endtime now --name new"
     assert slurm(f"{snakemakes} --starttime 2020-01-01T00:00") == f"{job}_0|COMPLETED\n{job}_3|FAILED"
-    assert slurm(f"{snakemakes} --starttime now+1hour") == ""
+    assert "is after end time" in slurm.run(f"{snakemakes} --starttime now+1hour").err
     assert slurm(f"sacct -n --format=state%-5 --job {job} -s cd") == "COMP+ "
 
 
@@ -180,7 +183,7 @@ def test_nodes(slurm):
     ]
     slurm(f"scontrol update NodeName={node} State=DRAIN Reason=fan")
     assert slurm("sinfo -hR -o '%T %C %E'") == "draining 3/0/5/8 fan"
-    assert {"State=ALLOCATED+DRAIN", "Reason=fan"} <= set(slurm(f"scontrol show node {node}").split())
+    assert {"State=MIXED+DRAIN", "Reason=fan"} <= set(slurm(f"scontrol show node {node}").split())
     slurm(f"scontrol update NodeName={node} State=RESUME")
     assert slurm("sinfo -hR") == ""
     assert "Default=YES" in slurm("scontrol show partition main")

@@ -41,7 +41,7 @@ def test_use_is_told_while_a_job_runs_and_when_it_has_ended(slurm):
     assert slurm.run(f"sstat -j {job} --format jobid,ntasks,maxpages%9") == (
         0,
         f"JobID          NTasks  MaxPages \n------------ -------- --------- \n{job + '.batch':12} {1:8} {'':9} \n",
-        "sstat: note: not measured, and so left blank: MaxPages\n",
+        "",
     )
     assert re.fullmatch(r"00:0[1-9]\.\d{3}\|1\d{5}K", slurm(f"sacct -nP -o TotalCPU,MaxRSS -j {job}"))
     assert (report(slurm, job)["State"], "misleading" in report(slurm, job)["WARNING"]) == ("RUNNING", True)
@@ -60,4 +60,4 @@ def test_use_is_told_while_a_job_runs_and_when_it_has_ended(slurm):
     assert told["CPU Efficiency"].startswith(f"{row.cpu_efficiency:.2%} of 00:")
     assert re.fullmatch(r"1\d\d\.\d\d MB", told["Memory Utilized"])
     assert re.fullmatch(r"1\d\.\d\d% of 1\.00 GB \(1\.00 GB/node\)", told["Memory Efficiency"])
-    assert slurm.run(f"sstat -n -j {job}") == (0, "", f"sstat: error: no steps running for job {job}\n")
+    assert slurm.run(f"sstat -n -j {job}") == (0, "", f"sstat: error: No steps running for job {job}\n")

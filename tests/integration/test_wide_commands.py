@@ -39,7 +39,7 @@ def test_a_running_job_in_every_listing(run):
     fields = "NNodes,NodeList,NTasks,ReqNodes,ReqTRES,AllocTRES"
     assert run(f"sacct -nP -j {job} -o {fields}").split("|") == [
         *("2", "n[1-2]", "7", "1"),
-        *("cpu=7,mem=100M,node=1,billing=7", "cpu=7,mem=200M,node=2,billing=7"),
+        *("billing=7,cpu=7,mem=100M,node=1", "billing=7,cpu=7,mem=200M,node=2"),
     ]
     assert run(f"sstat -nP -j {job} -o Nodelist") == "n[1-2]"
     assert "Nodes: 2\n" in run(f"seff {job}")

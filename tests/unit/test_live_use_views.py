@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client import CollectorRegistry
 
-from jobtrail.compat.slurm import accounting, sacct, sstat
+from jobtrail.compat.slurm import accounting, attempts, sacct, sstat
 from jobtrail.compat.slurm.jobs import Job
 from jobtrail.events.ids import Span
 from jobtrail.events.queries import JobRun
@@ -24,7 +24,7 @@ def running(index=0, use=None):
 
 def cells(command, run, *names):
     job = Job(run, JobSpec(("true",), "/"), [run.jobs])
-    return [accounting.column(command._FIELDS, name).field.value(job) for name in names]
+    return [accounting.column(command.FIELDS, name).field.value(attempts.latest(job, {})) for name in names]
 
 
 def test_a_running_job_that_is_not_measured_has_blanks():

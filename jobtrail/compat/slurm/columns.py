@@ -1,18 +1,17 @@
-"""Slurm's format strings, and its way of writing times and sizes."""
+"""The format strings and sort orders of `squeue`, `sinfo` and `sprio`."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
+from string import ascii_letters
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from jobtrail.events.errors import Invalid
-from jobtrail.events.ids import SECOND_US
 from jobtrail.rendering.text import safe
 
 T = TypeVar("T")
 
-_BY_LETTER = re.compile(r"%(\.?)-?([0-9]{0,4})(all|[A-Za-z])((?:[^%]|%%)*)")
-_BY_NAME = re.compile(r"([\w-]*)(?::(\.?)([0-9]{0,4})(.*))?")
+_BY_LETTER = re.compile(r"(%%|[^%]+)|%(\.?)-?([0-9]{0,4})(all|[^%]?)")
+_BY_NAME = re.compile(r"([^:]*)(?::(\.?)([0-9]{0,4})(.*))?", re.DOTALL)
 _USUAL_WIDTH = 20
 
 
@@ -21,6 +20,16 @@ class Field(NamedTuple, Generic[T]):
     """Its letter, if it has one, and its names."""
     heading: str
     value: Callable[[T], object]
+
+
+class Ranked(NamedTuple):
+    """A value whose text does not sort as it should."""
+
+    rank: float
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class Column(NamedTuple, Generic[T]):
@@ -34,71 +43,84 @@ class Column(NamedTuple, Generic[T]):
         return (text.rjust(self.width) if self.to_right else text.ljust(self.width)) + self.suffix
 
 
+def constant(spellings: str, heading: str, value: object) -> Field[Any]:
+    return Field(spellings, heading, lambda row: value)
+
+
+def constants(value: object, table: str) -> list[Field[Any]]:
+    """Fields that cannot vary here, from words like `w,wckey=WCKEY`."""
+    pairs = (word.split("=") for word in table.split())
+    return [constant(spellings.replace(",", " "), heading, value) for spellings, heading in pairs]
+
+
 class Layout(Generic[T]):
     """From a format like `%.18i %j` or, if `by_name`, like `JobID:.18,Name`."""
 
     def __init__(self, fields: Sequence[Field[T]], text: str, *, by_name: bool = False) -> None:
-        self._fields = fields
-        self._prefix = ""
-        self.columns = [*map(self._named, filter(None, text.split(",")))] if by_name else [*self._lettered(text)]
+        self._fields = _by_spelling(fields)
+        self.unknown: list[str] = []
+        """Slurm tells of such fields, and goes on without them."""
+        self.columns = [*(self._named(text) if by_name else self._lettered(text))]
+
+    @property
+    def headings(self) -> set[str]:
+        return {column.field.heading for column in self.columns}
 
     def lines(self, rows: Iterable[T], *, header: bool) -> Iterator[str]:
         if header:
-            yield self._prefix + "".join(column.cell(column.field.heading) for column in self.columns)
+            yield "".join(column.cell(column.field.heading) for column in self.columns)
         for row in rows:
-            yield self._prefix + "".join(column.cell(column.field.value(row)) for column in self.columns)
+            yield "".join(column.cell(column.field.value(row)) for column in self.columns)
 
     def _lettered(self, text: str) -> Iterator[Column[T]]:
-        prefix = text[: len(re.split("%(?!%)", text.replace("%%", "__"))[0])]
-        self._prefix = prefix.replace("%%", "%")
-        if _BY_LETTER.sub("", text[len(prefix) :]):
-            raise Invalid(f"Invalid format specification: {text[:80]!r}")
-        for dot, width, letter, suffix in _BY_LETTER.findall(text, len(prefix)):
-            if letter == "all":
-                yield from (Column(each, suffix="|" * (each is not self._fields[-1])) for each in self._fields)
+        for match in _BY_LETTER.finditer(text):
+            plain, dot, width, letter = match.groups()
+            if plain:
+                yield _literal(plain.replace("%%", "%"))
+            elif letter == "all":
+                yield from self._all()
+            elif letter in self._fields:
+                yield Column(self._fields[letter], int(width or 0), bool(dot))
             else:
-                yield Column(field(self._fields, letter), int(width or 0), bool(dot), suffix.replace("%%", "%"))
+                self.unknown.append(letter)
+                yield _literal(match[0])
 
-    def _named(self, item: str) -> Column[T]:
-        if not (match := _BY_NAME.fullmatch(item.strip())):
-            raise Invalid(f"Invalid format specification: {item[:80]!r}")
-        width = _USUAL_WIDTH if match[3] is None else int(match[3] or 0)
-        return Column(field(self._fields, match[1].lower()), width, bool(match[2]), match[4] or "")
+    def _named(self, text: str) -> Iterator[Column[T]]:
+        for match in filter(None, map(_BY_NAME.fullmatch, filter(None, text.split(",")))):
+            name, dot, width, suffix = match.groups()
+            if (spelling := name.strip().lower()) == "all":
+                yield from self._all()
+            elif spelling[1:] and spelling in self._fields:
+                size = _USUAL_WIDTH if width is None else int(width or 0)
+                yield Column(self._fields[spelling], size, bool(dot), suffix or "")
+            else:
+                self.unknown.append(name)
+
+    def _all(self) -> list[Column[T]]:
+        *others, last = (self._fields[letter] for letter in ascii_letters if letter in self._fields)
+        return [*(Column(each, suffix="|") for each in others), Column(last)]
 
 
-def field(fields: Sequence[Field[T]], spelling: str) -> Field[T]:
-    for each in fields:
-        if spelling in each.spellings.split():
-            return each
-    raise Invalid(f"Invalid format specification: the field {spelling[:80]!r} is not supported")
+def _by_spelling(fields: Sequence[Field[T]]) -> dict[str, Field[T]]:
+    return {spelling: field for field in fields for spelling in field.spellings.split()}
+
+
+def _literal(text: str) -> Column[Any]:
+    return Column(constant("", "", ""), suffix=text)
 
 
 def sort(rows: list[T], fields: Sequence[Field[T]], order: str) -> None:
     """By a list of letters like `P,t,-p`."""
-    for sign, letter in reversed(re.findall(r"([+-]?)([^,+#-])", order)):
-        value = field(fields, letter).value
+    known = _by_spelling(fields)
+    for sign, letter in reversed(re.findall(r"([+-]?)(#P|cluster|[^,+#-])", order)):
+        if letter not in known:
+            raise Invalid(f"Invalid sort specification: {letter}")
+        value = known[letter].value
         rows.sort(key=lambda row: _natural(value(row)), reverse=sign == "-")
 
 
 def _natural(value: object) -> Any:
-    """Numbers sort by size, also in text. Of two times like 9:59 and 1:00:00, the one with more parts is longer."""
-    if isinstance(value, int | float):
-        return value
-    text = str(value)
-    parts = [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]{1,18})", text))]
-    return len(parts) if re.fullmatch("[0-9:-]+", text) else 99, parts
-
-
-def clock(seconds: int) -> str:
-    """Like 00:05:00 or 1-00:00:00."""
-    days, rest = divmod(seconds, 86_400)
-    return f"{days}-" * bool(days) + f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
-
-
-def short_clock(seconds: int) -> str:
-    """Like 5:00 or 1:30:00."""
-    return re.sub("^(00:0?|0)", "", clock(seconds))
-
-
-def timestamp(time_us: int | None, unknown: str = "Unknown") -> str:
-    return datetime.fromtimestamp(time_us // SECOND_US).isoformat() if time_us else unknown
+    """Numbers sort by size, also in text."""
+    if isinstance(value, Ranked):
+        return value.rank
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]{1,18})", str(value)))]

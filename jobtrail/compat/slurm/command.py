@@ -1,5 +1,6 @@
 """What every one of Slurm's commands does with its arguments."""
 
+import os
 import sys
 import textwrap
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ class Arguments:
         self.given: Given
         self.given, self.others = flags.parse(arguments, anywhere=anywhere)
         self._last = dict(self.given)
+        self.words = [command, *map(as_text, arguments)]
         if "version" in self:
             say(f"slurm {VERSION}")
             sys.exit(0)
@@ -32,6 +34,11 @@ class Arguments:
     def get(self, name: str) -> str | None:
         return self._last.get(name)
 
+    def add(self, name: str, value: str) -> None:
+        """As if it had been typed last."""
+        self.given.append((name, value))
+        self._last[name] = value
+
     def listed(self, name: str) -> list[str]:
         """Of an option that takes a comma-separated list, and may repeat."""
         return split(value for option, value in self.given if option == name)
@@ -39,6 +46,11 @@ class Arguments:
     def refuse_others(self) -> None:
         if self.others:
             raise Invalid(f"Unrecognized argument: {self.others[0][:80]}")
+
+
+def as_text(word: str) -> str:
+    """Without bytes that are not UTF-8, which neither a query nor JSON can hold."""
+    return os.fsencode(word).decode(errors="replace")
 
 
 def split(lists: Iterable[str]) -> list[str]:

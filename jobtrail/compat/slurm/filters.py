@@ -1,21 +1,27 @@
 """The options by which squeue, sacct, sprio and scancel choose jobs."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from jobtrail.classad.values import quoted
 from jobtrail.client.link import Link
+from jobtrail.compat.slurm import unix
 from jobtrail.compat.slurm.command import Arguments
-from jobtrail.compat.slurm.jobs import MIN_JOB_AGE_S, STATE_CODES, our_ids
+from jobtrail.compat.slurm.jobs import MIN_JOB_AGE_S, STATE_CODES, Job, find_known, our_ids
 from jobtrail.events.dialects import SLURM_USUAL_PARTITION
-from jobtrail.events.errors import Invalid
+from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.queries import NodesPage, NodesQuery, Users, UsersQuery
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles.slurm.values import hostnames
 
-# Scripts ask for these too, and no job is ever in one.
+# Scripts ask for these too. No job is ever in one, though an earlier attempt may have ended so.
 _OTHER_STATES = {
     "BOOT_FAIL": "BF", "CONFIGURING": "CF", "DEADLINE": "DL", "PREEMPTED": "PR", "REQUEUED": "RQ",
     "REQUEUE_HOLD": "RH", "RESIZING": "RS", "REVOKED": "RV", "SPECIAL_EXIT": "SE", "STOPPED": "ST", "SUSPENDED": "S",
+    "REQUEUE_FED": "RF", "RESV_DEL_HOLD": "RD", "SIGNALING": "SI", "STAGE_OUT": "SO",
 }  # fmt: skip
 _STATE_NAMES = {word: name for name, code in (STATE_CODES | _OTHER_STATES).items() for word in (name, code)}
 _ATTRIBUTES = {
@@ -45,13 +51,41 @@ def selector_of(typed: Arguments, link: Link, ids: Iterable[str], *conditions: s
     )
 
 
+class Strangers(NamedTuple):
+    """The names in a filter that mean nothing."""
+
+    users: Sequence[str] = ()
+    nodes: Sequence[str] = ()
+
+
+async def find(link: Link, selector: Selector, *, live_only: bool = False) -> tuple[list[Job] | None, Strangers]:
+    """As `find_known`, for a listing. A user may be given by uid, and one with a login here need not be the pool's."""
+    try:
+        return await find_known(link, selector, live_only=live_only), Strangers()
+    except Refused as refusal:
+        if not {"unknown_user", "unknown_node"}.intersection(refusal.causes):
+            raise
+    users = {user.name for user in (await link.ask(UsersQuery(), Users)).rows}
+    nodes = {node.name async for page in link.pages(NodesQuery(), NodesPage) for node in page.rows}
+    names = {typed: typed if typed in users else unix.login(typed) for typed in selector.users}
+    known = replace(
+        selector,
+        users=tuple(name for name in names.values() if name and name in users),
+        nodes=tuple(name for name in selector.nodes if name in nodes),
+    )
+    strangers = Strangers([typed for typed in names if not names[typed]], sorted({*selector.nodes} - nodes))
+    if (selector.users and not known.users) or (selector.nodes and not known.nodes):
+        return [], strangers
+    return await find_known(link, known, live_only=live_only), strangers
+
+
 def states_of(typed: Arguments) -> set[str]:
     """Empty if none are named."""
     words = [word.upper() for word in typed.listed("states")]
-    for word in words:
-        if word not in _STATE_NAMES and word != "ALL":
+    for word in typed.listed("states"):
+        if word.upper() not in (*_STATE_NAMES, "ALL"):
             raise Invalid(f"Invalid job state specified: {word[:80]}; the states are {', '.join(STATE_CODES)}")
-    return set(STATE_CODES) if "ALL" in words else {_STATE_NAMES[word] for word in words}
+    return set(_STATE_NAMES.values()) if "ALL" in words else {_STATE_NAMES[word] for word in words}
 
 
 def not_ended_before(time_s: int) -> str:

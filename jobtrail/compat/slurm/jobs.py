@@ -1,6 +1,7 @@
 """The pool's jobs, under Slurm's ids, states and reasons."""
 
 import asyncio
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
@@ -19,7 +20,6 @@ from jobtrail.jobfiles.slurm.values import as_listed
 
 MIN_JOB_AGE_S = 300  # for how long listings of the queue find a job that has ended, unless it is named
 
-# In the order in which squeue sorts them.
 STATE_CODES = {
     "COMPLETING": "CG", "PENDING": "PD", "RUNNING": "R", "COMPLETED": "CD", "CANCELLED": "CA", "FAILED": "F",
     "TIMEOUT": "TO", "NODE_FAIL": "NF", "OUT_OF_MEMORY": "OOM",
@@ -87,7 +87,9 @@ class Job(Struct, frozen=True):
     @property
     def indices(self) -> str:
         ranges = ",".join(str(span).partition(".")[2] for span in self.spans)
-        return f"{ranges}%{self.run.throttle}" if self.run.throttle and not ranges.isdigit() else ranges
+        if ranges.isdigit():
+            return ranges
+        return _within_bitstr_len(f"{ranges}%{self.run.throttle}" if self.run.throttle else ranges)
 
     @property
     def id(self) -> str:
@@ -102,12 +104,29 @@ class Job(Struct, frozen=True):
         return slurm_task_id(self.spec, number, index) if is_task else number
 
     @property
+    def name(self) -> str:
+        return self.run.titles(self.spec)
+
+    @property
+    def is_batch(self) -> bool:
+        return self.spec.session is None
+
+    @property
+    def has_live_attempt(self) -> bool:
+        return self.run.state in ("running", "stopping")
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether its CPU time and peak memory are measurements, and of its latest attempt."""
+        return self.run.use is not None if self.has_live_attempt else bool(self.run.cpu_us or self.run.peak_memory_kib)
+
+    @property
     def partition(self) -> str:
         return self.spec.partition or SLURM_USUAL_PARTITION
 
     @property
     def state(self) -> str:
-        return _STATES.get(self.run.state) or _FAILED_STATES.get(self.run.ending or "", "FAILED")
+        return _STATES.get(self.run.state) or failed_state(self.run.ending or "")
 
     @property
     def reason(self) -> str:
@@ -172,6 +191,16 @@ class Job(Struct, frozen=True):
     def lines(self, *, unfolded: bool) -> Iterable["Job"]:
         """Slurm lists the waiting tasks of an array on one line."""
         return self.each() if unfolded or self.state != "PENDING" else [self]
+
+
+def failed_state(ending: str) -> str:
+    return _FAILED_STATES.get(ending, "FAILED")
+
+
+def _within_bitstr_len(indices: str) -> str:
+    """Slurm also cuts them if the variable is not set, but then a client loses sight of tasks."""
+    most = os.environ.get("SLURM_BITSTR_LEN", "")[:9]
+    return f"{indices[: max(0, int(most) - 4)]}..." if most.isdecimal() and 0 < int(most) <= len(indices) else indices
 
 
 def our_ids(typed: str) -> list[str]:

@@ -1,163 +1,148 @@
-"""`sacct`. A job has one row, which includes the use of its steps."""
+"""`sacct`."""
 
-import os
+from collections.abc import Iterator
 from functools import partial
 
-from msgspec.structs import replace
-
 from jobtrail.client.link import Link
-from jobtrail.compat.output import complain, say_all
-from jobtrail.compat.slurm import accounting, facts, filters, jobs
-from jobtrail.compat.slurm.columns import Column, Field, clock, timestamp
-from jobtrail.compat.slurm.command import Arguments, split
+from jobtrail.compat.output import say_all
+from jobtrail.compat.slurm import accounting, attempts, documents, facts, job_documents, jobs, usage
+from jobtrail.compat.slurm.attempts import Part, Story
+from jobtrail.compat.slurm.columns import Column
+from jobtrail.compat.slurm.command import split
 from jobtrail.compat.slurm.jobs import Job
-from jobtrail.events import sizes
-from jobtrail.events.ids import SECOND_US
-from jobtrail.events.spec import CPUS
+from jobtrail.compat.slurm.reporting import Report
+from jobtrail.compat.slurm.sacct_fields import FIELDS
+from jobtrail.compat.slurm.sacct_filters import Choice
+from jobtrail.events.errors import Invalid, Refused
+from jobtrail.events.ids import JobId
+from jobtrail.events.queries import Script, ScriptQuery
 from jobtrail.jobfiles.slurm import values
-from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
+from jobtrail.terminal.output import say, write_bytes
 from jobtrail.terminal.session import with_pool
 
-_FLAGS = Flags("""
-    A|account|accounts= X|allocations L|allclusters a|allusers array b|brief M|clusters|cluster= delimiter= E|endtime=
-    o|format|fields= e|helpformat j|jobs= l|long name= noconvert N|nodelist= n|noheader p|parsable P|parsable2
-    r|partition= S|starttime= s|states|state= u|user|uid= units= local h|help|usage V|version
-""")
+_FLAGS = Flags(
+    """
+    A|account|accounts= X|allocations L|allclusters a|allusers array x|associations= B|batch-script b|brief
+    M|clusters|cluster= c|completion C|constraints= delimiter= D|duplicates E|endtime= env-vars expand-patterns
+    federation F|flags= o|format|fields= g|group|gid= e|helpformat|help-fields j|jobs= json? local l|long name=
+    I|ncpus= i|nnodes= noconvert N|nodelist= n|noheader p|parsable P|parsable2 r|partition= q|qos= R|reason=
+    S|starttime= s|states|state= K|timelimit-max= k|timelimit-min= T|truncate u|user|uid= units= use-local-uid
+    v|verbose W|wckeys= whole-hetjob? yaml? h|help|usage V|version
+    """,
+    {"the pool's accounts are in its log": "f|file="},
+)
+_VARIABLES = {"SACCT_FORMAT": "format brief long"}
+_FORMAT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 _FORMATS = {
-    "": "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode",
     "brief": "JobID,State,ExitCode",
-    "long": "JobID,JobIDRaw,JobName,Partition,MaxRSS,TotalCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,ReqTRES",
+    "long": """
+        JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,
+        AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AllocCPUS,Elapsed,
+        State,ExitCode,AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,
+        MaxDiskReadNode,MaxDiskReadTask,AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,ReqTRES,
+        AllocTRES,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,
+        TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,
+        TRESUsageOutTot
+    """,
 }
-_SIZES = ("MaxRSS", "ReqMem")
-_UNITS = "KMGTP"
-# Blank, as they are in Slurm's row for a whole job.
-_UNMEASURED = ("AveCPU", "AveRSS", "AveVMSize", "MaxDiskRead", "MaxDiskWrite", "MaxVMSize")
-
-
-def _state(job: Job) -> str:
-    """Never `CANCELLED by 1000`, as workflow tools compare the whole field."""
-    if job.run.state == "stopping":
-        return "CANCELLED" if job.run.stop == "removal" else "RUNNING"
-    return job.state
-
-
-def _cpu_time(job: Job) -> str:
-    if job.run.attempts and not accounting.is_measured(job):
-        return ""
-    seconds, rest_us = divmod(job.run.cpu_us, SECOND_US)
-    return clock(seconds) if seconds >= 3600 or not job.run.cpu_us else f"{clock(seconds)[3:]}.{rest_us // 1000:03}"
-
-
-def _peak_memory(job: Job) -> str:
-    return f"{job.run.peak_memory_kib}K" if accounting.is_measured(job) and job.run.peak_memory_kib else ""
-
-
-def _limit(job: Job, *, raw: bool = False) -> object:
-    seconds = job.spec.time_limit_s
-    return "UNLIMITED" if not seconds else -(-seconds // 60) if raw else clock(seconds)
-
-
-_FIELDS: list[Field[Job]] = [
-    Field("10", "Account", lambda job: job.spec.group or ""),
-    Field("10", "AllocCPUS", lambda job: facts.cpus(job) if job.run.node else 0),
-    Field("10", "AllocNodes", lambda job: len(job.run.nodes)),
-    Field("10", "AllocTRES", lambda job: facts.tres(job) if job.run.node else ""),
-    Field("10", "Cluster", lambda job: CLUSTER),
-    Field("14", "Comment", lambda job: job.attribute("Comment")),
-    Field("19", "Constraints", lambda job: job.attribute("ReqFeatures")),
-    Field("10", "CPUTime", lambda job: clock(facts.cpus(job) * job.elapsed_s)),
-    Field("10", "CPUTimeRAW", lambda job: facts.cpus(job) * job.elapsed_s),
-    Field("15", "DerivedExitCode", lambda job: job.exit_code),
-    Field("10", "Elapsed", lambda job: clock(job.elapsed_s)),
-    Field("10", "ElapsedRaw", lambda job: job.elapsed_s),
-    Field("19", "Eligible", lambda job: timestamp(facts.eligible_us(job))),
-    Field("19", "End", lambda job: timestamp(job.run.ended_us)),
-    Field("8", "ExitCode", lambda job: job.exit_code),
-    Field("-12", "JobID", lambda job: job.id),
-    Field("-12", "JobIDRaw", lambda job: job.id),  # not `number`: Snakemake looks a task up here as 12_3
-    Field("10", "JobName", lambda job: job.run.titles(job.spec)),
-    Field("10", "MaxRSS", _peak_memory),
-    Field("10", "NCPUS", facts.cpus),
-    Field("8", "NNodes", facts.nodes),
-    Field("15", "NodeList", lambda job: facts.node_list(job) or "None assigned"),
-    Field("8", "NTasks", lambda job: job.run.tasks(job.spec)),
-    Field("10", "Partition", lambda job: job.partition),
-    Field("10", "Planned", lambda job: clock(job.run.waited_us // SECOND_US)),
-    Field("10", "Priority", lambda job: job.priority),
-    Field("10", "QOS", lambda job: job.spec.qos or ""),
-    Field("22", "Reason", lambda job: job.reason),
-    Field("8", "ReqCPUS", lambda job: job.spec.demand[CPUS]),
-    Field("10", "ReqMem", facts.requested_memory),
-    Field("8", "ReqNodes", lambda job: sizes.least_nodes(job.spec)),
-    Field("10", "ReqTRES", facts.requested_tres),
-    Field("20", "Reservation", lambda job: job.spec.reservation or ""),
-    Field("8", "Restarts", facts.restarts),
-    Field("19", "Start", lambda job: timestamp(job.run.started_us, "None" if job.run.ended_us else "Unknown")),
-    Field("10", "State", _state),
-    Field("20", "StdErr", lambda job: job.path("err")),
-    Field("20", "StdIn", lambda job: job.path("in")),
-    Field("20", "StdOut", lambda job: job.path("out")),
-    Field("19", "Submit", lambda job: timestamp(job.run.submitted_us)),
-    Field("10", "Timelimit", _limit),
-    Field("12", "TimelimitRaw", partial(_limit, raw=True)),
-    Field("10", "TotalCPU", _cpu_time),
-    Field("9", "User", lambda job: job.run.owner),
-    Field("20", "WorkDir", lambda job: job.filled.cwd),
-    *(Field[Job]("12" if "Disk" in name else "10", name, lambda job: "") for name in _UNMEASURED),
-]
+_NAMING_A_STEP = {"JobID", "JobIDRaw", "JobName"}
+_TITLES = {"batch-script": "Batch Script for {}", "env-vars": "Environment used for {} (must be batch to display)"}
+_RULE = "-" * 80
 
 
 def main(arguments: list[str]) -> int:
-    typed = Arguments("sacct", _FLAGS, arguments)
+    typed = Report("sacct", _FLAGS, arguments, _VARIABLES)
     typed.refuse_others()
+    documents.check(typed)
     if "helpformat" in typed:
-        say_all(field.heading for field in _FIELDS)
-        return 0
-    preset = [_FORMATS[name] for name in ("brief", "long") if name in typed]
-    items = split([*preset, *typed.listed("format")]) or split([os.environ.get("SACCT_FORMAT") or _FORMATS[""]])
-    unit = values.choice(typed.get("units") or "", "", *_UNITS.lower()).upper()
-    columns = [_column(item, unit) for item in items]
-    if blank := [column.field.heading for column in columns if column.field.heading in _UNMEASURED]:
-        complain(f"sacct: note: not measured, and so left blank: {', '.join(blank)}")
-
-    found = with_pool(partial(_find, typed))
-    unfolded = "array" in typed or any(column.field.heading == "JobIDRaw" for column in columns)
-    lines = (line for job in jobs.folded(found) for line in job.lines(unfolded=unfolded))
-    rows = ([str(column.field.value(job)) for column in columns] for job in lines)
-    say_all(accounting.table(typed, columns, rows))
+        accounting.list_fields(FIELDS)
+    elif "batch-script" in typed or "env-vars" in typed:
+        with_pool(partial(_print_stored, typed, Choice(typed)))
+    elif documents.is_asked(typed):
+        _dump(typed, Choice(typed))
+    else:
+        _list(typed, Choice(typed))
     return 0
 
 
-def _column(item: str, unit: str) -> Column[Job]:
-    column = accounting.column(_FIELDS, item)
-    if not (unit and column.field.heading in _SIZES):
-        return column
-    size = column.field.value
-    return column._replace(field=column.field._replace(value=lambda job: _converted(str(size(job)), unit)))
+def _list(typed: Report, choice: Choice) -> None:
+    columns = _columns(typed)
+    headings = {column.field.heading for column in columns}
+    # Rows that nothing tells apart would only mislead a script that reads `-o State`.
+    can_tell = bool(headings & _NAMING_A_STEP) or any("." in each for each in choice.named)
+    with_steps = can_tell and "allocations" not in typed
+    records = _records(typed, choice, with_steps=with_steps or "DerivedExitCode" in headings)
+    if with_steps:
+        records = (part for record in records for part in (record, *record.steps) if part.is_among(choice.named))
+    say_all(accounting.table(typed, columns, (accounting.cells(columns, part) for part in records)))
 
 
-def _converted(size: str, unit: str) -> str:
-    if not size[1:]:
-        return size
-    amount = int(size[:-1]) * 1024.0 ** (_UNITS.index(size[-1]) - _UNITS.index(unit))
-    return f"{amount:.2f}".removesuffix(".00") + unit
+def _dump(typed: Report, choice: Choice) -> None:
+    records = _records(typed, choice, with_steps=True)
+    with_steps = "allocations" not in typed
+    documents.dump(typed, {"jobs": [job_documents.of_record(each, with_steps=with_steps) for each in records]})
 
 
-async def _find(typed: Arguments, link: Link) -> list[Job]:
-    named = [item.partition(".") for item in typed.listed("jobs")]
-    ids = [job for job, _, step in named if step in accounting.STEPS]
-    if "jobs" in typed and not ids:
-        return []
-    start, end = typed.get("starttime") or (None if ids else "today"), typed.get("endtime")
-    conditions = [filters.not_ended_before(_seconds(start))] if start else []
-    conditions += [f"QDate <= {_seconds(end)}"] if end else []
-    selector = filters.selector_of(typed, link, ids, *conditions)
-    if not (ids or selector.users or "allusers" in typed):
-        selector = replace(selector, users=(link.profile.user,))
-    states = filters.states_of(typed)
-    return [job for job in await jobs.find_known(link, selector) or [] if not states or _state(job) in states]
+def _columns(typed: Report) -> list[Column[Part]]:
+    preset = [text for option, text in _FORMATS.items() if option in typed]
+    items = split([*preset, *typed.listed("format")]) or split([_FORMAT])
+    columns = [accounting.column(FIELDS, name) for item in items for name in _spelt_out(item)]
+    if _is_snakemakes(typed):
+        columns[0] = columns[0]._replace(field=columns[0].field._replace(value=lambda part: part.id))
+    if len(columns) == len(items) and not preset:
+        accounting.tell_of_blanks("sacct", columns)
+    unit = values.choice(typed.get("units") or "", "", *usage.UNITS.lower()).upper()
+    return [usage.with_unit(column, unit) for column in columns] if unit or "noconvert" in typed else columns
 
 
-def _seconds(moment: str) -> int:
-    return values.moment_us(moment, coming=False) // SECOND_US
+def _spelt_out(item: str) -> list[str]:
+    name, percent, width = item.partition("%")
+    return [field.heading + percent + width for field in FIELDS] if name.lower() == "all" else [item]
+
+
+def _is_snakemakes(typed: Report) -> bool:
+    """Snakemake looks a task up in this answer as `12_3`. With numbers, it would never find the jobs of its arrays."""
+    return typed.listed("format") == ["JobIdRaw", "State"] and "name" in typed and "allocations" in typed
+
+
+def _records(typed: Report, choice: Choice, *, with_steps: bool) -> Iterator[Part]:
+    async def find(link: Link) -> tuple[list[Job], dict[JobId, Story]]:
+        found = await choice.jobs(link)
+        return found, await attempts.stories(link, found, with_steps=with_steps)
+
+    found, stories = with_pool(find)
+    unfolded = "array" in typed or _is_snakemakes(typed)
+    # Tasks that have run have records of their own, so they share no line.
+    fresh = jobs.folded(job for job in found if not facts.restarts(job))
+    lines = (
+        line
+        for job in sorted([*fresh, *filter(facts.restarts, found)], key=lambda job: job.first)
+        for line in job.lines(unfolded=unfolded or bool(facts.restarts(job)))
+    )
+    return (record for job in lines for record in _chosen(typed, choice, job, stories.get(job.first, {})))
+
+
+def _chosen(typed: Report, choice: Choice, job: Job, story: Story) -> list[Part]:
+    records = list(filter(choice.admits, (*attempts.earlier(job, story), attempts.latest(job, story))))
+    records = records if "duplicates" in typed else records[-1:]
+    return list(map(choice.truncated, records)) if "truncate" in typed else records
+
+
+async def _print_stored(typed: Report, choice: Choice, link: Link) -> None:
+    """Only a job's node can read its environment."""
+    if not choice.named or ("batch-script" in typed and "env-vars" in typed):
+        raise Invalid("give one of --batch-script and --env-vars, and name the jobs with --jobs")
+    for job in (line for run in jobs.folded(await choice.jobs(link)) for line in run.lines(unfolded=False)):
+        if "noheader" not in typed:
+            say(_TITLES["batch-script" if "batch-script" in typed else "env-vars"].format(job.id), _RULE)
+        write_bytes(await _script(link, job) if "batch-script" in typed and job.spec.script else b"NONE\n")
+
+
+async def _script(link: Link, job: Job) -> bytes:
+    try:
+        return (await link.ask(ScriptQuery(str(job.first)), Script)).content
+    except Refused as refusal:
+        if refusal.code not in ("forbidden", "not_found"):
+            raise
+        return b"NONE\n"

@@ -15,10 +15,8 @@ from jobtrail.compat.output import complain, say_all
 from jobtrail.compat.slurm import jobs, updates
 from jobtrail.compat.slurm.changes import DENIED, UNKNOWN_ID, change
 from jobtrail.compat.slurm.command import Arguments, split
-from jobtrail.compat.slurm.filters import recent
 from jobtrail.events.commands import Command, Hold, Release, Requeue
 from jobtrail.events.errors import Error, Invalid, Refused
-from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES
 from jobtrail.jobfiles.slurm.flags import Flags
@@ -26,7 +24,7 @@ from jobtrail.jobfiles.slurm.values import as_listed, hostnames
 from jobtrail.terminal.output import say, write_bytes
 from jobtrail.terminal.session import with_pool
 
-_FLAGS = Flags("a|all M|clusters|cluster= d|details o|oneliner Q|quiet h|help|usage V|version")
+_FLAGS = Flags("a|all M|clusters|cluster= d|details json? yaml? o|oneliner Q|quiet h|help|usage V|version")
 _NEEDLESS = ("already_so", "already_ended", "already_being_removed")  # skips that Slurm passes over in silence
 _CHANGES: dict[str, Callable[..., Command]] = {
     "hold": partial(Hold, stop=False),
@@ -38,6 +36,7 @@ _CHANGES: dict[str, Callable[..., Command]] = {
 _VERBS = (*_CHANGES, "show", "update", "ping", "write")
 _ENTITIES = (
     "jobs", "jobid", "nodes", "partitions", "reservations", "configuration", "hostnames", "hostlist", "hostlistsorted",
+    "steps", "licenses", "burstbuffer", "federation", "frontend", "topology",
 )  # fmt: skip
 _STOP_PATIENCE_S = 30
 
@@ -164,38 +163,6 @@ def _show(typed: Arguments, words: list[str]) -> int:
         listed = hostnames(",".join(names))
         say(hosts.shown(listed if entity == "hostlist" else sorted(listed, key=hosts.in_order)))
         return 0
-    return with_pool(partial(_show_records, typed, entity, names))
+    from jobtrail.compat.slurm.show import show  # late, as start-up time counts
 
-
-async def _show_records(typed: Arguments, entity: str, names: list[str], link: Link) -> int:
-    from jobtrail.compat.slurm import nodes, records  # late, as start-up time counts
-
-    shown: Iterable[list[str]]
-    if entity == "configuration":
-        say(*records.of_configuration((await link.ask(PolicyQuery(), PolicyAnswer)).policy))
-        return 0
-    if entity.startswith("job"):
-        ids = tuple(one for job in split(names) for one in jobs.our_ids(job))
-        if (found := await jobs.find_known(link, Selector(ids, where=None if ids else recent()))) is None:
-            complain(f"slurm_load_jobs error: {UNKNOWN_ID}")
-            return 1
-        shown = (records.of_job(line) for job in jobs.folded(found) for line in job.lines(unfolded=False))
-        is_empty = not found
-    else:
-        if entity == "reservations":
-            known = {row.id: records.of_reservation(row) for row in await Pool(link).reservations()}
-        else:
-            everything, queues = await nodes.survey(link)
-            known = {queue.name: records.of_partition(queue) for queue in queues}
-        if entity == "nodes":
-            names = hostnames(",".join(names))
-            known = {node.name: records.of_node(node, queues) for node in everything if node.name in names or not names}
-        if missing := [name for name in names if name not in known]:
-            say(f"{entity[:-1].capitalize()} {missing[0]} not found")
-            return 1
-        shown, is_empty = [known[name] for name in names or known], not known
-    if is_empty:
-        say(f"No {entity} in the system")
-    for first, *rest in shown:
-        say(*([" ".join((first, *rest))] if "oneliner" in typed else [first, *(f"   {line}" for line in rest), ""]))
-    return 0
+    return with_pool(partial(show, typed, entity, names))

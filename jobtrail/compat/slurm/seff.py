@@ -6,10 +6,10 @@ from functools import partial
 from jobtrail.client.link import Link
 from jobtrail.client.row_builders import folded_job_row
 from jobtrail.compat.output import complain, say_all
-from jobtrail.compat.slurm import accounting, facts, jobs
-from jobtrail.compat.slurm.columns import clock
+from jobtrail.compat.slurm import facts, jobs
 from jobtrail.compat.slurm.command import Arguments
 from jobtrail.compat.slurm.jobs import Job
+from jobtrail.compat.slurm.times import clock
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US, Span
 from jobtrail.events.selector import Selector
@@ -18,7 +18,7 @@ from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.terminal.session import with_pool
 
-_FLAGS = Flags("h|help v|version")
+_FLAGS = Flags("d|debug h|help v|version")
 _NOT_FOUND = 2
 _UNITS = "KMGTPE"
 
@@ -60,7 +60,7 @@ def _efficiency(job: Job) -> Iterator[str]:
     if job.state == "PENDING":
         yield "Efficiency not available for jobs in the PENDING state."
         return
-    if row.cpu_efficiency is None or not accounting.is_measured(job):
+    if row.cpu_efficiency is None or not job.is_measured:
         yield "Efficiency not available, as the job's use has not been measured."
         return
     wall_s = round((run.use.run_us if run.use else run.run_us) / SECOND_US)

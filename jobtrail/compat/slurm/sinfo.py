@@ -1,128 +1,164 @@
 """`sinfo`."""
 
-import os
-import time
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
+from jobtrail.client.link import Link
+from jobtrail.client.reserving import ReservationRow
 from jobtrail.compat.output import say_all
-from jobtrail.compat.slurm import nodes
-from jobtrail.compat.slurm.columns import Field, Layout, short_clock, sort
-from jobtrail.compat.slurm.command import Arguments
-from jobtrail.compat.slurm.nodes import Queue
+from jobtrail.compat.slurm import documents, node_documents, nodes
+from jobtrail.compat.slurm.columns import Field, Layout, sort
+from jobtrail.compat.slurm.nodes import Outage
+from jobtrail.compat.slurm.reporting import Report
+from jobtrail.compat.slurm.sinfo_fields import AMOUNTS, FIELDS, OF_OUTAGES, TOTALS, Row
+from jobtrail.compat.slurm.times import clock, timestamp
 from jobtrail.events.errors import Invalid
 from jobtrail.events.queries import NodeRow
-from jobtrail.events.spec import DISK, MEMORY
+from jobtrail.hosts import folded
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.jobfiles.slurm.values import hostnames
 from jobtrail.terminal.output import say
 from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("""
-    a|all M|clusters|cluster= e|exact o|format= O|Format= h|noheader R|list-reasons l|long N|Node n|nodes= p|partition=
-    S|sort= t|states= s|summarize noconvert local help|usage V|version
+    a|all M|clusters|cluster= d|dead e|exact federation F|future o|format= O|Format= hide i|iterate= json?
+    R|list-reasons local l|long noconvert N|Node n|nodes= h|noheader p|partition= T|reservation r|responding S|sort=
+    t|states= s|summarize v|verbose yaml? help|usage V|version
 """)
-_FORMATS = {
-    "list-reasons": "%20E %N",
-    "summarize": "%{partition}P %.5a %.10l %.16F %N",
-    "Node long": "%{node}N %.6D %.{partition}P %.11T %.4c %.6m %.8d %.8f %20E",
-    "Node": "%{node}N %.6D %.{partition}P %6t",
-    "long": "%{partition}P %.5a %.10l %.6D %.11T %N",
-    "": "%{partition}P %.5a %.10l %.6D %.6t %N",
+_VARIABLES = {
+    "SINFO_FORMAT": "format Format list-reasons long Node summarize",
+    "SINFO_PARTITION": "partition",
+    "SINFO_SORT": "sort",
+    "SLURM_CLUSTERS": "clusters",
 }
-_CODES = {"idle": "idle", "mixed": "mix", "allocated": "alloc", "draining": "drng", "drained": "drain", "down": "down"}
-_TOTALS = ("NODELIST", "NODES", "NODES(A/I)", "NODES(A/I/O/T)", "CPUS(A/I/O/T)")
+# The first whose options are all given.
+_FORMATS = {
+    "summarize": "%#P %.5a %.10l %.16F %N",
+    "Node long": "%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
+    "Node": "%#N %.6D %.#P %6t",
+    "list-reasons long": "%20E %12U %19H %6t %N",
+    "list-reasons": "%20E %9u %19H %N",
+    "long": "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %.11i %N",
+    "": "%#P %.5a %.10l %.6D %.6t %N",
+}
+_ALIKE_IN_JSON = "%P%T%E%i%f%G%c%m%d"
 
-
-def _of_node(value: Callable[[NodeRow], object]) -> Callable[[Queue], object]:
-    return lambda row: value(row.nodes[0]) if row.nodes else "n/a"
-
-
-def _limit(seconds: int | None, absent: str) -> str:
-    return short_clock(seconds) if seconds else absent
-
-
-def _node_counts(row: Queue) -> str:
-    busy = sum(bool(node.cpus_used) for node in row.nodes)
-    idle = sum(nodes.state(node) == "idle" for node in row.nodes)
-    return f"{busy}/{idle}/{len(row.nodes) - busy - idle}/{len(row.nodes)}"
-
-
-def _cpu_counts(row: Queue) -> str:
-    used, total = sum(node.cpus_used for node in row.nodes), sum(node.cpus for node in row.nodes)
-    free = sum(node.cpus - node.cpus_used for node in row.nodes if node.state == "up")
-    return f"{used}/{free}/{total - used - free}/{total}"
-
-
-_FIELDS: list[Field[Queue]] = [
-    Field("P partition", "PARTITION", lambda row: row.name + "*" * row.policy.default),
-    Field("R partitionname", "PARTITION", lambda row: row.name),
-    Field("a available", "AVAIL", lambda row: "up"),
-    Field("s size", "JOB_SIZE", lambda row: "1-infinite"),
-    Field("l time", "TIMELIMIT", lambda row: _limit(row.policy.max_time_s, "infinite")),
-    Field("L defaulttime", "DEFAULTTIME", lambda row: _limit(row.policy.default_time_s, "n/a")),
-    Field("D nodes", "NODES", lambda row: len(row.nodes)),
-    Field("A nodeai", "NODES(A/I)", lambda row: _node_counts(row).rsplit("/", 2)[0]),
-    Field("F nodeaiot", "NODES(A/I/O/T)", _node_counts),
-    Field("C cpusstate", "CPUS(A/I/O/T)", _cpu_counts),
-    Field("N nodelist", "NODELIST", lambda row: nodes.host_list(row.nodes)),
-    Field("n nodehost", "HOSTNAMES", _of_node(lambda node: node.name)),
-    Field("t statecompact", "STATE", _of_node(lambda node: _CODES[nodes.state(node)])),
-    Field("T statelong", "STATE", _of_node(nodes.state)),
-    Field("E reason", "REASON", _of_node(lambda node: nodes.reason(node) or "none")),
-    Field("c cpus", "CPUS", _of_node(lambda node: node.cpus)),
-    Field("O cpusload", "CPU_LOAD", lambda row: "N/A"),  # nodes report none, and this is Slurm's word for that
-    Field("m memory", "MEMORY", _of_node(lambda node: node.resources.get(MEMORY, 0))),
-    Field("allocmem", "ALLOCMEM", _of_node(lambda node: node.used.get(MEMORY, 0))),
-    Field("e freemem", "FREE_MEM", _of_node(lambda node: node.resources.get(MEMORY, 0) - node.used.get(MEMORY, 0))),
-    Field("d disk", "TMP_DISK", _of_node(lambda node: node.resources.get(DISK, 0))),
-    Field("f features", "AVAIL_FEATURES", _of_node(nodes.features)),
-    Field("b features_act", "ACTIVE_FEATURES", _of_node(nodes.features)),
-    Field("G gres", "GRES", _of_node(nodes.gpus)),
-]
+# For each word of --states, the state or the flag that a node must have.
+_STATES = {
+    "alloc": "ALLOCATED", "allocated": "ALLOCATED", "down": "DOWN", "drain": "DRAIN", "drained": "drained",
+    "draining": "draining", "drng": "draining", "idle": "IDLE", "mix": "MIXED", "mixed": "MIXED",
+    "no_respond": "NOT_RESPONDING", "resv": "RESERVED", "reserved": "RESERVED", "all": "all",
+}  # fmt: skip
+_OTHER_STATES = """
+    blocked cloud comp completing fail future futr maint npc perfctrs planned power_down powering_down powered_down
+    powering_up reboot reboot^ reboot_issued reboot_requested unk unknown
+"""
 
 
 def main(arguments: list[str]) -> int:
-    typed = Arguments("sinfo", _FLAGS, arguments)
+    typed = Report("sinfo", _FLAGS, arguments, _VARIABLES)
     typed.refuse_others()
-    everything, queues = with_pool(nodes.survey)
-    usual = next(text for options, text in _FORMATS.items() if all(option in typed for option in options.split()))
-    usual = usual.format(
-        partition=max(9, *(len(queue.name) + 1 for queue in queues)),
-        node=max([8, *(len(node.name) for node in everything)]),
-    )
-    chosen = typed.get("Format") or typed.get("format") or os.environ.get("SINFO_FORMAT") or usual
-    layout = Layout(_FIELDS, chosen, by_name=bool(typed.get("Format")))
+    documents.check(typed)
+    listing = _list_reservations if "reservation" in typed else partial(_list, _states(typed))
+    return typed.repeat(lambda: with_pool(partial(listing, typed)))
 
-    # Nodes share a line unless a column would tell them apart.
-    telling = [column.field for column in layout.columns if column.field.heading not in _TOTALS]
-    groups: dict[tuple[object, ...], tuple[Queue, dict[str, NodeRow]]] = {}
-    for row in _rows(typed, queues):
-        key = (*(field.value(row) for field in telling), "Node" in typed and (row.name, row.nodes[0].name))
-        groups.setdefault(key, (row, {}))[1].update((node.name, node) for node in row.nodes)
-    rows = [row._replace(nodes=list(members.values())) for row, members in groups.values()]
-    sort(rows, _FIELDS, typed.get("sort") or ("N" if "Node" in typed else ""))
-    if "long" in typed and "noheader" not in typed:
-        say(time.strftime("%a %b %d %H:%M:%S %Y"))
+
+async def _list(states: list[set[str]], typed: Report, link: Link) -> int:
+    everything, queues = await nodes.survey(link)
+    reserved = {
+        host: each.id for each in await nodes.reservations(link) if each.state == "active" for host in each.hosts
+    }
+    named = set(hostnames(",".join(typed.listed("nodes"))))
+    wanted = typed.listed("partition")
+    partitions = [Row(place, queue, []) for place, queue in enumerate(queues) if not wanted or queue.name in wanted]
+    singles = [
+        row
+        for partition in partitions
+        for node in partition.queue.nodes
+        if (not named or node.name in named)
+        and _passes(typed, states, row := partition._replace(nodes=[node], reservation=reserved.get(node.name, "")))
+    ]
+    if documents.is_asked(typed):
+        groups = _joined(typed, singles, [column.field for column in Layout(FIELDS, _ALIKE_IN_JSON).columns])
+        shown = [node_documents.of_group(row.queue, row.nodes, row.reservation) for row in groups]
+        documents.dump(typed, {"sinfo": shown})
+        return 0
+
+    layout = _layout(typed, everything, partitions)
+    if layout.headings & OF_OUTAGES:
+        outages = await _lasting_outages(link, everything)
+        singles = [row._replace(outage=outages.get(row.nodes[0].name)) for row in singles]
+    merged = TOTALS if "exact" in typed else TOTALS | AMOUNTS
+    rows = _joined(typed, singles, [column.field for column in layout.columns if column.field.heading not in merged])
+    if "PARTITION" in layout.headings and "Node" not in typed:
+        rows += (each for each in partitions if all(row.place != each.place for row in rows))
+    sort(rows, FIELDS, typed.get("sort") or ("N" if "Node" in typed else "#P,-t"))
+    typed.head()
     say_all(layout.lines(rows, header="noheader" not in typed))
     return 0
 
 
-def _rows(typed: Arguments, queues: list[Queue]) -> Iterator[Queue]:
-    """One for each node of each partition, and one for a partition that has none."""
-    states, named = _states(typed), set(hostnames(typed.get("nodes") or ""))
-    for queue in queues:
-        if "partition" in typed and queue.name not in typed.listed("partition"):
-            continue
-        wanted = [node for node in queue.nodes if nodes.state(node) in states and (not named or node.name in named)]
-        yield from (queue._replace(nodes=[node]) for node in wanted)
-        if not (wanted or "Node" in typed or "list-reasons" in typed):
-            yield queue._replace(nodes=[])
+def _layout(typed: Report, everything: list[NodeRow], partitions: list[Row]) -> Layout[Row]:
+    """A `#` in place of a width stands for that of the longest name."""
+    widths = {
+        "P": max([9, *(len(row.queue.name) + row.queue.policy.default for row in partitions)]),
+        "N": max([8, *(len(node.name) for node in everything)]),
+    }
+    usual = next(text for options, text in _FORMATS.items() if all(option in typed for option in options.split()))
+    text = typed.get("format") or usual
+    typed.add("format", re.sub(r"(%\.?)#([PN])", lambda match: f"{match[1]}{widths[match[2]]}{match[2]}", text))
+    return typed.layout(FIELDS, usual, "Invalid node format specification")
 
 
-def _states(typed: Arguments) -> set[str]:
-    spellings = {word: {state} for state, code in _CODES.items() for word in (state, code)}
-    spellings |= {"drain": {"draining", "drained"}, "all": set(_CODES)}
-    words = typed.listed("states") or (["drain", "down"] if "list-reasons" in typed else ["all"])
-    if unknown := [word for word in words if word.lower() not in spellings]:
-        raise Invalid(f"Invalid node state specified: {unknown[0][:80]}; the states are {', '.join(_CODES)}")
-    return {state for word in words for state in spellings[word.lower()]}
+async def _lasting_outages(link: Link, everything: list[NodeRow]) -> dict[str, Outage]:
+    closed = tuple(node.name for node in everything if node.state != "up")
+    return {each.node: each for each in await nodes.outages(link, closed) if not each.end_us} if closed else {}
+
+
+def _joined(typed: Report, singles: Iterable[Row], telling: Sequence[Field[Row]]) -> list[Row]:
+    """Nodes share a row unless one of these fields tells them apart."""
+    groups: dict[tuple[object, ...], tuple[Row, dict[str, NodeRow]]] = {}
+    for row in singles:
+        [node] = row.nodes
+        key = (*(str(field.value(row)) for field in telling), "Node" in typed and (row.place, node.name))
+        groups.setdefault(key, (row, {}))[1][node.name] = node
+    return [row._replace(nodes=list(members.values())) for row, members in groups.values()]
+
+
+def _states(typed: Report) -> list[set[str]]:
+    """Alternatives, of which a node must have one in full."""
+    items = typed.listed("states") or (["down", "drain"] if "list-reasons" in typed else ["all"])
+    for word in (word for item in items for word in item.split("&")):
+        if word.lower() not in (*_STATES, *_OTHER_STATES.split()):
+            raise Invalid(f'Bad state string: "{word[:80]}"; the states are {", ".join(_STATES)}')
+    return [{_STATES.get(word, "never") for word in item.lower().split("&")} for item in items]
+
+
+def _passes(typed: Report, states: list[set[str]], row: Row) -> bool:
+    has = {"all", row.state, *row.flags, *["ALLOCATED"] * ("MIXED" in row.flags)}
+    if ("responding" if "NOT_RESPONDING" in has else "dead") in typed:
+        return False
+    return any(wanted <= has for wanted in states)
+
+
+async def _list_reservations(typed: Report, link: Link) -> int:
+    rows = await nodes.reservations(link)
+    if documents.is_asked(typed):
+        everything, _ = await nodes.survey(link)
+        shown = [node_documents.of_reservation(row, everything) for row in rows]
+        documents.dump(typed, documents.current(reservations=shown))
+    elif not rows:
+        say("No reservations in the system")
+    else:
+        lines = [("RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST")] * ("noheader" not in typed)
+        width = max(9, *(len(row.id) for row in rows))
+        pattern = f"{{:{width}}}  {{:>8}}  {{:>19}}  {{:>19}}  {{:>11}}  {{}}"
+        say_all(pattern.format(*cells) for cells in (*lines, *map(_of_reservation, rows)))
+    return 0
+
+
+def _of_reservation(row: ReservationRow) -> Iterator[str]:
+    yield from (row.id, nodes.reservation_state(row), *map(timestamp, nodes.period_us(row)))
+    yield clock(seconds) if (seconds := nodes.duration_s(row)) else "UNLIMITED"
+    yield folded(row.hosts)

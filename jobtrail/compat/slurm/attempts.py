@@ -1,0 +1,234 @@
+"""Jobs as Slurm's accounts have them: a record for each attempt, and one for each of its steps."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec import convert
+from msgspec.structs import replace
+
+from jobtrail import hosts
+from jobtrail.client.link import Link
+from jobtrail.compat.slurm import facts
+from jobtrail.compat.slurm.jobs import Job, failed_state
+from jobtrail.events import limits, sizes
+from jobtrail.events.errors import Invalid
+from jobtrail.events.ids import SECOND_US, JobId, merged, now_us
+from jobtrail.events.nodes import Allocation
+from jobtrail.events.queries import HistoryEntry, HistoryPage, HistoryQuery
+from jobtrail.events.selector import Selector
+from jobtrail.events.spec import CPUS, JobSpec
+from jobtrail.events.workers import StepRecord, Use
+from jobtrail.jobfiles.slurm.values import as_listed
+
+BATCH = "batch"
+
+_LATEST_US = 2**32 * SECOND_US
+_BEGINNINGS = ("matched", "started")
+_ENDINGS = ("completed", "failed", "requeued", "stopped")
+_REQUEUED_AS = {"preempted": "PREEMPTED", "node_lost": "NODE_FAIL", "evicted": "NODE_FAIL"}
+_CUT_SHORT = ("CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
+
+Story = dict[int, dict[str, HistoryEntry]]
+"""For each attempt of a job, its `matched`, its `started` and its `ending`."""
+
+
+class Part(NamedTuple):
+    """One attempt of a job, or one step of that."""
+
+    job: Job
+    """As it was in that attempt."""
+    step: str
+    """`batch`, a number, or empty for the whole."""
+    name: str
+    state: str
+    start_us: int | None
+    end_us: int | None
+    exit_code: int
+    signal: int | None
+    tasks: int
+    cpus: int
+    node_list: str
+    use: Use | None = None
+    steps: tuple["Part", ...] = ()
+
+    @property
+    def id(self) -> str:
+        return f"{self.job.id}.{self.step}".removesuffix(".")
+
+    @property
+    def raw_id(self) -> str:
+        return f"{self.job.number}.{self.step}".removesuffix(".")
+
+    @property
+    def nodes(self) -> list[str]:
+        """A step's are by its own word, so they count only if they are its job's."""
+        of_job = self.job.run.nodes
+        if self.step == BATCH:
+            return of_job[:1]
+        return of_job if self.node_list == facts.node_list(self.job) else _among(of_job, self.node_list)
+
+    @property
+    def elapsed_s(self) -> int:
+        return max(0, (self.end_us or now_us()) - self.start_us) // SECOND_US if self.start_us else 0
+
+    @property
+    def ending(self) -> tuple[int, int]:
+        """Its exit code and its signal, of which one is 0."""
+        return (0, self.signal) if self.signal else (self.exit_code, 0)
+
+    @property
+    def derived_ending(self) -> tuple[int, int]:
+        return max((step.ending for step in self.steps if step.step != BATCH), default=(0, 0))
+
+    @property
+    def failed_node(self) -> str:
+        return self.node_list if self.state == "NODE_FAIL" else ""
+
+    def is_among(self, named: list[str]) -> bool:
+        """Of a job that these ids have found, whether they mean this part. An id with no step means all."""
+        job = self.job
+        own = (job.id, str(job.number), str(job.first.submission))
+        pairs = [(as_listed(typed), step) for typed, _, step in (each.partition(".") for each in named)]
+        steps = [step for typed, step in pairs if typed in own]
+        return not steps or "" in steps or self.step in steps
+
+
+def _among(nodes: list[str], node_list: str) -> list[str]:
+    try:
+        named = hosts.expanded(node_list)
+    except Invalid:
+        return nodes
+    return [node for node in nodes if node in named]
+
+
+def live_steps(found: Iterable[Job]) -> Iterator[Part]:
+    """Only the batch steps, as a node tells of the others when their attempt ends."""
+    return (step for run in found if run.has_live_attempt for job in run.each() for step in latest(job, {}).steps)
+
+
+async def stories(link: Link, found: list[Job], *, with_steps: bool) -> dict[JobId, Story]:
+    """Of the jobs that have had an earlier attempt and, if asked, of all whose attempt has ended."""
+    restarted = [job for job in found if facts.restarts(job)]
+    ended = [job for job in found if with_steps and job.run.ended_us and job.run.node and not facts.restarts(job)]
+    told: dict[JobId, Story] = defaultdict(lambda: defaultdict(dict))
+    for some, types in ((restarted, _BEGINNINGS + _ENDINGS), (ended, _ENDINGS)):
+        ids = [str(span) for span in merged(job.run.jobs for job in some)]
+        for start in range(0, len(ids), limits.IDS_PER_SELECTOR):
+            selector = Selector(tuple(ids[start : start + limits.IDS_PER_SELECTOR]))
+            async for page in link.pages(HistoryQuery(selector, types), HistoryPage):
+                for entry in page.entries:
+                    if entry.jobs and entry.attempt:
+                        kind = "ending" if entry.type in _ENDINGS else entry.type
+                        told[JobId(entry.jobs.submission, entry.jobs.first)][entry.attempt][kind] = entry
+    return dict(told)
+
+
+def earlier(job: Job, story: Story) -> Iterator[Part]:
+    """Oldest first."""
+    for number in range(1, facts.restarts(job) + 1):
+        if not ({"matched", "ending"} <= (told := story.get(number, {})).keys()):
+            continue
+        match, ending, result = told["matched"], told["ending"], told["ending"].details
+        run = replace(
+            job.run,
+            state="failed",
+            attempts=number,
+            node=match.node,
+            shares=_shares(job.spec, match.details.get("nodes", [])),
+            started_us=told.get("started", match).time_us,
+            ended_us=ending.time_us,
+            exit_code=result.get("exit_code"),
+            signal=result.get("signal"),
+            cpu_us=result.get("cpu_us", 0),
+            peak_memory_kib=result.get("peak_memory_kib", 0),
+            reason=ending.reason,
+            holds=(),
+            use=None,
+        )
+        yield _whole(replace(job, run=run), _state_after(ending), story)
+
+
+def latest(job: Job, story: Story) -> Part:
+    """Its state is never `CANCELLED by 1000`, as workflow tools compare the whole field."""
+    if job.run.state == "stopping":
+        return _whole(job, "CANCELLED" if job.run.stop == "removal" else "RUNNING", story)
+    return _whole(job, job.state, story)
+
+
+def _state_after(ending: HistoryEntry) -> str:
+    why = ending.details.get("why", {}).get("code", "")
+    states = {"requeued": _REQUEUED_AS.get(why, "REQUEUED"), "completed": "COMPLETED", "stopped": "CANCELLED"}
+    return states.get(ending.type) or failed_state(why)
+
+
+def _shares(spec: JobSpec, nodes: list[str]) -> tuple[Allocation, ...]:
+    """The history has only the nodes, so the tasks are taken to have lain evenly."""
+    counts = ((node, len(range(at, spec.tasks, len(nodes)))) for at, node in enumerate(nodes))
+    return tuple(Allocation(node, sizes.on_a_node(spec, tasks).demand, tasks=tasks) for node, tasks in counts)
+
+
+def _whole(job: Job, state: str, story: Story) -> Part:
+    if before := story.get(facts.restarts(job), {}).get("ending"):  # Slurm takes a requeue for a new submission
+        job = replace(job, run=replace(job.run, submitted_us=before.time_us))
+    run = job.run
+    has_run = bool(run.ended_us and run.node)
+    whole = Part(
+        job,
+        step="",
+        name=job.name,
+        state=state,
+        start_us=run.started_us,
+        end_us=run.ended_us,
+        exit_code=(run.exit_code or 0) if has_run else 0,
+        signal=run.signal if has_run else None,
+        tasks=run.tasks(job.spec),
+        cpus=facts.cpus(job) if run.node else 0,
+        node_list=facts.node_list(job),
+        use=_use(job),
+    )
+    if not run.node:
+        return whole
+    told = story.get(run.attempts, {}).get("ending")
+    records = convert(told.details.get("steps", []) if told else [], list[StepRecord])
+    numbered = (_numbered(whole, record) for record in records)
+    return whole._replace(steps=(*[_batch(whole)] * job.is_batch, *numbered))
+
+
+def _use(job: Job) -> Use | None:
+    run = job.run
+    if job.has_live_attempt or not job.is_measured:
+        return run.use
+    return Use(run.cpu_us, run.peak_memory_kib, run.peak_memory_kib, run.run_us)
+
+
+def _batch(whole: Part) -> Part:
+    """It has all the attempt's use, as steps are not measured apart."""
+    run, state = whole.job.run, whole.state
+    if state not in ("RUNNING", "OUT_OF_MEMORY"):
+        is_cut_short = whole.signal or state in _CUT_SHORT or run.exit_code is None
+        state = "CANCELLED" if is_cut_short else "FAILED" if whole.exit_code else "COMPLETED"
+    cpus = run.shares[0].resources[CPUS] if run.shares else whole.cpus
+    return whole._replace(step=BATCH, name=BATCH, state=state, tasks=1, cpus=cpus, node_list=run.node or "")
+
+
+def _numbered(whole: Part, record: StepRecord) -> Part:
+    if record.run_us is None:
+        state, end_us, signal = "CANCELLED", whole.end_us, whole.signal
+    else:
+        state = "CANCELLED" if record.signal else "FAILED" if record.exit_code else "COMPLETED"
+        end_us, signal = record.began_us + record.run_us, record.signal
+    is_credible = 0 < record.began_us <= (end_us or 0) <= _LATEST_US  # the job can write anything
+    return Part(
+        whole.job,
+        step=str(record.number),
+        name=record.name,
+        state=state,
+        start_us=record.began_us if is_credible else whole.start_us,
+        end_us=end_us if is_credible else whole.end_us,
+        exit_code=record.exit_code or 0,
+        signal=signal,
+        tasks=record.tasks,
+        cpus=record.cpus,
+        node_list=record.nodes,
+    )
