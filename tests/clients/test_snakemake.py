@@ -5,12 +5,12 @@ SNAKEMAKE = (
 )
 
 
-def test_rules_run_as_jobs_and_their_outputs_are_gathered(site):
-    site.run(f"{SNAKEMAKE} --slurm-status-command sacct")
+def test_rules_run_as_an_array_and_their_outputs_are_gathered(site):
+    site.run(f"{SNAKEMAKE} --slurm-status-command sacct --slurm-array-jobs squares")
 
     assert (site.work / "total.txt").read_text() == "338350\n"
-    jobs = [(job.state, job.cpus, job.memory_mib, job.time_limit_s) for job in site.ended_jobs()]
-    assert jobs == [("completed", 2, 1024, 300)] * 2
+    jobs = [(job.id, job.state, job.cpus, job.time_limit_s) for job in site.ended_jobs()]
+    assert jobs == [(f"1.{index}", "completed", 2, 300) for index in (1, 2)]
 
 
 def test_a_rule_that_fails_fails_the_workflow(site):
