@@ -262,9 +262,9 @@ def test_a_tasks_id_is_a_number_that_the_commands_take_back(slurm):
         srun -Q --mpi=pmix echo one rank
     """
     job = slurm.submit("-a 3 -o slurm-%j.out -e %A_%3a.err", script)
-    number = f"{job}0000000003"
+    number = slurm(f"squeue -h -t all -j {job}_3 -o %A")
     after = slurm.submit(f"-d afterok:{number}", "true")
-    assert ended(slurm, after) == ended(slurm, number) == "COMPLETED|0:0"
+    assert ended(slurm, after) == ended(slurm, number) == ended(slurm, f"{job}0000000003") == "COMPLETED|0:0"
     assert output(slurm, number)[-2:] == [f"{number} {number} {job}_3", "one rank"]
     with slurm.pool.connect_sync() as client:
         [row] = client.show(job)
