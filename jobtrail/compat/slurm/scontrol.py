@@ -4,7 +4,6 @@ import os
 import shlex
 import socket
 import sys
-import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -12,13 +11,10 @@ from jobtrail import hosts
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.compat.output import advise, complain, say_all
-from jobtrail.compat.slurm import job_verbs, jobs, reserving, updates
-from jobtrail.compat.slurm.changes import UNKNOWN_ID
-from jobtrail.compat.slurm.command import Arguments, split
-from jobtrail.compat.slurm.filters import recent
+from jobtrail.compat.slurm import job_verbs, jobs, reserving, times, updates
+from jobtrail.compat.slurm.command import Arguments
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.ids import SECOND_US, now_us
-from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.jobfiles.slurm.values import hostnames
@@ -27,13 +23,14 @@ from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags(
     """
-    a|all M|clusters|cluster= d|details federation F|future hide local o|oneliner Q|quiet sibling v|verbose
+    a|all M|clusters|cluster= d|details federation F|future hide json? yaml? local o|oneliner Q|quiet sibling v|verbose
     h|help|usage V|version
     """,
     {"a command is that of its caller": "u|uid="},
 )
 _ENTITIES = (
     "jobs", "jobid", "nodes", "partitions", "reservations", "configuration", "hostnames", "hostlist", "hostlistsorted",
+    "steps", "licenses", "burstbuffer", "federation", "frontend", "topology",
 )  # fmt: skip
 IDLE = {
     "a policy takes effect when it is applied": "reconfigure",
@@ -150,8 +147,8 @@ def _ping() -> int:
 async def _completing(link: Link) -> int:
     for stopping in await jobs.find(link, Selector(states=("stopping",)), live_only=True):
         run = stopping.run
-        since = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(run.entered_us // SECOND_US))
-        spent = time.strftime("%H:%M:%S", time.gmtime(max(0, now_us() - run.entered_us) // SECOND_US))
+        since = times.timestamp(run.entered_us)
+        spent = times.clock(max(0, now_us() - run.entered_us) // SECOND_US)
         facts = f"EndTime={since} CompletingTime={spent} Nodes(COMPLETING)={hosts.shown(run.nodes or [run.node or ''])}"
         say_all(f"JobId={job.number} {facts} " for job in stopping.each())
     return 0
@@ -177,38 +174,6 @@ def _show(typed: Arguments, words: list[str]) -> int:
         listed = hostnames(",".join(names))
         say(hosts.shown(listed if entity == "hostlist" else sorted(listed, key=hosts.in_order)))
         return 0
-    return with_pool(partial(_show_records, typed, entity, names))
+    from jobtrail.compat.slurm.show import show  # late, as start-up time counts
 
-
-async def _show_records(typed: Arguments, entity: str, names: list[str], link: Link) -> int:
-    from jobtrail.compat.slurm import nodes, records  # late, as start-up time counts
-
-    shown: Iterable[list[str]]
-    if entity == "configuration":
-        say(*records.of_configuration((await link.ask(PolicyQuery(), PolicyAnswer)).policy))
-        return 0
-    if entity.startswith("job"):
-        ids = tuple(one for job in split(names) for one in jobs.our_ids(job))
-        if (found := await jobs.find_known(link, Selector(ids, where=None if ids else recent()))) is None:
-            complain(f"slurm_load_jobs error: {UNKNOWN_ID}")
-            return 1
-        shown = (records.of_job(line) for job in jobs.folded(found) for line in job.lines(unfolded=False))
-        is_empty = not found
-    else:
-        if entity == "reservations":
-            known = {row.id: records.of_reservation(row) for row in await Pool(link).reservations()}
-        else:
-            everything, queues = await nodes.survey(link)
-            known = {queue.name: records.of_partition(queue) for queue in queues}
-        if entity == "nodes":
-            names = hostnames(",".join(names))
-            known = {node.name: records.of_node(node, queues) for node in everything if node.name in names or not names}
-        if missing := [name for name in names if name not in known]:
-            say(f"{entity[:-1].capitalize()} {missing[0]} not found")
-            return 1
-        shown, is_empty = [known[name] for name in names or known], not known
-    if is_empty:
-        say(f"No {entity} in the system")
-    for first, *rest in shown:
-        say(*([" ".join((first, *rest))] if "oneliner" in typed else [first, *(f"   {line}" for line in rest), ""]))
-    return 0
+    return with_pool(partial(show, typed, entity, names))
