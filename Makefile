@@ -56,7 +56,7 @@ test-newest: $(NEWEST)/installed  ## The main tests, and pools over TLS, on the 
 test-extra: setup chromium libfaketime  ## The slowest tests, and those that need the package index, Chromium, or ../shared if it is there
 	$(PYTEST) --ignore tests/clients --ignore tests/containers --ignore tests/kernel --ignore tests/mpi --ignore tests/peers --ignore tests/released -m "slow or index or browser$(if $(wildcard ../shared), or shared)"
 
-test-clients: setup $(CLIENTS_VENV)/installed  ## Dask, Snakemake, PSI/J, Toil and other clients, unmodified, on a local pool
+test-clients: setup batchtools $(CLIENTS_VENV)/installed  ## Dask, Snakemake, PSI/J, Toil and other clients, unmodified, on a local pool
 	$(PYTEST) tests/clients
 
 test-containers: setup busybox  ## Jobs in real containers. Needs micromamba
@@ -100,7 +100,6 @@ record-release: $(RELEASE_VENV)/installed
 chromium:
 	command -v chromium >/dev/null || $(call apt_install,chromium)
 
-test-clients: batchtools
 batchtools:
 	dpkg --status r-cran-batchtools >/dev/null 2>&1 || $(call apt_install,r-cran-batchtools)
 
