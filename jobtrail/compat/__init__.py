@@ -9,7 +9,8 @@ _FAMILIES = {
     ),
     "htcondor": (
         "condor_submit", "condor_q", "condor_hold", "condor_release", "condor_rm", "condor_history", "condor_status",
-        "condor_userprio", "condor_wait", "condor_ssh_to_job", "condor_tail", "condor_submit_dag",
+        "condor_userprio", "condor_wait", "condor_ssh_to_job", "condor_tail", "condor_submit_dag", "condor_qedit",
+        "condor_version",
     ),
     "moab": (
         "msub", "qsub", "showq", "qstat", "checkjob", "canceljob", "qdel", "qhold", "qrls", "showres", "mrsvctl",

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from jobtrail.services.worker import containers
+from tests.support import nextflow_condor
 from tests.support.htcondor import SLEEPER, Condor
 from tests.support.shims import Shell
 from tests.support.waiting import wait_until
@@ -81,6 +82,7 @@ def test_ads_are_printed_in_every_form(condor):
         "-af:h ProcId Cmd": "ProcId Cmd       \n1      /bin/sleep\n",
         "-af T": "\\x1b[2J\n",
         r"-format '%03d%% ' ProcId -format %s Nope -format '%.2f\n' E": "001% 2.50\n",
+        "-af ProcId -format %.1f E": "1 2.5\n",
         "-long -attributes E,Cmd": 'Cmd = "/bin/sleep"\nE = X + 1\n\n',
     }.items():
         assert condor(f"condor_q -const 'ProcId > 0' {options}") == expected
@@ -124,7 +126,7 @@ def test_hold_release_and_rm_answer_as_htcondor_does(condor, users):
     ]
     assert undated(condor(f"condor_history {n} -forwards -limit 1")) == [
         " ID     OWNER          SUBMITTED   RUN_TIME     ST COMPLETED   CMD            ",
-        f"{n:4}.1   alice          12/25 17:13   0+00:00:00 X      ???     /bin/sleep 300",
+        f"{n:4}.1  alice          12/25 17:13              X              /bin/sleep 300 ",
         "",
     ]
     assert condor(f"condor_history -since {n}.0 -af ProcId") == "2\n"
@@ -158,6 +160,72 @@ def test_analyze_does_not_count_a_machine_without_apptainer_for_a_container_job(
     assert "0 are able to run your job\n" in text
 
 
+def test_an_admin_sees_everybodys_jobs_and_a_user_edits_only_their_own(condor, users):
+    condor.act_as(users["alice"])
+    n = condor.submit(SLEEPER + "hold = true\n")
+    condor.act_as(users["bob"])
+    assert condor.run("condor_qedit -constraint true Note 1")[0] == condor.run(f"condor_qedit {n} Note 1")[0] == 1
+    condor.act_as(None)
+    assert condor("condor_q -af Owner Note") == "alice undefined\n"
+
+
+def test_qedit_changes_what_the_pool_acts_on(condor, tmp_path):
+    n = condor.submit(SLEEPER + "hold = true\nrequest_memory = 100\n", "-queue 2")
+    condor(f"condor_qedit {n} 'RequestMemory=RequestMemory * (ProcId + 2)' RequestDisk 2048 MaxRuntime 60")
+    assert condor("condor_q -af RequestMemory RequestDisk TimeLimit MaxRuntime") == "200 2048 60 60\n300 2048 60 60\n"
+    assert condor(f"condor_qedit -dry-run {n} JobPrio 9") == 'Can Set attribute "JobPrio" for 2 matching jobs.\n'
+    assert "Cmd: it cannot be changed" in condor.run(f"condor_qedit {n} JobPrio 9 Cmd '\"/bin/true\"'")[2]
+    assert condor("condor_q -af JobPrio") == "0\n0\n"
+    (tmp_path / "edits").write_text('{"PeriodicRemove": "/Expr(ProcId == 1)/", "Out": "{index}.txt"}')
+    condor(f"condor_qedit -jobids {n}.0,{n}.1 -edits edits JobMaterializeLimit=1")
+    assert condor(f"condor_q {n}.0 -af:r PeriodicRemove Out") == 'ProcId == 1 "{index}.txt"\n'
+
+
+@pytest.mark.parametrize("form", ["long", "json", "jsonl", "xml", "new"])
+def test_ads_are_read_back_from_every_form(condor, tmp_path, form):
+    condor.submit(SLEEPER + 'hold = true\n+T = "<é]\\"&"\n+E = ProcId < 1\n+L = {1.5, true}\n', "-queue 2")
+    (tmp_path / "ads").write_text(condor(f"condor_q -long:{form}"))
+    for options in ("-af:jr T E L QDate", "-constraint E -af:j T"):
+        assert condor(f"condor_q -jobads ads {options}") == condor(f"condor_q {options}") != ""
+    assert condor("condor_q -jobads ads -nobatch").split("\n")[3:7] == condor("condor_q -nobatch").split("\n")[3:7]
+
+
+def test_each_attempt_is_an_epoch_and_the_log_tells_of_the_job(condor):
+    n = condor.submit("executable = /bin/false\nmax_retries = 1\nlog = job.log\n")
+    ending = json.loads("{" + condor("condor_wait -echo:json job.log").rpartition("{")[2].rpartition("All jobs")[0])
+    assert (ending["MyType"], ending["Cluster"], ending["ReturnValue"]) == ("JobTerminatedEvent", n, 1)
+    assert condor(f"condor_history -epochs {n} -af RunInstanceID JobStatus ExitCode") == "1 4 1\n0 1 1\n"
+    assert condor("condor_history -userlog job.log -af:j JobStatus ExitCode") == f"{n}.0 4 1\n"
+    assert condor(f"condor_userprio {condor.admin}@site -af 'AccumulatedUsage > 0'") == "true\n"
+    assert condor("condor_userprio -activefrom 1 1 2999 -af Name") == ""
+
+
+def test_the_pool_is_shown_as_slots_and_as_daemons(condor, tmp_path):
+    n = condor.submit(SLEEPER + "request_cpus = 2\n")
+    condor.submit(SLEEPER + "requirements = false\n")
+    wait_until(lambda: condor(f"condor_q {n} -af JobStatus") == "2\n")
+    assert condor("condor_status -sort Cpus -limit 1 -af Cpus") == "2\n"
+    assert condor("condor_status -schedd").splitlines()[2].split()[2:] == ["1", "1", "0"]
+    assert condor("condor_status -subsystem submitter -af Name IdleJobs") == f"{condor.admin} 1\n"
+    assert condor.admin in condor("condor_status -claimed").splitlines()[2]
+    assert condor(f"condor_userprio -getreslist {condor.admin}").endswith("Number of Resources Used: 1\n")
+    (tmp_path / "slots").write_text(condor("condor_status -long"))
+    (tmp_path / "job").write_text("RequestCpus = 3\n")
+    assert condor("condor_status -ads slots -target job -const 'Cpus >= TARGET.RequestCpus' -af Cpus") == "6\n"
+    assert condor("condor_q -analyze:sum,rev").splitlines()[-1].split()[-3:] == ["2", "1", "50.00"]
+    assert condor("condor_q -analyze:summary -slotads slots").splitlines()[-2].split()[1:3] == ["1/0", "2"]
+
+
+def test_notes_are_kept_with_the_job_and_not_printed(condor, tmp_path, shared_pool):
+    (tmp_path / "job.sub").write_text(SLEEPER + "hold = true\noutput = out.txt # results\n")
+    code, stdout, stderr = condor.run("condor_submit -spool job.sub -append 'queue 2' -verbose")
+    assert (code, stderr) == (0, "")
+    job, _ = re.findall(r"^\*\* Proc (\S+):$", stdout, re.MULTILINE)
+    shown = shared_pool.run("show", job).stdout
+    assert "a comment needs a line of its own" in shown
+    assert "nothing is spooled" in shown
+
+
 def test_leave_in_queue_keeps_a_finished_job_listed_until_it_is_removed(condor):
     n = condor.submit("executable = /bin/true\nleave_in_queue = true\n", "-queue 2")
     gone = condor.submit("executable = /bin/true\nleave_in_queue = ExitCode != 0\n")
@@ -171,10 +239,21 @@ def test_leave_in_queue_keeps_a_finished_job_listed_until_it_is_removed(condor):
     ("line", "cause"),
     [
         ("condor_submit missing.sub", "ERROR: Failed to open command file (missing.sub) (No such file or directory)"),
-        ("condor_submit -factory job.sub", "-factory is not supported"),
+        ("condor_submit -bogus job.sub", "-bogus is not supported"),
         ("condor_submit log=nowhere/job.log job.sub", "cannot write the log"),
         ("condor_submit -maxjobs 2 job.sub", "makes 3 jobs"),
-        ("condor_q -pool elsewhere", "-pool is not supported"),
+        ("condor_q -jobads job.sub", "job.sub does not hold ads in the long form: line 1"),
+        ("condor_q -long:yaml", "there is no form 'yaml'"),
+        ("condor_q -print-format job.sub", "job.sub, line 1: "),
+        ("condor_q -analyze:all", "-analyze has no 'all'"),
+        ("condor_history -epochs:d", "nothing is deleted"),
+        ("condor_status -merge job.sub", "-merge is not supported"),
+        ("condor_userprio -activefrom 13 1 2025", "needs a month"),
+        ("condor_qedit Note=1", "name some jobs"),
+        ("condor_qedit 1 Note", "expression required after attribute Note"),
+        ("condor_qedit 1 Note 'a b'", "illegal value for : Note"),
+        ("condor_qedit 1 Note '\"caf\udce9\"'", "is not valid UTF-8"),
+        ("condor_submit -append arguments=caf\udce9 job.sub", "is not valid UTF-8"),
         ("condor_q -constraint 'Owner =='", "-constraint: "),
         ("condor_q -af", "-af needs EXPR"),
         ("condor_q -af:z Owner", "no modifier 'z'"),
@@ -200,3 +279,17 @@ def test_a_shell_script_submits_from_stdin_and_waits_on_the_log(condor, shared_p
     done = Shell(shared_pool)("condor_submit word=hello && condor_wait job.log && cat out.0 out.1", input=file)
     lines = r"Submitting job\(s\)\.\.\n2 job\(s\) submitted to cluster \d+\.\nAll jobs done\.\nhello 0\nhello 1\n"
     assert re.fullmatch(lines, done.stdout)
+
+
+def test_nextflow_submits_follows_and_kills_its_tasks(condor, tmp_path):
+    nextflow = nextflow_condor.Executor(condor)
+    cluster_options = "accounting_group = lab", "stream_output = true"  # each of which gets a note
+    ends = nextflow.submit("echo $OMP_NUM_THREADS > .exitcode", *nextflow_condor.RESOURCES, *cluster_options)
+    assert re.fullmatch(r"\d+\.0", ends)
+    wait_until(lambda: not nextflow.states())
+    assert (tmp_path / ".exitcode").read_text() == "2\n"
+
+    runs, waits, held = (nextflow.submit("sleep 300", line) for line in ("", "requirements = false", "hold = true"))
+    wait_until(lambda: nextflow.states() == {runs: "RUNNING", waits: "PENDING", held: "HOLD"})
+    nextflow.kill(runs, waits, held)
+    assert set(nextflow.states().values()) <= {"ERROR"}

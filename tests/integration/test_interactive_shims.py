@@ -284,6 +284,7 @@ def test_condor_tail_and_condor_ssh_to_job(shell, client):
         wait_until((shell.pool.work / "gate").exists)
         with started(shell, f"condor_tail -follow -maxbytes 9 {job}") as following:
             assert shell(f"condor_tail -stderr {job}.0").stdout == "err\n"
+            assert shell(f"condor_tail -no-stdout -maxbytes 5 {job} tailed").stdout == "1000\n"
             assert following.stdout.read(9) == "999\n1000\n"
             shell(f"condor_ssh_to_job {job} echo -n '$JOBTRAIL_JOB_ID' '> gate'", check=False)  # which ends it
             assert (following.stdout.read(), following.wait(PATIENCE_S)) == (f"{job}.0", 0)

@@ -32,7 +32,7 @@ _EMPTY_THE_QUEUE = {
 }
 _SETTINGS = {
     "slurm": [f"FirstJobId={FIRST_ID}", "MinJobAge=600"],
-    "htcondor": [f"SCHEDD_CLUSTER_INITIAL_VALUE = {FIRST_ID}"],
+    "htcondor": [f"SCHEDD_CLUSTER_INITIAL_VALUE = {FIRST_ID}", "SCHEDD_INTERVAL = 2"],
 }
 
 

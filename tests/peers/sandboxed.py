@@ -13,4 +13,6 @@ def ask(program, request):
     """The program is one file that needs no other of ours. It reads JSON, and prints JSON."""
     assert os.environ.get("PEERS"), "PEERS must name the folder of the peers' harness"
     argv = [sys.executable, "-B", "-c", _ENTER, Path(program).read_text()]
-    return json.loads(subprocess.check_output(argv, cwd=os.environ["PEERS"], input=json.dumps(request), text=True))
+    done = subprocess.run(argv, cwd=os.environ["PEERS"], input=json.dumps(request), stdout=subprocess.PIPE, text=True)
+    assert done.returncode == 0, f"{Path(program).name} failed in the sandbox; see its stderr"
+    return json.loads(done.stdout)

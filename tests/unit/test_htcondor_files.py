@@ -152,7 +152,9 @@ def test_jobs_that_differ_only_in_their_ids_share_a_spec():
         ("queue a from false |", 2, "exit code 1"),
         ("queue a matching none*", None, "make no jobs"),
         ("getenv = true\nqueue\ngetenv = false\nqueue", 5, "getenv must be the same"),
-        ("args = caf\udce9\nqueue", None, "UTF-8"),
+        ("args = caf\udce9\nqueue", 2, "args: 'caf\\udce9' is not valid UTF-8"),
+        ("universe = vanilla # the usual\nqueue", 2, "a comment needs a line of its own"),
+        ("initialdir = . # here\nqueue", 2, "a comment needs a line of its own"),
     ],
     ids=lambda value: str(value)[:30].encode("ascii", "replace").decode(),
 )
@@ -161,6 +163,27 @@ def test_errors_give_the_line_and_the_cause(text, line, cause):
         read(text)
     assert str(caught.value).startswith(f"job.sub, line {line}: " if line else "job.sub: ")
     assert cause in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "start"),
+    [
+        ("request_memory = $(size)", "list.txt, line 3: this item does not suit job.sub, line 2: request_memory: "),
+        ("n = $Fn(name)\narguments = $(n)", "list.txt, line 4: this item does not suit job.sub, line 3: arguments: "),
+        ("arguments = $(size)\nrequest_cpus = many", "job.sub, line 3: request_cpus: "),
+    ],
+)
+def test_a_list_is_blamed_for_its_own_faults_only(text, start):
+    Path("list.txt").write_bytes(b"a 1\n\nb lots\ncaf\xe9 2\n")
+    with pytest.raises(BadJobFile) as caught:
+        read(f"{text}\nqueue name, size from list.txt")
+    assert str(caught.value).startswith(start)
+
+
+def test_what_looks_like_a_comment_stays_in_the_value_with_a_note():
+    file = read('output = out#1.txt # results\narguments = "a # b"\nqueue')
+    assert file.command.spec.output == "out#1.txt # results"
+    assert file.notes == ["job.sub, line 2: output has '# results' in its value; a comment needs a line of its own"]
 
 
 def test_a_file_cannot_include_itself_for_ever():

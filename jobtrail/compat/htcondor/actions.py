@@ -5,20 +5,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from jobtrail.client.link import Link
+from jobtrail.client.link import FOLLOW_S, Link
 from jobtrail.compat.htcondor import wording
-from jobtrail.compat.htcondor.jobs import ID, REMOVED, Restriction, in_chunks
-from jobtrail.compat.htcondor.options import NAME, Options
+from jobtrail.compat.htcondor.jobs import HELD, ID, REMOVED, Restriction, as_expression, in_chunks
+from jobtrail.compat.htcondor.options import COMMON, Options
 from jobtrail.compat.htcondor.session import with_pool
 from jobtrail.compat.htcondor.store import Store
-from jobtrail.events.commands import JobsCommand
+from jobtrail.compat.output import complain
+from jobtrail.events.commands import Edit, JobsCommand
 from jobtrail.events.errors import Invalid, Refused
-from jobtrail.events.ids import merged
+from jobtrail.events.ids import SECOND_US, merged
+from jobtrail.events.queries import JobsPage, JobsQuery
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import FINAL_STATES
+from jobtrail.events.spec import FINAL_STATES, SpecChange
 from jobtrail.terminal import output
 
-_OPTIONS = (NAME, "a|ll", "c|onstraint EXPR", "rea|son TEXT")
+_OPTIONS = ("a|ll", "c|onstraint EXPR", "rea|son TEXT", *COMMON)
+_OWN_OPTIONS = {"hold": ["s|ubcode N"], "remove": ["f|orcex"]}
 _IN_FLIGHT = 50
 _NOT_FOUND = "Job {job} not found"
 
@@ -30,6 +33,7 @@ class Action(NamedTuple):
     needless: str
     """What is said of a job that is so already."""
     command: Callable[..., JobsCommand]
+    subcode: int = 0
 
 
 class _Target(NamedTuple):
@@ -40,6 +44,8 @@ class _Target(NamedTuple):
         """As it follows "all jobs"."""
         if self.constraints:
             return f" matching constraint ({' && '.join(self.constraints)})"
+        if len(self.words) > 1:
+            return f" matching constraint ({' || '.join(map(as_expression, self.words))})"
         return "".join(f" in cluster {word}" if ID.fullmatch(word) else f' of user "{word}"' for word in self.words)
 
     @property
@@ -49,8 +55,10 @@ class _Target(NamedTuple):
 
 def act(action: Action, arguments: list[str]) -> int:
     usage = f"{action.name} [OPTIONS] CLUSTER.PROC | CLUSTER | USER ..."
-    options = Options(arguments, usage, [*_OPTIONS, *["f|orcex"] * (action.verb == "remove")])
-    targets = [_Target((word,)) for word in options.words]
+    options = Options(arguments, usage, [*_OPTIONS, *_OWN_OPTIONS.get(action.verb, ())])
+    clusters = tuple(word for word in options.words if ID.fullmatch(word) and "." not in word)
+    targets = [_Target((word,)) for word in options.words if word not in clusters]
+    targets += [_Target(clusters)] * bool(clusters)
     if constraints := options.values("constraint"):
         targets.append(_Target(constraints=tuple(constraints)))
     if bool(targets) == ("all" in options):
@@ -59,25 +67,29 @@ def act(action: Action, arguments: list[str]) -> int:
         Restriction(target.words, target.constraints)  # a bad expression changes nothing
     if "forcex" in options:
         action = action._replace(verb="force removal of", done="removed locally (remote state unknown)")
+    if subcode := options.number("subcode"):
+        action = action._replace(subcode=subcode)
     reason = options.last("reason") or f"via {action.name}"
     return with_pool(partial(_act_on_all, action, targets or [_Target()], reason))
 
 
 async def _act_on_all(action: Action, targets: list[_Target], reason: str, link: Link) -> int:
-    failed = False
+    """As in HTCondor, the single jobs are one request, which fails only if it fails for all of them."""
+    problems: list[str | None] = []
     for start in range(0, len(targets), _IN_FLIGHT):
         batch = targets[start : start + _IN_FLIGHT]
-        problems = await asyncio.gather(*(_act(link, action, target, reason) for target in batch))
-        for target, problem in zip(batch, problems, strict=True):
-            if not problem:
-                output.say(
-                    f"Job {target.job} {action.done}" if target.job else f"All jobs{target} have been {action.done}"
-                )
-            elif target.job:
-                wording.complain(problem.format(job=target.job))
-            else:
-                wording.complain(f"Couldn't find/{action.verb} all jobs{target}")
-        failed = failed or any(problems)
+        problems += await asyncio.gather(*(_act(link, action, target, reason) for target in batch))
+    of_jobs = [problem for target, problem in zip(targets, problems, strict=True) if target.job]
+    if failed := bool(of_jobs) and all(of_jobs):
+        complain("")
+    for target, problem in zip(targets, problems, strict=True):
+        if not problem:
+            output.say(f"Job {target.job} {action.done}" if target.job else f"All jobs{target} have been {action.done}")
+        elif target.job:
+            complain(problem.format(job=target.job))
+        else:
+            failed = True
+            wording.complain(f"Couldn't find/{action.verb} all jobs{target}")
     return int(failed)
 
 
@@ -86,7 +98,10 @@ async def _act(link: Link, action: Action, target: _Target, reason: str) -> str 
     if action.verb == "force removal of":
         return await _force(link, target)
     dismissed = action.verb == "remove" and await _dismiss(link, target)
+    unheld = await _unheld(link, target) if action.subcode else []
     problems = [await _send(link, action, selector, reason) for selector in await _selectors(link, target)]
+    if unheld and None in problems:
+        await _set_subcode(link, unheld, action.subcode)
     if dismissed or None in problems:
         return next((problem for problem in problems if problem == _denied(action)), None)
     return problems[0] if problems else _NOT_FOUND
@@ -98,7 +113,7 @@ async def _selectors(link: Link, target: _Target) -> list[Selector]:
         return list(in_chunks(merged(run.span for run in runs)))
     if not target.words:
         return [Selector(all=True, all_users=True)]
-    return [Selector(target.words) if ID.fullmatch(target.words[0]) else Selector(users=target.words)]
+    return [Selector((word,)) if ID.fullmatch(word) else Selector(users=(word,)) for word in target.words]
 
 
 async def _send(link: Link, action: Action, selector: Selector, reason: str) -> str | None:
@@ -114,6 +129,27 @@ async def _send(link: Link, action: Action, selector: Selector, reason: str) -> 
         return None
     were_removed = all(skip.code == "already_ended" and skip.facts["state"] == "removed" for skip in outcome.skipped)
     return _NOT_FOUND if were_removed else action.needless
+
+
+async def _unheld(link: Link, target: _Target) -> list[str]:
+    runs = await Restriction(target.words, [*target.constraints, f"JobStatus != {HELD}"]).queued(link)
+    return [str(span) for span in merged(run.span for run in runs)]
+
+
+async def _set_subcode(link: Link, jobs: list[str], subcode: int) -> None:
+    """A hold has no such number, so the jobs get an attribute that has it until their state changes."""
+    for selector in in_chunks(jobs):
+        query = JobsQuery(selector, live_only=True)
+        while True:  # a job cannot be edited while it is being stopped
+            runs = [run async for page in link.pages(query, JobsPage) for run in page.runs]
+            if not any(run.state == "stopping" for run in runs):
+                break
+            await asyncio.sleep(FOLLOW_S)
+        if held := [run for run in runs if run.state == "held"]:
+            since_s = max(run.entered_us for run in held) // SECOND_US
+            source = f"JobStatus != {HELD} ? undefined : EnteredCurrentStatus > {since_s} ? 0 : {subcode}"
+            change = SpecChange(attributes={"HoldReasonSubCode": source})
+            await link.send(Edit(Selector(selector.ids, states=("held",)), change))
 
 
 def _denied(action: Action) -> str:

@@ -2,127 +2,118 @@
 
 import socket
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from pathlib import PurePath
+from collections.abc import Iterable
 
-from jobtrail import hosts
 from jobtrail.client.link import Link
-from jobtrail.compat.htcondor import analysis, printing, wording
-from jobtrail.compat.htcondor.jobs import (
-    COMPLETED,
-    DAG_BATCH_NAME,
-    HELD,
-    IDLE,
-    LETTERS,
-    REMOVED,
-    RUNNING,
-    CondorAd,
-    Restriction,
-    Run,
-    at_most,
-    in_chunks,
-)
-from jobtrail.compat.htcondor.options import NAME, Options
-from jobtrail.compat.htcondor.printing import Printer, say, value_of
-from jobtrail.compat.htcondor.session import with_pool
-from jobtrail.events.ids import Span
+from jobtrail.compat.htcondor import analysis, printing, queue_tables, wording
+from jobtrail.compat.htcondor.jobs import Restriction, Run, at_most, in_chunks
+from jobtrail.compat.htcondor.options import COMMON, Options
+from jobtrail.compat.htcondor.printing import Printer, say
+from jobtrail.compat.htcondor.queue_tables import PLAIN, VIEWS, totals
+from jobtrail.compat.htcondor.session import is_admin, with_pool
+from jobtrail.events.errors import Invalid
 from jobtrail.events.queries import SubmissionSummary, SummaryPage, SummaryQuery
-from jobtrail.events.spec import FINAL_STATES
 
 _OPTIONS = (
-    NAME, "g|lobal", "all|users", "sub|mitter USER", "con|straint EXPR", "ho|ld", "held", "r|un", "id|le", "lim|it N",
-    "ba|tch", "nob|atch", "dag", "tot|als", "w|ide", "an|alyze", "bet|ter-analyze",
-    *printing.OPTIONS,
+    "g|lobal", "all|users", "sub|mitter USER", "con|straint EXPR", "ho|ld", "held", "r|un", "id|le", "lim|it N",
+    "ba|tch", "nob|atch", "dag", "tot|als", "cp|utime", "cur|rentrun", "cum|ulative-time", "go|odput", "io", "gr|id",
+    "fac|tory", "jobs|et", "autoc|luster", "joba|ds FILE", "userl|og FILE", "unm|atchable", "ex|pert",
+    "str|eam-results", "sch|edd-constraint EXPR", *analysis.OPTIONS, *printing.OPTIONS, *COMMON,
 )  # fmt: skip
-_STATUS_OPTIONS = {"hold": HELD, "held": HELD, "run": RUNNING, "idle": IDLE}
-_TOTALS = {COMPLETED: "completed", REMOVED: "removed", IDLE: "idle", RUNNING: "running", HELD: "held"}
+_CODES = {
+    "state": ["    JobStatus codes:", *(f"\t{code:2} {' '.join(words)}" for code, words in wording.STATUSES.items())],
+    "universe": ["    JobUniverse codes:", *(f"\t{code:2} {name}" for code, name in wording.UNIVERSES.items())],
+}
 
 
 def main(arguments: list[str]) -> int:
-    options = Options(arguments, "condor_q [OPTIONS] [CLUSTER.PROC | CLUSTER | USER]...", _OPTIONS)
-    with_pool(partial(_list, options, Printer(options)))
+    if len(arguments) == 2 and arguments[0].lstrip("-") in ("h", "help") and arguments[1].lower() in _CODES:
+        print(*_CODES[arguments[1].lower()], sep="\n")
+        return 0
+    listing = _Listing(Options(arguments, "condor_q [OPTIONS] [CLUSTER.PROC | CLUSTER | USER]...", _OPTIONS))
+    if listing.file and not listing.is_analysis and "unmatchable" not in listing.options:
+        listing.print(listing.filed(), f"-- {listing.file[0].title()}: {listing.file[1]}", {}, [])
+    else:
+        with_pool(listing.ask_and_print)
     return 0
 
 
-async def _list(options: Options, printer: Printer, link: Link) -> None:
-    named, user = [*options.words, *options.values("submitter")], link.profile.user
-    only_own = not named and "allusers" not in options
-    statuses = " || ".join(f"JobStatus == {status}" for name, status in _STATUS_OPTIONS.items() if name in options)
-    constraints = [*options.values("constraint"), *filter(None, [statuses])]
-    runs = await Restriction([user] if only_own else named, constraints, printer).queued(link)
-    runs = at_most(runs, options.number("limit"))
-    if printer:
-        printer.print(_ads(runs))
-        return
+class _Listing:
+    def __init__(self, options: Options) -> None:
+        if "currentrun" in options and "cumulative-time" in options:
+            raise Invalid("give only one of -currentrun and -cumulative-time")
+        self.options, self._printer = options, Printer(options)
+        self.file = next(((name, path) for name in ("jobads", "userlog") if (path := options.last(name))), None)
+        self.is_analysis = analysis.is_asked_for(options)
+        self._named = [*options.words, *options.values("submitter")]
+        given = (VIEWS.get(f"{each.name}:{each.letters}") or VIEWS.get(each.name) for each in options.given)
+        views = list(filter(None, given))
+        self._view = views[-1] if views else PLAIN
+        self._in_batches = "batch" in options or not (views or "nobatch" in options)
+        either = " || ".join(view.condition for view in views if view.condition)
+        layout = self._printer.layout
+        self._constraints = [
+            *options.values("constraint"),
+            *filter(None, [either]),
+            *(layout.conditions if layout else ()),
+        ]
 
-    address = link.profile.servers[0].rpartition("/")[2]
-    name = options.last("name") or socket.gethostname()
-    say(["", "", f"-- Schedd: {name} : <{address}?... @ {time.strftime('%m/%d/%y %H:%M:%S')}"])
-    if "analyze" in options or "better-analyze" in options:
-        await analysis.analyze(link, runs, in_detail="better-analyze" in options)
-        return
-    if "totals" not in options:
-        say(await _table(link, options, runs))
-        say([""])
-    everything = await Restriction((), ()).queued(link)
-    say([f"Total for query: {_totals(runs)} "])
-    if only_own:
-        say([f"Total for {user}: {_totals(run for run in everything if run.jobs.owner == user)} "])
-    say([f"Total for all users: {_totals(everything)}", ""])
+    def filed(self) -> list[Run]:
+        from jobtrail.compat.htcondor import filed_jobs  # late, as start-up time counts
 
+        assert self.file
+        kind, path = self.file
+        runs = filed_jobs.in_log(path) if kind == "userlog" else filed_jobs.in_ads(path, self.options.letters(kind))
+        runs = Restriction(self._named, self._constraints).sifted(sorted(runs, key=lambda run: run.span))
+        return at_most(runs, self.options.number("limit"))
 
-async def _table(link: Link, options: Options, runs: list[Run]) -> Iterable[str]:
-    if "batch" in options or not any(name in options for name in ("nobatch", *_STATUS_OPTIONS)):
-        return _batches(runs, await _summaries(link, runs))
-    if "hold" in options or "held" in options:
-        return _rows(" ID      OWNER          HELD_SINCE  HOLD_REASON", runs, _hold)
-    if "run" in options:
-        return _rows(" ID      OWNER            SUBMITTED     RUN_TIME HOST(S)", runs, _host)
-    return _rows(" ID      OWNER            SUBMITTED     RUN_TIME ST PRI SIZE CMD", runs, _job)
+    async def ask_and_print(self, link: Link) -> None:
+        options, user = self.options, link.profile.user
+        only_own = not (self._named or self.file or "allusers" in options or await is_admin(link))
+        restriction = Restriction([user] if only_own else self._named, self._constraints, self._printer)
+        runs = self.filed() if self.file else await restriction.queued(link)
+        if "unmatchable" in options:
+            runs = await analysis.unmatchable(link, runs, options)
+        runs = at_most(runs, options.number("limit"))
+        address = link.profile.servers[0].rpartition("/")[2]
+        title = f"-- Schedd: {options.last('name') or socket.gethostname()} : <{address}?..."
+        if self.is_analysis and not self._printer:
+            say(["", "", title])
+            await analysis.analyze(link, runs, options)
+            return
+        others = []
+        if self._has_totals:
+            everything = await Restriction((), ()).queued(link)
+            own = (run for run in everything if run.jobs.owner == user)
+            others = [*[f"Total for {user}: {totals(own)} "] * only_own, f"Total for all users: {totals(everything)}"]
+        needs_summaries = self._in_batches and not (self._printer or self.file or "totals" in options)
+        self.print(runs, title, await _summaries(link, runs) if needs_summaries else {}, others)
 
+    @property
+    def _has_totals(self) -> bool:
+        if self._printer:
+            return bool(self._printer.layout and self._printer.layout.has_summary)
+        return "totals" in self.options or (self._view.has_totals and "autocluster" not in self.options)
 
-def _ads(runs: list[Run]) -> Iterator[CondorAd]:
-    return (ad for run in runs for ad in run.ads())
+    def print(self, runs: list[Run], title: str, summaries: dict[int, SubmissionSummary], others: list[str]) -> None:
+        """`others` are the totals after that of the query."""
+        printer = self._printer
+        if printer.layout.has_title if printer.layout else not printer:
+            say(["", "", f"{title} @ {time.strftime('%m/%d/%y %H:%M:%S')}"])
+        has_table = bool(printer) or "totals" not in self.options
+        if printer:
+            printer.print(ad for run in runs for ad in run.ads())
+        elif has_table:
+            say(self._table(runs, summaries), printer.width)
+        if self._has_totals:
+            say([*[""] * has_table, f"Total for query: {totals(runs)} ", *others, ""])
 
-
-def _rows(heading: str, runs: list[Run], rest: Callable[[CondorAd], str]) -> Iterator[str]:
-    yield heading
-    yield from (f"{ad.number:4}.{ad.index:<3} {ad.owner:14} {rest(ad)}" for ad in _ads(runs))
-
-
-def _hold(ad: CondorAd) -> str:
-    return f"{wording.date(ad.job.entered_us)} {ad.get('holdreason')}"
-
-
-def _times(ad: CondorAd) -> str:
-    return f"{wording.date(ad.submitted_us)} {wording.duration(ad.run.run_s):>12}"
-
-
-def _host(ad: CondorAd) -> str:
-    return f"{_times(ad)} {hosts.shown(ad.run.jobs.nodes)}"
-
-
-def _job(ad: CondorAd) -> str:
-    program, *arguments = ad.filled.argv
-    command = " ".join([PurePath(program).name, *arguments])
-    return (
-        f"{_times(ad)} {LETTERS[ad.run.status]}  {ad.spec.priority:<3} {ad.job.peak_memory_kib / 1024:4.1f} {command}"
-    )
-
-
-def _counts(runs: Iterable[Run]) -> Counter[int]:
-    counts: Counter[int] = Counter()
-    for run in runs:
-        counts[run.status] += run.span.size
-    return counts
-
-
-def _totals(runs: Iterable[Run]) -> str:
-    counts = _counts(runs)
-    each = ", ".join(f"{counts[status]} {word}" for status, word in _TOTALS.items())
-    return f"{counts.total()} jobs; {each}, 0 suspended"
+    def _table(self, runs: list[Run], summaries: dict[int, SubmissionSummary]) -> Iterable[str]:
+        if "autocluster" in self.options:
+            return queue_tables.autoclusters(runs)
+        if self._in_batches:
+            return queue_tables.batches(runs, summaries)
+        return queue_tables.rows(self._view, runs, self.options)
 
 
 async def _summaries(link: Link, runs: list[Run]) -> dict[int, SubmissionSummary]:
@@ -131,36 +122,3 @@ async def _summaries(link: Link, runs: list[Run]) -> dict[int, SubmissionSummary
         async for page in link.pages(SummaryQuery(selector), SummaryPage):
             summaries.update({row.submission: row for row in page.rows})
     return summaries
-
-
-def _batch_name(run: Run, summary: SubmissionSummary) -> str:
-    if not summary.dag:
-        return run.spec.name or f"ID: {summary.submission}"
-    given = value_of(run.ad().get(DAG_BATCH_NAME.lower()), {})
-    return given if isinstance(given, str) else f"{PurePath(summary.dag.path).name}+{summary.submission}"
-
-
-def _batches(runs: list[Run], summaries: dict[int, SubmissionSummary]) -> Iterator[str]:
-    batches: dict[tuple[str, str], list[Run]] = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.jobs.owner):
-        batches[run.jobs.owner, _batch_name(run, summaries[run.span.submission])].append(run)
-    owners, names = (max([least, *(len(key[at]) for key in batches)]) for at, least in enumerate((5, 11)))
-    statuses = {RUNNING: "   RUN ", IDLE: "   IDLE", HELD: "   HOLD"}
-    if runs and not any(run.status == HELD for run in runs):
-        del statuses[HELD]
-    names += 2 * (not runs)
-    yield f"{'OWNER':{owners}} {'BATCH_NAME':{names}}   SUBMITTED   DONE{''.join(statuses.values())}  TOTAL JOB_IDS"
-    for (owner, name), members in batches.items():
-        counts = _counts(members)
-        states = [summaries[number].states for number in {run.span.submission for run in members}]
-        done = sum(each[state] for each in states for state in FINAL_STATES)
-        total = sum(sum(each.values()) for each in states)
-        cells = "".join(f"{count or '_':>7}" for count in (done, *(counts[status] for status in statuses), total))
-        submitted = wording.date(members[0].jobs.submitted_us)
-        yield f"{owner:{owners}} {name:{names}} {submitted}{cells} {_ids(members[0].span, members[-1].span)}"
-
-
-def _ids(first: Span, last: Span) -> str:
-    if first.submission == last.submission:
-        return str(Span(first.submission, first.first, last.last))
-    return f"{first.submission}.{first.first} ... {last.submission}.{last.last}"

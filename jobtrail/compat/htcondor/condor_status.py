@@ -1,108 +1,101 @@
 """`condor_status`."""
 
-import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
 from functools import partial
 
+from jobtrail.ads import parsed
 from jobtrail.client.link import Link
-from jobtrail.compat.htcondor import printing, slots, wording
+from jobtrail.compat.htcondor import daemons, printing, slots, status_tables
 from jobtrail.compat.htcondor.jobs import CondorAd, Restriction
-from jobtrail.compat.htcondor.options import NAME, Options
-from jobtrail.compat.htcondor.printing import Constraint, PlainAd, Printer, plain, say, value_of
+from jobtrail.compat.htcondor.options import COMMON, Options
+from jobtrail.compat.htcondor.plain_ads import Constraint, PlainAd, sort_key, text_in, value_of
+from jobtrail.compat.htcondor.printing import Printer, say
 from jobtrail.compat.htcondor.session import with_pool
+from jobtrail.compat.htcondor.status_tables import SLOTS, VIEWS
+from jobtrail.events.errors import Invalid
 
 _OPTIONS = (
-    NAME, "startd", "con|straint EXPR", "av|ail", "cl|aimed", "r|un", "com|pact", "ab|sent", "t|otal", "w|ide",
-    *printing.OPTIONS,
+    "startd", "con|straint EXPR", "av|ail", "cl|aimed", "r|un", "com|pact", "ab|sent", "t|otal", "ser|ver", "state",
+    "sc|hedd", "subm|itters", "m|aster", "neg|otiator", "col|lector", "any", "subs|ystem TYPE", "dir|ect HOST",
+    "so|rt EXPR", "lim|it N", "ads FILE", "tar|get FILE", "dia|gnose", "gp|us", "j|ava", "vm", "cod", "of|fline",
+    "ann|ex NAME", "def|rag", "gr|id", "lic|ense", "sto|rage", "stati|stics WHICH", "ex|pert",
+    *printing.OPTIONS, *COMMON,
 )  # fmt: skip
 _FILTERS = {
     "avail": 'State == "Unclaimed" && Cpus > 0',
     "claimed": 'State == "Claimed"',
     "run": 'State == "Claimed"',
-    "compact": "PartitionableSlot",
+    "compact": "DynamicSlot =!= true",
+    "gpus": "TotalGPUs > 0",
+    "java": "HasJava",
+    "vm": "HasVM",
+    "cod": "NumCODClaims > 0",
+    "offline": "size(OfflineUniverses) > 0",
+    "annex": "AnnexName =!= undefined",
 }
-_STATES = ("Owner", "Claimed", "Unclaimed", "Matched", "Preempting", "Drained", "Backfill", "BkIdle")
-_TOTALS = ("Total", "Owner", "Claimed", "Unclaimed", "Matched", "Preempting", " Drain", "Backfill", "BkIdle")
-_UNKNOWN = "[???]"
+_TYPES = {
+    "startd": "Machine", "schedd": "Scheduler", "submitters": "Submitter", "master": "DaemonMaster",
+    "negotiator": "Negotiator", "collector": "Collector", "defrag": "Defrag", "grid": "Grid", "license": "License",
+    "storage": "Storage", "any": "Any",
+}  # fmt: skip
 
 
 def main(arguments: list[str]) -> int:
     options = Options(arguments, "condor_status [OPTIONS] [MACHINE | SLOT]...", _OPTIONS)
-    printer = Printer(options)
-    filters = [source for name, source in _FILTERS.items() if name in options]
-    constraint = Constraint([*options.values("constraint"), *filters])
-    ads = [
-        ad
-        for ad in with_pool(partial(_slots, are_absent="absent" in options))
-        if constraint.admits(ad) and (not options.words or {_text(ad, "machine"), _text(ad, "name")} & {*options.words})
-    ]
+    target = next(iter(_filed(options, "target")), None)
+    printer, kind = Printer(options, target), _kind(options)
+    conditions = [*options.values("constraint"), *(source for name, source in _FILTERS.items() if name in options)]
+    constraint, keys = Constraint(conditions), [parsed(source, "-sort") for source in options.values("sort")]
+    if "diagnose" in options:
+        say([f"Query type: {_TYPES.get(kind, kind)}", f"[{' && '.join(conditions)}]"])
+        return 1
+
+    names = {*options.words, *options.values("direct")}
+    ads = _filed(options, "ads") if "ads" in options else with_pool(partial(_ads, kind, "absent" in options))
+    ads = [ad for ad in ads if constraint.admits(ad, target) and (not names or names & _names(ad))]
+    ads.sort(key=lambda ad: [sort_key(value_of(key, ad, target)) for key in keys])
+    ads = ads[: options.number("limit")]
+    view = VIEWS.get(kind) or next((VIEWS[each.name] for each in options.given if each.name in VIEWS), SLOTS)
     if printer:
         printer.print(ads)
     elif ads:
         if "total" not in options:
-            say((_machines if "compact" in options else _table)(ads))
-        say(_totals(ads))
+            say(status_tables.rows(view, ads), printer.width)
+        say(status_tables.totals(view, ads))
     return 0
 
 
-async def _slots(link: Link, *, are_absent: bool) -> list[PlainAd]:
+def _kind(options: Options) -> str:
+    """The option that names the type of the ads, or else the type as it was typed."""
+    if typed := options.last("subsystem"):
+        return next((name for name, type in _TYPES.items() if typed.lower() in (name, type.lower())), typed)
+    if len(kinds := {each.name for each in options.given} & _TYPES.keys()) > 1:
+        raise Invalid(f"give only one of -{' and -'.join(sorted(kinds))}")
+    return next(iter(kinds), "startd")
+
+
+def _filed(options: Options, name: str) -> list[PlainAd]:
+    if not (path := options.last(name)):
+        return []
+    from jobtrail.compat.htcondor import ad_files  # late, as start-up time counts
+
+    return list(map(PlainAd, ad_files.read(path, options.letters(name))))
+
+
+def _names(ad: PlainAd) -> set[str]:
+    """Its own and its machine's, with and without their domain."""
+    names = {text_in(ad, "machine"), text_in(ad, "name")}
+    return names | {name.partition(".")[0] for name in names}
+
+
+async def _ads(kind: str, are_absent: bool, link: Link) -> list[PlainAd]:
+    runs = await Restriction((), ()).queued(link)
     jobs: dict[str, list[CondorAd]] = defaultdict(list)
-    for run in await Restriction((), ()).queued(link):
+    for run in runs:
         for name in run.jobs.nodes if run.jobs.ended_us is None else ():
             jobs[name] += run.ads()
     nodes = [node for node in await slots.nodes(link) if (node.state == "lost") == are_absent]
-    return [slot for node in nodes for slot in slots.of(node, jobs[node.name])]
-
-
-def _text(ad: PlainAd, name: str) -> str:
-    return _UNKNOWN if (value := ad.get(name)) is None else plain(value_of(value, ad))
-
-
-def _platform(ad: PlainAd) -> str:
-    return f"{_text(ad, 'arch')}/{_text(ad, 'opsys')}"
-
-
-def _table(ads: list[PlainAd]) -> Iterator[str]:
-    width = max(18, *(len(_text(ad, "name")) for ad in ads))
-    row = f"{{:{width}}} {{:10}} {{:6}} {{:10}} {{:8}} {{:>6}} {{:>6}} {{:>12}}".format
-    yield from (row("Name", "OpSys", "Arch", "State", "Activity", "LoadAv", "Mem", "ActvtyTime"), "")
-    for ad in ads:
-        since = ad.get("enteredcurrentactivity")
-        lasted = wording.duration(max(0, int(time.time()) - since)) if isinstance(since, int) else _UNKNOWN
-        yield row(
-            *(_text(ad, name) for name in ("name", "opsys", "arch", "state", "activity", "loadavg", "memory")), lasted
-        )
-    yield ""
-
-
-def _machines(ads: list[PlainAd]) -> Iterator[str]:
-    width = max(18, *(len(_text(ad, "machine")) for ad in ads))
-    row = f"{{:{width}}} {{:14}} {{:>5}} {{:>4}} {{:>4}} {{:>8}} {{:>6}} {{:>8}} {{}}".format
-    yield from (row("Machine", "Platform", "Slots", "Cpus", "Gpus", "TotalGb", "FreCpu", "FreeGb", "ST"), "")
-    for ad in ads:
-        slots, cpus, gpus, free = (_text(ad, name) for name in ("numdynamicslots", "totalcpus", "totalgpus", "cpus"))
-        total_gib, free_gib = (_gibibytes(ad, name) for name in ("totalmemory", "memory"))
-        state = _text(ad, "state")[0] + _text(ad, "activity")[0].lower()
-        yield row(_text(ad, "machine"), _platform(ad), slots, cpus, gpus, total_gib, free, free_gib, state)
-    yield ""
-
-
-def _gibibytes(ad: PlainAd, name: str) -> str:
-    mebibytes = value_of(ad.get(name), ad)
-    return f"{mebibytes / 1024:.2f}" if isinstance(mebibytes, int | float) else _UNKNOWN
-
-
-def _totals(ads: list[PlainAd]) -> Iterator[str]:
-    platforms: dict[str, Counter[str]] = defaultdict(Counter)
-    for ad in ads:
-        platforms[_platform(ad)][_text(ad, "state")] += 1
-    width = max(14, *map(len, platforms))
-
-    def row(label: str, states: Counter[str]) -> str:
-        counts = states.total(), *(states[state] for state in _STATES)
-        return " ".join([label.rjust(width), *(f"{n:{len(title)}}" for n, title in zip(counts, _TOTALS, strict=True))])
-
-    yield from (" ".join([" " * width, *_TOTALS]), "")
-    yield from (row(platform, states) for platform, states in sorted(platforms.items()))
-    yield from ("", row("Total", sum(platforms.values(), Counter())))
+    machines = [slot for node in nodes for slot in slots.of(node, jobs[node.name])]
+    if kind == "startd":
+        return machines
+    return [ad for ad in (*daemons.ads(runs, nodes), *machines) if _TYPES.get(kind) in ("Any", ad.get("mytype"))]

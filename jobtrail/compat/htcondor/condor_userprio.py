@@ -1,22 +1,28 @@
-"""`condor_userprio`. Its priorities are HTCondor's: the lower one goes first."""
+"""`condor_userprio`."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
-from jobtrail.classad.expression import Expression, Value
-from jobtrail.compat.htcondor import printing, wording
-from jobtrail.compat.htcondor.options import NAME, Options
-from jobtrail.compat.htcondor.printing import Constraint, PlainAd, Printer, say
+from jobtrail.client.link import Link
+from jobtrail.compat.htcondor import accounting, printing, wording
+from jobtrail.compat.htcondor.jobs import Restriction
+from jobtrail.compat.htcondor.options import COMMON, Options
+from jobtrail.compat.htcondor.plain_ads import Ad, Constraint, PlainAd, number_in, text_in
+from jobtrail.compat.htcondor.printing import Printer, say, whole
 from jobtrail.compat.htcondor.session import with_pool
+from jobtrail.events import limits
 from jobtrail.events.errors import Invalid
-from jobtrail.events.ids import now_us
-from jobtrail.events.queries import GroupRow, PriorityQuery, Standings, SubmitterRow
+from jobtrail.events.ids import SECOND_US, now_us
 
 _OPTIONS = (
-    NAME, "all", "allu|sers", "m|ost", "pr|iority", "q|uotas", "fl|at", "hi|erarchical", "groupo|rder",
-    "con|straint EXPR", *printing.OPTIONS,
+    "all", "allu|sers", "m|ost", "pr|iority", "q|uotas", "u|sage", "fl|at", "hi|erarchical", "groupo|rder",
+    "groupr|ollup", "con|straint EXPR", "ac|tivefrom MONTH DAY YEAR", "get|reslist USER", "in|putfile FILE", "leg|acy",
+    "mod|ular", "neg|otiator", *printing.OPTIONS, *COMMON,
 )  # fmt: skip
-_NO_GROUP = "<none>"
+_EDITS = ("set", "reset", "delete")
 
 
 class _Column(NamedTuple):
@@ -24,6 +30,15 @@ class _Column(NamedTuple):
     top: str
     bottom: str
     width: int
+    words: Callable[[float], str] = "{:.2f}".format
+
+
+def _moment(then_s: float) -> str:
+    return time.strftime("%m/%d/%Y %H:%M", time.localtime(min(max(0, then_s), limits.LATEST_US // SECOND_US)))
+
+
+def _since(then_s: float) -> str:
+    return "<now>" if time.time() - then_s < 60 else wording.time_since(int(then_s))[: -len(":00")]
 
 
 _QUOTAS = (
@@ -37,88 +52,99 @@ _PRIORITY = (
     _Column("realpriority", "Real", "Priority", 8),
     _Column("priorityfactor", "Priority", "Factor", 9),
 )
-_USED = _Column("weightedresourcesused", "Wghted", "In Use", 6)
-_REQUESTED = _Column("requested", "Weighted", "Requested", 10)
+_USAGE = (
+    _Column("weightedresourcesused", "Wghted", "In Use", 6, "{:.0f}".format),
+    _Column("weightedaccumulatedusage", "Total Usage", "(wghted-hrs)", 12, lambda seconds: f"{seconds / 3600:.2f}"),
+    _Column("beginusagetime", "Usage", "Start Time", 16, _moment),
+    _Column("lastusagetime", "Last", "Usage Time", 16, _moment),
+)
+_IDLE = _Column("lastusagetime", "Time Since", "Last Usage", 10, _since)
+_REQUESTED = _Column("requested", "Weighted", "Requested", 10, "{:.0f}".format)
 
 
 def main(arguments: list[str]) -> int:
-    options = Options(arguments, "condor_userprio [OPTIONS]", _OPTIONS)
-    if options.words:
-        raise Invalid(f"{options.words[0][:80]!r} is not an option; -constraint selects users")
-    printer, constraint = Printer(options), Constraint(options.values("constraint"))
-    standings = with_pool(lambda link: link.ask(PriorityQuery(), Standings))
-    ads = [ad for ad in _ads(standings, groups_first="grouporder" in options) if constraint.admits(ad)]
+    if edit := next((word for word in arguments if word[:1] == "-" and word.lstrip("-").startswith(_EDITS)), None):
+        raise Invalid(f"{edit[:80]} is not supported: usage comes from the history, and factors from the policy")
+    options = Options(arguments, "condor_userprio [OPTIONS] [USER]...", _OPTIONS)
+    if user := options.last("getreslist"):
+        say(with_pool(partial(_resources, user.partition("@")[0])))
+        return 0
+    printer, constraint = Printer(options), Constraint([*options.values("constraint"), *_activity(options)])
+    everybody, names = _ads(options), {word.partition("@")[0] for word in options.words}
+    ads = [ad for ad in everybody if constraint.admits(ad) and (not names or names & _names(ad))]
     if printer:
-        printer.print(ads)
-    else:
-        is_flat = "flat" in options or "grouporder" in options or not standings.groups
-        say(_table(ads, _columns(options, has_groups=bool(standings.groups)), is_flat=is_flat))
+        printer.print([_as_one(ads)] if "legacy" in options and printer.form else ads)
+    elif ads or not names:
+        has_groups = any(map(_is_group, everybody))
+        is_flat = "flat" in options or "grouporder" in options or not has_groups
+        say(_table(ads, _columns(options, has_groups=has_groups), is_flat=is_flat))
     return 0
+
+
+def _ads(options: Options) -> list[PlainAd]:
+    if not (path := options.last("inputfile")):
+        return with_pool(partial(accounting.ads, groups_first="grouporder" in options))
+    from jobtrail.compat.htcondor import ad_files  # late, as start-up time counts
+
+    return list(map(PlainAd, ad_files.read(path)))
+
+
+def _activity(options: Options) -> list[str]:
+    if not (typed := options.values("activefrom")[-3:]):
+        return []
+    try:
+        month, day, year = map(int, typed)
+        return [f"LastUsageTime >= {datetime(year, month, day).timestamp():.0f}"]
+    except (ValueError, OverflowError):
+        raise Invalid(f"-activefrom needs a month, a day and a year, not {' '.join(typed)[:80]!r}") from None
+
+
+def _is_group(ad: Ad) -> bool:
+    return ad.get("isaccountinggroup") is True
+
+
+def _names(ad: Ad) -> set[str]:
+    return {text_in(ad, "name").partition("@")[0], _without_group(ad)}
+
+
+def _without_group(ad: Ad) -> str:
+    return text_in(ad, "name").removeprefix(f"{text_in(ad, 'accountinggroup')}.")
+
+
+def _as_one(ads: list[PlainAd]) -> PlainAd:
+    numbered = ({f"{name}{number}": value for name, value in whole(ad).items()} for number, ad in enumerate(ads, 1))
+    return PlainAd({"NumSubmittors": len(ads), "LastUpdate": int(time.time())}, *numbered)
+
+
+async def _resources(submitter: str, link: Link) -> list[str]:
+    held = [
+        (f"slot1@{node}", run.jobs.started_us or now_us())
+        for run in await Restriction((), ()).queued(link)
+        if submitter in (run.jobs.owner, run.ad().get("accountinggroup")) and run.jobs.ended_us is None
+        for node in run.jobs.nodes * run.span.size
+    ]
+    return [
+        "Resource Name                    Start Time   Match Time",
+        "-------------                    ----------   ----------",
+        *(f"{slot:31} {wording.date(us)} {wording.time_since(us // SECOND_US):>12}" for slot, us in held),
+        "-------------                   ------------  ------------",
+        f"Number of Resources Used: {len(held)}",
+    ]
 
 
 def _columns(options: Options, *, has_groups: bool) -> list[_Column]:
     if "all" in options:
-        return [*_QUOTAS * has_groups, *_PRIORITY, _USED, _REQUESTED]
-    if "quotas" in options or "priority" in options:
-        wants_quotas = "quotas" in options
-        return [*_QUOTAS * wants_quotas, *_PRIORITY * ("priority" in options), *[_REQUESTED] * wants_quotas]
-    return [*_QUOTAS[1:3] * has_groups, _PRIORITY[0], _PRIORITY[2], _USED, _REQUESTED]
-
-
-def _ads(standings: Standings, *, groups_first: bool) -> list[PlainAd]:
-    """Each group before its users; or, first, the groups in the order in which they are served."""
-    groups = {group.name.lower(): group for group in standings.groups}
-    if groups_first:
-        served = sorted(groups.values(), key=_hunger)
-        return [*(_group(group, standings) for group in served), *map(_user, standings.users)]
-    members: dict[str, list[PlainAd]] = {_NO_GROUP: []} | {
-        name: [_group(group, standings)] for name, group in groups.items()
-    }
-    for user in standings.users:
-        members.get((user.group or "").lower(), members[_NO_GROUP]).append(_user(user))
-    return [ad for ads in members.values() for ad in ads]
-
-
-def _hunger(group: GroupRow) -> tuple[bool, float]:
-    return group.name == _NO_GROUP, group.used / group.effective_quota if group.effective_quota else float("inf")
-
-
-def _group(group: GroupRow, standings: Standings) -> PlainAd:
-    children = sum(each.effective_quota for each in standings.groups if each.name.rpartition(".")[0] == group.name)
-    own: dict[str, Value | Expression] = {
-        "Name": group.name,
-        "IsAccountingGroup": True,
-        "AccountingGroup": group.name,
-        "EffectiveQuota": max(0.0, group.effective_quota - children),
-        "ConfigQuota": float(group.quota or group.share or 0),
-        "SurplusPolicy": "byquota" if group.accept_surplus else "no",
-        "SubtreeQuota": float(standings.cpus if group.name == _NO_GROUP else group.effective_quota),
-        "PriorityFactor": float(group.priority_factor),
-    }
-    return PlainAd(own, _use(group))
-
-
-def _user(user: SubmitterRow) -> PlainAd:
-    own: dict[str, Value | Expression] = {
-        "Name": f"{user.group}.{user.user}" if user.group else user.user,
-        "IsAccountingGroup": False,
-        "AccountingGroup": user.group or _NO_GROUP,
-        "Priority": user.usage * user.factor,
-        "RealPriority": float(user.usage),
-        "PriorityFactor": float(user.factor),
-    }
-    return PlainAd(own, _use(user))
-
-
-def _use(row: GroupRow | SubmitterRow) -> dict[str, Value | Expression]:
-    return {"ResourcesUsed": row.used, "WeightedResourcesUsed": row.used, "Requested": row.demand}
+        return [*_QUOTAS * has_groups, *_PRIORITY, *_USAGE, _IDLE, _REQUESTED]
+    quotas, priority, usage = (name in options for name in ("quotas", "priority", "usage"))
+    chosen = [*_QUOTAS * quotas, *_PRIORITY * priority, *_USAGE * usage, *[_REQUESTED] * quotas]
+    return chosen or [*_QUOTAS[1:3] * has_groups, _PRIORITY[0], _PRIORITY[2], *_USAGE[:2], _IDLE, _REQUESTED]
 
 
 def _table(ads: list[PlainAd], columns: list[_Column], *, is_flat: bool) -> Iterator[str]:
-    users = [ad for ad in ads if not ad.get("isaccountinggroup")]
+    users = [ad for ad in ads if not _is_group(ad)]
     only_groups = columns == [*_QUOTAS, _REQUESTED]
-    shown = [ad for ad in ads if ad.get("isaccountinggroup")] if only_groups else ads
-    names = [_name(ad, is_flat=is_flat) for ad in shown]
+    shown = list(filter(_is_group, ads)) if only_groups else ads
+    names = [text_in(ad, "name") if is_flat or _is_group(ad) else f"  {_without_group(ad)}" for ad in shown]
     width = max([23, *map(len, names)])
 
     def line(name: str, cells: Iterator[str]) -> str:
@@ -131,19 +157,14 @@ def _table(ads: list[PlainAd], columns: list[_Column], *, is_flat: bool) -> Iter
     yield line(heading[1], (f"{column.bottom:^{column.width}}" for column in columns))
     yield rule
     for name, ad in zip(names, shown, strict=True):
-        yield line(name, (_cell(ad.get(column.attribute), column) for column in columns))
+        yield line(name, (_cell(ad, column) for column in columns))
     yield rule
-    used = sum(cpus for ad in users if isinstance(cpus := ad.get(_USED.attribute), int))
-    sums: dict[str, Value] = {"surpluspolicy": "byquota", _USED.attribute: used}
-    yield line(f"Number of users: {len(users)}", (_cell(sums.get(column.attribute), column) for column in columns))
+    sums = {each.attribute: sum(number_in(ad, each.attribute) for ad in users) for each in _USAGE[:2]}
+    total = PlainAd({"surpluspolicy": "byquota"}, sums)
+    yield line(f"Number of users: {len(users)}", (_cell(total, column) for column in columns))
 
 
-def _name(ad: PlainAd, *, is_flat: bool) -> str:
-    name = str(ad.get("name"))
-    return name if is_flat or ad.get("isaccountinggroup") else "  " + name.removeprefix(f"{ad.get('accountinggroup')}.")
-
-
-def _cell(value: Value | Expression | None, column: _Column) -> str:
-    if isinstance(value, int | float):
-        return f"{value:{column.width}.2f}" if isinstance(value, float) else f"{value:{column.width}}"
-    return str(value or "").replace("byquota", "ByQuota").ljust(column.width)
+def _cell(ad: Ad, column: _Column) -> str:
+    if isinstance(ad.get(column.attribute), int | float):
+        return column.words(number_in(ad, column.attribute)).rjust(column.width)
+    return text_in(ad, column.attribute).replace("byquota", "ByQuota").ljust(column.width)

@@ -7,14 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-from jobtrail.compat.htcondor import logformat, userlog
+from jobtrail.compat.htcondor import ad_forms, log_events, logformat, userlog
 from jobtrail.compat.htcondor.options import Options
 from jobtrail.compat.htcondor.store import Store
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.profile import find_profile
 from jobtrail.terminal import output
 
-_OPTIONS = ("w|ait SECONDS", "n|um N", "s|tatus", "e|cho")
+_OPTIONS = ("w|ait SECONDS", "n|um N", "s|tatus", "e|cho", "d|ebug", "v|ersion")
+_FORMS = {"json": ad_forms.as_json, "xml": ad_forms.as_xml}
 _JOB = re.compile(r"([0-9]{1,15})(?:\.([0-9]{1,10})(?:\.0)?)?")
 _STATUS = {logformat.SUBMIT: "submitted", logformat.TERMINATED: "completed", logformat.ABORTED: "aborted"}
 _POLL_S = 0.1
@@ -28,8 +29,8 @@ def main(arguments: list[str]) -> int:
     path, *named = options.words
     if not (job := _JOB.fullmatch(named[0]) if named else None) and named:
         raise Invalid(f"Couldn't understand job number: {named[0][:80]}")
-    if form := next((each.letters for each in options.given if each.letters), None):
-        raise Invalid(f"-echo:{form} is not supported; -echo prints events as the log has them")
+    if (form := options.letters("echo")) and form.lower() not in _FORMS:
+        raise Invalid(f"-echo:{form[:80]} is not supported; there are -echo, -echo:json and -echo:xml")
     try:
         log = Path(path).open(encoding="utf-8-sig", errors="replace")  # noqa: SIM115
     except OSError as error:
@@ -55,7 +56,7 @@ def _wait(log: TextIO, wanted: tuple[int, ...], options: Options) -> int:
                 return 1
         elif (head := logformat.HEAD.match(event)) and (job := (int(head[2]), int(head[3])))[: len(wanted)] == wanted:
             code = int(head["code"])
-            _report(event, code, job, options)
+            _report(head, code, job, options)
             if code in _STATUS:
                 (submitted if code == logformat.SUBMIT else ended).add(job)
             if enough and len(ended) >= enough:
@@ -64,9 +65,10 @@ def _wait(log: TextIO, wanted: tuple[int, ...], options: Options) -> int:
     return 0
 
 
-def _report(event: str, code: int, job: tuple[int, int], options: Options) -> None:
+def _report(head: re.Match[str], code: int, job: tuple[int, int], options: Options) -> None:
+    event, form = head.string, _FORMS.get(options.letters("echo").lower())
     if "echo" in options:
-        output.prose(event)
+        output.prose(form(log_events.ad_of(head)) if form else event)
     if "status" in options and (code in _STATUS or code == logformat.EXECUTE):
         what = _STATUS.get(code) or f"executing on host {event.splitlines()[0].partition('host: ')[2]}"
         output.say(f"{job[0]}.{job[1]}.0 {what}")

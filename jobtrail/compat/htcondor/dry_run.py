@@ -25,7 +25,7 @@ def write(draft: Draft, target: str) -> None:
         say_all(_lines(draft))
         return
     try:
-        with Path(target).open("w") as file:
+        with Path(target).open("w", errors="surrogateescape") as file:
             file.writelines(f"{line}\n" for line in _lines(draft))
     except OSError as error:
         raise Invalid(f"cannot write {target}: {error.strerror}") from None

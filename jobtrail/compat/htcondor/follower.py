@@ -9,9 +9,10 @@ from pathlib import Path
 
 from jobtrail.client.link import Link
 from jobtrail.client.watching import RENEWAL_S, Watch
-from jobtrail.compat.htcondor import logformat, wording
+from jobtrail.compat.htcondor import logformat
 from jobtrail.compat.htcondor.store import Store
 from jobtrail.compat.htcondor.userlog import LOGS, Logs, Writer
+from jobtrail.compat.output import complain
 from jobtrail.events.errors import Error, Unreachable
 from jobtrail.events.profile import admin_profile_path, find_profile, home
 from jobtrail.events.queries import HistoryPage, HistoryQuery
@@ -43,7 +44,7 @@ class _Follower:
             await asyncio.sleep(1)
 
     async def _follow(self, link: Link, watch: Watch, store: Store) -> None:
-        writer, selector = Writer(link, wording.warn), Selector(users=(link.profile.user,))
+        writer, selector = Writer(link, complain), Selector(users=(link.profile.user,))
         cursor = store.load(LOGS, Logs).cursor
         is_first = True
         while self._folder.exists():

@@ -1,18 +1,20 @@
 """The pool's jobs as HTCondor's commands see them. Alike jobs stay one run until they are printed."""
 
+import copy
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from jobtrail.ads import JOB_ATTRIBUTES, JobAd
-from jobtrail.classad.expression import Expression, Value, is_true, literal
+from jobtrail.classad.expression import Expression, Value, is_true
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import wording
-from jobtrail.compat.htcondor.printing import Constraint, Printer, value_of
+from jobtrail.compat.htcondor.plain_ads import Constraint, PlainAd, value_of
+from jobtrail.compat.htcondor.printing import Printer
 from jobtrail.compat.htcondor.store import JobSet, Store
 from jobtrail.events import dags, limits
 from jobtrail.events.dialects import is_parallel_universe
@@ -20,7 +22,7 @@ from jobtrail.events.errors import Refused
 from jobtrail.events.ids import SECOND_US, JobId, Span, now_us
 from jobtrail.events.queries import HistoryQuery, JobRun, JobsPage, JobsQuery
 from jobtrail.events.selector import Selector, span_of
-from jobtrail.events.spec import FINAL_STATES, JobSpec
+from jobtrail.events.spec import FINAL_STATES, JobSpec, Rules
 from jobtrail.ranges import RangeMap
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)
@@ -36,8 +38,7 @@ _SPELLINGS = """
     RequestCpus RequestMemory RequestDisk RequestGPUs TimeLimit Partition AcctGroup AcctGroupUser AccountingGroup
     Requirements Rank QDate JobCurrentStartDate CompletionDate NumJobStarts RemoteHost LastRemoteHost ExitCode
     ExitSignal ExitBySignal HoldReason HoldReasonCode LastHoldReason ReleaseReason RemoveReason EnteredCurrentStatus
-    JobMaxRetries NumRetries RemoteUserCpu RemoteWallClockTime ResidentSetSize MemoryUsage CumulativeSuspensionTime
-    NumJobCompletions
+    JobMaxRetries NumRetries RemoteUserCpu RemoteWallClockTime ResidentSetSize MemoryUsage
 """
 _NAMES = {name: name for name in JOB_ATTRIBUTES} | {name.lower(): name for name in _SPELLINGS.split()}
 _OF_HOSTS = {name.lower(): name for name in ("MinHosts", "MaxHosts", "CurrentHosts", "RemoteHosts")}
@@ -51,6 +52,8 @@ class Run(NamedTuple):
     jobs: JobRun
     spec: JobSpec
     past: Past
+    filed: PlainAd | None = None
+    """All its attributes, if the job is from a file."""
 
     @property
     def span(self) -> Span:
@@ -74,6 +77,12 @@ class Run(NamedTuple):
         job = self.jobs
         last_us = (job.ended_us or now_us()) - job.started_us if job.started_us else 0
         return max(0, job.age_us - job.waited_us + last_us) // SECOND_US
+
+    @property
+    def last_run_s(self) -> int:
+        """Of the live attempt, or else the last."""
+        job = self.jobs
+        return max(0, (job.ended_us or now_us()) - job.started_us if job.started_us else job.run_us) // SECOND_US
 
     def ad(self, index: int | None = None) -> "CondorAd":
         return CondorAd(self, self.span.first if index is None else index)
@@ -100,14 +109,18 @@ class CondorAd(JobAd):
         return log_path(path, self.number, self.index, self.run.jobs.parameters(self.index) if self.spec.step else None)
 
     def names(self) -> Iterable[str]:
+        if self.run.filed:
+            return self.run.filed.names()
         requests = {f"request{name}": f"Request{name}" for name in self.spec.resources if name.isalnum()}
         of_hosts = _OF_HOSTS if self.spec.spread else {}
         of_a_dag = _OF_A_DAG if self.spec.step else {}
         own = {name.lower(): name for name in self.spec.attributes}
-        return (requests | _NAMES | of_hosts | of_a_dag | own).values()
+        return (requests | _NAMES | _NAMES_OF_STAND_INS | of_hosts | of_a_dag | own).values()
 
     def get(self, name: str) -> Value | Expression | None:
         run, job = self.run, self.run.jobs
+        if run.filed:
+            return run.filed.get(name)
         match name:
             case "jobstatus":
                 return run.status
@@ -137,7 +150,9 @@ class CondorAd(JobAd):
                 return wording.reason(job.holds[-1].actor, job.holds[-1].reason, "held")
         if reasons := run.past.get((name, self.number)):
             return reasons.get(self.index)
-        return super().get(name)
+        if (value := super().get(name)) is None and name in _NAMES_OF_STAND_INS:
+            return _STAND_INS[_NAMES_OF_STAND_INS[name]](self)
+        return value
 
     @property
     def _hosts(self) -> list[str]:
@@ -155,6 +170,33 @@ class CondorAd(JobAd):
         return len(job.holds) == 1 and not job.holds[0].reason and job.entered_us == job.submitted_us
 
 
+def _rule(name: str) -> Callable[[CondorAd], Expression | None]:
+    return lambda ad: ad.parse(source) if (source := getattr(ad.spec.rules, name, None)) else None
+
+
+RULES = {name.title().replace("_", ""): name for name in Rules.__struct_fields__}
+_STAND_INS: dict[str, Callable[[CondorAd], Value | Expression | None]] = {
+    **{attribute: _rule(name) for attribute, name in RULES.items()},
+    **dict.fromkeys(("JobRunCount", "NumShadowStarts"), lambda ad: ad.job.attempts),
+    "TargetType": lambda ad: "Machine",
+    "GlobalJobId": lambda ad: f"jobtrail#{ad.number}.{ad.index}#{ad.submitted_us // SECOND_US}",
+    "ServerTime": lambda ad: now_us() // SECOND_US,
+    "RunInstanceID": lambda ad: ad.job.attempts - 1 if ad.job.attempts else None,
+    "JobCurrentStartExecutingDate": lambda ad: ad.get("jobcurrentstartdate"),
+    "LastRemoteWallClockTime": lambda ad: float(ad.run.last_run_s) if ad.job.attempts else None,
+    "NumJobCompletions": lambda ad: ad.job.failures + (ad.run.status == COMPLETED),
+    "ExitStatus": lambda ad: ad.job.exit_code or 0,
+    "HoldReasonSubCode": lambda ad: 0 if ad.run.status == HELD else None,
+    "ImageSize": lambda ad: ad.peak_memory_kib,
+    "RemoteSysCpu": lambda ad: 0.0,  # it is counted in RemoteUserCpu
+    "CumulativeSuspensionTime": lambda ad: 0,
+    "DeferralTime": lambda ad: ad.spec.begin_us and ad.spec.begin_us // SECOND_US,
+    "NotifyUser": lambda ad: ",".join(ad.spec.notify_to) or None,
+}
+"""What only the listings know. A job's own attribute of the same name goes first."""
+_NAMES_OF_STAND_INS = {name.lower(): name for name in _STAND_INS}
+
+
 def log_path(template: str, submission: int, index: int, of_step: Mapping[str, str] | None = None) -> str:
     """`of_step` is the parameters of a DAG's job. All the tries of a step have one log."""
     if of_step:
@@ -169,14 +211,32 @@ class Restriction:
     def __init__(self, words: Sequence[str], constraints: Sequence[str], printer: Printer | None = None) -> None:
         ids = [word for word in words if ID.fullmatch(word)]
         owners = [word for word in words if not ID.fullmatch(word)]
-        if ids and owners:  # a selector would take the jobs that are among both
-            either = [*map(as_expression, ids), *(f"Owner =?= {literal(owner)}" for owner in owners)]
-            constraints, ids, owners = [*constraints, " || ".join(either)], [], []
-        self.ids, self.owners, self._constraint = ids, owners, Constraint(constraints)
+        self._spans, self._users = list(map(span_of, ids)), owners
+        self._sifts_names = bool(ids and owners)  # a selector would take the jobs that are among both
+        self.ids, self.owners = ([], []) if self._sifts_names else (ids, owners)
+        self._constraint = Constraint(constraints)
         read = [*self._constraint.expressions, *(printer.expressions if printer else ())]
-        self._needs_past = bool(printer and printer.prints_whole_ads) or any(
+        self._needs_past = bool(printer and printer.form) or any(
             each.opaque or each.references & set(_FROM_HISTORY.values()) for each in read
         )
+
+    def loosened(self, *, keeps_names: bool) -> "Restriction":
+        """Without its constraints, for a caller that applies `admits` itself."""
+        looser = copy.copy(self) if keeps_names else Restriction((), ())
+        looser._constraint, looser._needs_past = Constraint(()), self._needs_past
+        return looser
+
+    def admits(self, ad: CondorAd) -> bool:
+        return self._is_named(ad) and self._constraint.admits(ad)
+
+    def sifted(self, runs: list[Run]) -> list[Run]:
+        """Of jobs that are not from the pool."""
+        return [part for run in runs for part in _admitted(run, self.admits)]
+
+    def _is_named(self, ad: CondorAd) -> bool:
+        if not (self._spans or self._users) or ad.owner in self._users:
+            return True
+        return any(span.submission == ad.number and span.first <= ad.index <= span.last for span in self._spans)
 
     async def queued(self, link: Link) -> list[Run]:
         """The jobs that have not ended, and those that have and that `leave_in_queue` keeps."""
@@ -217,19 +277,20 @@ class Restriction:
         if self._needs_past:
             past = await _past(link, {run.span.submission for run in runs})
             runs = [run._replace(past=past) for run in runs]
-        return [part for run in runs for part in self._admitted(run)]
+        admits = self.admits if self._sifts_names else self._constraint.admits
+        return [part for run in runs for part in _admitted(run, admits)]
 
-    def _admitted(self, run: Run) -> Iterator[Run]:
-        first = run.ad()
-        verdict = self._constraint.admits(first)
-        if not first.read_index:
-            yield from [run] * verdict
-            return
-        indices = range(run.span.first, run.span.last + 1)
-        for is_admitted, stretch in groupby(indices, lambda index: self._constraint.admits(run.ad(index))):
-            if is_admitted:
-                admitted = list(stretch)
-                yield run.part(admitted[0], admitted[-1])
+
+def _admitted(run: Run, admits: Callable[[CondorAd], bool]) -> Iterator[Run]:
+    first = run.ad()
+    verdict = admits(first)
+    if not first.read_index:
+        yield from [run] * verdict
+        return
+    for is_admitted, stretch in groupby(range(run.span.first, run.span.last + 1), lambda index: admits(run.ad(index))):
+        if is_admitted:
+            admitted = list(stretch)
+            yield run.part(admitted[0], admitted[-1])
 
 
 def at_most(runs: list[Run], count: int | None) -> list[Run]:
@@ -243,7 +304,7 @@ def at_most(runs: list[Run], count: int | None) -> list[Run]:
     return first_ones
 
 
-def in_chunks(ids: Iterable[int | Span]) -> Iterator[Selector]:
+def in_chunks(ids: Iterable[int | str | Span]) -> Iterator[Selector]:
     texts = map(str, ids)
     while chunk := tuple(islice(texts, limits.IDS_PER_SELECTOR)):
         yield Selector(chunk)

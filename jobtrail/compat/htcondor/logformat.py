@@ -16,7 +16,7 @@ TYPES = (
     "submitted", "matched", "started", "requeued", "completed", "failed", "stopped", "held", "released", "removed",
     "reopened", "unblocked", "dag_ended",
 )  # fmt: skip
-HEAD = re.compile(r"(?P<code>[0-9]{3}) \((?P<cluster>[0-9]+)\.(?P<proc>[0-9]+)\.[0-9]+\) ")
+HEAD = re.compile(r"(?P<code>[0-9]{3}) \((?P<cluster>[0-9]{1,18})\.(?P<proc>[0-9]{1,18})\.[0-9]+\) ")
 END = "...\n"
 
 

@@ -1,116 +1,75 @@
-"""The forms in which every listing can print its ads: -af, -format, -long and -json."""
+"""The forms in which every listing can print its ads: -af, -format, -print-format, -long, -json and -xml."""
 
-import json
-import math
 import re
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
-from typing import Protocol
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
 
 from jobtrail.ads import parsed
-from jobtrail.classad.expression import ERROR, UNDEFINED, Expression, Meter, Value, is_true, literal
+from jobtrail.classad.expression import Expression
+from jobtrail.compat.htcondor.ad_forms import FORMS
 from jobtrail.compat.htcondor.options import Options
+from jobtrail.compat.htcondor.plain_ads import Ad, Attributes, Listed, plain, settled, source_of, value_of
+from jobtrail.compat.htcondor.printf import Format, unevaluated
 from jobtrail.events.errors import Invalid
 from jobtrail.rendering.text import safe
 from jobtrail.terminal import output
 
-OPTIONS = ("af EXPR...", "auto|format EXPR...", "f|ormat FORMAT EXPR", "l|ong", "js|on", "at|tributes NAME,NAME")
+if TYPE_CHECKING:
+    from jobtrail.compat.htcondor.print_formats import Layout
+
+OPTIONS = (
+    "af EXPR...", "auto|format EXPR...", "f|ormat FORMAT EXPR", "pr|int-format FILE", "l|ong",
+    "js|on", "jsonl", "x|ml", "at|tributes NAME,NAME", "w|ide",
+)  # fmt: skip
 
 _AF_LETTERS = "jlhVr,tng"
-_CONVERSION = re.compile(r"%%|%(?P<flags>[-+ #0]*[0-9]{0,4}(?:\.[0-9]{1,4})?)l*(?P<kind>.?)", re.DOTALL)
 _CHUNK = 2000
 
 
-class Ad(Protocol):
-    def get(self, name: str, /) -> Value | Expression | None: ...
-
-
-class Listed(Ad, Protocol):
-    def names(self) -> Iterable[str]:
-        """Spelt as HTCondor spells them."""
-
-
-class PlainAd:
-    def __init__(self, *layers: dict[str, Value | Expression]) -> None:
-        """A later layer's value and spelling win."""
-        self._entries = {name.lower(): (name, value) for layer in layers for name, value in layer.items()}
-
-    def get(self, name: str, /) -> Value | Expression | None:
-        return self._entries[name][1] if name in self._entries else None
-
-    def names(self) -> Iterable[str]:
-        return (name for name, _ in self._entries.values())
-
-
-def value_of(expression: Value | Expression | None, ad: Ad, target: Ad | None = None) -> Value:
-    if isinstance(expression, Expression):
-        return expression.evaluate(ad, target, Meter(int(time.time())))
-    return UNDEFINED if expression is None else expression
-
-
-def plain(value: Value) -> str:
-    return value if isinstance(value, str) else source_of(value)
-
-
-def say(lines: Iterable[str]) -> None:
-    _write(f"{safe(line)}\n" for line in lines)
-
-
-class Constraint:
-    """All the expressions of -constraint."""
-
-    def __init__(self, sources: Sequence[str]) -> None:
-        self.expressions = [parsed(source, "-constraint") for source in sources]
-
-    def admits(self, ad: Ad) -> bool:
-        return all(is_true(value_of(expression, ad)) for expression in self.expressions)
+def say(lines: Iterable[str], width: int | None = None) -> None:
+    _write(f"{safe(line)[:width]}\n" for line in lines)
 
 
 class Printer:
-    """False unless one of these forms was asked for."""
+    """False unless one of these forms was asked for. `target` is the other ad, for expressions that read one."""
 
-    def __init__(self, options: Options) -> None:
-        chosen = [each for each in options.given if each.name in ("af", "autoformat")]
-        self._letters = "".join(each.letters for each in chosen)
+    def __init__(self, options: Options, target: Ad | None = None) -> None:
+        self._letters, self._target = options.letters("af", "autoformat"), target
         if unknown := set(self._letters) - set(_AF_LETTERS):
             raise Invalid(f"-af has no modifier {min(unknown)!r}; it has {' '.join(_AF_LETTERS)}")
-        self._columns = [parsed(source, "-af") for each in chosen for source in each.values]
-        self._formats = [_Format(*each.values) for each in options.given if each.name == "format"]
+        self._is_table = "af" in options or "autoformat" in options
+        self._columns = list(_columns(options))
         self._only = {name.lower() for names in options.values("attributes") for name in re.split("[, ]+", names)}
-        self._is_json = "json" in options
-        self.prints_whole_ads = "long" in options or self._is_json or bool(self._only)
-        self.expressions = [*self._columns, *(each.expression for each in self._formats)]
-        if self.prints_whole_ads + bool(self._columns) + bool(self._formats) > 1:
-            raise Invalid("give only one of -af, -format, and -long or -json")
+        self.form = _form(options)
+        self.layout = _layout(path) if (path := options.last("print-format")) else None
+        self.width = _width(options.letters("wide"))
+        """At which a table is cut off."""
+        self.expressions = [*map(_expression, self._columns), *(self.layout.expressions if self.layout else ())]
+        if bool(self.form) + bool(self._columns) + bool(self.layout) > 1:
+            raise Invalid("give only one of -af or -format, -print-format, and -long, -json or -xml")
 
     def __bool__(self) -> bool:
-        return self.prints_whole_ads or bool(self.expressions)
+        return bool(self.form or self.expressions)
 
     def print(self, ads: Iterable[Listed]) -> None:
-        if self._columns:
+        if self.form:
+            _write(FORMS[self.form](whole(ad, self._only) for ad in ads))
+        elif self.layout:
+            say(self.layout.lines(ads), self.width)
+        elif self._is_table:
             _write(self._table(ads))
-        elif self._formats:
-            _write(each.filled(ad) for ad in ads for each in self._formats)
-        elif self._is_json:
-            _write(_json_list(map(self._whole, ads)))
         else:
-            for ad in ads:
-                say([*(f"{name} = {source_of(value)}" for name, value in self._whole(ad).items()), ""])
-
-    def _whole(self, ad: Listed) -> dict[str, Value | Expression]:
-        names = sorted((name for name in ad.names() if not self._only or name.lower() in self._only), key=str.lower)
-        values = ((name, ad.get(name.lower())) for name in names)
-        return {name: _settled(value, ad) for name, value in values if value is not None}
+            _write(self._cell(each, ad) for ad in ads for each in self._columns)
 
     def _table(self, ads: Iterable[Ad]) -> Iterator[str]:
         letters = self._letters
-        labels = ["ID"] * ("j" in letters) + [safe(column.source) for column in self._columns]
+        labels = ["ID"] * ("j" in letters) + [safe(_expression(column).source) for column in self._columns]
         rows: Iterable[list[str]] = map(self._cells, ads)
         if "l" in letters:
             rows = ([f"{label} = {cell}" for label, cell in zip(labels, row, strict=True)] for row in rows)
         elif "h" in letters:
-            rows = [labels, *rows]
+            rows = [[" ID     ", *labels[1:]] if "j" in letters else labels, *rows]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             rows = [list(map(str.ljust, row, widths)) for row in rows]
         after = "\n" if "n" in letters else "," * ("," in letters)
@@ -118,76 +77,56 @@ class Printer:
         return ("\n" * ("g" in letters) + (after + before).join(row) + "\n" for row in rows)
 
     def _cells(self, ad: Ad) -> list[str]:
+        job = [safe(f"{ad.get('clusterid')}.{ad.get('procid')}")] if "j" in self._letters else []
+        return job + [self._cell(column, ad) for column in self._columns]
+
+    def _cell(self, column: Expression | Format, ad: Ad) -> str:
+        if isinstance(column, Format):
+            return column.filled(ad, self._target)
         if "r" in self._letters:
-            cells = [source_of(_unevaluated(column, ad)) for column in self._columns]
-        else:
-            cells = [(source_of if "V" in self._letters else plain)(value_of(column, ad)) for column in self._columns]
-        job = [f"{ad.get('clusterid')}.{ad.get('procid')}"] if "j" in self._letters else []
-        return job + list(map(safe, cells))
+            return safe(source_of(unevaluated(column, ad)))
+        return safe((source_of if "V" in self._letters else plain)(value_of(column, ad, self._target)))
 
 
-class _Format:
-    """A printf format with at most one conversion. An undefined value prints nothing, except under %v and %V."""
-
-    def __init__(self, text: str, source: str) -> None:
-        self.expression = parsed(source, "-format")
-        self._text = text.replace(r"\n", "\n").replace(r"\t", "\t")
-        kinds = [match["kind"] for match in _CONVERSION.finditer(self._text) if match[0] != "%%"]
-        if len(kinds) > 1 or not set(kinds) <= set("dixXoufeEgGsvV"):
-            raise Invalid(f"-format takes at most one of %d, %f, %s, %v and their like, which {text[:80]!r} is not")
-        self._kind = kinds[0] if kinds else "s"
-
-    def filled(self, ad: Ad) -> str:
-        value, kind = value_of(self.expression, ad), self._kind
-        if kind in "svV":
-            if kind == "s" and (value is UNDEFINED or value is ERROR):
-                return ""
-            return self._with("s", safe(source_of(value) if kind == "V" else plain(value)))
-        if not isinstance(value, int | float) or not math.isfinite(value):
-            return ""
-        return self._with(kind, value if kind in "feEgG" else int(value))
-
-    def _with(self, kind: str, value: str | float) -> str:
-        return _CONVERSION.sub(
-            lambda match: "%" if match[0] == "%%" else f"%{match['flags']}{kind}" % value, self._text
-        )
+def whole(ad: Listed, only: set[str] | None = None) -> Attributes:
+    names = sorted((name for name in ad.names() if not only or name.lower() in only), key=str.lower)
+    values = ((name, ad.get(name.lower())) for name in names)
+    return {name: settled(value) for name, value in values if value is not None}
 
 
-def _unevaluated(column: Expression, ad: Ad) -> Value | Expression:
-    if column.tree.kind != "name":
-        return column
-    return UNDEFINED if (value := ad.get(column.tree.name)) is None else value
+def _columns(options: Options) -> Iterator[Expression | Format]:
+    for each in options.given:
+        if each.name == "format":
+            yield Format(each.values[0], parsed(each.values[1], "-format"))
+        elif each.name in ("af", "autoformat"):
+            yield from (parsed(source, "-af") for source in each.values)
 
 
-def _settled(value: Value | Expression, ad: Ad) -> Value | Expression:
-    """An expression that depends on nothing, as its value."""
-    is_constant = isinstance(value, Expression) and not (value.references or value.opaque or value.uses_clock)
-    return value_of(value, ad) if is_constant else value
+def _expression(column: Expression | Format) -> Expression:
+    return column.expression if isinstance(column, Format) else column
 
 
-def source_of(value: Value | Expression) -> str:
-    if isinstance(value, list):
-        return "{ " + ",".join(map(source_of, value)) + " }"
-    return value.source if isinstance(value, Expression) else literal(value)
+def _form(options: Options) -> str | None:
+    """A plain -long yields to any other."""
+    named = [each.letters or each.name for each in options.given if each.name in FORMS]
+    if unknown := set(named) - {"auto", *FORMS}:
+        raise Invalid(f"there is no form {min(unknown)[:80]!r}; there are {', '.join(FORMS)}")
+    return next((form for form in reversed(named) if form not in ("long", "auto")), "long" if named else None)
 
 
-def _as_json(value: Value | Expression) -> object:
-    if isinstance(value, list):
-        return list(map(_as_json, value))
-    if isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    return None if value is UNDEFINED else f"/Expr({source_of(value)})/"
+def _layout(path: str) -> "Layout":
+    from jobtrail.compat.htcondor.print_formats import Layout  # late, as start-up time counts
+
+    return Layout(path)
 
 
-def _json_list(ads: Iterator[dict[str, Value | Expression]]) -> Iterator[str]:
-    """Nothing at all for no ads."""
-    texts = (json.dumps({name: _as_json(value) for name, value in ad.items()}, indent=2) for ad in ads)
-    # HTCondor's readers know an expression from a string by the escaped slashes.
-    texts = (re.sub(r'"/Expr\((.*)\)/"', r'"\\/Expr(\1)\\/"', text) for text in texts)
-    if first := next(texts, None):
-        yield from chain([f"[\n{first}\n"], (f",\n{text}\n" for text in texts), ["]\n"])
+def _width(typed: str) -> int | None:
+    if not re.fullmatch("[0-9]{0,9}", typed):
+        raise Invalid(f"-wide: needs a whole number, not {typed[:80]!r}")
+    return int(typed or 0) or None
 
 
-def _write(pieces: Iterator[str]) -> None:
-    while chunk := list(islice(pieces, _CHUNK)):
+def _write(pieces: Iterable[str]) -> None:
+    rest = iter(pieces)
+    while chunk := list(islice(rest, _CHUNK)):
         output.prose("".join(chunk))

@@ -7,6 +7,7 @@ from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import userlog, wording
 from jobtrail.compat.htcondor.store import Store
 from jobtrail.events.errors import Error
+from jobtrail.events.queries import Users, UsersQuery
 from jobtrail.terminal import session
 
 T = TypeVar("T")
@@ -23,3 +24,8 @@ def with_pool(work: Callable[[Link], Awaitable[T]]) -> T:
         return await work(link)
 
     return session.with_pool(resume_and_work)
+
+
+async def is_admin(link: Link) -> bool:
+    """HTCondor calls one a queue super user."""
+    return any(row.admin and row.name == link.profile.user for row in (await link.ask(UsersQuery(), Users)).rows)

@@ -6,7 +6,7 @@ from jobtrail.ads import node_ad
 from jobtrail.classad.expression import Expression, Value
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor.jobs import CondorAd
-from jobtrail.compat.htcondor.printing import PlainAd
+from jobtrail.compat.htcondor.plain_ads import PlainAd
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.queries import NodeRow, NodesPage, NodesQuery
@@ -43,6 +43,7 @@ def of(node: NodeRow, jobs: list[CondorAd]) -> Iterator[PlainAd]:
         "State": state,
         "Activity": activity,
         "NodeState": node.state,
+        "SlotID": 1,
     }
     yield PlainAd(whole, _amounts(free), own, {"DrainReason": node.reason} if node.reason else {})
     for number, job in enumerate(jobs, 1):

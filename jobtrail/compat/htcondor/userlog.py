@@ -21,7 +21,7 @@ from jobtrail.compat import interpreter
 from jobtrail.compat.htcondor import logformat, wording
 from jobtrail.compat.htcondor.jobs import log_path
 from jobtrail.compat.htcondor.logformat import Event
-from jobtrail.compat.htcondor.printing import value_of
+from jobtrail.compat.htcondor.plain_ads import value_of
 from jobtrail.compat.htcondor.store import Store
 from jobtrail.events.errors import Error
 from jobtrail.events.ids import Position, Span

@@ -21,6 +21,7 @@ def read(
     before: Sequence[str] = (),
     appended: Sequence[str] = (),
     queue: str | None = None,
+    notes_unused: bool = True,
 ) -> JobFile:
     """The submission that a submit file describes. Paths are relative to the current folder. Raises BadJobFile.
 
@@ -29,7 +30,7 @@ def read(
     """
     whole = Place(source)
     macros = Macros(source)
-    interpreter, cluster = Interpreter(macros), Cluster(macros)
+    interpreter, cluster = Interpreter(macros), Cluster(macros, notes_unused=notes_unused)
 
     def define(lines: Sequence[str]) -> None:
         for line in lines:

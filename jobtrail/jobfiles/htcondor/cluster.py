@@ -12,9 +12,17 @@ from jobtrail.jobfiles.htcondor.places import Place
 from jobtrail.jobfiles.htcondor.queueing import loop_of
 from jobtrail.jobfiles.htcondor.settings import Settings, commands_among
 from jobtrail.jobfiles.htcondor.statements import Queue
-from jobtrail.jobfiles.model import JobFile
+from jobtrail.jobfiles.model import BadJobFile, JobFile
 
 _MOST_WORKED_OUT = 5 * limits.PARTS
+
+
+class NoJobs(BadJobFile):
+    """A file whose queue statements are all empty."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source, None, "its queue statements make no jobs")
+        self.source = source
 
 
 class Cluster:
@@ -23,8 +31,8 @@ class Cluster:
     A job is worked out once for each row of items, and again for each step only if it read the step's number.
     """
 
-    def __init__(self, macros: Macros) -> None:
-        self._macros = macros
+    def __init__(self, macros: Macros, *, notes_unused: bool = True) -> None:
+        self._macros, self._notes_unused = macros, notes_unused
         self._jobs: list[Job] = []
         self._counts: list[int] = []
         self._size = self._worked_out = 0
@@ -42,18 +50,20 @@ class Cluster:
         macros.table = dict(self._seen)  # the loop's variables last only for its statement
         keys = list(map(key_of, loop.variables))
         macros.used.update(keys)
+        macros.listed = keys if loop.origins else []
         commands = commands_among((*macros.table, *keys))
         with place.blamed():
             for row, fields in loop.rows():
+                origin = loop.origins.get(row, place)
                 for key, name, field in zip(keys, loop.variables, fields, strict=False):
-                    macros.table[key] = Definition(name, field, place)
+                    macros.table[key] = Definition(name, field, origin)
                 self._add_row(commands, place, row, loop.steps)
-        macros.table = dict(self._seen)
+        macros.table, macros.listed = dict(self._seen), []
 
     def finished(self, place: Place) -> list[tuple[Job, int]]:
         """Each kind of job in its order, and how many there are of it."""
         if not self._jobs:
-            raise place.error("its queue statements make no jobs")
+            raise NoJobs(place.source)
         self._note_what_had_no_effect()
         return list(zip(self._jobs, self._counts, strict=True))
 
@@ -123,7 +133,7 @@ class Cluster:
             name = definition.name[:80]
             if definition is not self._seen.get(key):
                 macros.notes.add(definition.place, f"{name} has no effect, as no queue statement follows it")
-            elif key not in macros.used:
+            elif key not in macros.used and self._notes_unused:
                 macros.notes.add(definition.place, f"{name} has no effect: no job uses it as a command or a macro")
 
 

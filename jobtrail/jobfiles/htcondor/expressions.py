@@ -1,7 +1,7 @@
 """A job's own attributes, and the expressions that decide when it is held, removed or tried again."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from jobtrail.classad.expression import Expression, literal
 from jobtrail.events import limits
@@ -113,7 +113,12 @@ def over_what_is_kept(job: Settings, command: str, expression: Expression) -> st
     for name in _NOT_KEPT:
         if name.lower() in unset:
             job.note(command, f"reads {name}, which the pool does not keep, so that is UNDEFINED")
-    return renamed(expression, {name: _STAND_INS[name] for name in unset & _STAND_INS.keys()})
+    return with_stand_ins(expression, expression.references - unset)
+
+
+def with_stand_ins(expression: Expression, own: Iterable[str]) -> str:
+    """Its source. `own` names, in lower case, the attributes that the job has set itself."""
+    return renamed(expression, {name: _STAND_INS[name] for name in _STAND_INS.keys() - own})
 
 
 def _rule(job: Settings, command: str) -> str | None:

@@ -17,6 +17,7 @@ from jobtrail.jobfiles.htcondor.places import Notes, Place
 _OPENING = re.compile(rf"(?<!\$)\$({functions.NAMES}|)\(")
 _PARENTHESIS = re.compile(r"[()]")
 _NAME = re.compile(r"[\w./]*")
+_NAME_READ = re.compile(r"\$\w*\(([\w./]+)")
 _LONGEST_VALUE = limits.ENVIRONMENT_BYTES
 
 
@@ -52,6 +53,8 @@ class Macros:
         """Whether something was drawn by chance."""
         self.table: dict[str, Definition] = {}
         self.used: set[str] = set()
+        self.listed: list[str] = []
+        """The variables that have their values from a list in another file."""
         self.notes = Notes()
         self.folder = of_node.folder if of_node else str(Path.cwd())
         self.built_in = {
@@ -78,6 +81,18 @@ class Macros:
             _check_length(len(text) + len(earlier) * len(itself.findall(text)))
             text = itself.sub(lambda match: earlier or match[1] or "", text)
         self.table[key] = Definition(name, text, place)
+
+    def item_behind(self, key: str) -> Place | None:
+        """The line of a list whose item goes into this macro's value, if there is one."""
+        seen, pending = {key}, [key]
+        while pending:
+            for name in map(str.lower, _NAME_READ.findall(self.table[pending.pop()].text)):
+                if name in self.listed:
+                    return self.table[name].place
+                if name in self.table and name not in seen:
+                    seen.add(name)
+                    pending.append(name)
+        return None
 
 
 class Expansion:

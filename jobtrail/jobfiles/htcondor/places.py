@@ -32,8 +32,9 @@ class Place(NamedTuple):
             raise self.error(f"{prefix}{error}") from None
         except RecursionError:
             raise self.error(f"{prefix}macros or included files are nested too deeply") from None
-        except UnicodeEncodeError:
-            raise self.error(f"{prefix}a value is not valid UTF-8; save the file as UTF-8") from None
+        except UnicodeEncodeError as error:
+            typed = error.object[max(0, error.start - 40) : error.end + 40]
+            raise self.error(f"{prefix}{typed!r} is not valid UTF-8, as arguments, names and paths must be") from None
 
 
 COMMAND_LINE = Place("the command line")

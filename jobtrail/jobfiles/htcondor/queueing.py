@@ -2,14 +2,16 @@
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.htcondor import lines, values
 from jobtrail.jobfiles.htcondor.ids import without_blanks
 from jobtrail.jobfiles.htcondor.macros import Expansion
+from jobtrail.jobfiles.htcondor.places import Place
 from jobtrail.jobfiles.htcondor.statements import Queue
 
 _FORM = re.compile(r"(?<![^\s,])(in|from(?:\s+table)?|matching(?:\s+(?:files|dirs|any))?)(?=[\s(\[]|$)", re.IGNORECASE)
@@ -29,6 +31,8 @@ class Loop(NamedTuple):
     items: list[tuple[int, str]]
     """The items, each with its index from before the slice."""
     separator: re.Pattern[str] = _SEPARATOR
+    origins: Mapping[int, Place] = MappingProxyType({})
+    """By index, where each item is written, if that is in another file."""
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each item's index, and its value for each variable.
@@ -60,8 +64,12 @@ def loop_of(statement: Queue, expansion: Expansion) -> Loop:
             raise Invalid("the step of a slice must be 1 or more")
 
     inline = _inline(rest, statement)
-    if kind == "from":
-        items = _lines_of(expansion.known(rest), expansion) if inline is None else inline
+    places: list[Place] = []
+    if kind == "from" and inline is None:
+        listed = _lines_of(expansion.known(rest), expansion)
+        places, items = list(listed), list(listed.values())
+    elif kind == "from":
+        items = inline or []
     else:
         items = values.listed(rest if inline is None else " ".join(inline))
     if kind == "matching":
@@ -71,10 +79,11 @@ def loop_of(statement: Queue, expansion: Expansion) -> Loop:
     separator = _SEPARATOR
     if variety == "table" and items:
         header, *items = items
+        del places[:1]
         variables, separator = variables or values.listed(header), re.compile(r"\s*,\s*")
     if not (numbered := list(enumerate(items))[chosen]):
         expansion.note("this queue statement has no items")
-    return Loop(count, variables or ["Item"], numbered, separator)
+    return Loop(count, variables or ["Item"], numbered, separator, dict(enumerate(places)))
 
 
 def _count(text: str) -> int:
@@ -101,9 +110,11 @@ def _inline(rest: str, statement: Queue) -> list[str] | None:
     return list(filter(None, (first.strip(), *(statement.items or ()))))
 
 
-def _lines_of(name: str, expansion: Expansion) -> list[str]:
-    items = list(filter(None, map(str.strip, lines.split(lines.text_of(name, expansion.folder)))))
-    if any(item.startswith("#") for item in items):
+def _lines_of(name: str, expansion: Expansion) -> dict[Place, str]:
+    source = "standard input" if name == "-" else name
+    numbered = enumerate(map(str.strip, lines.split(lines.text_of(name, expansion.folder))), 1)
+    items = {Place(source, number): line for number, line in numbered if line}
+    if any(item.startswith("#") for item in items.values()):
         expansion.note(f"a line of {name} starts with #; as in HTCondor, it is an item and not a comment")
     return items
 

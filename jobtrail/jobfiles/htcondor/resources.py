@@ -12,7 +12,7 @@ from jobtrail.jobfiles.htcondor.expressions import renamed
 from jobtrail.jobfiles.htcondor.settings import Settings
 from jobtrail.units import parse_size_mib
 
-_FLAVOURS_S = {
+FLAVOURS_S = {
     "espresso": 1200, "microcentury": 3600, "longlunch": 7200, "workday": 28_800, "tomorrow": 86_400,
     "testmatch": 259_200, "nextweek": 604_800,
 }  # fmt: skip
@@ -73,7 +73,7 @@ def retry_memory_mib(job: Settings) -> int | None:
 def time_limit_s(job: Settings) -> int | None:
     """The least of the time limits given. A time in seconds, under any site's name, replaces `+JobFlavour`."""
     at_site = min(filter(None, (job.integer(name, 1, limits.TIME_LIMIT_S) for name in _RUN_TIMES)), default=None)
-    at_site = at_site or _FLAVOURS_S.get(job.word("my.jobflavour", *_FLAVOURS_S) or "")
+    at_site = at_site or FLAVOURS_S.get(job.word("my.jobflavour", *FLAVOURS_S) or "")
     allowed = (job.integer(f"allowed_{what}_duration", 0, limits.TIME_LIMIT_S) for what in ("execute", "job"))
     return min(filter(None, (at_site, *allowed)), default=None)
 

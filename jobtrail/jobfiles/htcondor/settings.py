@@ -25,6 +25,16 @@ _ONLY_TEXT = frozenset({
     "transfer_input_files", "transfer_output_files", "transfer_output_remaps",
 })  # fmt: skip
 """The commands whose words can be filled in after the submit."""
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_MUST_BE_UTF8 = (_ONLY_TEXT | {"executable"}) - {"environment"}
+_TAKE_ANY_TEXT = (_ONLY_TEXT | {"executable", "description", "accounting_group", "notify_user", "getenv"}) - {"shell"}
+"""The commands in whose value a comment may go unnoticed."""
+_QUOTED_OR_COMMENT = re.compile(r'"[^"]*"|(?<=\s)(#.*)')
+
+
+def _comment_in(text: str) -> str | None:
+    """What looks like one. As in HTCondor, it is a part of the value."""
+    return next(filter(None, _QUOTED_OR_COMMENT.findall(text)), None)
 
 
 def is_size(text: str) -> bool:
@@ -63,12 +73,27 @@ class Settings:
             return None
         if self.expansion.macros.of_node and command not in _ONLY_TEXT:  # in a DAG, ProcId is not $(Process)
             text = self.expansion.numbered(ids.without_blanks(text))
-        with definition.place.blamed(definition.name):
-            if key.startswith("my.") and key.removeprefix("my.") in vocabulary.AS_STRINGS and text != '""':
-                text = values.unquoted(text)
-            if "$$(" in text and not key.startswith("my."):
-                text = _AT_MATCH.sub(self._at_match, text)
-            return convert(text)
+        try:
+            with definition.place.blamed(definition.name):
+                if _NOT_UTF8.search(text) and (command in _MUST_BE_UTF8 or key.startswith("my.")):
+                    raise Invalid(f"{text[:200]!r} is not valid UTF-8, as arguments, names and paths must be")
+                if key.startswith("my.") and key.removeprefix("my.") in vocabulary.AS_STRINGS and text != '""':
+                    text = values.unquoted(text)
+                if "$$(" in text and not key.startswith("my."):
+                    text = _AT_MATCH.sub(self._at_match, text)
+                if "#" in text and command in _TAKE_ANY_TEXT and (comment := _comment_in(text)):
+                    self.note(command, f"has {comment[:80]!r} in its value; {values.COMMENT_HINT}")
+                return convert(text)
+        except BadJobFile as error:
+            raise self._explained(error, key, text) from None
+
+    def _explained(self, error: BadJobFile, key: str, text: str) -> BadJobFile:
+        """With the likely cause: a comment, or an item of a list, which is then the place to look at."""
+        macros = self.expansion.macros
+        if _comment_in(text) and values.COMMENT_HINT not in str(error):
+            error.args = (f"{error}; {values.COMMENT_HINT}",)
+        item = macros.item_behind(key)
+        return item.error(f"this item does not suit {error}") if item else error
 
     def text(self, command: str) -> str | None:
         return self.read(command, str)
@@ -125,7 +150,8 @@ class Settings:
         macros.notes.add(macros.table[self.commands[command]].place, f"{self.name(command)} {text}")
 
     def error(self, command: str, text: str) -> BadJobFile:
-        return self.expansion.macros.table[self.commands[command]].place.error(f"{self.name(command)} {text}")
+        definition = self.expansion.macros.table[key := self.commands[command]]
+        return self._explained(definition.place.error(f"{self.name(command)} {text}"), key, definition.text)
 
     def get(self, name: str, /) -> Value | Expression | None:
         if name in self._being_read:

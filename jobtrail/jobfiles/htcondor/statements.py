@@ -14,7 +14,7 @@ from jobtrail.jobfiles.htcondor.lines import Lines, text_of
 from jobtrail.jobfiles.htcondor.macros import Expansion, Macros
 from jobtrail.jobfiles.htcondor.places import Place
 
-_VERSION = (25, 7, 2)  # of HTCondor, for `if version`
+HTCONDOR_VERSION = (25, 7, 2)  # for `if version`
 _MOST_INCLUDES = 1000
 _DEEPEST_INCLUDE = 20
 _DEFINITION = re.compile(r"(\+?[\w./$()]+)\s*(@?=)\s*(.*)", re.ASCII)
@@ -117,7 +117,7 @@ class Interpreter:
         text = self._expanded(condition, place)
         if test := _VERSION_TEST.fullmatch(text):
             version = tuple(map(int, test[2].split(".")))
-            return bool(_COMPARISONS[test[1]](_VERSION[: len(version)], version))
+            return bool(_COMPARISONS[test[1]](HTCONDOR_VERSION[: len(version)], version))
         return bool(text) and values.truth(text)
 
     def _directive(self, line: str, place: Place, depth: int) -> Iterator[Queue]:

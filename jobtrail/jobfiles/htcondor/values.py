@@ -7,6 +7,8 @@ import time
 from jobtrail.classad.expression import Ad, Expression, Meter, ParseError, Value, literal, parse
 from jobtrail.events.errors import Invalid
 
+COMMENT_HINT = "a comment needs a line of its own"
+
 _TRUTHS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
 _IN_DOUBLE_QUOTES = re.compile(r'"((?:[^"]|"")*)"')
 _WORD = re.compile(r"(?:'[^']*'|[^ \t\r\n'])+|(')")
@@ -17,7 +19,7 @@ def parsed(source: str) -> Expression:
     try:
         expression = parse(source)
     except ParseError as error:
-        hint = "; a comment needs a line of its own" if "#" in source else ""
+        hint = f"; {COMMENT_HINT}" if "#" in source else ""
         raise Invalid(f"{source[:80]!r} is not an expression: {error}{hint}") from None
     if expression.unknown_functions:
         raise Invalid(f"there is no function {expression.unknown_functions[0]}")

@@ -70,6 +70,7 @@ NOTED = {
     ),
     **_because("files are used on the shared file system", "x509userproxy", "use_x509userproxy"),
     **_because("a job starts once its time has come and a node has room", "deferral_window", "deferral_prep_time"),
+    **_because("a job runs even if its outputs are newer than its inputs", "skip_if_dataflow"),
     **_because("an image is always read in place", "transfer_container"),
     **_because("a container shares its node's network", "docker_network_type"),
     **_because("Apptainer's cache decides when an image is fetched", "docker_pull_policy"),
