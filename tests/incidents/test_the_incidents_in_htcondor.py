@@ -75,8 +75,9 @@ def test_an_unquoted_group_counts_and_freed_cpus_go_to_the_starved_group(condor)
         return Counter(condor("condor_q -run -af AcctGroup").split())
 
     condor("condor_submit accounting_group=group_analysis wide.sub -queue 1")
-    code, _, warnings = condor.run("condor_submit -a '+AccountingGroup = group_production.ana' wide.sub -queue 30")
-    assert (code, "has no quotes" in warnings, "not to ana" in warnings) == (0, True, True)
+    condor("condor_submit -a '+AccountingGroup = group_production.ana' wide.sub -queue 30")
+    shown = condor.pool.run("show", "2.0").stdout
+    assert ("has no quotes" in shown, "not to ana" in shown) == (True, True)
     wait_until(lambda: running() == {"group_analysis": 1, "group_production": 9})
     condor("condor_submit accounting_group=group_analysis wide.sub -queue 30")
     assert condor("condor_q 2.0 -af AccountingGroup") == f"group_production.{condor.admin}\n"

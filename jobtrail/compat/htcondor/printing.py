@@ -9,7 +9,7 @@ from jobtrail.ads import parsed
 from jobtrail.classad.expression import Expression
 from jobtrail.compat.htcondor.ad_forms import FORMS
 from jobtrail.compat.htcondor.options import Options
-from jobtrail.compat.htcondor.plain_ads import Ad, Attributes, Listed, plain, settled, source_of, value_of
+from jobtrail.compat.htcondor.plain_ads import Ad, Attributes, Listed, number_in, plain, settled, source_of, value_of
 from jobtrail.compat.htcondor.printf import Format, unevaluated
 from jobtrail.events.errors import Invalid
 from jobtrail.rendering.text import safe
@@ -77,7 +77,7 @@ class Printer:
         return ("\n" * ("g" in letters) + (after + before).join(row) + "\n" for row in rows)
 
     def _cells(self, ad: Ad) -> list[str]:
-        job = [safe(f"{ad.get('clusterid')}.{ad.get('procid')}")] if "j" in self._letters else []
+        job = [f"{int(number_in(ad, 'clusterid'))}.{int(number_in(ad, 'procid'))}"] if "j" in self._letters else []
         return job + [self._cell(column, ad) for column in self._columns]
 
     def _cell(self, column: Expression | Format, ad: Ad) -> str:

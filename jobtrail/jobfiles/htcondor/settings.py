@@ -26,8 +26,9 @@ _ONLY_TEXT = frozenset({
 })  # fmt: skip
 """The commands whose words can be filled in after the submit."""
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_MUST_BE_UTF8 = (_ONLY_TEXT | {"executable"}) - {"environment"}
-_TAKE_ANY_TEXT = (_ONLY_TEXT | {"executable", "description", "accounting_group", "notify_user", "getenv"}) - {"shell"}
+_WORDS = _ONLY_TEXT | {"executable", "description", "accounting_group", "container_image", "docker_image"}
+_MUST_BE_UTF8 = (_WORDS | {"requirements", "rank"}) - {"environment"}
+_TAKE_ANY_TEXT = (_WORDS | {"notify_user", "getenv"}) - {"shell"}
 """The commands in whose value a comment may go unnoticed."""
 _QUOTED_OR_COMMENT = re.compile(r'"[^"]*"|(?<=\s)(#.*)')
 
