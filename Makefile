@@ -31,7 +31,7 @@ apt_install = { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --
 .PHONY: demo test test-oldest test-newest test-extra test-clients test-released faults faults-short interleavings lint bench
 .PHONY: test-containers busybox test-kernel qemu
 .PHONY: test-warm test-peers test-mpi debian-mpi
-.PHONY: setup record-release batchtools chromium libfaketime clean
+.PHONY: setup downloads record-release batchtools chromium libfaketime clean
 
 demo: setup  ## Start a pool in a temporary folder, run jobs on it and tell one job's story
 	@PATH="$(BIN):$$PATH" scripts/demo.sh
@@ -93,6 +93,9 @@ bench: setup
 	"$(BIN)/python" -m tests.benchmarks
 
 setup: $(VENV)/installed $(VENV)/bin/nats-server
+
+# What the other targets would fetch one after another. `make --jobs` does it at once.
+downloads: $(CLIENTS_VENV)/installed $(OLDEST)/installed $(MPI_VENVS:=/installed) $(RELEASE_VENV)/installed
 
 record-release: $(RELEASE_VENV)/installed
 	PYTHONPATH=$(RELEASE_VENV)/source $(RELEASE_VENV)/bin/python tests/formats/recorder tests/formats/release

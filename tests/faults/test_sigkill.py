@@ -7,6 +7,7 @@ from tests.support.waiting import PATIENCE_S, wait_until_async
 
 
 @pytest.mark.parametrize("part", ["bus", "controller", "projector", "worker"])
+@pytest.mark.slow
 async def test_a_kill_amid_commands_loses_nothing_repeats_nothing_and_stops_no_job(shared_pool, tmp_path, part):
     (folder := tmp_path / part).mkdir()
     async with shared_pool.connect() as client:

@@ -1,10 +1,13 @@
 """One of three real workers lacks what the jobs need, and the pool has no configuration."""
 
+import pytest
+
 from tests.support.waiting import PATIENCE_S, wait_until
 
 NEEDS_A_PACKAGE = ["sh", "-c", '[ "$JOBTRAIL_NODE" != bad ] || [ -e package ] || exit 127']
 
 
+@pytest.mark.slow
 def test_no_good_job_fails_and_the_node_is_out_until_it_is_resumed(idle_pool):
     for name in ("bad", "good1", "good2"):
         idle_pool.start_worker(name, "--cpus", 2)

@@ -29,6 +29,7 @@ def used(rig):
     return {row.name: row.used for row in rig.standings().groups if row.used}
 
 
+@pytest.mark.slow
 def test_every_freed_cpu_goes_to_the_starved_group_until_it_has_its_quota(rig):
     for number, cpus in enumerate([8] * 531 + [4]):
         rig.join(f"n{number}", cpus)

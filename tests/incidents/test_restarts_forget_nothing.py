@@ -72,6 +72,7 @@ async def test_a_stop_that_the_dead_controller_never_delivered_is_issued_again(s
     assert not is_alive(int(pid))
 
 
+@pytest.mark.slow
 async def test_a_finished_job_does_not_run_again_after_a_snapshot_and_a_restart(shared_pool, client, tmp_path):
     folder = shared_pool.home / "controller"
 

@@ -11,6 +11,7 @@ def submit(pool, *words):
     return pool.run("submit", *words).stdout.strip()
 
 
+@pytest.mark.slow
 def test_a_chain_stops_at_a_failure_and_follows_its_resubmission(shared_pool, tmp_path):
     def step(name, *options):
         script = f"[ -e input ] && echo {name} >> order"

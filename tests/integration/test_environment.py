@@ -130,7 +130,7 @@ def test_pythons_own_locale_stays_behind_without_a_shim_too(plain, command, loca
 
 def test_a_shim_keeps_to_its_callers_time_zone(plain, shared_pool, tmp_path):
     with shared_pool.connect_sync() as client:
-        job = client.submit(["true"], hold=True, begin="2099-01-01T00:00:00Z").id
+        job = client.submit(["true"], begin="2099-01-01T00:00:00Z").id
     told = run(["sacct", "-nP", "-o", "Eligible", "-j", str(job)], plain | {b"TZ": b"XYZ-5"}, tmp_path)
     assert told.stdout == b"2099-01-01T05:00:00\n"
 

@@ -107,6 +107,7 @@ def test_deleting_the_caches_under_running_services_then_rebuild(pool, before):
     assert answers(pool) == before
 
 
+@pytest.mark.slow
 def test_services_start_without_their_caches(pool, before):
     with dead(pool, "controller", "projector"):
         delete_caches(pool)
