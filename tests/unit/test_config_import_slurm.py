@@ -66,6 +66,12 @@ def imported(result):
     return policy_of(tomllib.loads(result.stdout)), result.stderr
 
 
+def test_a_licence_that_cannot_be_read_is_left_out_alone(run):
+    policy, remarks = imported(run("ClusterName=lake\nLicenses=matlab:20,ansys@db:4,comsol\n"))
+    assert policy.limits == {"matlab": 20, "comsol": 1}
+    assert "ansys@db:4" in remarks
+
+
 def test_a_slurm_conf_gives_partitions_and_the_pools_settings(run):
     policy, remarks = imported(run(CONF))
     assert policy.partitions == {

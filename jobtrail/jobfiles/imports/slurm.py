@@ -41,6 +41,8 @@ def read(text: str, source: str, report: Report, check: Check, accounts: Policy)
             general += line
     settings = Settings(general, report)
     policy = settings.carried(accounts, _OF_THE_CLUSTER, check)
+    if licences := settings.take("Licenses"):
+        policy = _with_licences(policy, licences, report, check)
     settings.leave_out_the_rest(_WHY_NOT)
     for first, *_ in (*records["downnodes"], *records["frontendname"]):
         report.left_out(first.line, f"{first.title}={first.text}")
@@ -50,6 +52,19 @@ def read(text: str, source: str, report: Report, check: Check, accounts: Policy)
         with report.leaving_out(first.line, f"{first.title}={first.text}"):
             partitions.add(first.text, Settings(others, report))
     return partitions.policy
+
+
+def _with_licences(policy: Policy, setting: Setting, report: Report, check: Check) -> Policy:
+    """Each is read alone, so that one which a policy cannot name takes no other with it."""
+    limits = dict(policy.limits)
+    for item in listed(setting.text):
+        with report.leaving_out(setting.line, f"{setting.title}={item[:80]}"):
+            check(Policy(limits=(found := resources.counted(item))))
+            limits |= found
+    with report.leaving_out(setting.line, setting.title):
+        check(licensed := replace(policy, limits=limits))
+        return licensed
+    return policy
 
 
 def _with_defaults(lines: list[list[Setting]]) -> list[tuple[Setting, list[Setting]]]:
@@ -82,7 +97,6 @@ def _yes(text: str) -> bool:
 _OF_THE_CLUSTER: dict[str, Callable[[str], Fields]] = {
     "DefMemPerNode": lambda text: {"default_memory_mib": None if _is_endless(text) else values.size_mib(text) or None},
     "KillWait": lambda text: {"kill_grace_s": values.integer(text)},
-    "Licenses": lambda text: {"limits": resources.counted(text)},
     "PriorityDecayHalfLife": _half_life,
     "PrologEpilogTimeout": lambda text: {"launch_timeout_s": values.integer(text)},
     "PropagateResourceLimits": lambda text: {"propagate_except": tuple(sorted({*PROCESS_LIMITS} - _limits(text)))},
