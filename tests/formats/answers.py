@@ -68,6 +68,10 @@ _NOT_BACK = "cannot transfer the output 'out.dat': No such file or directory (by
 _CORRECTED_LINES = {
     "19_0|PENDING|JobLaunchFailure": "19_0|PENDING|JobHeldSystem",
     f"19 0 5 6 {_NOT_BACK}": f"19 0 5 12 {_NOT_BACK}",
+    # In Slurm's accounts a requeued job has a new record, with no exit code yet.
+    "11|PENDING|0:9": "11|PENDING|0:0",
+    "41|PENDING|4:0": "41|PENDING|0:0",
+    "55|PENDING|77:0": "55|PENDING|0:0",
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import filterfalse
 
 from jobtrail.client.link import Link
 from jobtrail.compat.output import say_all
@@ -21,6 +22,7 @@ from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.terminal.output import say, write_bytes
 from jobtrail.terminal.session import with_pool
 
+_REACHING_EARLIER_ATTEMPTS = ("duplicates", "states", "endtime", "nodelist", "ncpus", "nnodes", "reason")
 _FLAGS = Flags(
     """
     A|account|accounts= X|allocations L|allclusters a|allusers array x|associations= B|batch-script b|brief
@@ -113,12 +115,17 @@ def _records(typed: Report, choice: Choice, *, with_steps: bool) -> Iterator[Par
 
     found, stories = with_pool(find)
     unfolded = "array" in typed or _is_snakemakes(typed)
-    # Tasks that have run have records of their own, so they share no line.
-    fresh = jobs.folded(job for job in found if not facts.restarts(job))
+    may_show_earlier = any(option in typed for option in _REACHING_EARLIER_ATTEMPTS)
+
+    def stands_alone(job: Job) -> bool:
+        """Each task has earlier attempts of its own."""
+        return may_show_earlier and bool(facts.restarts(job))
+
+    shared = jobs.folded(filterfalse(stands_alone, found))
     lines = (
         line
-        for job in sorted([*fresh, *filter(facts.restarts, found)], key=lambda job: job.first)
-        for line in job.lines(unfolded=unfolded or bool(facts.restarts(job)))
+        for job in sorted([*shared, *filter(stands_alone, found)], key=lambda job: job.first)
+        for line in job.lines(unfolded=unfolded or stands_alone(job))
     )
     return (record for job in lines for record in _chosen(typed, choice, job, stories.get(job.first, {})))
 

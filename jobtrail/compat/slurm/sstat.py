@@ -19,7 +19,6 @@ _FLAGS = Flags("""
     h|help|usage V|version
 """)
 _PID_FORMAT = "JobID,Nodelist,Pids"
-_WHOLE_JOB = ("", "0", BATCH)
 
 _USUAL = """
     JobID%-12 MaxVMSize%10 MaxVMSizeNode%14 MaxVMSizeTask%14 AveVMSize%10 MaxRSS%10 MaxRSSNode%10 MaxRSSTask%10
@@ -66,7 +65,7 @@ async def _running(named: list[str], link: Link) -> list[Part]:
     for item in dict.fromkeys(named):
         typed_id, _, step = item.partition(".")
         selector = Selector(tuple(jobs.our_ids(typed_id)), states=("running", "stopping"))
-        if step not in _WHOLE_JOB:
+        if step not in ("", BATCH):
             complain(f"sstat: error: step {item[:80]} is not measured apart; {typed_id}.batch includes it")
         elif found := await jobs.find_known(link, selector, live_only=True):
             running += (attempts.latest(job, {}) for run in found for job in run.each())
