@@ -393,6 +393,8 @@ class SpecChange(Record, frozen=True):
     checkpoint_exit_code: int | UnsetType | None = UNSET
     notify: tuple[Occasion, ...] | UnsetType = UNSET
     notify_to: tuple[str, ...] | UnsetType = UNSET
+    notes: tuple[str, ...] | UnsetType = UNSET
+    """Added to the job's."""
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -422,6 +424,8 @@ class SpecChange(Record, frozen=True):
             replaced = {name.lower() for name in self.attributes}
             others = {name: source for name, source in spec.attributes.items() if name.lower() not in replaced}
             fields["attributes"] = {name: source for name, source in (others | self.attributes).items() if source}
+        if self.notes is not UNSET:
+            fields["notes"] = spec.with_notes(self.notes).notes
         if self.spread is not UNSET:
             del fields["spread"]
             return resized(msgspec.structs.replace(spec, **fields), self.spread, given=self.resources or ())

@@ -55,7 +55,8 @@ def requeue(**given: Any) -> None:
 def edit(**given: Any) -> None:
     """Change what waiting jobs ask for.
 
-    An amount of 0 drops a request, and empty text a setting. An admin may also change the time limit of a running job.
+    An amount of 0 drops a request, and empty text a setting. A running job takes a new name, attributes, notices
+    and requeueing and, from an admin, a new time limit.
     """
     _change(Pool.edit, "edited", **given)
 

@@ -72,6 +72,7 @@ class _Story:
         """The latest of each kind."""
         self.endings: deque[HistoryEntry] = deque(maxlen=_ATTEMPTS_SHOWN)
         self.attempts_ended = 0
+        self.spec_at = submitted.position
         self.specs: list[tuple[Position, frozenset[str]]] = []
         """Each event that may have set one of the job's rules, with the fields of rules that it gave."""
 
@@ -79,6 +80,8 @@ class _Story:
         if entry.type == "reopened":  # how it had ended no longer tells how it stands
             self.latest.clear()
         self.latest[entry.type] = entry
+        if entry.type in ("edited", "reopened"):
+            self.spec_at = entry.position
         if entry.type == "held":
             self.holds[entry.details["kind"]] = entry
         elif entry.type in _ENDINGS:
@@ -131,10 +134,10 @@ async def explain(
     budget = Budget()
     blockers = list(takewhile(budget.take, [*map(sentences.as_mapping, holds), *others]))
     # A job that has been resubmitted cannot be so again, and an interactive one never can.
-    spec = await history.spec_at(database, story.specs[0][0])
+    spec = await history.spec_at(database, story.spec_at)
     may_return = run.state == "removed" and not resubmission and spec.session is None
     summary, details = _told(job, run, story, list(takewhile(budget.take, lines)), firings, resubmission, may_return)
-    details += (f"noted at its submit: {note}" for note in spec.notes)
+    details += (f"noted: {note}" for note in spec.notes)
     explanation = Explanation(str(job), run.state, summary, details, blockers)
     return dag_story.told(dag, explanation) if dag else explanation
 

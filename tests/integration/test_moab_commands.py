@@ -170,6 +170,22 @@ def test_notes_are_kept_with_the_job_and_printed_only_for_a_person(shared_pool, 
     assert "qsub: note: the command line: -k has no effect" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("line", "note"),
+    [
+        ("qalter -k oe {}", "-k has no effect"),
+        ("mjobctl -m awduration=x {}", "awduration has no effect"),
+        ("scontrol update JobId={} TimeMin=5", "TimeMin has no effect"),
+    ],
+)
+def test_the_notes_of_a_change_are_kept_with_the_job_once(client, run, line, note):
+    job = held(run).partition(".")[0]
+    for _ in range(2):
+        run(line.format(job))
+    assert sum(note in each for each in client.show(job)[0].notes) == 1
+    assert any(note in each for each in client.why(job).details)
+
+
 def test_qsub_takes_a_program_after_dashes_and_the_prefix_from_its_variable(run, client, monkeypatch):
     assert client.script(run("qsub -h -- /bin/echo -n 'a  b'").strip()) == b"#!/bin/sh\nexec /bin/echo -n 'a  b'\n"
     Path("job.pbs").write_text("#PBS -N usual\n#OWN -N own\ntrue\n")

@@ -137,7 +137,7 @@ def test_a_files_notes_stay_with_its_job(client):
     [row] = client.show(job)
     assert row.notes
     assert {*row.notes} <= {*job.notes}
-    assert f"noted at its submit: {row.notes[0]}" in client.why(job).details
+    assert f"noted: {row.notes[0]}" in client.why(job).details
 
 
 def test_the_pools_notes_stay_with_a_shims_job_and_off_its_stderr(slurm, client):

@@ -4,9 +4,20 @@ import pytest
 from msgspec.structs import replace
 
 from jobtrail.events import limits
-from jobtrail.events.commands import Edit, Hold, Part, Release, Remove, Requeue, Resubmit, SendSignal, Submit
+from jobtrail.events.commands import (
+    Edit,
+    Hold,
+    Part,
+    Release,
+    Remove,
+    Requeue,
+    Resubmit,
+    SendSignal,
+    Submit,
+)
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import Position
+from jobtrail.events.policy import Group
 from jobtrail.events.spec import Signal, SpecChange, Sweep
 from jobtrail.projections.memory import receipts
 from tests.support.rig import jobs, spec
@@ -167,7 +178,7 @@ def test_a_hold_without_a_stop_lets_the_attempt_finish(rig):
     assert rig.states(1) == ["completed"]
 
 
-def test_an_edit_lets_a_job_fit_and_a_running_job_takes_only_a_time_limit(rig):
+def test_an_edit_lets_a_job_fit_and_a_running_job_takes_a_time_limit(rig):
     rig.join(cpus=2)
     rig.submit(spec(cpus=8))
     rig.do(Edit(jobs(1), SpecChange(resources={"cpus": 2})))
@@ -180,6 +191,36 @@ def test_an_edit_lets_a_job_fit_and_a_running_job_takes_only_a_time_limit(rig):
     rig.pass_time(1)
     rig.finish(1, 0, "stopped")
     assert (rig.states(1), rig.events("failed")[0].reason) == (["failed"], "time limit of 1m reached")
+
+
+def test_the_owner_of_a_running_job_changes_its_labels_but_not_its_group_or_limit(rig):
+    rig.join(cpus=1)
+    rig.add_users("ben")
+    rig.submit(spec(notes=("old",)), "ben")
+    rig.start(1)
+    rig.do(Edit(jobs(1), SpecChange(name="new", attributes={"Note": "1"}, requeue=False, notes=("later",))), "ben")
+    edited = rig.events("edited")[-1].spec
+    assert (edited.name, edited.attributes, edited.notes) == ("new", {"Note": "1"}, ("old", "later"))
+    for change, words in [
+        (SpecChange(attributes={"AccountingGroup": '"physics"'}), "hold, edit and release"),
+        (SpecChange(name="newer", priority=1), "hold, edit and release"),
+        (SpecChange(name="newer", time_limit_s=60), "only an admin"),
+    ]:
+        with pytest.raises(Refused, match=words):
+            rig.do(Edit(jobs(1), change), "ben")
+    with pytest.raises(Invalid, match="Owner"):
+        rig.do(Edit(jobs(1), SpecChange(attributes={"Owner": '"ana"'})), "ben")
+    rig.finish(1)
+    assert (rig.states(1), len(rig.events("edited"))) == (["completed"], 1)
+
+
+def test_a_nested_group_is_found_by_its_last_part_if_no_other_ends_so(rig):
+    names = ("physics", "physics.theory", "physics.lab", "bio", "bio.lab")
+    rig.apply(groups=dict.fromkeys(names, Group()))
+    rig.submit(spec(group="Theory"))
+    assert rig.events("submitted")[-1].spec.group == "physics.theory"
+    with pytest.raises(Refused, match="no group 'lab'"):
+        rig.submit(spec(group="lab"))
 
 
 def test_the_parts_of_a_submission_take_the_next_indices(rig):

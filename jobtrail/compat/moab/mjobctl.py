@@ -101,11 +101,13 @@ def _change(action: str, typed: MoabArguments, holds: Collection[HoldKind] | Non
 
 
 async def _modify(assignments: list[Assignment], reason: str, link: Link, selector: Selector) -> list[str]:
-    notes = [f"{each.name} has no effect" for each in assignments if not each.has_effect]
+    idle = [f"{each.name} has no effect" for each in assignments if not each.has_effect]
+    notes = idle.copy()
 
     def edit_of(job: Jobs, alike: Selector) -> Edit | None:
         alteration = Alteration([setting for each in assignments for setting in each.settings(job)], job.spec)
         notes.extend(alteration.notes)
+        alteration.notes += idle
         return alteration.edit(alike, reason=reason or "mjobctl")
 
     notes.extend(await changing.edit(link, selector, edit_of))

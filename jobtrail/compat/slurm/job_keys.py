@@ -151,14 +151,21 @@ def full_names(settings: dict[str, str]) -> dict[str, str]:
 
 
 def depend_on_the_job(settings: dict[str, str]) -> bool:
-    is_plain = settings.keys() <= _ALIKE_FOR_ALL.keys() - _CHOOSING_NODES.keys()
+    is_plain = settings.keys() - IDLE <= _ALIKE_FOR_ALL.keys() - _CHOOSING_NODES.keys()
     return not is_plain or _is_relative(settings.get("TimeLimit", ""))
+
+
+def notes(settings: dict[str, str]) -> tuple[str, ...]:
+    return tuple(f"{key} has no effect" for key in settings if key in IDLE)
 
 
 def edit(settings: dict[str, str], job: Job | None = None) -> Edit:
     """It has yet to get its selector. The job is needed if the settings depend on it."""
     fields: Fields = {}
     for key, text in settings.items():
+        if key in IDLE:
+            fields["notes"] = notes(settings)
+            continue
         try:
             found = _BY_THE_JOB[key](text, job) if job and key in _BY_THE_JOB else _ALIKE_FOR_ALL[key](text)
         except Invalid as error:

@@ -65,8 +65,7 @@ async def _update_jobs(ids: list[str], typed: dict[str, str], link: Link) -> int
         raise Invalid("too few arguments: name a job")
     if not (settings := job_keys.full_names({key: text for key, text in typed.items() if key != "userid"})):
         raise Invalid("No changes specified")
-    advise(*(f"scontrol: note: {key} has no effect" for key in settings if key in job_keys.IDLE))
-    settings = {key: text for key, text in settings.items() if key not in job_keys.IDLE}
+    advise(*(f"scontrol: note: {note}" for note in job_keys.notes(settings)))
     causes: dict[str, str] = {}
     if holds := settings.get("Priority") == "0":
         del settings["Priority"]

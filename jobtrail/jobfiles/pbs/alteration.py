@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from jobtrail.events import limits, sizes
 from jobtrail.events.commands import Edit
@@ -69,14 +70,11 @@ class Alteration:
         self.notes = options.notes
 
     def edit(self, selector: Selector, reason: str) -> Edit | None:
-        """None if no option has an effect."""
+        """None if there is nothing to change or to note."""
         options = self._options
+        change = replace(self.change, notes=tuple(self.notes) or UNSET)
         throttle = options.parsed("max_run_subjobs", integer) or None if "max_run_subjobs" in options else UNSET
-        return (
-            Edit(selector, self.change, throttle, reason=reason)
-            if self.change.fields or throttle is not UNSET
-            else None
-        )
+        return Edit(selector, change, throttle, reason=reason) if change.fields or throttle is not UNSET else None
 
     def _dependencies(self) -> tuple[Dependency, ...] | None:
         text = ",".join(self._options.each("depend", str))

@@ -1,9 +1,10 @@
-"""Edit: a new spec for waiting jobs, a new throttle or, from an admin, a new time limit for running jobs."""
+"""Edit: a new spec for waiting jobs or a new throttle. Running jobs take new labels and, from an admin, a new limit."""
 
 from collections import defaultdict
 from operator import attrgetter
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from jobtrail.events import arrays, limits
 from jobtrail.events.catalog import Edited, Event, ThrottleSet
@@ -21,6 +22,9 @@ from jobtrail.services.core.commands.per_index_limit import PerIndexLimit
 from jobtrail.services.core.commands.selection import Selection
 from jobtrail.services.core.dependencies import conditions
 from jobtrail.services.core.scheduler.needs import Matchmaker
+
+_LABELS = frozenset({"name", "attributes", "notes", "notify", "notify_to", "requeue"})
+"""The fields that have no bearing on what a live attempt holds or does."""
 
 _Variant = tuple[Position, bool]
 """Where jobs got their spec, and whether they wait. Those that agree in both get the same new spec."""
@@ -61,6 +65,8 @@ def _new_specs(
         named[span.submission].append(span)
     specs: dict[_Variant, JobSpec | None] = {}  # None where the edit makes no difference
     in_dags: set[_Variant] = set()
+    regrouped: set[_Variant] = set()  # which an attribute can do
+    suits_running = {*fields} <= _LABELS | {"time_limit_s"}
     told_apart = PerIndexLimit(matchmaker)
 
     def prepare(submission: Submission, job: Job) -> Steps[None]:
@@ -70,6 +76,8 @@ def _new_specs(
             if conditions.would_leave_its_order(old, new):
                 in_dags.add(variant)
                 return
+            if new.group != old.group:
+                regrouped.add(variant)
             if not job.node and new.after and "after" in fields:
                 waiting = named.get(submission.id) or [Span(submission.id, 0, limits.HIGHEST_INDEX)]
                 yield from tally.check_no_cycle(state.queue, waiting, new.after)
@@ -85,9 +93,9 @@ def _new_specs(
             return Skip("conflict", "dag_order")
         if job.state == "stopping":
             return Skip("conflict", "stopping")
-        if job.state == "running" and fields != ("time_limit_s",):
+        if job.state == "running" and (not suits_running or _variant(job) in regrouped):
             return Skip("conflict", "running")
-        if job.state == "running" and not state.is_admin(actor):
+        if job.state == "running" and "time_limit_s" in fields and not state.is_admin(actor):
             return Skip("forbidden", "admin_only")
         if not job.node:
             told_apart.check_early(submission, job.spec_at)
@@ -112,8 +120,12 @@ def _variant(job: Job) -> _Variant:
 def _edited(
     state: PoolState, submission: Submission, job: Job, old: JobSpec, new: JobSpec, tally: Tally
 ) -> Steps[JobSpec]:
-    if job.node:  # only an admin gets further, and may go past the longest time
+    if job.node:  # only the labels are judged, as an admin may go past the longest time
         new.check()
+        labelled = replace(old, **{field: getattr(new, field) for field in _LABELS})
+        labelled = yield from admitted(state, submission.owner, labelled, tally, before=old)
+        if labelled.group != old.group:
+            new = replace(new, group=labelled.group)
     else:
         new = yield from admitted(state, submission.owner, new, tally, before=old)
     if new.after != old.after:

@@ -52,7 +52,7 @@ condor_qedit $H.1 JobPrio -5
 condor_q $H -af Note RequestMemory JobPrio
 condor_qedit $H Owner '"me"'
 condor_qedit 9999 Note 1  # differs in stderr: we say that no job matches
-condor_qedit $A Note 1  # differs in code, stdout and stderr: a running job cannot be edited
+condor_qedit $A Note 1
 
 # Holds
 condor_hold $A.0 $I -reason 'bad input' -subcode 4
