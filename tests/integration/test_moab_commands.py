@@ -176,6 +176,7 @@ def test_notes_are_kept_with_the_job_and_printed_only_for_a_person(shared_pool, 
         ("qalter -k oe {}", "-k has no effect"),
         ("mjobctl -m awduration=x {}", "awduration has no effect"),
         ("scontrol update JobId={} TimeMin=5", "TimeMin has no effect"),
+        ("scontrol update JobId={} MailType=END", "no mail will be sent"),
     ],
 )
 def test_the_notes_of_a_change_are_kept_with_the_job_once(client, run, line, note):

@@ -132,5 +132,7 @@ def _edited(
         new = yield from conditions.pinned(state.queue, submission.owner, new)
     if submission.rows and (new.output, new.error) != (old.output, old.error):
         yield from arrays.check_filling(new, Sweep(submission.columns, list(submission.rows.values())))
+    if new.dialect and tally.notes and new != old:  # a shim prints them only on a terminal
+        new = new.with_notes(tally.notes)
     tally.weigh(new)
     return new
