@@ -121,7 +121,7 @@ def test_sstat_takes_every_field_that_it_lists(slurm):
         ("sacct -nu ana -o Account%256 | tail -1", 1, "", "'-1'"),
         ("sbatch missing.sh", 1, "", "Unable to open file missing.sh"),
         ("sbatch -c 99 --wrap true", 1, "", "failed: Requested node configuration is not available\n"),
-        ("sbatch -d afterok:999 --wrap true", 1, "", "failed: Job dependency problem\n"),
+        ("sbatch -d afterok:999 --wrap true", 1, "", "failed: Job dependency problem"),
         ("sbatch -a 4-2 --wrap true", 1, "", "--array"),
         ("sbatch --test-only --wrap true", 0, "", "nothing was submitted"),
     ],

@@ -22,8 +22,8 @@ from jobtrail.events.spec import Dependency, JobSpec, Rules, Signal, SpecChange,
 from jobtrail.events.spread import Resize
 
 
-def test_a_change_has_the_fields_that_options_set():
-    assert set(SpecChange.__struct_fields__) == {option.field for option in OPTIONS}
+def test_a_change_has_the_fields_that_options_set_and_the_notes_of_shims():
+    assert set(SpecChange.__struct_fields__) == {option.field for option in OPTIONS} | {"notes"}
 
 
 @pytest.mark.parametrize("field", fields(SpecChange), ids=lambda field: field.name)
