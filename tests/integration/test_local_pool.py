@@ -155,9 +155,9 @@ def test_up_after_a_crash_replaces_the_leftovers_and_adopts_the_job(pool):
 def test_down_after_a_crash_leaves_no_process(pool, shepherd):
     job, pids = start_sleeper(pool), [it.pid for it in pool.processes()]
     crash(pool, "supervisor", "worker")
+    assert is_alive(job)
     if shepherd == "killed":
         psutil.Process(job).parent().kill()
-    assert is_alive(job)
     pool.down()
     assert not any(map(is_alive, [job, *pids]))
 

@@ -1,5 +1,7 @@
 """A few seeds of `make interleavings`, and proof that its checks see the faults that they are for."""
 
+import re
+
 import pytest
 
 from jobtrail.events.transport.clock import PoolClock
@@ -30,6 +32,15 @@ def _waits_for_none(nodes, unready, real=attempts.WideAttempt):
     return real(nodes, set())
 
 
+def _finding(seed):
+    """Empty if the run passes. In some runs a flaw trips another check before its own."""
+    try:
+        run(seed)
+    except Exception as error:
+        return str(error)
+    return ""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name", "flawed", "finding"),
@@ -47,6 +58,4 @@ def _waits_for_none(nodes, unready, real=attempts.WideAttempt):
 )
 def test_a_flaw_in_the_product_is_found(monkeypatch, owner, name, flawed, finding):
     monkeypatch.setattr(owner, name, flawed)
-    with pytest.raises(Exception, match=finding):
-        for seed in range(40):
-            run(seed)
+    assert any(re.search(finding, _finding(seed)) for seed in range(40))
