@@ -60,7 +60,7 @@ sinfo -p main --summarize
 sinfo -p main -N -t 'alloc&mix'
 sinfo -p main -o '%a|%b|%c|%f|%g|%h|%i|%l|%m|%n|%p|%r|%s|%t|%u|%v|%w|%z|%A|%B|%C|%D|%E|%F|%G|%H|%I|%L|%M|%R|%S|%T|%U|%V|%X|%Y|%Z'
 sinfo -p main -O Comment,Extra,GresUsed,StateComplete
-sinfo -p main -o %O  # differs in stdout: nodes report no load
+sinfo -p main -o %O | sed 's|^[0-9.]*$|LOAD|'  # differs in stdout: nodes report no load
 sinfo -p main --json | shape sinfo
 scontrol show partition main | grep -v NodeSets
 scontrol --json show node | shape nodes
