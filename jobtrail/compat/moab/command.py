@@ -1,7 +1,7 @@
 """Arguments, errors and exit codes, in the manners of Moab and of PBS."""
 
 import getopt
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import wraps
 
 from jobtrail.compat.moab import flavour
@@ -68,6 +68,12 @@ class MoabArguments(Arguments):
         super().__init__(arguments, letters, *long, *MOAB_OPTIONS)
         self.wants_xml = "--xml" in self or is_xml(self.get("--format"))
         self.reason = self.get("--msg") or ""
+
+    def action(self, actions: Collection[str]) -> str:
+        """The first of these options that is given. Raises BadUsage if none is."""
+        if not (action := next(filter(self.has_any, actions), None)):
+            raise BadUsage(f"give one of {', '.join(actions)}")
+        return action
 
     def flags(self, *allowed: str) -> set[str]:
         """The words of `--flags`, in lower case."""

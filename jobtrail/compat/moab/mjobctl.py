@@ -43,8 +43,7 @@ _DIAGNOSIS = "{:<18} {:>10} {:>4} {:>11} {:>8} {:>7} {:>7} {}"
 def main(arguments: list[str]) -> int:
     typed = MoabArguments(arguments, "cCeFhm:n:N:p:q:rRsSuw:x", "flags=")
     typed.refuse(_REFUSED)
-    if not (action := next(filter(typed.has_any, _ACTIONS), None)):
-        raise BadUsage(f"give one of {', '.join(_ACTIONS)}")
+    action = typed.action(_ACTIONS)
     typed.allow("-n", "-w", "--flags", *["-F"] * (action == "-c"), beside=action)
     conditions = Conditions(typed.every("-w"))
     for name in typed.every("-n"):

@@ -48,8 +48,7 @@ _HEADINGS = ("RsvID", "Type", "Par", "StartTime", "EndTime", "Duration", "Node",
 def main(arguments: list[str]) -> int:
     typed = MoabArguments(arguments, "cmrqlCa:b:d:D:e:Ef:F:g:h:i:I:n:p:P:R:s:S:t:T:V:x:", "flags=")
     typed.refuse(_REFUSED)
-    if not (action := next(filter(typed.has_any, _ALLOWED), None)):
-        raise BadUsage(f"give one of {', '.join(_ALLOWED)}")
+    action = typed.action(_ALLOWED)
     typed.allow(*_ALLOWED[action], beside=action)
     typed.flags("completed" if action in ("-q", "-l") else "force")
     with_pool(partial(_create, typed) if action == "-c" else partial(_act, action, typed))
