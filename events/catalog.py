@@ -17,8 +17,9 @@ from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.phases import Blame, Phase
 from jobtrail.events.policy import Policy
 from jobtrail.events.reasons import REQUESTED, SUCCESS, Preempted, WhyEnded, WhyHeld
+from jobtrail.events.record import Record
 from jobtrail.events.reservations import Reservation
-from jobtrail.events.spec import HoldKind, JobSpec, ProcessLimit, Record, Signal, StopReason, Sweep
+from jobtrail.events.spec import HoldKind, JobSpec, ProcessLimit, Signal, StopReason, Sweep
 from jobtrail.events.versions import FIRST_SOFTWARE, Software
 from jobtrail.events.workers import HookFailure, Incarnation, OutputFile, Result
 

@@ -11,9 +11,10 @@ from jobtrail.events.dags import Dag
 from jobtrail.events.errors import Invalid, RefusalCode, Refused
 from jobtrail.events.ids import Position, now_us
 from jobtrail.events.policy import Policy
+from jobtrail.events.record import Record, Tolerant
 from jobtrail.events.reservations import Override, Terms
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import HoldKind, JobSpec, Record, Signal, SpecChange, Sweep
+from jobtrail.events.spec import HoldKind, JobSpec, Signal, SpecChange, Sweep
 
 AGE_HEADER = "Jobtrail-Age"
 """Says how many seconds ago a command was first sent, so that the time in its id need not be right."""
@@ -283,10 +284,6 @@ Command = (
     Submit | JobsCommand | AddUser | RevokeUser | ApplyPolicy | NodeCommand | ReservationCommand | SetClock | Attend
     | CreateToken | RevokeToken | Redact | EnrolNode | RevokeNode
 )  # fmt: skip
-
-
-class Tolerant(Record, frozen=True, forbid_unknown_fields=False):
-    """Base of replies, and of all that workers and the controller say. They ignore a field that they do not know."""
 
 
 class Skipped(Tolerant, frozen=True):

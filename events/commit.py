@@ -14,7 +14,7 @@ from jobtrail.events.catalog import ClockSet, Erasing, Event, Replacement
 from jobtrail.events.errors import LogDamaged
 from jobtrail.events.formats import format_1
 from jobtrail.events.ids import Position
-from jobtrail.events.spec import Record
+from jobtrail.events.record import Record
 
 FORMAT = 2
 """What is written. Format 1 is read through its upcaster."""

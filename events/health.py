@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from jobtrail.events.commands import Tolerant
 from jobtrail.events.ids import abbreviated
 from jobtrail.events.reasons import Reason
+from jobtrail.events.record import Tolerant
 from jobtrail.events.wording import format_time
 
 ServerState = Literal["up", "behind", "cut_off", "down"]

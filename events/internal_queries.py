@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from jobtrail.events.catalog import Archived, Erased, Erasing
 from jobtrail.events.ids import AttemptId, JobId, Span
 from jobtrail.events.queries import Answer, BaseQuery, ClocksQuery, JobsQuery, StateQuery
-from jobtrail.events.spec import Record
+from jobtrail.events.record import Record
 from jobtrail.events.workers import Use
 
 

@@ -5,7 +5,8 @@ from typing import Literal, get_args
 
 from msgspec import field
 
-from jobtrail.events.spec import GPU_MODEL_PREFIX, GPUS, Record, Resources
+from jobtrail.events.record import Record
+from jobtrail.events.spec import GPU_MODEL_PREFIX, GPUS, Resources
 
 Controlled = Literal["cpus", "memory", "processes", "devices", "disk"]
 CONTROLLED: tuple[Controlled, ...] = get_args(Controlled)

@@ -5,8 +5,9 @@ from typing import Literal
 
 from msgspec import field
 
+from jobtrail.events.record import Record
 from jobtrail.events.reservations import StandingRule
-from jobtrail.events.spec import ProcessLimit, Record, Rules
+from jobtrail.events.spec import ProcessLimit, Rules
 
 UNIX_GROUP = "@"
 """Comes before the name of one in a list of members."""

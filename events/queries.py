@@ -9,15 +9,16 @@ from typing import Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from jobtrail.events.commands import Refusal, Tolerant
+from jobtrail.events.commands import Refusal
 from jobtrail.events.commit import Entry
 from jobtrail.events.health import BusServer, Certificate, Disk, Service
 from jobtrail.events.ids import JobId, Position, Span
 from jobtrail.events.nodes import Allocation
 from jobtrail.events.policy import Policy
+from jobtrail.events.record import Record, Tolerant
 from jobtrail.events.reservations import Reservation
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import CPUS, HoldKind, JobSpec, JobState, Record, Resources, Sweep
+from jobtrail.events.spec import CPUS, HoldKind, JobSpec, JobState, Resources, Sweep
 from jobtrail.events.versions import FIRST_SOFTWARE
 from jobtrail.events.workers import Use
 

@@ -6,7 +6,7 @@ Programs read these, and people read what `sentences` makes of them.
 from typing import Literal
 
 from jobtrail.events.phases import Phase
-from jobtrail.events.spec import Record
+from jobtrail.events.record import Record
 
 
 class Reason(Record, frozen=True, tag_field="code"):

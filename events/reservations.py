@@ -5,7 +5,8 @@ from typing import Any, Literal
 from msgspec import UNSET, UnsetType
 from msgspec.structs import asdict, replace
 
-from jobtrail.events.spec import CPUS, GPUS, MEMORY, Record, Resources
+from jobtrail.events.record import Record
+from jobtrail.events.spec import CPUS, GPUS, MEMORY, Resources
 
 Flag = Literal["ignore_reservations", "ignore_jobs", "ignore_state", "ignore_idle_jobs"]
 Period = Literal["day", "week", "infinity"]

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from jobtrail.events import limits
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import JobId, Span
-from jobtrail.events.spec import JobState, Record
+from jobtrail.events.record import Record
+from jobtrail.events.spec import JobState
 
 LAST = "last"
 

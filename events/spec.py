@@ -352,11 +352,11 @@ class JobSpec(Record, frozen=True):
 
 
 OWNERS_FIELDS = frozenset({"argv", "cwd", "input", "umask", "container", "container_mounts", "filesystem"})
-"""Those that decide what runs under the owner's account and with their environment. No admin may change them."""
+"""The fields that decide what runs under the owner's account and with their environment. No admin may change them."""
 
 
 class SpecChange(Record, frozen=True):
-    """The parts of a spec to replace, for `edit` and `resubmit`."""
+    """The parts of a spec to replace, for `edit` and `resubmit`. `spec_changes` applies it."""
 
     name: str | UnsetType = UNSET
     resources: Resources | UnsetType = UNSET
@@ -409,62 +409,10 @@ class SpecChange(Record, frozen=True):
         return not OWNERS_FIELDS.isdisjoint(self.fields)
 
     def applied_to(self, spec: JobSpec) -> JobSpec:
-        """Raises Invalid if it is larger than any spec, or this one cannot have its command."""
-        if (size := len(msgspec.json.encode(self))) > limits.SPEC_BYTES:
-            raise Invalid(f"the change takes {size:,} bytes; the limit is {limits.SPEC_BYTES:,}")
-        fields = self.fields
-        if process := {name: fields[name] for name in fields.keys() & {"argv", "cwd", "input"}}:
-            _check_new_process(spec, msgspec.structs.replace(spec, **process))
-        if self.resources is not UNSET:
-            replaces_gpus = any(map(is_gpu, self.resources))
-            kept = {name: n for name, n in spec.resources.items() if not (replaces_gpus and is_gpu(name))}
-            fields["resources"] = {name: n for name, n in (kept | self.resources).items() if n or name == CPUS}
-            fields["requests"] = {
-                name: source
-                for name, source in spec.requests.items()
-                if name not in self.resources and not (replaces_gpus and is_gpu(name))
-            }
-            if spec.spread and "spread" not in fields:  # an amount that is given anew is for each node
-                per_task = tuple(name for name in spec.spread.per_task if name in kept and name not in self.resources)
-                fields["spread"] = msgspec.structs.replace(spec.spread, per_task=per_task)
-        if self.rules is not UNSET:
-            pairs = zip(*map(msgspec.structs.astuple, (self.rules, spec.rules or Rules())), strict=True)
-            fields["rules"] = Rules(*(old if new is None else new or None for new, old in pairs))
-        if self.attributes is not UNSET:
-            replaced = {name.lower() for name in self.attributes}
-            others = {name: source for name, source in spec.attributes.items() if name.lower() not in replaced}
-            fields["attributes"] = {name: source for name, source in (others | self.attributes).items() if source}
-        if self.notes is not UNSET:
-            fields["notes"] = spec.with_notes(self.notes).notes
-        if self.spread is not UNSET:
-            del fields["spread"]
-            return resized(msgspec.structs.replace(spec, **fields), self.spread, given=self.resources or ())
-        return msgspec.structs.replace(spec, **fields)
+        """`spec_changes.changed`, under its released name."""
+        from jobtrail.events.spec_changes import changed  # late, as that imports this module
 
-
-def _check_new_process(old: JobSpec, new: JobSpec) -> None:
-    """Raises Invalid if the new command, folder or input is at odds with what the submit has settled."""
-    if old.session and new.argv != old.argv:
-        raise Invalid("an interactive job keeps the command that its client waits for")
-    if old.script and new.argv[:1] != old.argv[:1]:
-        raise Invalid(f"the job runs its stored copy of {old.argv[0][:200]}, so only the arguments can change")
-    if old.runs_anywhere and new.argv and (new.cwd, new.moved_inputs) != (old.cwd, old.moved_inputs):
-        raise Invalid("the job's files were staged when it was submitted, so it keeps those and its folder")
-
-
-def resized(spec: JobSpec, resize: Resize, given: Collection[str]) -> JobSpec:
-    """The spec with other nodes or tasks. Raises Invalid.
-
-    Each task keeps what it had, but for the resources that were `given` with the change: of those, the CPUs are for
-    each task, and the rest for each node.
-    """
-    spread, tasks = resize.applied_to(spec.spread, spec.tasks)
-    per_task = tuple(name for name in (spec.spread.per_task if spec.spread else ()) if name not in given)
-    resources = {CPUS: 1} | spec.resources
-    for name in resources.keys() & {CPUS, *per_task}:
-        resources[name] = -(-resources[name] * tasks // (1 if name in given else spec.tasks))
-    spread = spread and msgspec.structs.replace(spread, per_task=per_task)
-    return msgspec.structs.replace(spec, resources=resources, tasks=tasks, spread=spread)
+        return changed(spec, self)
 
 
 class Sweep(Record, frozen=True):

@@ -12,8 +12,9 @@ from typing import Literal
 from msgspec import Struct, field
 
 from jobtrail.events import limits
-from jobtrail.events.commands import Refusal, Tolerant
+from jobtrail.events.commands import Refusal
 from jobtrail.events.ids import AttemptId, JobId
+from jobtrail.events.record import Tolerant
 from jobtrail.events.workers import OutputFile
 
 CHUNK_BYTES = limits.MIB

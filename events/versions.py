@@ -1,7 +1,8 @@
 """The version of jobtrail, and what a worker of any version says that it can do."""
 
 from jobtrail.events.dialects import is_parallel_universe
-from jobtrail.events.spec import JobSpec, Record
+from jobtrail.events.record import Record
+from jobtrail.events.spec import JobSpec
 
 VERSION = "0.2.0"
 FIRST_VERSION = "0.1.0"

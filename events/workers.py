@@ -10,11 +10,12 @@ from typing import Literal
 
 from msgspec import field
 
-from jobtrail.events.commands import Refusal, Tolerant
+from jobtrail.events.commands import Refusal
 from jobtrail.events.ids import AttemptId
 from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.phases import Phase
-from jobtrail.events.spec import JobSpec, ProcessLimit, Record, Signal
+from jobtrail.events.record import Record, Tolerant
+from jobtrail.events.spec import JobSpec, ProcessLimit, Signal
 from jobtrail.events.transfers import Returned
 from jobtrail.events.versions import FIRST_SOFTWARE, Software
 

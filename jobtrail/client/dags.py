@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from jobtrail.client.link import Link
 from jobtrail.client.sweeps import with_rows
-from jobtrail.events import dags
+from jobtrail.events import dags, spec_changes
 from jobtrail.events.arrays import jobs_of, parts_of
 from jobtrail.events.commands import Part, Submit
 from jobtrail.events.dags import Role, StepRow, StepTerms, has_succeeded
@@ -29,7 +29,7 @@ def waiting_for(command: Submit, after: tuple[Dependency, ...], change: SpecChan
         is_root = not (step.after or (part.spec.step and part.spec.step.is_final))
         rows.append((part, (*(step._replace(after=(barrier,)) if is_root else step).texts(), *values)))
     nothing = JobSpec(("/bin/true",), "/", _START, output="/dev/null", templated=True, after=after, step=StepTerms())
-    placed = SpecChange(group=change.group, partition=change.partition, qos=change.qos).applied_to(nothing)
+    placed = spec_changes.changed(nothing, SpecChange(group=change.group, partition=change.partition, qos=change.qos))
     blanks = ("",) * (len(command.sweep.columns) - len(dags.COLUMNS))
     return with_rows(command, [*rows, (Part(placed), (*StepRow(_START, (), (barrier,)).texts(), *blanks))])
 

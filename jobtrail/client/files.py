@@ -16,7 +16,7 @@ from jobtrail.client.link import not_utf8
 from jobtrail.client.stage_options import staged
 from jobtrail.client.submitting import Draft, check_container, whole_option
 from jobtrail.client.values import FilePath
-from jobtrail.events import limits
+from jobtrail.events import limits, spec_changes
 from jobtrail.events.arrays import jobs_of
 from jobtrail.events.errors import Invalid
 from jobtrail.events.spec import JobSpec, SpecChange
@@ -49,7 +49,7 @@ def draft_file(file: JobFile, options: SubmitOptions | None = None) -> Draft:
         not_overridden = {name: text for name, text in spec.variables.items() if name not in (options.get("env") or {})}
         spec = staged(spec, options.get("stage_in"), options.get("stage_out"))
         return replace(
-            change.applied_to(spec.with_notes(notes) if notes else spec),
+            spec_changes.changed(spec.with_notes(notes) if notes else spec, change),
             filesystem=filesystem,
             variables=own_temporary_folder(variables) | not_overridden,
             umask=umask if spec.umask is None else spec.umask,

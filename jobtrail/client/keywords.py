@@ -8,6 +8,7 @@ from jobtrail.client.link import encoded
 from jobtrail.client.rows import JobRow, Submission
 from jobtrail.client.stage_options import Paths
 from jobtrail.client.values import Argv, FilePath, When, check_expression, folder_of, interval_us, position_of, words_of
+from jobtrail.events import spec_changes
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import Position
 from jobtrail.events.queries import HistoryQuery, JobsQuery
@@ -126,7 +127,7 @@ def change_of(options: EditOptions, *, may_be_empty: bool) -> SpecChange:
     if not (may_be_empty or change.fields):
         raise Invalid("say what to change, such as the memory, the time or the priority")
     encoded(change)
-    change.applied_to(JobSpec(argv=("any",), cwd="/")).check()
+    spec_changes.changed(JobSpec(argv=("any",), cwd="/"), change).check()
     return change
 
 

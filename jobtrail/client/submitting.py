@@ -24,7 +24,8 @@ from jobtrail.events.commands import Outcome, Submit
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import Span
 from jobtrail.events.paths import is_on_windows
-from jobtrail.events.spec import CPUS, JobSpec, Rules, Sweep, resized
+from jobtrail.events.spec import CPUS, JobSpec, Rules, Sweep
+from jobtrail.events.spec_changes import resized
 from jobtrail.staging.filesystem import own_filesystem
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from nats.aio.client import Client
 from nats.js.errors import NotFoundError
 
 from jobtrail.events import subjects
-from jobtrail.events.commands import Tolerant
 from jobtrail.events.health import Disk
+from jobtrail.events.record import Tolerant
 from jobtrail.events.transport.bus import BUS_ERRORS
 from jobtrail.events.transport.jetstream import TIMEOUT_S
 

@@ -11,8 +11,8 @@ import msgspec
 from nats.aio.client import Client
 
 from jobtrail.events import subjects
-from jobtrail.events.commands import Tolerant
 from jobtrail.events.queries import RebuildProgress
+from jobtrail.events.record import Tolerant
 from jobtrail.events.transport.bus import BUS_ERRORS
 
 DESCRIBE = b"describe"

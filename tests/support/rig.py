@@ -10,7 +10,8 @@ from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.policy import Policy
 from jobtrail.events.reservations import Terms
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import JobSpec, resized
+from jobtrail.events.spec import JobSpec
+from jobtrail.events.spec_changes import resized
 from jobtrail.events.spread import Resize
 from jobtrail.events.versions import ALL_ABILITIES, FIRST_SOFTWARE, Software
 from jobtrail.events.workers import Heartbeat, Incarnation, Join, Report, Result

@@ -21,6 +21,7 @@ NO_PART_OF_A_FOLD = {
     *(f"events/{name}.py" for name in ("commands", "commit", "errors", "limits", "phases", "queries", "workers")),
     "events/mailboxes.py",
     "events/selector.py",
+    "events/spec_changes.py",
     "events/transport/log.py",
     "events/versions.py",
     "projections/pacing.py",

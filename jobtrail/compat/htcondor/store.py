@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from jobtrail.events.errors import Error
 from jobtrail.events.ids import Span
 from jobtrail.events.profile import Profile, home
-from jobtrail.events.spec import Record
+from jobtrail.events.record import Record
 from jobtrail.ranges import RangeMap
 
 S = TypeVar("S", bound=Struct)

@@ -6,7 +6,7 @@ from operator import attrgetter
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from jobtrail.events import arrays, limits
+from jobtrail.events import arrays, limits, spec_changes
 from jobtrail.events.catalog import Edited, Event, ThrottleSet
 from jobtrail.events.commands import Edit
 from jobtrail.events.errors import Invalid
@@ -126,7 +126,7 @@ def _variant(job: Job) -> _Variant:
 
 
 def _changed(old: JobSpec, command: Edit) -> JobSpec:
-    new = command.change.applied_to(old)
+    new = spec_changes.changed(old, command.change)
     return replace(new, after=conditions.added(old.after, new.after)) if command.adds_dependencies else new
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from jobtrail.events import limits, sentences
+from jobtrail.events import limits, sentences, spec_changes
 from jobtrail.events.catalog import Event, Reopened
 from jobtrail.events.dags import Dag, Role, has_succeeded
 from jobtrail.events.errors import Refused
@@ -58,7 +58,7 @@ class Reopening:
         encoded = self._encodings.get(id(old)) or self._encodings.setdefault(id(old), msgspec.json.encode(old))
         variant = _Variant(number, encoded, change is not _NO_CHANGE)
         if variant not in self._specs:
-            spec = yield from admitted(self._state, run.owner, change.applied_to(old), self._tally)
+            spec = yield from admitted(self._state, run.owner, spec_changes.changed(old, change), self._tally)
             if conditions.would_leave_its_order(old, spec):
                 raise Refused("conflict", sentences.skip("dag_order", {}), ("dag_order",))
             if spec.after != old.after:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobtrail.events import arrays
+from jobtrail.events import arrays, spec_changes
 from jobtrail.events.catalog import Event, Submitted
 from jobtrail.events.commands import Resubmit
 from jobtrail.events.errors import Refused
@@ -142,7 +142,7 @@ def _add_dags(
 def _judged(
     state: PoolState, matchmaker: Matchmaker, command: Resubmit, run: JobRun, old: JobSpec, tally: Tally
 ) -> Steps[_Alike]:
-    spec = yield from admitted(state, run.owner, command.change.applied_to(old), tally)
+    spec = yield from admitted(state, run.owner, spec_changes.changed(old, command.change), tally)
     if spec.after != old.after:
         spec = yield from conditions.pinned(state.queue, run.owner, spec)
     spec = yield from conditions.without_singleton(state.queue, run.owner, spec)
