@@ -14,7 +14,7 @@ Blame = Literal["job", "node"]
 LEAST_PROLOG_S = 10  # a job with a shorter time limit must still be able to start on a busy node
 
 
-class Terms(NamedTuple):
+class PhaseTerms(NamedTuple):
     """What holds in one phase."""
 
     activity: str
@@ -24,12 +24,12 @@ class Terms(NamedTuple):
     """Whose fault a failure in it is. The node's costs the job nothing, and the job's is not mended by another node."""
 
 
-PHASES: dict[Phase, Terms] = {
-    "prolog": Terms("entering its folder and opening its files", "launch_timeout_s", "node"),
-    "stage_in": Terms("copying its inputs", "transfer_timeout_s", "node"),
-    "run": Terms("running", None, "job"),
-    "stage_out": Terms("bringing its outputs back", "transfer_timeout_s", "job"),
-    "epilog": Terms("removing its scratch folder", "launch_timeout_s", "node"),
+PHASES: dict[Phase, PhaseTerms] = {
+    "prolog": PhaseTerms("entering its folder and opening its files", "launch_timeout_s", "node"),
+    "stage_in": PhaseTerms("copying its inputs", "transfer_timeout_s", "node"),
+    "run": PhaseTerms("running", None, "job"),
+    "stage_out": PhaseTerms("bringing its outputs back", "transfer_timeout_s", "job"),
+    "epilog": PhaseTerms("removing its scratch folder", "launch_timeout_s", "node"),
 }
 _ORDER = list(PHASES)
 

@@ -30,7 +30,7 @@ from jobtrail.events.spec_parts import Signal as Signal
 from jobtrail.events.spec_parts import TimeWarning as TimeWarning
 from jobtrail.events.spread import Resize, Spread
 from jobtrail.events.transfers import Transfer as Transfer
-from jobtrail.events.transfers import check_name
+from jobtrail.events.transfers import check_plain_name
 
 JobState = Literal["pending", "held", "running", "stopping", "completed", "failed", "removed"]
 JOB_STATES: tuple[JobState, ...] = get_args(JobState)
@@ -314,7 +314,7 @@ class JobSpec(Record, frozen=True):
             if self.spread and (self.runs_anywhere or self.needs_store):
                 raise Invalid("a job that may have several nodes cannot stage its files, as they must share its folder")
         if self.filesystem is not None:
-            check_name("a file system", self.filesystem)
+            check_plain_name("a file system", self.filesystem)
         if self.notes and (len(self.notes) > limits.NOTES or max(map(len, self.notes)) > limits.NOTE_CHARS):
             raise Invalid(f"a job keeps at most {limits.NOTES} notes, of {limits.NOTE_CHARS} characters each")
         if self.notify_to:

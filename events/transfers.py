@@ -63,7 +63,7 @@ class Transfer(Record, frozen=True):
         if not (self.stored is None or is_chunk_name(self.stored)):
             raise Invalid("the name of the job's stored inputs is not one that the file store gives")
         if self.courier is not None:
-            check_name("a courier", self.courier)
+            check_plain_name("a courier", self.courier)
         for path in self.inputs:
             # The node checks one with placeholders, once they are filled.
             if is_url(path) and ("{" not in path or _URL_WITH_LOGIN.match(path)):
@@ -115,7 +115,7 @@ def is_chunk_name(text: str) -> bool:
     return _CHUNK_NAME.fullmatch(text) is not None
 
 
-def check_name(of_what: str, name: str) -> None:
-    """Raises Invalid."""
+def check_plain_name(of_what: str, name: str) -> None:
+    """Raises Invalid unless it will do as the name of a courier or of a file system."""
     if not _PLAIN_NAME.fullmatch(name):
         raise Invalid(f"{name[:80]!r} is not a name for {of_what}: use up to 128 letters, digits and _ . -")

@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class Problem(msgspec.Struct):
+class ErrorReport(msgspec.Struct):
     """The error in a reply from JetStream."""
 
     code: int
@@ -58,7 +58,7 @@ class _Lookup(msgspec.Struct, omit_defaults=True):
 
 class _MessageReply(msgspec.Struct):
     message: Message | None = None
-    error: Problem | None = None
+    error: ErrorReport | None = None
 
 
 class Peer(msgspec.Struct):
@@ -104,7 +104,7 @@ class _InfoReply(msgspec.Struct):
     state: StreamState | None = None
     total: int = 0
     cluster: Cluster = Cluster()
-    error: Problem | None = None
+    error: ErrorReport | None = None
 
 
 _decode_info = msgspec.json.Decoder(_InfoReply).decode

@@ -21,7 +21,7 @@ from jobtrail.events.transport.jetstream import (
     RETRY_S,
     SECOND_LOOKS,
     TIMEOUT_S,
-    Problem,
+    ErrorReport,
     check_not_full,
     last_sequence,
     persistently,
@@ -43,7 +43,7 @@ class Fenced(Exception):
 
 
 class _ApiReply(msgspec.Struct):
-    error: Problem | None = None
+    error: ErrorReport | None = None
 
 
 _decode_reply = msgspec.json.Decoder(_ApiReply).decode

@@ -49,7 +49,7 @@ from jobtrail.events.queries import (
 )
 from jobtrail.events.transport.bus import BUS_ERRORS, FailoverTimer, connected
 from jobtrail.events.transport.clock import uptime_us
-from jobtrail.events.transport.jetstream import Problem, check_not_full
+from jobtrail.events.transport.jetstream import ErrorReport, check_not_full
 
 TIMEOUT_S = 30.0
 FOLLOW_S = 0.2
@@ -73,7 +73,7 @@ Page = TypeVar("Page", JobsPage, SummaryPage, HistoryPage, NodesPage)
 
 class _Spooled(msgspec.Struct):
     seq: int = 0
-    error: Problem | None = None
+    error: ErrorReport | None = None
 
 
 _spooled: TolerantDecoder[_Spooled] = TolerantDecoder(_Spooled)
@@ -353,7 +353,7 @@ def _read(news: Msg | Error, decoder: TolerantDecoder[Any], subject: str) -> Any
     return _not_spooled(reply.error) if isinstance(reply, _Spooled) and reply.error else reply
 
 
-def _not_spooled(problem: Problem) -> Refusal:
+def _not_spooled(problem: ErrorReport) -> Refusal:
     try:
         check_not_full(APIError(description=problem.description))
     except Refused as refusal:

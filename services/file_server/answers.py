@@ -11,7 +11,7 @@ from jobtrail.events import staged_files as wire
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import AttemptId
 from jobtrail.events.internal_queries import FileTerms, FileTermsQuery, Question, StagedQuery, StagedSubmissions
-from jobtrail.events.transfers import check_name, is_chunk_name
+from jobtrail.events.transfers import check_plain_name, is_chunk_name
 from jobtrail.events.transport.file_stream import FileStream
 from jobtrail.services.file_server.account import Account, Receipt
 from jobtrail.services.file_server.deliveries import Deliveries
@@ -57,7 +57,7 @@ class Answers:
                 _, account = await self._reach(login, request.attempt)
                 return wire.Returns([it.as_return() for it in account.of_job(request.attempt.job, "saved")[-1:]])
             case wire.AwaitReturns():
-                check_name("a courier", request.courier)
+                check_plain_name("a courier", request.courier)
                 terms, account = await self._reach(login)
                 return await self._deliveries.returns(terms.owner, account, request)
             case wire.AwaitDelivery():
@@ -71,7 +71,7 @@ class Answers:
         terms, name = await self._ask_terms(login, request.attempt), wire.chunk_name(request.manifest)
         chunks = await asyncio.to_thread(_chunks_in, request.manifest)
         if courier := terms.courier if request.attempt else request.courier:
-            check_name("a courier", courier)
+            check_plain_name("a courier", courier)
         receipt = Receipt(name, request.purpose, (name, *chunks), terms.now_us, request.attempt, terms.node, courier)
         upload = await self.keeper.begin(login, terms, receipt, request.manifest)
         needs_courier = bool(request.courier) and self._deliveries.couriers.want(terms.owner, request.courier or "")

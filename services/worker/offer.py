@@ -12,7 +12,7 @@ from jobtrail.events.errors import Invalid
 from jobtrail.events.limits import MIB
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.spec import CPUS, DISK, MEMORY, check_resources, is_gpu
-from jobtrail.events.transfers import check_name
+from jobtrail.events.transfers import check_plain_name
 from jobtrail.services.worker.hardware import amd, cgroup_limits, gpu_offer, nvidia
 from jobtrail.services.worker.hardware.kernel_files import ROOT
 from jobtrail.services.worker.hardware.outer_jobs import outer_jobs
@@ -58,7 +58,7 @@ def describe_node(
     node = NodeSpec({CPUS: cpus, MEMORY: memory_mib, DISK: disk_mib} | resources, offered, detected | attributes)
     check_resources(node.capacity)
     if filesystem := filesystem or own_filesystem():
-        check_name("a file system", filesystem)
+        check_plain_name("a file system", filesystem)
     return replace(node, filesystem=filesystem)
 
 

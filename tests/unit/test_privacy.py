@@ -12,7 +12,7 @@ from jobtrail.events.queries import Answer, QueryReply
 from jobtrail.events.spec import JobSpec
 from jobtrail.events.wording import HIDDEN
 from jobtrail.services.core.privacy import public
-from jobtrail.services.core.privacy.hiding import hidden, hidden_details, parts_of, plan_of
+from jobtrail.services.core.privacy.hiding import fields_to_hide, hidden, hidden_details, parts_of
 from tests.support.rig import jobs
 
 PRIVATE = {
@@ -73,7 +73,7 @@ def records_in_answers():
 
 def test_somebody_has_decided_on_every_text_of_every_answer():
     """A new text is hidden. Name it in PRIVATE if that is right, and else in services/core/privacy/public.py."""
-    private = {each.__name__: set(plan_of(each).private) - {"reason"} for each in records_in_answers()}
+    private = {each.__name__: set(fields_to_hide(each).private) - {"reason"} for each in records_in_answers()}
     assert {name: texts for name, texts in private.items() if texts} == {
         name: set(texts.split()) for name, texts in PRIVATE.items()
     }
@@ -81,7 +81,7 @@ def test_somebody_has_decided_on_every_text_of_every_answer():
 
 def test_no_reason_is_public():
     for record in records_in_answers():
-        assert "reason" not in record.__struct_fields__ or "reason" in plan_of(record).private
+        assert "reason" not in record.__struct_fields__ or "reason" in fields_to_hide(record).private
 
 
 def test_an_answer_that_nobody_has_decided_on_keeps_only_its_numbers():

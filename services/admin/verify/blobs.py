@@ -12,7 +12,7 @@ from nats.js.errors import APIError, NotFoundError
 
 from jobtrail.events import subjects
 from jobtrail.events.ids import JobId, Span, abbreviated, merged, now_us
-from jobtrail.events.transport.jetstream import TIMEOUT_S, Problem, message_after, persistently, stored_message
+from jobtrail.events.transport.jetstream import TIMEOUT_S, ErrorReport, message_after, persistently, stored_message
 from jobtrail.projections.memory.jobs import Queue
 
 _MOST_NAMED = 20
@@ -104,7 +104,7 @@ class _State(Struct):
 
 class _InfoReply(Struct):
     state: _State = msgspec.field(default_factory=_State)
-    error: Problem | None = None
+    error: ErrorReport | None = None
 
 
 async def _state(client: Client) -> _State:

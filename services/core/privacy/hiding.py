@@ -22,12 +22,12 @@ S = TypeVar("S", bound=Struct)
 _TEXTS = inspect.StrType, inspect.BytesType, inspect.AnyType, inspect.RawType, inspect.CustomType
 
 
-class Plan(NamedTuple):
-    """What to do with the fields of one type of record."""
+class Fields(NamedTuple):
+    """The fields of one type of record that hiding changes."""
 
     private: tuple[str, ...]
     nested: tuple[str, ...]
-    """These hold records, which have plans of their own."""
+    """These hold records, which have private fields of their own."""
 
 
 def is_restricted(state: PoolState, actor: str) -> bool:
@@ -37,7 +37,7 @@ def is_restricted(state: PoolState, actor: str) -> bool:
 
 def hidden(record: S) -> S:
     """The record as a stranger sees it."""
-    private, nested = plan_of(type(record))
+    private, nested = fields_to_hide(type(record))
     changes = {name: _blank(value) for name in private if (value := getattr(record, name))}
     changes |= {name: _each_hidden(value) for name in nested if (value := getattr(record, name))}
     return replace(record, **changes) if changes else record
@@ -49,9 +49,9 @@ def hidden_details(details: dict[str, Any]) -> dict[str, Any]:
 
 
 @cache
-def plan_of(record: type[Struct]) -> Plan:
+def fields_to_hide(record: type[Struct]) -> Fields:
     if record in public.RECORDS:
-        return Plan((), ())
+        return Fields((), ())
     described, shown = inspect.type_info(record), public.fields_of(record)
     assert isinstance(described, inspect.StructType)
     private, nested = [], []
@@ -61,9 +61,9 @@ def plan_of(record: type[Struct]) -> Plan:
         parts = list(parts_of(field.type))
         if any(isinstance(part, _TEXTS) for part in parts):
             private.append(field.name)
-        elif any(isinstance(part, inspect.StructType) and any(plan_of(part.cls)) for part in parts):
+        elif any(isinstance(part, inspect.StructType) and any(fields_to_hide(part.cls)) for part in parts):
             nested.append(field.name)
-    return Plan(tuple(private), tuple(nested))
+    return Fields(tuple(private), tuple(nested))
 
 
 def parts_of(kind: inspect.Type) -> Iterator[inspect.Type]:
