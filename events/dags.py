@@ -96,6 +96,11 @@ class StepRow(NamedTuple):
         return self.name, " ".join(map(str, self.after)), " ".join(map(str, self.before))
 
 
+def has_step_columns(columns: Sequence[str]) -> bool:
+    """Whether a sweep's columns begin as those of a DAG do."""
+    return tuple(columns[: len(COLUMNS)]) == COLUMNS
+
+
 def has_succeeded(jobs: Iterable[tuple[Role, str]]) -> bool:
     """Whether a step has, given the role and the state of each of its jobs."""
     states = list(jobs)

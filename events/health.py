@@ -2,8 +2,6 @@
 
 from typing import Any, Literal
 
-import msgspec
-
 from jobtrail.events.ids import abbreviated
 from jobtrail.events.reasons import Reason
 from jobtrail.events.record import Tolerant
@@ -55,9 +53,8 @@ class Problem(Reason, frozen=True, omit_defaults=False):
         raise NotImplementedError
 
     def as_mapping(self) -> dict[str, Any]:
-        """As replies have it: its `code`, its facts, and its sentence as `text`."""
-        facts: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        return facts | {"text": self.text}
+        """The problem as replies have it."""
+        return self.with_text(self.text)
 
 
 class NoController(Problem, frozen=True, tag="no_controller"):

@@ -9,6 +9,7 @@ from typing import Self
 from msgspec import Struct
 
 from jobtrail.events.errors import Invalid
+from jobtrail.events.limits import HIGHEST_INDEX
 
 SECOND_US = 1_000_000
 
@@ -71,6 +72,15 @@ class Span(Struct, frozen=True, order=True, array_like=True, gc=False):
     def of(cls, job: JobId | AttemptId) -> Self:
         return cls(job.submission, job.index, job.index)
 
+    @classmethod
+    def whole(cls, submission: int) -> Self:
+        """Every index that a submission could have."""
+        return cls(submission, 0, HIGHEST_INDEX)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.first == 0 and self.last == HIGHEST_INDEX
+
     @property
     def size(self) -> int:
         return self.last - self.first + 1
@@ -115,3 +125,7 @@ def node_actor(node: str) -> str:
 
 def system_actor(rule: str) -> str:
     return f"rule:{rule}"
+
+
+def is_system_actor(actor: str) -> bool:
+    return actor.startswith(system_actor(""))

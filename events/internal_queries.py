@@ -95,16 +95,14 @@ class Noted(Answer, frozen=True, tag="noted"):
     """How many of the blobs stay, as live jobs have them too."""
 
 
+InternalQuery = (
+    BlockersQuery | UseQuery | StateQuery | ClocksQuery | JobsQuery | StoredScriptQuery | FileTermsQuery | StagedQuery
+    | ArchiverNote
+)  # fmt: skip
+
+
 class Question(Record, frozen=True):
+    """A query, and the user or the node on whose behalf a service asks it."""
+
     actor: str
-    query: (
-        BlockersQuery
-        | UseQuery
-        | StateQuery
-        | ClocksQuery
-        | JobsQuery
-        | StoredScriptQuery
-        | FileTermsQuery
-        | StagedQuery
-        | ArchiverNote
-    )
+    query: InternalQuery

@@ -3,7 +3,9 @@
 Programs read these, and people read what `sentences` makes of them.
 """
 
-from typing import Literal
+from typing import Any, Literal
+
+import msgspec
 
 from jobtrail.events.phases import Phase
 from jobtrail.events.record import Record
@@ -15,6 +17,11 @@ class Reason(Record, frozen=True, tag_field="code"):
     @property
     def code(self) -> str:
         return str(self.__struct_config__.tag)
+
+    def with_text(self, text: str) -> dict[str, Any]:
+        """The reason as replies have it: its `code`, its facts, and its sentence as `text`."""
+        facts: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))  # with lists, as a reader will have it
+        return facts | {"text": text}
 
 
 class Other(Reason, frozen=True, tag="other"):

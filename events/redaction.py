@@ -33,7 +33,7 @@ def without_secrets(fields: Json) -> Json:
     if len(argv := kept.get("argv", ())) > 1:
         kept["argv"] = [argv[0], MARK]
     if "rows" in kept:
-        shown = len(dags.COLUMNS) if tuple(kept["columns"][: len(dags.COLUMNS)]) == dags.COLUMNS else 0
+        shown = len(dags.COLUMNS) if dags.has_step_columns(kept["columns"]) else 0
         kept["rows"] = [[*row[:shown], *[MARK] * (len(row) - shown)] for row in kept["rows"]]
     return kept
 

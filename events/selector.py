@@ -82,8 +82,7 @@ _NOTHING = Selector()
 
 
 def unknown_jobs(span: Span) -> Refused:
-    is_whole = span.first == 0 and span.last == limits.HIGHEST_INDEX
-    what = f"submission {span.submission}" if is_whole else f"job {span}"
+    what = f"submission {span.submission}" if span.is_whole else f"job {span}"
     return Refused("not_found", f"there is no {what}; `jobtrail queue` lists the jobs", ("unknown_job",))
 
 

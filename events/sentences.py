@@ -3,8 +3,6 @@
 import signal
 from typing import Any, assert_never
 
-import msgspec
-
 from jobtrail.events import blockers, reasons
 from jobtrail.events.blockers import Blocker, Ceiling, Objection
 from jobtrail.events.ids import abbreviated, node_actor
@@ -222,9 +220,8 @@ def blocker(why: Blocker) -> str:
 
 
 def as_mapping(why: Blocker) -> dict[str, Any]:
-    """A blocker as replies have it: its `code`, its facts, and its sentence as `text`."""
-    facts: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(why))  # with lists, as a reader will have it
-    return facts | {"text": blocker(why)}
+    """A blocker as replies have it."""
+    return why.with_text(blocker(why))
 
 
 def objection(why: Objection) -> str:

@@ -36,6 +36,7 @@ JobState = Literal["pending", "held", "running", "stopping", "completed", "faile
 JOB_STATES: tuple[JobState, ...] = get_args(JobState)
 FINAL_STATES: frozenset[JobState] = frozenset({"completed", "failed", "removed"})
 
+UNSUCCESSFUL_STATES: tuple[JobState, ...] = ("failed", "removed")
 HoldKind = Literal["user", "admin", "system"]
 StopReason = Literal["hold", "requeue", "eviction", "time_limit", "removal"]
 

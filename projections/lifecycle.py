@@ -152,6 +152,12 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     def is_ready(self) -> bool:
         return self.state == "pending" and not self.is_blocked
 
+    def hold_of(self, kind: HoldKind) -> HoldRecord | None:
+        for hold in self.holds:
+            if hold.kind == kind:
+                return hold
+        return None
+
     def is_on(self, nodes: Container[str]) -> bool:
         """Whether its live attempt, or the one that ended it, has one of these nodes."""
         return self.node in nodes or any(share.node in nodes for share in self.shares)

@@ -164,6 +164,13 @@ class Queue(Struct):
         record = submission.live.get(job.index) if submission else None
         return (submission, record) if submission and record else None
 
+    def live_job(self, job: JobId | AttemptId) -> tuple[Submission, Job]:
+        """As `job`, for one that is known to be live."""
+        submission = self.submissions[job.submission]
+        record = submission.live.get(job.index)
+        assert record
+        return submission, record
+
     def ended(self, span: Span) -> Iterator[tuple[Span, str, JobState]]:
         """The runs of ended jobs in the span, with their owner and final state."""
         if known := self.submissions.get(span.submission) or self.outcomes.get(span.submission):

@@ -17,7 +17,7 @@ from jobtrail.events.catalog import (
     NodeResumed,
     Signalled,
 )
-from jobtrail.events.ids import AttemptId, JobId, Position, node_actor, system_actor
+from jobtrail.events.ids import AttemptId, JobId, Position, is_system_actor, node_actor
 from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.queries import NodeRow, NodeState
 from jobtrail.events.reasons import Preempted
@@ -227,7 +227,7 @@ def apply(nodes: dict[str, Node], event: NodeEvent | LateReport | Signalled | Ex
             del nodes[event.node]
         case NodeResumed() if event.actor == node_actor(node.name):
             node.drained = None
-        case NodeResumed() if event.actor.startswith(system_actor("")):
+        case NodeResumed() if is_system_actor(event.actor):
             del node.quarantines[event.user or EVERYBODY]
         case NodeResumed():
             node.drained, node.quarantines = None, {}

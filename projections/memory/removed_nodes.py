@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from jobtrail.events.catalog import NodeRemoved
-from jobtrail.events.ids import system_actor
+from jobtrail.events.ids import is_system_actor
 from jobtrail.events.wording import done_by
 from jobtrail.events.workers import Incarnation
 from jobtrail.projections.memory.nodes import Node
@@ -23,7 +23,7 @@ class RemovedNodes(Struct):
     by_name: dict[str, _Removal] = field(default_factory=dict)
 
     def add(self, node: Node, event: NodeRemoved) -> None:
-        if event.actor.startswith(system_actor("")):
+        if is_system_actor(event.actor):
             return
         text = done_by("removed", event.actor, event.reason)
         self.by_name[node.name] = _Removal(node.incarnation, node.lost is None, text)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from jobtrail.events import limits
 from jobtrail.events.catalog import EVENT_TYPES
 from jobtrail.events.errors import Invalid
-from jobtrail.events.ids import JobId, Position, Span, node_actor, system_actor
+from jobtrail.events.ids import JobId, Position, Span, is_system_actor, node_actor
 from jobtrail.events.queries import HistoryCursor, HistoryEntry, HistoryPage, HistoryQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
@@ -131,7 +131,7 @@ async def _check(database: Database, query: HistoryQuery) -> None:
     if query.actor and "refused" not in query.types:  # a stranger can be refused
         if query.actor.startswith(node_actor("")):
             await resolved(database, "", Selector(nodes=(query.actor.removeprefix(node_actor("")),)))
-        elif not query.actor.startswith(system_actor("")):
+        elif not is_system_actor(query.actor):
             await resolved(database, "", Selector(users=(query.actor,)))
 
 

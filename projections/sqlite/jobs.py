@@ -132,10 +132,7 @@ def run_of(
 async def _rows(database: Database, query: JobsQuery) -> list[Row]:
     """Up to a page of runs, cut to the selector and to what follows `after`."""
     selector, after = query.selector, query.after or JobId(0, -1)
-    filters = Filters()
-    filters.among("state", selector.states)
-    filters.on_nodes(selector.nodes)
-    filters.among("owner", selector.users)
+    filters = Filters.of_jobs(selector)
     filters.add(f"removed_by = coalesce(({_COMMAND_OF_REMOVAL}), ?)", query.cause and packed(query.cause))
     index = "removed_jobs" if query.cause else "live_jobs" if query.live_only else None
     sql = f"""

@@ -1,6 +1,6 @@
 """Selectors in SQL."""
 
-from typing import Any
+from typing import Any, Self
 
 from jobtrail.events.ids import JobId, Span, merged
 from jobtrail.events.selector import Selector, span_of, unknown_jobs, unknown_name
@@ -55,6 +55,15 @@ class Filters:
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
         self._conditions = ["TRUE"]
+
+    @classmethod
+    def of_jobs(cls, selector: Selector) -> Self:
+        """The selector's states, nodes and users, for a join of `jobs` and `submissions`."""
+        filters = cls()
+        filters.among("state", selector.states)
+        filters.on_nodes(selector.nodes)
+        filters.among("owner", selector.users)
+        return filters
 
     def __str__(self) -> str:
         return " AND ".join(self._conditions)

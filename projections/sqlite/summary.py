@@ -5,7 +5,6 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from jobtrail.events import limits
 from jobtrail.events.ids import Span
 from jobtrail.events.queries import DagSummary, SummaryPage, SummaryQuery
 from jobtrail.projections.pacing import Pace
@@ -31,13 +30,10 @@ async def page(database: Database, actor: str, query: SummaryQuery) -> SummaryPa
     selector = await resolved(database, actor, query.selector)
     named = await named_spans(selector)
     numbers = await _submissions(database, named, query)
-    whole, on_page = [Span(number, 0, limits.HIGHEST_INDEX) for number in numbers], set(numbers)
+    whole, on_page = [Span.whole(number) for number in numbers], set(numbers)
     spans = [span for span in named if span.submission in on_page] or whole
 
-    filters = Filters()
-    filters.among("state", selector.states)
-    filters.on_nodes(selector.nodes)
-    filters.among("owner", selector.users)
+    filters = Filters.of_jobs(selector)
     counted = f"WITH {SPANS}, counted AS ({_FROM_TALLIES if spans == whole and not selector.nodes else _FROM_JOBS})"
     chosen = f"FROM counted CROSS JOIN submissions ON id = submission WHERE {filters}"
     values = filters.values | {"spans": json_list(spans)}

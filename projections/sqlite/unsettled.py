@@ -15,10 +15,7 @@ _IN_SPAN = """
 
 async def last(database: Database, selector: Selector) -> JobId | None:
     """Of those that a pinned selector names, the one with the highest id, which is the likeliest to end last."""
-    filters = Filters()
-    filters.among("state", selector.states)
-    filters.on_nodes(selector.nodes)
-    filters.among("owner", selector.users)
+    filters = Filters.of_jobs(selector)
     runs = f"""
         FROM jobs INDEXED BY live_jobs CROSS JOIN submissions ON id = submission
         WHERE live AND failure = '' AND {filters}"""

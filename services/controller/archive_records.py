@@ -1,7 +1,6 @@
 """Puts into the log what the archiver has done. It works outside the pool, with an admin's login."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,14 +10,15 @@ from jobtrail.events.errors import LogDamaged, Refused
 from jobtrail.events.internal_queries import ArchiverNote, Noted
 from jobtrail.events.transport import archive
 from jobtrail.services.controller.blob_keeper import BlobKeeper
-from jobtrail.services.core.state_machine import Core, Journal
+from jobtrail.services.controller.errands import InARound
+from jobtrail.services.core.state_machine import Core
 
 
 async def record(
     note: ArchiverNote,
     core: Core,
     keeper: BlobKeeper,
-    in_a_round: Callable[[Callable[[Journal], None]], Awaitable[None]],
+    in_a_round: InARound,
 ) -> Noted:
     """Raises Refused if this controller could not read the commits that the bus is about to lose."""
     event, erased = note.event, [name for owner, name in note.blobs if await keeper.erase(owner, name)]

@@ -13,7 +13,7 @@ from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.internal_queries import Question
 from jobtrail.events.queries import JobsPage, JobsQuery
 from jobtrail.events.selector import Selector
-from jobtrail.events.spec import FINAL_STATES
+from jobtrail.events.spec import FINAL_STATES, UNSUCCESSFUL_STATES
 from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.commands.ended_jobs import Lookup, Originals
 from jobtrail.services.core.commands.selection import owners_reached
@@ -22,7 +22,6 @@ from jobtrail.services.runtime import internal_queries
 _LOOKUP_TIMEOUT_S = 10
 _ABANDONED_S = 10  # with no copy for this long, a command's sender has gone
 _SPOOLED_WHERE_PAGES = 10  # pages of a search by `where`, for which every later spooled command waits
-_ENDED_BADLY = ("failed", "removed")
 
 
 async def fill(lookup: Lookup, back: Client, sent: SentCommand, heard_s: Callable[[], float]) -> None:
@@ -33,7 +32,9 @@ async def fill(lookup: Lookup, back: Client, sent: SentCommand, heard_s: Callabl
     if not selector and not cause:
         raise Invalid("no jobs are selected; give ids, a filter, --all or --cause")
     if not selector.ids and not cause:
-        selector = replace(selector, users=owners_reached(sent.actor, selector), states=selector.states or _ENDED_BADLY)
+        selector = replace(
+            selector, users=owners_reached(sent.actor, selector), states=selector.states or UNSUCCESSFUL_STATES
+        )
 
     async def pages(query: JobsQuery) -> AsyncIterator[JobsPage]:
         for number in count(1):

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 import anyio
@@ -28,11 +27,12 @@ from jobtrail.services.controller import archive_records, decoding
 from jobtrail.services.controller.blob_keeper import BlobKeeper
 from jobtrail.services.controller.clock_skew import ClockSkews
 from jobtrail.services.controller.command_queue import CommandQueue
+from jobtrail.services.controller.errands import Errand
 from jobtrail.services.controller.preparing import CommandRequest, Preparer
 from jobtrail.services.controller.unix_groups import UnixGroups
 from jobtrail.services.core.attempts import orders
 from jobtrail.services.core.commands.copies import SentCommand
-from jobtrail.services.core.state_machine import Core, Journal
+from jobtrail.services.core.state_machine import Core
 from jobtrail.services.runtime import internal_queries
 from jobtrail.services.runtime.disk_guard import DiskGuard
 from jobtrail.services.runtime.home import Home
@@ -83,7 +83,7 @@ class Intake:
         self.questions: deque[Asked] = deque()
         self.denials: list[tuple[Caller, Refusal]] = []
         """Refusals to send a blob. They rest on the state, so they too wait for a round's fence."""
-        self.errands: list[tuple[Callable[[Journal], None], asyncio.Event]] = []
+        self.errands: list[tuple[Errand, asyncio.Event]] = []
         """What the controller itself wants done in a round, each with the event to set once that is stored."""
         self.arrived = asyncio.Event()
         self.keeper = BlobKeeper(blobs, core.state, tasks, self.in_a_round)
@@ -148,7 +148,7 @@ class Intake:
         if request.sent.spool:
             self._spooled_is_stored.set()
 
-    async def in_a_round(self, errand: Callable[[Journal], None] = lambda journal: None) -> None:
+    async def in_a_round(self, errand: Errand = lambda journal: None) -> None:
         """Returns once a round has done it and is stored, which also shows that we still led then."""
         self.errands.append((errand, is_stored := asyncio.Event()))
         self.arrived.set()

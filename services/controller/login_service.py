@@ -1,7 +1,7 @@
 """The leader's answers to the bus's auth callout, and to a token's holder who asks why it is refused."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 import anyio
@@ -17,6 +17,7 @@ from jobtrail.events.passwords import digest_of
 from jobtrail.events.profile import MUNGE_CHECK
 from jobtrail.events.transport import munge
 from jobtrail.events.transport.log import Log
+from jobtrail.services.controller.errands import Errand, InARound
 from jobtrail.services.core import token_logins
 from jobtrail.services.core.state_machine import Core, Journal
 from jobtrail.services.runtime import callout, munge_logins
@@ -28,7 +29,6 @@ from jobtrail.services.runtime.requests import Caller, send
 _LOG_PATIENCE_S = 0.5
 _PROJECTORS_TURN_S = 0.3
 
-_Errand = Callable[[Journal], None]
 _log = logging.getLogger(__name__)
 
 
@@ -56,7 +56,7 @@ class LeaderLogins(LoginService):
         blob_key: str,
         home: Home,
         stored: Callable[[], int],
-        in_a_round: Callable[[_Errand], Awaitable[None]],
+        in_a_round: InARound,
         tasks: TaskGroup,
     ) -> None:
         """`stored` gives the sequence of the last commit that this controller knows."""
@@ -141,7 +141,7 @@ class LeaderLogins(LoginService):
         else:
             await send(self._front, caller, Outcome())
 
-    async def _run(self, errand: _Errand) -> None:
+    async def _run(self, errand: Errand) -> None:
         """Runs it in a round, and raises its refusal once that round is stored."""
         refusals = []
 

@@ -1,7 +1,6 @@
 """Looks up users' Unix groups on the leader's machine, if the policy names any, and puts what changes in the log."""
 
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -10,7 +9,8 @@ import anyio
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import Position
 from jobtrail.events.policy import UNIX_GROUP
-from jobtrail.services.core.state_machine import Core, Journal
+from jobtrail.services.controller.errands import InARound
+from jobtrail.services.core.state_machine import Core
 from jobtrail.services.runtime.unix_accounts import groups_of
 
 _FRESH_S = 10
@@ -19,7 +19,7 @@ _PATIENCE_S = 5
 
 
 class UnixGroups:
-    def __init__(self, core: Core, in_a_round: Callable[[Callable[[Journal], None]], Awaitable[None]]) -> None:
+    def __init__(self, core: Core, in_a_round: InARound) -> None:
         self._core, self._in_a_round = core, in_a_round
         self._looked_s: dict[tuple[str, str], float] = {}
         """By user and account."""

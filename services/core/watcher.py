@@ -1,10 +1,13 @@
 """What the controller does unasked. Each watcher sees every event, says when it is next due, and then gives events."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import Protocol
 
 from jobtrail.events.catalog import Event
 from jobtrail.projections.memory.jobs import Change
+
+EventSteps = Generator[int | Event, None, None]
+"""Yields its work as `Steps` do, and between two of those, events that rest on the state as it is then."""
 
 
 class Watcher(Protocol):

@@ -6,11 +6,11 @@ from typing import assert_never
 
 from nats.aio.client import Client
 
-from jobtrail.events import limits, subjects
+from jobtrail.events import limits
 from jobtrail.events import staged_files as wire
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import AttemptId
-from jobtrail.events.internal_queries import FileTerms, FileTermsQuery, Question, StagedQuery, StagedSubmissions
+from jobtrail.events.internal_queries import FileTerms, FileTermsQuery, StagedQuery, StagedSubmissions
 from jobtrail.events.transfers import check_plain_name, is_chunk_name
 from jobtrail.events.transport.file_stream import FileStream
 from jobtrail.services.file_server.account import Account, Receipt
@@ -112,12 +112,12 @@ class Answers:
         return terms, await self.keeper.account(terms.owner)
 
     async def _ask_terms(self, login: str, attempt: AttemptId | None = None, owner: str | None = None) -> FileTerms:
-        question = Question(login, FileTermsQuery(attempt, owner))
-        return await internal_queries.ask(self._back, subjects.ASK_CONTROLLER, question, FileTerms, _ASK_S)
+        return await internal_queries.ask_controller(
+            self._back, login, FileTermsQuery(attempt, owner), FileTerms, _ASK_S
+        )
 
     async def _live(self, owner: str) -> StagedSubmissions:
-        question = Question("", StagedQuery(owner))
-        return await internal_queries.ask(self._back, subjects.ASK_CONTROLLER, question, StagedSubmissions, _ASK_S)
+        return await internal_queries.ask_controller(self._back, "", StagedQuery(owner), StagedSubmissions, _ASK_S)
 
 
 def _chunks_in(manifest: bytes) -> list[str]:

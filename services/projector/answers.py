@@ -68,6 +68,7 @@ from jobtrail.services.runtime import beacon, internal_queries
 
 VIEWS = ("queue", "history")
 
+_CONTROLLER_PATIENCE_S = 5
 _WATCH_NAME = re.compile("[a-z0-9]{16,64}")
 
 _log = logging.getLogger(__name__)
@@ -119,7 +120,7 @@ class Answers:
         return self._follower.redactions.submissions
 
     async def _from_controller(self, query: StateQuery | ClocksQuery) -> Answer:
-        return await internal_queries.ask(self._back, subjects.ASK_CONTROLLER, Question(self._actor, query), Answer, 5)
+        return await internal_queries.ask_controller(self._back, self._actor, query, Answer, _CONTROLLER_PATIENCE_S)
 
     async def _in_turn(self, read: Callable[[], Awaitable[Answer]]) -> Answer:
         """Reads once the views have every commit that was acknowledged before the request, and its turn has come."""
@@ -235,8 +236,9 @@ class Answers:
             raise Refused("not_found", f"{query.job} was redacted, so its script is gone")
         if not (name := page.specs[run.spec].script):
             raise Refused("not_found", f"{query.job} has no stored script: it runs a command, which `show` gives")
-        question = Question(self._actor, StoredScriptQuery(run.owner, name))
-        return await internal_queries.ask(self._back, subjects.ASK_CONTROLLER, question, Answer, 5)
+        return await internal_queries.ask_controller(
+            self._back, self._actor, StoredScriptQuery(run.owner, name), Answer, _CONTROLLER_PATIENCE_S
+        )
 
     async def _why(self, query: WhyQuery) -> Answer:
         """The job and its story are read in one transaction, so that they agree."""

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from jobtrail.events import subjects
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import AttemptId, Span
-from jobtrail.events.internal_queries import Question, UseQuery, Uses
+from jobtrail.events.internal_queries import UseQuery, Uses
 from jobtrail.events.queries import JobRun, JobsPage
 from jobtrail.events.workers import Use
 from jobtrail.projections.pacing import Pace
@@ -23,8 +22,9 @@ async def added_to(page: JobsPage, client: Client, actor: str, *, with_steps: bo
     if not (running := [run.jobs for run in page.runs if run.phase == "run"]):
         return page
     try:
-        question = Question(actor, UseQuery(running, with_steps))
-        answer = await internal_queries.ask(client, subjects.ASK_CONTROLLER, question, Uses, _CONTROLLER_PATIENCE_S)
+        answer = await internal_queries.ask_controller(
+            client, actor, UseQuery(running, with_steps), Uses, _CONTROLLER_PATIENCE_S
+        )
     except Refused:
         return page
     uses, draft, pace = dict(answer.attempts), JobsPageDraft(page.selector), Pace()

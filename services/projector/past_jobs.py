@@ -7,7 +7,6 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from jobtrail.events import limits
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId, Span
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
@@ -69,7 +68,7 @@ async def _live(then: PastState, selector: Selector, named: list[Span], after: J
     users, states, nodes = set(selector.users), set(selector.states), set(selector.nodes)
     found: list[_Found] = []
     pace = Pace()
-    for span in named or (Span(number, 0, limits.HIGHEST_INDEX) for number in sorted(submissions)):
+    for span in named or (Span.whole(number) for number in sorted(submissions)):
         await pace.step()
         submission = submissions.get(span.submission)
         if not submission or submission.id < after.submission or (users and submission.owner not in users):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from jobtrail.events.ids import JobId, Span
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery, SubmissionSummary, SummaryPage
 from jobtrail.events.selector import span_of
-from jobtrail.events.spec import JobState
+from jobtrail.events.spec import UNSUCCESSFUL_STATES
 from jobtrail.projections.memory.jobs import Queue
 from jobtrail.projections.pacing import Pace
 from jobtrail.projections.pages import JobsPageDraft
@@ -15,14 +15,12 @@ from jobtrail.projections.sqlite import successors
 from jobtrail.projections.sqlite.database import Database
 from jobtrail.projections.sqlite.successors import Replacements
 
-_UNLUCKY: tuple[JobState, ...] = ("failed", "removed")
-
 
 async def added_to(page: JobsPage, database: Database, then: Queue | None = None) -> JobsPage:
     """As things stand now or, given the queue of a past moment, as they stood then."""
     extents: dict[int, Span] = {}
     for run in page.runs:
-        if run.state in _UNLUCKY:
+        if run.state in UNSUCCESSFUL_STATES:
             extents[run.jobs.submission] = replace(extents.get(run.jobs.submission, run.jobs), last=run.jobs.last)
     if not (extents and (numbers := await successors.resubmitted(database, set(extents)))):
         return page
@@ -34,7 +32,7 @@ async def added_to(page: JobsPage, database: Database, then: Queue | None = None
     }
     draft, pace = JobsPageDraft(page.selector), Pace()
     for run in page.runs:
-        replacements = found.get(run.jobs.submission) if run.state in _UNLUCKY else None
+        replacements = found.get(run.jobs.submission) if run.state in UNSUCCESSFUL_STATES else None
         for part in _split(run, replacements) if replacements else [run]:
             await pace.step()
             if not draft.add(part, page.specs[run.spec]):
@@ -46,10 +44,10 @@ async def counted_in(
     page: SummaryPage, database: Database, read: Callable[[JobsQuery], Awaitable[JobsPage]]
 ) -> SummaryPage:
     """The summaries with their `since_succeeded`. `read` gives pages that went through `added_to`."""
-    unlucky = {row.submission for row in page.rows if any(map(row.states.get, _UNLUCKY))}
-    if not (unlucky and (numbers := await successors.resubmitted(database, unlucky))):
+    unsuccessful = {row.submission for row in page.rows if any(map(row.states.get, UNSUCCESSFUL_STATES))}
+    if not (unsuccessful and (numbers := await successors.resubmitted(database, unsuccessful))):
         return page
-    states = tuple(state for state in _UNLUCKY if state in (page.selector.states or _UNLUCKY))
+    states = tuple(state for state in UNSUCCESSFUL_STATES if state in (page.selector.states or UNSUCCESSFUL_STATES))
     named: dict[int, list[str]] = {}
     for text in page.selector.ids:
         named.setdefault(span_of(text).submission, []).append(text)

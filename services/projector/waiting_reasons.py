@@ -5,11 +5,11 @@ from itertools import repeat
 from msgspec.structs import astuple, replace
 from nats.aio.client import Client
 
-from jobtrail.events import sentences, subjects
+from jobtrail.events import sentences
 from jobtrail.events.blockers import Unknown
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId, Span
-from jobtrail.events.internal_queries import Blockers, BlockersQuery, Question
+from jobtrail.events.internal_queries import Blockers, BlockersQuery
 from jobtrail.events.queries import JobRun, JobsPage
 from jobtrail.projections.pacing import Pace
 from jobtrail.projections.pages import JobsPageDraft
@@ -53,10 +53,7 @@ async def blockers(client: Client, actor: str, query: BlockersQuery) -> Blockers
     """What the jobs wait for. It covers only the first of them, if all are too much for one message."""
     while True:
         try:
-            question = Question(actor, query)
-            return await internal_queries.ask(
-                client, subjects.ASK_CONTROLLER, question, Blockers, CONTROLLER_PATIENCE_S
-            )
+            return await internal_queries.ask_controller(client, actor, query, Blockers, CONTROLLER_PATIENCE_S)
         except Refused as refusal:
             if refusal.code != "invalid" or len(query.jobs) == 1:
                 return Blockers([[_UNKNOWN["text"]]] * len(query.jobs), blockers=[[_UNKNOWN]] * len(query.jobs))

@@ -13,7 +13,7 @@ from jobtrail.events import sentences
 from jobtrail.events.blockers import OnHold
 from jobtrail.events.dags import STEP_NAME
 from jobtrail.events.errors import Refused
-from jobtrail.events.ids import JobId, Position, Span, system_actor
+from jobtrail.events.ids import JobId, Position, Span, is_system_actor, system_actor
 from jobtrail.events.internal_queries import Blockers
 from jobtrail.events.phases import PHASES
 from jobtrail.events.queries import (
@@ -124,7 +124,7 @@ async def explain(
     firings = {
         entry.position: await _firing(database, entry, story)
         for entry in by_rules
-        if entry and entry.actor.startswith(_ANY_SYSTEM_ACTOR)
+        if entry and is_system_actor(entry.actor)
     }
     resubmission = await history.resubmission_of(database, job) if run.state in FINAL_STATES else None
     if resubmission and until and resubmission.position > until:

@@ -9,11 +9,20 @@ from typing import TypeVar
 import msgspec
 from nats.aio.client import Client
 
+from jobtrail.events import subjects
 from jobtrail.events.commands import Refusal
 from jobtrail.events.errors import Refused
 from jobtrail.events.formats import protocol
 from jobtrail.events.formats.protocol import TolerantDecoder
-from jobtrail.events.internal_queries import Blockers, FileTerms, Noted, Question, StagedSubmissions, Uses
+from jobtrail.events.internal_queries import (
+    Blockers,
+    FileTerms,
+    InternalQuery,
+    Noted,
+    Question,
+    StagedSubmissions,
+    Uses,
+)
 from jobtrail.events.queries import Answer, Clocks, JobsPage, Script, StateAnswer
 from jobtrail.events.transport.bus import BUS_ERRORS
 
@@ -37,3 +46,7 @@ async def ask(client: Client, subject: str, question: Question, kind: type[A], t
         raise answer.error()
     assert isinstance(answer, kind)
     return answer
+
+
+async def ask_controller(client: Client, actor: str, query: InternalQuery, kind: type[A], timeout_s: float) -> A:
+    return await ask(client, subjects.ASK_CONTROLLER, Question(actor, query), kind, timeout_s)

@@ -37,7 +37,7 @@ from jobtrail.events.catalog import (
 from jobtrail.events.commit import Entry
 from jobtrail.events.dags import StepRow
 from jobtrail.events.errors import LogDamaged
-from jobtrail.events.ids import SECOND_US, JobId, Position, Span, node_actor, system_actor
+from jobtrail.events.ids import SECOND_US, JobId, Position, Span, is_system_actor, node_actor, system_actor
 from jobtrail.events.nodes import Allocation
 from jobtrail.events.phases import is_later
 from jobtrail.events.spec import OWNERS_FIELDS
@@ -230,7 +230,7 @@ class InvariantChecker:
             if not submission.specs[job.spec_at].requeue:
                 yield "sends a job back to the queue that has started, and must never start twice"
         if isinstance(event, Removed):
-            by_system = event.actor.startswith(_ANY_SYSTEM_ACTOR) and event.actor != _ANY_SYSTEM_ACTOR
+            by_system = is_system_actor(event.actor) and event.actor != _ANY_SYSTEM_ACTOR
             by_user = event.actor in self.state.users and (event.cause, event.actor) == self._removal
             if not (by_system or by_user):
                 yield "has neither a user's `remove` nor a named rule as its cause"

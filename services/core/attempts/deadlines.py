@@ -53,9 +53,7 @@ class Deadlines:
         events: list[Signalled | Stopping] = []
         while self._due and self._due[0][0] <= now_us:
             _, is_limit, attempt = self._due.pop(0)
-            found = self._state.queue.job(attempt)
-            assert found
-            submission, job = found
+            submission, job = self._state.queue.live_job(attempt)
             spec, cause, node = submission.specs[job.spec_at], job.spec_at, job.node
             is_ending = attempt in self._state.wide and self._state.wide[attempt].results
             if not node or node in self.unheard or is_ending:

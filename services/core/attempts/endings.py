@@ -105,9 +105,7 @@ class _Decider:
     def __init__(
         self, state: PoolState, node: Node, attempt: AttemptId, result: Result, actor: str, now_us: int
     ) -> None:
-        found = state.queue.job(attempt)
-        assert found
-        self._submission, self._job = submission, job = found
+        self._submission, self._job = submission, job = state.queue.live_job(attempt)
         self._spec = submission.specs[job.spec_at]
         self.nodes = [state.nodes[share.node] for share in job.shares]
         self._head = self.nodes[0].name

@@ -33,7 +33,7 @@ class MaxFailsWatcher:
             spans = [
                 Span(submission.id, first, last_index)
                 for first, last_index, job in submission.live.runs
-                if all(hold.kind != "system" for hold in job.holds)
+                if not job.hold_of("system")
             ]
             why = MaxFails(submission.failed, most, str(last.attempt.job), last.reason)
             yield from (system_hold(jobs, why, MAX_FAILS_ACTOR, submission.cause) for jobs in in_chunks(spans))

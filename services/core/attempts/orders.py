@@ -34,7 +34,7 @@ from jobtrail.projections.memory.jobs import Change, Submission
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.attempts import output_files, shares
-from jobtrail.services.core.attempts.workers import live_job, node_of_sender
+from jobtrail.services.core.attempts.workers import node_of_sender
 
 _REPLY_BYTES = limits.BUS_MESSAGE_BYTES // 2
 
@@ -52,7 +52,7 @@ def for_worker(state: PoolState, name: str, request: Join | Heartbeat) -> Orders
     start: list[Assignment] = []
     room, more = _REPLY_BYTES, False
     for attempt in shares.live(state, node):
-        (_, job), wide = live_job(state, attempt), state.wide.get(attempt)
+        (_, job), wide = state.queue.live_job(attempt), state.wide.get(attempt)
         is_head = job.node == name
         # A stop reaches the head first. If its tasks elsewhere ended before that, it would seem to end by itself.
         is_to_stop = bool(job.stop and is_head) or bool(wide and wide.results)
@@ -122,7 +122,7 @@ def _execs(node: Node, reports: Iterable[Report]) -> tuple[ExecOrder, ...]:
 
 
 def _assignment(state: PoolState, node: Node, attempt: AttemptId) -> Assignment:
-    submission, job = live_job(state, attempt)
+    submission, job = state.queue.live_job(attempt)
     spec = submission.filled_spec(attempt.index, job)
     if excepted := state.policy.propagate_except:
         spec = replace(spec, soft_limits={name: n for name, n in spec.soft_limits.items() if name not in excepted})

@@ -18,7 +18,7 @@ from jobtrail.events.catalog import (
 )
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.formats.format_1 import upcast_result
-from jobtrail.events.ids import SECOND_US, AttemptId, Position, check_name, node_actor
+from jobtrail.events.ids import SECOND_US, Position, check_name, node_actor
 from jobtrail.events.nodes import Allocation, NodeSpec
 from jobtrail.events.phases import Phase, is_later
 from jobtrail.events.spec import CPUS, JobSpec, check_resources, is_gpu
@@ -30,7 +30,6 @@ from jobtrail.events.workers import (
     Result,
 )
 from jobtrail.projections.lifecycle import Job
-from jobtrail.projections.memory.jobs import Submission
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.attempts import shares
@@ -114,7 +113,7 @@ def heartbeat(state: PoolState, name: str, request: Heartbeat, now_us: int) -> l
 def _progress(state: PoolState, node: Node, report: Report) -> Iterator[Event]:
     """What is new in the report of a live share, short of its end."""
     attempt, name, actor = report.attempt, node.name, node_actor(node.name)
-    (submission, job), cause = live_job(state, attempt), node.attempts[attempt].matched_at
+    (submission, job), cause = state.queue.live_job(attempt), node.attempts[attempt].matched_at
     if job.node != name:
         wide = state.wide[attempt]
         if report.pid is not None and name in wide.unready and not (report.result or wide.results):
@@ -142,12 +141,6 @@ def expire(state: PoolState, name: str, now_us: int, reason: str = "") -> list[E
     for attempt in shares.live(state, node):
         events += shares.end(state, node, attempt, Result("lost", error=reason), LEASE_ACTOR, now_us)
     return events
-
-
-def live_job(state: PoolState, attempt: AttemptId) -> tuple[Submission, Job]:
-    found = state.queue.job(attempt)
-    assert found
-    return found
 
 
 def _is_news(phase: Phase, report: Report, job: Job) -> bool:

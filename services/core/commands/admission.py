@@ -6,20 +6,19 @@ from difflib import get_close_matches
 
 from msgspec.structs import asdict, replace
 
-from jobtrail.ads import JOB_ATTRIBUTES, JobAd, check_attribute_names, parsed
-from jobtrail.classad.expression import WORK_PER_CHARACTER, parse
+from jobtrail.ads import JOB_ATTRIBUTES, check_attribute_names, parsed
+from jobtrail.classad.expression import WORK_PER_CHARACTER
 from jobtrail.events import limits
 from jobtrail.events.errors import Invalid, Refused
-from jobtrail.events.ids import JobId, Position, abbreviated
+from jobtrail.events.ids import abbreviated
 from jobtrail.events.policy import Notifications, Partition, Qos, lineage
 from jobtrail.events.spec import MEMORY, JobSpec
 from jobtrail.events.steps import Steps
 from jobtrail.events.wording import format_duration
-from jobtrail.projections import lifecycle
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core import access
 from jobtrail.services.core.commands.decision import Tally
-from jobtrail.services.core.scheduler.matchmaker import Matchmaker
+from jobtrail.services.core.commands.unknown_names import unknown
 from jobtrail.services.core.scheduler.occupancy import ReservationView
 
 _PLAIN_GROUP = re.compile(r'"?([A-Za-z0-9_.@-]+)"?')
@@ -68,27 +67,6 @@ def admitted(
     return spec
 
 
-def reads_index(matchmaker: Matchmaker, owner: str, job: JobId, spec: JobSpec) -> Steps[bool]:
-    """Whether its requirements or a node's read what differs from job to job, so that each is placed on its own."""
-    if not matchmaker.evaluates(spec):
-        return False
-    for source in filter(None, (spec.requirements, spec.rank, *spec.attributes.values())):
-        parse(source)  # now, with a pause after each
-        yield len(source) * WORK_PER_CHARACTER
-    ad = JobAd(job, owner, 0, spec, lifecycle.submitted(spec, Position(0, 0), 0))
-    matchmaker.needs(ad)
-    return ad.read_index
-
-
-def check_told_apart(jobs: int) -> None:
-    """Refuses a submission with too many jobs that must each be placed on their own."""
-    if jobs > limits.JOBS_TOLD_APART:
-        raise Invalid(
-            "the requirements of these jobs, or of a node, read what differs from job to job, such as ProcId; "
-            f"a submission can then have {limits.JOBS_TOLD_APART:,} jobs at most"
-        )
-
-
 def check_room_in_queue(state: PoolState, owner: str, more: int) -> None:
     most = state.policy.for_user(owner).max_queued
     queued = state.usage.loads[owner].queued if owner in state.usage.loads else 0
@@ -130,13 +108,6 @@ def _with_default_memory(state: PoolState, spec: JobSpec) -> JobSpec:
     if MEMORY in spec.resources or has_all or not (usual_mib := state.policy.default_memory_mib):
         return spec
     return replace(spec, resources=spec.resources | {MEMORY: usual_mib})
-
-
-def unknown(kind: str, name: str, known: Collection[str]) -> Refused:
-    """The refusal of a name that the pool does not have, with the nearest that it has."""
-    nearest = get_close_matches(name[: limits.NAME_CHARS], known, 1, cutoff=0)
-    hint = f"the nearest is {nearest[0]}" if nearest else "the pool has none"
-    return Refused("not_found", f"there is no {kind} {name[:200]!r}; {hint}", (f"unknown_{kind.lower()}",))
 
 
 def _with_group_attribute_read(spec: JobSpec, tally: Tally) -> JobSpec:

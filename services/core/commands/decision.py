@@ -19,6 +19,7 @@ from jobtrail.services.core.dependencies import cycles
 
 SPANS_PER_EVENT = 2000  # keeps every event far below the size of a message
 
+DRY_RUN_SAMPLE = 20  # runs of jobs for which a dry run makes events, as none of them is stored
 _MOST_NOTES = _MOST_REASONS = 20  # an outcome is stored in one event, and kept in memory for its copies
 _SPANS_KEPT = 8  # a few more than are shown
 

@@ -6,7 +6,7 @@ from operator import attrgetter
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from jobtrail.events import arrays, limits, spec_changes
+from jobtrail.events import arrays, spec_changes
 from jobtrail.events.catalog import Edited, Event, ThrottleSet
 from jobtrail.events.commands import Edit
 from jobtrail.events.errors import Invalid
@@ -85,7 +85,7 @@ def _new_specs(
             if new.group != old.group:
                 regrouped.add(variant)
             if not job.node and new.after and "after" in fields:
-                waiting = named.get(submission.id) or [Span(submission.id, 0, limits.HIGHEST_INDEX)]
+                waiting = named.get(submission.id) or [Span.whole(submission.id)]
                 yield from tally.check_no_cycle(state.queue, waiting, new.after)
             if not job.node and new != old:
                 yield from told_apart.note(submission, job.spec_at, new)

@@ -27,14 +27,14 @@ def hold(state: PoolState, actor: str, command: Hold, now_us: int) -> Steps[Deci
     def new_kind(submission: Submission, job: Job) -> HoldKind | None:
         is_users = command.as_user or (submission.owner == actor and not command.as_admin)
         kind: HoldKind = "user" if is_users else "admin"
-        return None if _has_hold(job, kind) else kind
+        return None if job.hold_of(kind) else kind
 
     def must_stop(job: Job) -> bool:
         return command.stop and job.state == "running"
 
     def hands_over(job: Job) -> bool:
         """From an admin's hold to one that the owner may release."""
-        return may_hand_over and _has_hold(job, "admin")
+        return may_hand_over and job.hold_of("admin") is not None
 
     def objection(submission: Submission, job: Job) -> Skip | None:
         if command.as_admin and not state.is_admin(actor):
@@ -147,10 +147,6 @@ def _against_another_start(submission: Submission, job: Job) -> Skip | None:
     if spec is None or spec.requeue:
         return None
     return Skip("conflict", "interactive" if spec.session else "no_requeue")
-
-
-def _has_hold(job: Job, kind: HoldKind) -> bool:
-    return bool(job.holds) and any(hold.kind == kind for hold in job.holds)
 
 
 def _attempts(span: Span, job: Job) -> list[tuple[AttemptId, str]]:

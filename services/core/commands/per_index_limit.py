@@ -1,18 +1,42 @@
-"""Keeps a submission within the limit on jobs whose requirements read their index, over any number of edits."""
+"""The limit on a submission's jobs whose requirements read their index, which holds over any number of edits."""
 
 from collections import Counter, defaultdict
 from functools import partial
 
+from jobtrail.ads import JobAd
+from jobtrail.classad.expression import WORK_PER_CHARACTER, parse
 from jobtrail.events import limits
+from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import JobId, Position, Span
 from jobtrail.events.spec import JobSpec
 from jobtrail.events.steps import WORK_PER_RUN, Steps
+from jobtrail.projections import lifecycle
 from jobtrail.projections.memory.jobs import Submission
-from jobtrail.services.core.commands.admission import check_told_apart, reads_index
 from jobtrail.services.core.commands.decision import size
 from jobtrail.services.core.scheduler.matchmaker import Matchmaker
 
 _MOST_LOOKS = 4  # at one run, as a selection looks again at those that change
+
+
+def reads_index(matchmaker: Matchmaker, owner: str, job: JobId, spec: JobSpec) -> Steps[bool]:
+    """Whether its requirements or a node's read what differs from job to job, so that each is placed on its own."""
+    if not matchmaker.evaluates(spec):
+        return False
+    for source in filter(None, (spec.requirements, spec.rank, *spec.attributes.values())):
+        parse(source)  # now, with a pause after each
+        yield len(source) * WORK_PER_CHARACTER
+    ad = JobAd(job, owner, 0, spec, lifecycle.submitted(spec, Position(0, 0), 0))
+    matchmaker.needs(ad)
+    return ad.read_index
+
+
+def check_told_apart(jobs: int) -> None:
+    """Refuses a submission with too many jobs that must each be placed on their own."""
+    if jobs > limits.JOBS_TOLD_APART:
+        raise Invalid(
+            "the requirements of these jobs, or of a node, read what differs from job to job, such as ProcId; "
+            f"a submission can then have {limits.JOBS_TOLD_APART:,} jobs at most"
+        )
 
 
 class PerIndexLimit:

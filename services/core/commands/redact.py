@@ -1,6 +1,5 @@
 """Redacting jobs. The event hides them from every answer, and the archiver then erases them from the files."""
 
-from jobtrail.events import limits
 from jobtrail.events.catalog import Redacted
 from jobtrail.events.commands import Redact
 from jobtrail.events.errors import Invalid
@@ -17,11 +16,7 @@ def redact(state: PoolState, actor: str, command: Redact) -> Decision:
     copies: dict[int, int] = {}
     if not command.jobs:
         raise Invalid("say which jobs to redact")
-    (selector := Selector(command.jobs)).check()
-    named = queue.pinned(selector, actor).spans()
-    if len(named) > limits.IDS_PER_SELECTOR:
-        raise Invalid(f"at most {limits.IDS_PER_SELECTOR:,} submissions can be redacted at once")
-    for span in named:
+    for span in queue.pinned(Selector(command.jobs), actor).spans():
         if not queue.has_had(span):
             raise unknown_jobs(span)
         number, live = span.submission, queue.submissions.get(span.submission)

@@ -7,20 +7,21 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from jobtrail.events import limits, sentences, spec_changes
+from jobtrail.events import sentences, spec_changes
 from jobtrail.events.catalog import Event, Reopened
 from jobtrail.events.dags import Dag, Role, has_succeeded
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId, Span, merged
 from jobtrail.events.queries import JobRun
-from jobtrail.events.spec import FINAL_STATES, JobSpec, SpecChange
+from jobtrail.events.spec import FINAL_STATES, UNSUCCESSFUL_STATES, JobSpec, SpecChange
 from jobtrail.events.steps import WORK_PER_RUN, Steps
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.ranges import RangeMap
-from jobtrail.services.core.commands.admission import admitted, check_room_in_queue, check_told_apart, reads_index
+from jobtrail.services.core.commands.admission import admitted, check_room_in_queue
 from jobtrail.services.core.commands.decision import Skip, Tally, size
 from jobtrail.services.core.commands.ended_jobs import Lookup, Originals, not_replaced
 from jobtrail.services.core.commands.entering import entering, sweep_of
+from jobtrail.services.core.commands.per_index_limit import check_told_apart, reads_index
 from jobtrail.services.core.dependencies import conditions
 from jobtrail.services.core.scheduler.matchmaker import Matchmaker
 
@@ -46,7 +47,7 @@ class Reopening:
         """By their variant and their number of attempts."""
         self._encodings: dict[int, bytes] = {}  # by the identity of a spec, which many runs share
         self._told_apart: set[int] = set()
-        self._unlucky_in_dags: dict[int, int] = {}
+        self._unsuccessful_in_dags: dict[int, int] = {}
         """How many failed or removed jobs each had at the lookup."""
 
     @property
@@ -77,7 +78,7 @@ class Reopening:
         number = selected[0][0].jobs.submission
         jobs = [(run, spec) for run, spec in self._lookup.dag_jobs if run.jobs.submission == number]
         unsuccessful = yield from _unsuccessful_steps(number, jobs)
-        self._unlucky_in_dags[number] = size(run.jobs for run, _ in jobs if run.state in ("failed", "removed"))
+        self._unsuccessful_in_dags[number] = size(run.jobs for run, _ in jobs if run.state in UNSUCCESSFUL_STATES)
         is_selected = RangeMap([(run.jobs.first, run.jobs.last, True) for run, _ in selected])
         for run, spec in jobs:
             assert run.sweep
@@ -98,7 +99,7 @@ class Reopening:
         by_owner, by_submission = Counter[str](), Counter[int]()
         for number in self.submissions:
             self._lookup.check_current(queue, number)
-        dags = {number: self._checked_dag(number, ended) for number, ended in self._unlucky_in_dags.items()}
+        dags = {number: self._checked_dag(number, ended) for number, ended in self._unsuccessful_in_dags.items()}
         for (variant, attempts), added in self._runs.items():
             runs = [part for run in added for part in not_replaced(self._state, self._actor, run, self._tally)]
             if not runs:
@@ -116,11 +117,11 @@ class Reopening:
             check_told_apart(by_submission[number])
         return events
 
-    def _checked_dag(self, number: int, unlucky: int) -> Dag:
+    def _checked_dag(self, number: int, unsuccessful_then: int) -> Dag:
         """Raises Refused if a later submission has taken its place, or it has lost more jobs since the lookup."""
         queue = self._state.queue
-        ended = list(queue.ended(Span(number, 0, limits.HIGHEST_INDEX)))
-        if size(span for span, _, state in ended if state != "completed") != unlucky:
+        ended = list(queue.ended(Span.whole(number)))
+        if size(span for span, _, state in ended if state != "completed") != unsuccessful_then:
             raise Refused("busy", f"more steps of {number} have just failed or been removed; try once more")
         dag, (_, owner, _) = queue.dag(number), ended[0]
         assert dag

@@ -18,19 +18,18 @@ from jobtrail.events.commands import Resubmit
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import JobId, merged
 from jobtrail.events.queries import JobRun
-from jobtrail.events.spec import JobSpec
+from jobtrail.events.spec import UNSUCCESSFUL_STATES, JobSpec
 from jobtrail.events.steps import WORK_PER_RUN, Steps
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.commands.admission import admitted, check_room_in_queue, check_told_apart, reads_index
-from jobtrail.services.core.commands.decision import Decision, Skip, Tally, size
+from jobtrail.services.core.commands.admission import admitted, check_room_in_queue
+from jobtrail.services.core.commands.decision import DRY_RUN_SAMPLE, Decision, Skip, Tally, size
 from jobtrail.services.core.commands.ended_jobs import Lookup, Originals, not_replaced
 from jobtrail.services.core.commands.entering import TaskIds, entering, sweep_of, with_offset
+from jobtrail.services.core.commands.per_index_limit import check_told_apart, reads_index
 from jobtrail.services.core.commands.reopening import Reopening
 from jobtrail.services.core.commands.selection import NOT_YOURS, OWNER_ONLY, may_change, owners_reached
 from jobtrail.services.core.dependencies import conditions
 from jobtrail.services.core.scheduler.matchmaker import Matchmaker
-
-_DRY_RUN_SAMPLE = 20
 
 
 class _Alike(Struct):
@@ -78,7 +77,7 @@ def resubmit(
             alike = variants[encoded]
             if run.sweep:
                 yield from arrays.check_filling(alike.spec, run.sweep)
-            if command.dry_run and len(alike.runs) >= _DRY_RUN_SAMPLE:
+            if command.dry_run and len(alike.runs) >= DRY_RUN_SAMPLE:
                 alike.unsampled += run.jobs.size
             else:
                 alike.runs.append(replace(run, sweep=None) if command.dry_run else run)
@@ -118,7 +117,7 @@ def resubmit(
 
 def _against_resubmit(actor: str, command: Resubmit, run: JobRun, spec: JobSpec) -> Skip | None:
     is_asked_for = run.state == "completed" and run.state in command.selector.states
-    if not (run.state in ("failed", "removed") or is_asked_for):
+    if not (run.state in UNSUCCESSFUL_STATES or is_asked_for):
         return Skip("conflict", "not_failed", (("state", run.state),))
     if spec.session:
         return Skip("conflict", "interactive")

@@ -7,7 +7,6 @@ may change meanwhile. It ends by looking again at those that have, until none ha
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from jobtrail.events import limits
 from jobtrail.events.commands import JobsCommand, Requeue
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import Span, merged
@@ -16,7 +15,7 @@ from jobtrail.events.steps import WORK_PER_RUN, Steps, unpaused_for
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Queue, Submission
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.commands.decision import Skip, Tally
+from jobtrail.services.core.commands.decision import DRY_RUN_SAMPLE, Skip, Tally
 from jobtrail.services.core.job_ads import job_ad
 from jobtrail.services.core.privacy.hiding import is_restricted
 from jobtrail.services.core.where import TooCostly, Where
@@ -25,7 +24,6 @@ NOT_YOURS = Skip("forbidden", "not_owner")
 OWNER_ONLY = Skip("forbidden", "owner_only")
 
 _WORK_OF_A_LAST_LOOK = 100_000  # done with no pause, or on a busy pool some job would always have changed again
-_DRY_RUN_SAMPLE = 20
 _SPANS_AT_ONCE = 100
 _WORK_BETWEEN_PAUSES = 20 * WORK_PER_RUN  # as a pause costs as much as a look at one run
 
@@ -73,7 +71,7 @@ class Selection:
             for run in chosen:
                 self._tally.changed.add(run.span)
                 yield 1
-            return chosen[:_DRY_RUN_SAMPLE]
+            return chosen[:DRY_RUN_SAMPLE]
         while stale := {run.span for run in chosen if not _is_current(run)}:
             chosen = [run for run in chosen if run.span not in stale]
             chosen += yield from unpaused_for(_WORK_OF_A_LAST_LOOK, self._search(sorted(stale), where))
@@ -168,7 +166,7 @@ def _check_names(state: PoolState, selector: Selector) -> None:
 
 
 def _everything(queue: Queue) -> Iterable[Span]:
-    return (Span(number, 0, limits.HIGHEST_INDEX) for number in list(queue.submissions))
+    return (Span.whole(number) for number in list(queue.submissions))
 
 
 def _named(queue: Queue, selector: Selector) -> Steps[list[Span]]:

@@ -14,14 +14,13 @@ from jobtrail.events.ids import JobId, Span
 from jobtrail.events.spec import JobSpec, Sweep
 from jobtrail.events.steps import WORK_PER_RUN, Steps
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.commands.admission import admitted, check_room_in_queue, check_told_apart, reads_index
-from jobtrail.services.core.commands.decision import Decision, Tally, size
+from jobtrail.services.core.commands.admission import admitted, check_room_in_queue
+from jobtrail.services.core.commands.decision import DRY_RUN_SAMPLE, Decision, Tally, size
 from jobtrail.services.core.commands.entering import TaskIds, entering, with_offset
+from jobtrail.services.core.commands.per_index_limit import check_told_apart, reads_index
 from jobtrail.services.core.dags import admission as dag_admission
 from jobtrail.services.core.dependencies import conditions
 from jobtrail.services.core.scheduler.matchmaker import Matchmaker
-
-_DRY_RUN_SAMPLE = 20
 
 
 def submit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Submit) -> Steps[Decision]:
@@ -48,17 +47,17 @@ def submit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Submit
         yield from dag_admission.check(command, [(spec, jobs) for spec, jobs, _ in parts])
     if command.dag and command.dag.continues:  # whatever waits for that run will wait for this one
         for after in {spec.after for spec, *_ in parts if spec.after}:
-            yield from tally.check_no_cycle(state.queue, [Span(command.dag.continues, 0, limits.HIGHEST_INDEX)], after)
+            yield from tally.check_no_cycle(state.queue, [Span.whole(command.dag.continues)], after)
 
     if repeat := _by_key(state, actor, command):
         return repeat
     check_room_in_queue(state, actor, total)
     number = state.queue.next_id
-    tally.changed.add_all([replace(span, submission=number) for span in spans[:_DRY_RUN_SAMPLE]], total)
+    tally.changed.add_all([replace(span, submission=number) for span in spans[:DRY_RUN_SAMPLE]], total)
     events: list[Event] = [*dag_admission.leftovers(state.queue, actor, command.dag)] if command.dag else []
     is_array = total > 1 or command.spec.templated
     offset = TaskIds(state.queue).take(spans[0].first, spans[-1].last) if is_array else None
-    for spec, jobs, hold in parts[:_DRY_RUN_SAMPLE] if command.dry_run else parts:
+    for spec, jobs, hold in parts[:DRY_RUN_SAMPLE] if command.dry_run else parts:
         jobs = jobs[:1] if command.dry_run else jobs
         if number != planned:
             jobs = [replace(span, submission=number) for span in jobs]

@@ -9,8 +9,8 @@ from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import SECOND_US, check_name
 from jobtrail.events.passwords import check_digest
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.commands.admission import unknown
 from jobtrail.services.core.commands.decision import Decision
+from jobtrail.services.core.commands.unknown_names import unknown
 from jobtrail.services.core.commands.users import check_admin
 
 

@@ -8,8 +8,8 @@ from jobtrail.events.errors import Invalid, Refused, revoked
 from jobtrail.events.ids import check_name, node_actor
 from jobtrail.projections.memory.state import PoolState, User
 from jobtrail.services.core.commands import passwords
-from jobtrail.services.core.commands.admission import unknown
 from jobtrail.services.core.commands.decision import Decision
+from jobtrail.services.core.commands.unknown_names import unknown
 
 _UNIX_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,127}\$?")
 

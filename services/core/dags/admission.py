@@ -22,7 +22,7 @@ def check(command: Submit, parts: Sequence[tuple[JobSpec, list[Span]]]) -> Steps
         raise Invalid("every job of a DAG has a step, and no other job has")
     if not dag:
         return
-    if not (sweep and sweep.columns[: len(dags.COLUMNS)] == dags.COLUMNS):
+    if not (sweep and dags.has_step_columns(sweep.columns)):
         raise Invalid(f"a DAG has a sweep whose first columns are {', '.join(dags.COLUMNS)}")
     if not (dag.path and len(dag.path.encode()) <= limits.PATH_BYTES):
         raise Invalid(f"the path of a DAG has between 1 and {limits.PATH_BYTES:,} bytes")
@@ -50,7 +50,7 @@ def leftovers(queue: Queue, owner: str, dag: Dag) -> list[Removed]:
     if not (earlier := queue.submissions.get(latest or 0)):
         return []
     runs = earlier.live.runs
-    if not all(job.stop == "removal" or any(hold.kind == "system" for hold in job.holds) for *_, job in runs):
+    if not all(job.stop == "removal" or job.hold_of("system") for *_, job in runs):
         raise Refused(
             "conflict",
             f"this DAG is under way as {earlier.id}; wait for it, or end it with `jobtrail remove {earlier.id}`",

@@ -7,7 +7,7 @@ end costs as much as its step has barriers, and a new controller finds its place
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from heapq import heappop, heappush
 
 from jobtrail.events import dags, limits
@@ -21,6 +21,7 @@ from jobtrail.projections.memory.jobs import Submission
 from jobtrail.services.core.commands.decision import in_chunks
 from jobtrail.services.core.dags.graph import Graph, Step
 from jobtrail.services.core.holds import system_hold
+from jobtrail.services.core.watcher import EventSteps
 
 DAG_ACTOR = system_actor("dag")
 
@@ -81,8 +82,8 @@ class Progress:
         rows = self.submission.rows or {}
         return self.graph.steps[rows[index][0]] if index in rows else None
 
-    def advance(self) -> Generator[int | Event, None, None]:
-        """Yields its work as `Steps` do, and between two of those, events that rest on the state as it is then."""
+    def advance(self) -> EventSteps:
+        """Looks at the steps that may have changed, until none is left."""
         yield from self.read_graph()
         while True:
             if self._changed:
@@ -361,7 +362,7 @@ def _exit_code(failure: Job | None) -> int:
 
 
 def _system_holder(job: Job) -> str | None:
-    return next((hold.actor for hold in job.holds if hold.kind == "system"), None)
+    return hold.actor if (hold := job.hold_of("system")) else None
 
 
 def _is_stalled(job: Job) -> bool:

@@ -12,6 +12,7 @@ from jobtrail.projections.memory.jobs import Change, Submission
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.dags.graph import Step
 from jobtrail.services.core.dags.progress import DAG_ACTOR, Progress
+from jobtrail.services.core.watcher import EventSteps
 
 _WORK_PER_ROUND = 50_000
 _WORK_PER_TURN = 10_000
@@ -21,7 +22,7 @@ _PARENTS_NAMED = 5
 class DagWatcher:
     def __init__(self, state: PoolState) -> None:
         self._progress: dict[int, Progress] = {}
-        self._tasks: dict[int, Iterator[int | Event]] = {}
+        self._tasks: dict[int, EventSteps] = {}
         """By submission, in the order of their turns."""
         self.due_us: int | None = None
         for submission in state.queue.submissions.values():

@@ -15,7 +15,7 @@ from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US, Span
 from jobtrail.events.reasons import DependencyFailed
 from jobtrail.events.selector import Selector, span_of, unknown_jobs
-from jobtrail.events.spec import Dependency, JobSpec, JobState
+from jobtrail.events.spec import UNSUCCESSFUL_STATES, Dependency, JobSpec, JobState
 from jobtrail.events.steps import WORK_PER_RUN, Steps
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Queue
@@ -97,20 +97,20 @@ def whole(queue: Queue, dependency: Dependency) -> Steps[Unmet | None]:
         return (yield from _started(queue, dependency, span))
     if dependency.jobs.isdecimal() and queue.dag(span.submission):
         return _of_dag(queue, dependency, span)
-    waiting = unlucky = None
+    waiting = unsuccessful = None
     for run, state in _outcomes(queue, span, every_live_run=False):
         if state is None:
             waiting = waiting or run
             if dependency.kind != "ok":
                 break
-        elif state in ("failed", "removed"):
-            unlucky = run, state
+        elif state in UNSUCCESSFUL_STATES:
+            unsuccessful = run, state
             if dependency.kind == "ok":
-                return _broken(*unlucky)
+                return _broken(*unsuccessful)
         yield WORK_PER_RUN
     if waiting:
         return _awaiting(dependency, waiting)
-    if dependency.kind == "notok" and not unlucky:
+    if dependency.kind == "notok" and not unsuccessful:
         return DependencyFailed("completed", dependency.jobs)
     return None
 

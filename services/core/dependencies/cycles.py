@@ -7,7 +7,6 @@ dependencies from job to blocked job, and to whatever was resubmitted in a job's
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
-from jobtrail.events import limits
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import Span, abbreviated
 from jobtrail.events.selector import span_of
@@ -53,11 +52,11 @@ class _Search:
         ):
             yield Span(successor, first, last)
         if span.submission in self._queue.continued_by:
-            yield Span(self._queue.continued_by[span.submission], 0, limits.HIGHEST_INDEX)
+            yield Span.whole(self._queue.continued_by[span.submission])
         if not (submission := self._queue.submissions.get(span.submission)):
             return
         if submission.dag:  # any of its steps may come after one that has dependencies
-            span = Span(submission.id, 0, limits.HIGHEST_INDEX)
+            span = Span.whole(submission.id)
         for first, last, job in submission.live.scan(span.first, span.last):
             yield None
             if job.is_blocked and (spec := submission.specs.get(job.spec_at)):
@@ -69,7 +68,7 @@ class _Search:
                 yield Span(span_of(dependency.jobs).submission, jobs.first, jobs.last)
             elif dependency.kind == "singleton":
                 earlier = self._earlier_namesakes(submission) if submission else ()
-                yield from (Span(number, 0, limits.HIGHEST_INDEX) for number in earlier)
+                yield from (Span.whole(number) for number in earlier)
             elif not dependency.unnamed:
                 yield span_of(dependency.jobs)
 
@@ -96,4 +95,4 @@ def _cycle(last: Span, reached_from: dict[Span, Span | None]) -> Refused:
 
 
 def _name(span: Span) -> str:
-    return str(span.submission) if (span.first, span.last) == (0, limits.HIGHEST_INDEX) else str(span)
+    return str(span.submission) if span.is_whole else str(span)

@@ -5,7 +5,7 @@ submissions that need it take turns. What changes under a review is noted like a
 """
 
 from collections import defaultdict, deque
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -26,15 +26,13 @@ from jobtrail.services.core.dependencies import conditions
 from jobtrail.services.core.dependencies.conditions import Unmet
 from jobtrail.services.core.dependencies.waiters import AT_START, Waiters, Watch
 from jobtrail.services.core.holds import system_hold
+from jobtrail.services.core.watcher import EventSteps
 
 DEPENDENCY_ACTOR = system_actor("dependency")
 
 _WORK_PER_ROUND = 50_000
 _WORK_PER_TURN = 5000
 _MET = AwaitsJobs()  # told from any other by its identity
-
-_Task = Generator[int | Event, None, None]
-"""Yields its work as `Steps` do, and between two of those, events that rest on the state as it is then."""
 
 
 class Dependencies:
@@ -47,7 +45,7 @@ class Dependencies:
         """For each submission that has a review under way, the jobs that are yet to be looked at."""
         self._news: dict[int, RangeMap[bool]] = {}
         """For each parent whose waiters are being told, the jobs that have ended and whether they completed."""
-        self._tasks: deque[_Task] = deque()
+        self._tasks: deque[EventSteps] = deque()
         self._verdicts: dict[Dependency, Unmet | None] = {}
         self._now_us = 0
         self.due_us: int | None = None
@@ -99,7 +97,7 @@ class Dependencies:
                 break
         return found
 
-    def _start(self, task: _Task) -> None:
+    def _start(self, task: EventSteps) -> None:
         self._tasks.append(task)
         self.due_us = 0
 
@@ -121,7 +119,7 @@ class Dependencies:
             self._verdicts = {}
             self._start(self._telling_start(change, waiters))
 
-    def _telling_start(self, change: Change, waiters: Waiters) -> _Task:
+    def _telling_start(self, change: Change, waiters: Waiters) -> EventSteps:
         for watch in waiters.near(RangeMap([(change.first, change.last, True)])):
             kind, first, last = watch
             if kind == AT_START and first <= change.first <= last and _last_has_started(change.submission, first, last):
@@ -143,11 +141,11 @@ class Dependencies:
             elif (heir := self._queue.submissions.get(next(iter(namesakes)))) and _has_dependencies(heir):
                 self._review(heir.id)
 
-    def _telling(self, parent: Submission) -> _Task:
+    def _telling(self, parent: Submission) -> EventSteps:
         """Has those reviewed for whom the end of some of the parent's jobs may make a difference."""
         while ended := self._news[parent.id]:
             self._news[parent.id] = RangeMap()
-            unlucky = RangeMap([run for run in ended.runs if not run[2]])
+            unsuccessful = RangeMap([run for run in ended.runs if not run[2]])
             waiters = self._waiters[parent.id]
             for watch in waiters.near(ended):
                 yield WORK_PER_RUN
@@ -160,8 +158,8 @@ class Dependencies:
                     kind == AT_START and _last_has_started(parent, first, last)
                 ):
                     yield from self._review_all(children)
-                elif kind == "ok" and unlucky.overlaps(first, last) and not self._is_broken(parent.id, watch):
-                    waiters.broken_by[watch], _, _ = next(unlucky.scan(first, last))
+                elif kind == "ok" and unsuccessful.overlaps(first, last) and not self._is_broken(parent.id, watch):
+                    waiters.broken_by[watch], _, _ = next(unsuccessful.scan(first, last))
                     yield from self._review_all(children)
         del self._news[parent.id]
         if parent.id not in self._queue.submissions and all(state == "completed" for *_, state in parent.ended.runs):
@@ -171,11 +169,11 @@ class Dependencies:
         index, successors = self._waiters[parent].broken_by.get(watch), self._queue.successors.get(parent)
         return index is not None and not (successors and successors.overlaps(index, index))
 
-    def _review_waiters(self, parent: int) -> _Task:
+    def _review_waiters(self, parent: int) -> EventSteps:
         for children in list(self._waiters[parent].children.values()) if parent in self._waiters else ():
             yield from self._review_all(children)
 
-    def _review_all(self, children: set[int], runs: list[tuple[int, int, bool]] | None = None) -> _Task:
+    def _review_all(self, children: set[int], runs: list[tuple[int, int, bool]] | None = None) -> EventSteps:
         for child in sorted(children):
             if child not in self._queue.submissions:
                 children.discard(child)
@@ -184,7 +182,7 @@ class Dependencies:
                 self._review(child, first, last)
                 yield WORK_PER_RUN
 
-    def _reviewing(self, number: int) -> _Task:
+    def _reviewing(self, number: int) -> EventSteps:
         while (wanted := self._to_review[number]) and (submission := self._queue.submissions.get(number)):
             self._to_review[number] = RangeMap()
             blocked: list[tuple[Position, int, int]] = []
@@ -198,7 +196,7 @@ class Dependencies:
                 yield from self._decide(submission, spec_at, [run[1:] for run in neighbours])
         del self._to_review[number]
 
-    def _decide(self, submission: Submission, spec_at: Position, runs: list[tuple[int, int]]) -> _Task:
+    def _decide(self, submission: Submission, spec_at: Position, runs: list[tuple[int, int]]) -> EventSteps:
         if not (spec := submission.specs.get(spec_at)):  # they were edited, which has them reviewed again
             return
         low, high = runs[0][0], runs[-1][1]
@@ -287,7 +285,7 @@ def _events(
             if not job.is_blocked or job.spec_at != spec_at:
                 continue
             span = Span(submission.id, first, last)
-            system = next((hold for hold in job.holds if hold.kind == "system"), None)
+            system = job.hold_of("system")
             if isinstance(status, DependencyFailed):
                 if not system:
                     broken[status].append(span)

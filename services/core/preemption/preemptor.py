@@ -6,7 +6,7 @@ The claim and the notices are in the log, so any later leader carries them on. U
 taken out of what its nodes have free, and so no other job can get it.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 from jobtrail.events import sentences
 from jobtrail.events.catalog import AttemptEnded, ClaimLapsed, Event, NodeEvent, Preempting, ReservationEvent, Stopping
@@ -20,6 +20,7 @@ from jobtrail.services.core.scheduler.backlog import Cohort
 from jobtrail.services.core.scheduler.negotiator import Negotiator
 from jobtrail.services.core.scheduler.occupancy import is_short
 from jobtrail.services.core.scheduler.passes import Proposal
+from jobtrail.services.core.watcher import EventSteps
 
 _WORK_PER_ROUND = 100_000
 _BETWEEN_SEARCHES_US = SECOND_US  # as a search may look at every running job
@@ -48,7 +49,7 @@ class Preemptor:
         policy, self._quotas = self._state.policy, self._negotiator.quotas
         self._is_on = policy.preemption.reclaim or any(qos.preempts for qos in policy.qos.values())
         self._departures = Departures(self._quotas, (share.holding for share in self._leaving.values()))
-        self._search: tuple[Search, Generator[int | Event, None, None]] | None = None
+        self._search: tuple[Search, EventSteps] | None = None
         self._search_due_us: int | None = 0 if self._is_on else None
 
     @property
@@ -88,8 +89,7 @@ class Preemptor:
             return
         self._grace_ends_us = None
         for attempt, share in list(self._in_grace.items()):
-            (_, job), notice = self._state.queue.job(attempt) or (None, None), share.notice
-            assert job
+            (_, job), notice = self._state.queue.live_job(attempt), share.notice
             assert notice
             if (end_us := share.matched_us + notice.stop_after_us) > now_us:
                 self._grace_ends_us = min(end_us, self._grace_ends_us or end_us)
@@ -141,9 +141,7 @@ class Preemptor:
                 return _lapsed(claim, f"{node.name} is {node.state}" if not node.is_open else f"{node.name} has shrunk")
         if any(is_short(node.room_for(claim.job), share.resources) for node, share in pairs):
             return None
-        submission, job = self._state.queue.job(claim.job) or (None, None)
-        assert submission
-        assert job
+        submission, job = self._state.queue.live_job(claim.job)
         cohort = self._negotiator.cohort(submission, claim.job.index, job, may_index=True)
         assert cohort
         if obstacle := self._obstacle(cohort, claim):

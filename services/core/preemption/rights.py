@@ -82,9 +82,7 @@ class Rights:
             by_qos = share.holding.qos in self._preempted
             if share.notice or not (by_qos or (lent and self._has_borrowed(share.holding, lent, departures))):
                 continue
-            found = self._state.queue.job(attempt)
-            assert found
-            submission, job = found
+            submission, job = self._state.queue.live_job(attempt)
             wide = self._state.wide.get(attempt)
             if job.stop or job.phase in ("stage_out", "epilog") or (wide and wide.results):  # it is ending anyway
                 continue

@@ -1,6 +1,6 @@
 """The search for waiting jobs that may evict others, and for the room that each could have so."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 from itertools import islice
 from typing import Any
@@ -18,6 +18,7 @@ from jobtrail.services.core.scheduler.fair_share import fair_share_rank
 from jobtrail.services.core.scheduler.negotiator import Negotiator
 from jobtrail.services.core.scheduler.placement import Shape, in_all
 from jobtrail.services.core.scheduler.quotas import Branch
+from jobtrail.services.core.watcher import EventSteps
 
 PREEMPTION_ACTOR = system_actor("preemption")
 
@@ -40,8 +41,8 @@ class Search:
         """When an attempt that it had to leave alone will have had its least run."""
         return min(filter(None, (finder.rights.ripe_us for finder in self._finders.values())), default=None)
 
-    def steps(self) -> Generator[int | Event, None, None]:
-        """Yields its work as `Steps` do, and between two of those, events that rest on the state as it is then."""
+    def steps(self) -> EventSteps:
+        """Makes a claim for each job that can have one, in the order of their ranks."""
         lines: list[tuple[Any, Cohort, _Jobs]] = []
         for submitter in list(self._negotiator.backlog.waiting.values()):
             heads = [head for head in submitter.heads[:_LINES_TRIED] if self._rights(head)]
@@ -141,9 +142,7 @@ class Search:
 
     def _notice(self, victim: Victim, why: Preempted, cause: Position) -> Iterator[Event]:
         """A job that has asked for a warning gets it, and time to act on it. Any other is stopped at once."""
-        found = self._state.queue.job(attempt := victim.attempt)
-        assert found
-        submission, job = found
+        submission, job = self._state.queue.live_job(attempt := victim.attempt)
         warning, node = submission.specs[job.spec_at].warning, job.node or ""
         grace_s = min(warning.before_s, self._state.policy.preemption.grace_s) if warning and job.started_us else 0
         reason = sentences.ending(why, node)

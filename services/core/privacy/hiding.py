@@ -100,7 +100,7 @@ def _each_hidden(value: Any) -> Any:
 
 def _hidden_sweep(sweep: Sweep) -> Sweep | None:
     """Readers count on a row for each job of a DAG, and can do without any other sweep."""
-    if sweep.columns[: len(dags.COLUMNS)] != dags.COLUMNS:
+    if not dags.has_step_columns(sweep.columns):
         return None
     return Sweep(dags.COLUMNS, [dags.StepRow(HIDDEN).texts()] * len(sweep.rows))
 

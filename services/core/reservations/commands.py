@@ -25,8 +25,8 @@ from jobtrail.events.ids import SECOND_US, abbreviated
 from jobtrail.events.reservations import Override, Reservation, Terms
 from jobtrail.events.wording import format_time
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.commands.admission import unknown
 from jobtrail.services.core.commands.decision import Decision
+from jobtrail.services.core.commands.unknown_names import unknown
 from jobtrail.services.core.commands.users import check_admin
 from jobtrail.services.core.reservations import placement
 

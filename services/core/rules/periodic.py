@@ -14,6 +14,7 @@ from jobtrail.events import limits
 from jobtrail.events.catalog import Edited, Event, Held, PolicyApplied, Released, Removed, Stopping, Submitted
 from jobtrail.events.ids import SECOND_US, AttemptId, Span, system_actor
 from jobtrail.events.reasons import RuleFired, TooManyRanges
+from jobtrail.events.steps import WORK_PER_RUN
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Change, Submission
 from jobtrail.projections.memory.state import PoolState
@@ -25,7 +26,6 @@ from jobtrail.services.core.rules import evaluation
 from jobtrail.services.core.rules.evaluation import Rule
 
 _WORK_PER_SLICE = 20_000
-_WORK_PER_RUN = 25
 _WORK_PER_FIRING = 250
 _REST_US_PER_STEP = 4  # some twenty times what a step takes, so that sweeps never take much of the controller
 _MOST_SPLITS = limits.RANGES_PER_SUBMISSION // 2  # each may make two more ranges
@@ -109,7 +109,7 @@ class PeriodicRules:
         policy, meter, submissions = self._state.policy, sweep.meter, self._state.queue.submissions
         meter.now_s = now_us // SECOND_US
         while sweep.left and meter.spent < allowed:
-            meter.spent += _WORK_PER_RUN
+            meter.spent += WORK_PER_RUN
             submission = submissions.get(sweep.left[-1])
             runs = submission.live.runs if submission else []
             at = bisect_left(runs, sweep.index, key=_LAST_INDEX)

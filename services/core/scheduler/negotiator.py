@@ -33,13 +33,14 @@ from jobtrail.services.core.scheduler.backlog import Backlog, Cohort
 from jobtrail.services.core.scheduler.budgets import period_at
 from jobtrail.services.core.scheduler.ceilings import Ceilings
 from jobtrail.services.core.scheduler.charges import Charges
+from jobtrail.services.core.scheduler.free_nodes import FreeNodes
 from jobtrail.services.core.scheduler.indexing import Indexer
 from jobtrail.services.core.scheduler.matchmaker import Matchmaker
 from jobtrail.services.core.scheduler.needs import Needs
 from jobtrail.services.core.scheduler.order import Order
 from jobtrail.services.core.scheduler.passes import Pass, Proposal
 from jobtrail.services.core.scheduler.placeable_shapes import PlaceableShapes
-from jobtrail.services.core.scheduler.placement import FreeNodes, NodeIndex, Shares, in_all
+from jobtrail.services.core.scheduler.placement import NodeIndex, Shares, in_all
 from jobtrail.services.core.scheduler.quotas import Quotas
 from jobtrail.services.core.scheduler.timeline import Timeline
 

@@ -108,9 +108,7 @@ def occupants_of(state: PoolState, node: Node) -> list[Occupant]:
     """The attempts on the node. Those that end first come first."""
     occupants = []
     for name, attempt in node.attempts.items():
-        found = state.queue.job(name)
-        assert found
-        submission, job = found
+        submission, job = state.queue.live_job(name)
         occupants.append(Occupant.of(name, attempt, submission.owner, submission.specs[job.spec_at], job))
     return sorted(occupants)
 

@@ -6,20 +6,19 @@ until that node has gained room, so a shape that fits nowhere costs nothing unti
 judged only when it is the next in line, so an idle pool of any size costs one judgement. Nodes that are alike share it.
 """
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from heapq import heappop, heappush, heapreplace
 from itertools import islice
 from typing import NamedTuple
 
-from sortedcontainers import SortedSet
-
 from jobtrail.events.blockers import Blocker
 from jobtrail.events.ids import JobId
 from jobtrail.events.nodes import Allocation, NodeSpec
-from jobtrail.events.spec import CPUS, MEMORY, Resources
+from jobtrail.events.spec import MEMORY, Resources
 from jobtrail.projections.memory.nodes import Node
+from jobtrail.services.core.scheduler.free_nodes import FreeNodes
 from jobtrail.services.core.scheduler.matchmaker import Matchmaker, NodeKind
 from jobtrail.services.core.scheduler.needs import Needs
 from jobtrail.services.core.scheduler.plans import Plan
@@ -50,39 +49,6 @@ def in_all(shares: Shares) -> Resources:
     for share in shares:
         total.update(share.resources)
     return dict(total)
-
-
-class FreeNodes:
-    """The nodes in the order in which they last gained room, and those that have a CPU free."""
-
-    def __init__(self, nodes: dict[str, Node]) -> None:
-        self.nodes = nodes
-        self.version = 1
-        self.open: SortedSet[str] = SortedSet(name for name, node in nodes.items() if node.free[CPUS] > 0)
-        self._gained: OrderedDict[str, int] = OrderedDict()
-
-    def note_gain(self, node: str) -> None:
-        self.version += 1
-        self._gained[node] = self.version
-        self._gained.move_to_end(node)
-        self.open.add(node)
-
-    def note_use(self, node: str) -> None:
-        if self.nodes[node].free[CPUS] <= 0:
-            self.open.discard(node)
-
-    def forget(self, node: str) -> None:
-        self.open.discard(node)
-        self._gained.pop(node, None)
-
-    def since(self, version: int) -> list[str]:
-        """The nodes that have gained room after that version, the latest first."""
-        names = []
-        for name in reversed(self._gained):
-            if self._gained[name] <= version:
-                break
-            names.append(name)
-        return names
 
 
 class NodeIndex(NamedTuple):

@@ -11,6 +11,7 @@ from jobtrail.events.spec import CPUS, Resources
 from jobtrail.projections.memory.jobs import Change
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.state import PoolState
+from jobtrail.projections.memory.usage import DAY_US
 from jobtrail.services.core.scheduler.needs import Needs
 from jobtrail.services.core.scheduler.node_calendar import NodeCalendar
 from jobtrail.services.core.scheduler.occupancy import (
@@ -25,7 +26,6 @@ from jobtrail.services.core.scheduler.occupancy import (
 )
 from jobtrail.services.core.scheduler.plans import NodePlan, Plan
 
-_DAY_US = 86_400 * SECOND_US
 _INSTANCES_AHEAD = 10
 
 
@@ -192,8 +192,8 @@ class Timeline:
 
         What fits no gap by then never will.
         """
-        if (day := from_us // _DAY_US) not in self._future_by_day:
-            self._future_by_day[day] = list(future_instances(self._state, day * _DAY_US, _INSTANCES_AHEAD))
+        if (day := from_us // DAY_US) not in self._future_by_day:
+            self._future_by_day[day] = list(future_instances(self._state, day * DAY_US, _INSTANCES_AHEAD))
         if not (future := [later for later in self._future_by_day[day] if later[0].covers(node.name)]):
             return self._on(node), NEVER_US
         if (node.name, day) not in self._with_future:

@@ -11,11 +11,9 @@ import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from jobtrail.events import subjects
 from jobtrail.events.errors import Refused
 from jobtrail.events.health import Disk, NoController
 from jobtrail.events.ids import now_us, system_actor
-from jobtrail.events.internal_queries import Question
 from jobtrail.events.policy import Policy
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import NodeRow, NodesPage, NodesQuery, PolicyAnswer, PolicyQuery, PoolHealth, StateQuery
@@ -110,8 +108,7 @@ class Monitor:
         return _FromController(leads=True, nodes=nodes)
 
     async def _ask(self, query: StateQuery, kind: type[A]) -> A:
-        question = Question(_ACTOR, query)
-        return await internal_queries.ask(self._back, subjects.ASK_CONTROLLER, question, kind, _PATIENCE_S)
+        return await internal_queries.ask_controller(self._back, _ACTOR, query, kind, _PATIENCE_S)
 
 
 def _fullest(disks: list[Disk | None]) -> list[Disk]:
