@@ -39,6 +39,9 @@ class BaseEvent(Record, frozen=True, kw_only=True, tag_field="type"):
         return str(self.__struct_config__.tag)
 
 
+# The log and its commands
+
+
 class WriterStarted(BaseEvent, frozen=True, tag="writer_started"):
     """A controller took over the log. A decision that its predecessor left unfinished is void."""
 
@@ -93,6 +96,9 @@ class CommandRefused(BaseEvent, frozen=True, tag="refused"):
     """With `id`, it lets any controller give a copy of the command the same answer."""
     causes: tuple[str, ...] = ()
     """Those of the refusal."""
+
+
+# The policy, users and logins
 
 
 class PolicyApplied(BaseEvent, frozen=True, tag="policy_applied"):
@@ -155,6 +161,9 @@ class UnixGroupsSeen(BaseEvent, frozen=True, tag="unix_groups_seen"):
 
     user: str
     groups: tuple[str, ...]
+
+
+# Nodes
 
 
 class NodeEvent(BaseEvent, frozen=True):
@@ -231,6 +240,9 @@ class NodeAccountsChanged(NodeEvent, frozen=True, tag="node_accounts_changed"):
     """All the users whose accounts it lacks now."""
 
 
+# Reservations
+
+
 class ReservationEvent(BaseEvent, frozen=True):
     """Base of the events on a reservation."""
 
@@ -262,6 +274,9 @@ class ReservationEnded(ReservationEvent, frozen=True, tag="reservation_ended"):
     """It is over."""
 
 
+# The archive
+
+
 class Archived(BaseEvent, frozen=True, tag="archived"):
     """The archive has the log up to this commit, so the bus may drop it."""
 
@@ -289,6 +304,9 @@ class Erased(BaseEvent, frozen=True, tag="erased"):
     submissions: tuple[int, ...]
     blobs: tuple[str, ...] = ()
     """Those of their scripts and environments that went too."""
+
+
+# Jobs
 
 
 class JobsEvent(BaseEvent, frozen=True):
@@ -401,6 +419,9 @@ class Claimed(JobsEvent, frozen=True, tag="claimed"):
 
 class ClaimLapsed(JobsEvent, frozen=True, tag="claim_lapsed"):
     """A job can no longer start in the room that was kept for it."""
+
+
+# Attempts
 
 
 class AttemptEvent(BaseEvent, frozen=True):

@@ -120,7 +120,7 @@ class Chain:
     def __init__(self, tip: Tip | None = None) -> None:
         self.tip = tip or Tip()
         self.settled = self.tip
-        """The tip at which nothing was unfinished: where a checkpoint may resume."""
+        """The tip at which nothing was unfinished: from which a snapshot or a view may go on."""
         self.unvouched: dict[int, tuple[Replacement, list[Replacement]]] = {}
         """Each replaced commit that no `erasing` has named yet, with those that it names itself."""
         self._writer = ""
@@ -161,7 +161,8 @@ class Chain:
 
     def check_vouched(self) -> None:
         """Raises LogDamaged for a commit that was replaced with no record of it. Call it at the log's end."""
-        for sequence in self.unvouched:
+        if self.unvouched:
+            sequence = next(iter(self.unvouched))
             raise LogDamaged(f"commit {sequence} was altered: it was replaced, and no erasure on record names it so")
 
 

@@ -33,6 +33,9 @@ class Answer(Tolerant, frozen=True, tag_field="type", omit_defaults=False):
     """Base of the answers to queries."""
 
 
+# Jobs, and their summaries
+
+
 class JobsQuery(BaseQuery, frozen=True, tag="jobs"):
     """The selected jobs of every user, in the order of their ids."""
 
@@ -219,6 +222,9 @@ class Watching(Answer, frozen=True, tag="watching"):
     """Whether the projector had no such watch, and so has not told of earlier changes."""
 
 
+# What happened, and why
+
+
 class HistoryCursor(Struct, frozen=True, array_like=True):
     """A place in the history. Pass it on as it is."""
 
@@ -296,6 +302,9 @@ class ScriptQuery(BaseQuery, frozen=True, tag="script"):
 
 class Script(Answer, frozen=True, tag="stored_script"):
     content: bytes
+
+
+# The controller's state
 
 
 class NodesQuery(BaseQuery, frozen=True, tag="nodes"):
@@ -491,6 +500,9 @@ class Reservations(Answer, frozen=True, tag="reservation_list"):
     """All the pool's, if some reservation is on every node."""
 
 
+# Usage, and the raw events
+
+
 class UsageQuery(BaseQuery, frozen=True, tag="usage"):
     """What attempts held and used, in the whole hours that these times touch."""
 
@@ -536,6 +548,9 @@ class EventsPage(Answer, frozen=True, tag="events_page"):
     more: bool
     end: Position | None = None
     """Of the last entry that was sent. Go on from here, as a reader that skips unknown events may be left with none."""
+
+
+# The pool's own parts
 
 
 class StatusQuery(BaseQuery, frozen=True, tag="status"):

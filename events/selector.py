@@ -58,9 +58,8 @@ class Selector(Record, frozen=True):
         """With `last` and tasks' ids replaced, so that it means the same jobs on every page and every poll."""
         self.check()
         if jobs := {str(number): job for number in self.task_ids if (job := job_of_task(number))}:
-            return replace(self, ids=tuple(str(jobs.get(text, text)) for text in self.ids)).pinned(
-                last_submission, job_of_task
-            )
+            by_job_ids = replace(self, ids=tuple(str(jobs.get(text, text)) for text in self.ids))
+            return by_job_ids.pinned(last_submission, job_of_task)
         if not self.mentions_last:
             return self
         if last_submission is None:

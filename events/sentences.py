@@ -59,6 +59,12 @@ _UNKNOWN = {
     "not_indexed": "the scheduler has yet to read its requirements",
     "too_much_work": "no node has been found for it yet",
 }
+_WHY_IT_STAYS: dict[blockers.WhyItStays, str] = {
+    "no_files": "it stages no files",
+    "not_stored": "its files were not stored at its submit (submit it anew)",
+    "dag": "a DAG's jobs cannot stage files",
+    "several_nodes": "a job on several nodes cannot stage files",
+}
 
 
 def ending(why: WhyEnded, node: str, note: str = "") -> str:
@@ -158,8 +164,7 @@ def blocker(why: Blocker) -> str:
         case blockers.OnHold():
             return done_by("held", why.actor, why.reason)
         case blockers.AwaitsJobs():
-            others = f", or for one of its {why.alternatives:,} other dependencies"
-            return _awaited(why) + {0: "", 1: ", or for its other dependency"}.get(why.alternatives, others)
+            return _awaited(why) + _alternatives(why.alternatives)
         case blockers.AwaitsSteps():
             return _awaited_steps(why)
         case blockers.AwaitsCategory():
@@ -260,7 +265,8 @@ def reservation(why: blockers.Reserved) -> str:
     """Its name, and when it is in the way."""
     if why.start_us is not None:
         return f"{why.reservation} (from {format_time(why.start_us)})"
-    return f"{why.reservation} ({'with no end' if why.end_us is None else f'until {format_time(why.end_us)}'})"
+    end = "with no end" if why.end_us is None else f"until {format_time(why.end_us)}"
+    return f"{why.reservation} ({end})"
 
 
 def amount_of(resource: str, amount: int) -> str:
@@ -280,13 +286,16 @@ def _width(why: blockers.FewNodes) -> str:
     least, most = why.least_nodes, why.most_nodes
     if most is None and least == 1:
         return f"room for {why.tasks:,} tasks"
-    nodes = f"{least:,}" if least == most else f"{least:,} or more" if most is None else f"{least:,} to {most:,}"
-    return f"{nodes} nodes" + f" with room for {why.tasks:,} tasks" * (why.tasks > least)
+    if least == most:
+        nodes = f"{least:,} nodes"
+    else:
+        nodes = f"{least:,} or more nodes" if most is None else f"{least:,} to {most:,} nodes"
+    return f"{nodes} with room for {why.tasks:,} tasks" if why.tasks > least else nodes
 
 
 def _room(why: blockers.FewNodes, state: str) -> str:
     nodes = f"1 node is {state}" if why.found_nodes == 1 else f"{why.found_nodes:,} nodes are {state}"
-    return nodes + f", with room for {why.found_tasks:,}" * (why.tasks > why.least_nodes)
+    return f"{nodes}, with room for {why.found_tasks:,}" if why.tasks > why.least_nodes else nodes
 
 
 def _memory(why: reasons.OutOfMemory) -> str:
@@ -324,7 +333,15 @@ def _awaited(why: blockers.AwaitsJobs) -> str:
             return f"waiting for {jobs}, which has the same name, to end"
         case "each":
             return f"waiting for the job of its index in {jobs} to complete"
-    return f"waiting for {jobs} to {'start' if why.at_start else 'complete' if why.kind == 'ok' else 'end'}"
+    if why.at_start:
+        return f"waiting for {jobs} to start"
+    return f"waiting for {jobs} to {'complete' if why.kind == 'ok' else 'end'}"
+
+
+def _alternatives(count: int) -> str:
+    if not count:
+        return ""
+    return ", or for its other dependency" if count == 1 else f", or for one of its {count:,} other dependencies"
 
 
 def _awaited_steps(why: blockers.AwaitsSteps) -> str:
@@ -389,14 +406,6 @@ def _shorter_limit(limit_s: int | None) -> str:
 def undelivered(returned: Returned) -> str:
     cause = f"could not be brought back ({returned.error})" if returned.error else "found its submitter out of reach"
     return f"its outputs {cause}, and went to the file store for `jobtrail fetch`"
-
-
-_WHY_IT_STAYS: dict[blockers.WhyItStays, str] = {
-    "no_files": "it stages no files",
-    "not_stored": "its files were not stored at its submit (submit it anew)",
-    "dag": "a DAG's jobs cannot stage files",
-    "several_nodes": "a job on several nodes cannot stage files",
-}
 
 
 def _filesystem(name: str | None) -> str:

@@ -79,4 +79,5 @@ class Resize(Record, frozen=True):
         if self.required_nodes is not None:
             new = replace(new, required_nodes=self.required_nodes)
         new.check(tasks)
-        return new if grows or new.required_nodes or (most != 1 and tasks > 1) else None, tasks
+        needs_spread = grows or new.required_nodes or (most != 1 and tasks > 1)
+        return (new if needs_spread else None), tasks

@@ -266,7 +266,8 @@ def advance(job: Job, event: JobEvent, at: Position, time_us: int) -> Job:
 
 
 def _moved(job: Job, new: Job, target: JobState | Literal["waiting"], time_us: int) -> Job:
-    state = target if target != WAITING else "held" if new.holds else "pending"
+    waiting: JobState = "held" if new.holds else "pending"
+    state = waiting if target == WAITING else target
     if (state, new.is_blocked, new.not_before_us) == (job.state, job.is_blocked, job.not_before_us):
         return new
     if state == "removed":

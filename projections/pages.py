@@ -23,7 +23,7 @@ def sent_bytes(item: object) -> int:
     return len(_encode(item)) + 1
 
 
-class Budget:
+class PageRoom:
     """The room that is left in a page. The first item is always taken, so that paging moves on."""
 
     def __init__(self, room_bytes: int = PAGE_BYTES) -> None:
@@ -60,7 +60,7 @@ class JobsPageDraft:
         self._specs: list[JobSpec] = []
         self._numbers: dict[int, int] = {}
         """By the identity of each spec, as to compare large ones would take long."""
-        self._budget = Budget()
+        self._room = PageRoom()
 
     def add(self, run: JobRun, spec: JobSpec) -> bool:
         """False if the page is full. It may have taken the first jobs of a sweep's run even so."""
@@ -70,7 +70,7 @@ class JobsPageDraft:
         if run.spec != number:
             run = replace(run, spec=number)
         part = self._fitting(run, spec_bytes) if run.sweep else run
-        if not self._budget.take(part, spec_bytes):
+        if not self._room.take(part, spec_bytes):
             return False
         if is_new:
             self._numbers[id(spec)] = number
@@ -86,7 +86,7 @@ class JobsPageDraft:
         if not runs:
             return True
         new = specs[len(self._specs) : max([run.spec for run in runs]) + 1]
-        if not self._budget.take_all(runs, new):
+        if not self._room.take_all(runs, new):
             return all(self.add(run, specs[run.spec]) for run in runs)
         self._numbers.update(zip(map(id, new), count(len(self._specs))))
         self._specs += new
@@ -107,6 +107,6 @@ class JobsPageDraft:
         size = spec_bytes + sent_bytes(replace(run, sweep=replace(run.sweep, rows=[])))
         for taken, row in enumerate(run.sweep.rows):
             size += sent_bytes(row)
-            if taken and not self._budget.has_room(size):
+            if taken and not self._room.has_room(size):
                 return run.part(replace(run.jobs, last=run.jobs.first + taken - 1))
         return run

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from jobtrail.events.queries import DagSummary, SubmissionSummary, SummaryPage
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES, JobState
-from jobtrail.projections.pages import Budget
+from jobtrail.projections.pages import PageRoom
 from jobtrail.projections.tallies import NO_EXIT_CODE
 
 SUBMISSIONS_PER_PAGE = 500
@@ -65,11 +65,11 @@ class SummaryPageDraft:
     def __init__(self, selector: Selector) -> None:
         self._selector = selector
         self._rows: list[SubmissionSummary] = []
-        self._budget = Budget()
+        self._room = PageRoom()
 
     def add(self, summary: SubmissionSummary) -> bool:
         """False if the page is full."""
-        if not self._budget.take(summary):
+        if not self._room.take(summary):
             return False
         self._rows.append(summary)
         return True

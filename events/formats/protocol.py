@@ -59,9 +59,9 @@ def is_whole_in_protocol_1(reply: object) -> bool:
 
 
 def knows_event(protocol: int, event_type: str) -> bool:
-    return (
-        protocol > 1 or event_type in _schema_1()["$defs"]["Entry"]["properties"]["event"]["discriminator"]["mapping"]
-    )
+    if protocol > 1:
+        return True
+    return event_type in _schema_1()["$defs"]["Entry"]["properties"]["event"]["discriminator"]["mapping"]
 
 
 class TolerantDecoder(Generic[T]):

@@ -149,12 +149,12 @@ class Log:
         if tail > tip.sequence:
             raise Fenced
 
-    async def check(self, checkpoint: Tip) -> None:
+    async def check(self, saved: Tip) -> None:
         """Raises LogDamaged unless the log has the commit at which a snapshot or a view was saved."""
-        if checkpoint.sequence:
-            found = await self.commit(checkpoint.sequence)
-            if found is None or commit_hash(found) != checkpoint.hash:
-                raise _behind(checkpoint.sequence)
+        if saved.sequence:
+            found = await self.commit(saved.sequence)
+            if found is None or commit_hash(found) != saved.hash:
+                raise _behind(saved.sequence)
 
     async def commit(self, sequence: int) -> bytes | None:
         """From the bus or the archive. Raises LogDamaged if it should be in the archive, and cannot be read there."""

@@ -1,6 +1,7 @@
 """What the beginning and the end of an attempt add to the evidence on its node."""
 
 from jobtrail.events.catalog import AttemptEnded, Completed, Failed, Matched, Requeued
+from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.health import SMALL_SUBMISSION, Failure, FailureStats
 from jobtrail.projections.memory.jobs import Change, Queue, Submission
 from jobtrail.projections.memory.nodes import EVERYBODY, Node
@@ -43,21 +44,8 @@ def record(
         node.successes[owner] = time_us
         _failure_stats(queue, submission).succeed(node.name, event.attempt, change.old.failed_on)
     elif _is_failure(event) and not (node.quarantine_for(owner) or owner in node.lacks_accounts_of):
-        succeeded_us = node.successes.pop(owner, 0)
-        error = event.result.error or f"exit code {event.result.exit_code}"
-        cost_a_retry = isinstance(event, Requeued) and event.blame == "job"
-        is_final = isinstance(event, Failed) and not change.old.failed_on
-        failure = Failure(
-            event.attempt, error, time_us, cost_a_retry, change.old.failed_on, "final" if is_final else "unknown"
-        )
-        failure.ran_us = time_us - change.old.entered_us
-        failure.is_beside_success = succeeded_us > change.old.entered_us
         trial_since_us = known.trial_since_us(node.name, threshold) if known else None
-        is_on_trial = trial_since_us is not None and change.old.entered_us >= trial_since_us
-        failure.is_trial = is_on_trial and isinstance(event, Requeued) and not cost_a_retry
-        is_excused = isinstance(event, Requeued) and not cost_a_retry and event.result.ending == "exited"
-        if is_excused and not (failure.is_trial or failure.failed_before_on):
-            failure.later_outcome = "excused"
+        failure = _failure(event, change.old, node.successes.pop(owner, 0), trial_since_us, time_us)
         _failure_stats(queue, submission).fail(node.name, failure)
         node.has_failed_jobs = True
 
@@ -66,6 +54,21 @@ def forget(queue: Queue, node: str, user: str | None) -> None:
     """Drops the node's streaks, of one user or of all, as a verdict on it has used up the evidence."""
     for failure_stats in queue.all_failure_stats(user):
         failure_stats.streaks.pop(node, None)
+
+
+def _failure(event: AttemptEnded, job: Job, succeeded_us: int, trial_since_us: int | None, time_us: int) -> Failure:
+    """The entry for the node's streak. `job` is as it was before, and `succeeded_us` its owner's last success there."""
+    error = event.result.error or f"exit code {event.result.exit_code}"
+    cost_a_retry = isinstance(event, Requeued) and event.blame == "job"
+    is_final = isinstance(event, Failed) and not job.failed_on
+    failure = Failure(event.attempt, error, time_us, cost_a_retry, job.failed_on, "final" if is_final else "unknown")
+    failure.ran_us = time_us - job.entered_us
+    failure.is_beside_success = succeeded_us > job.entered_us
+    if isinstance(event, Requeued) and not cost_a_retry:
+        failure.is_trial = trial_since_us is not None and job.entered_us >= trial_since_us
+        if event.result.ending == "exited" and not (failure.is_trial or job.failed_on):
+            failure.later_outcome = "excused"
+    return failure
 
 
 def _failure_stats(queue: Queue, submission: Submission) -> FailureStats:

@@ -179,8 +179,8 @@ class Node(Struct, gc=False):
 
     def shift(self, step_us: int) -> None:
         """Follows a step of the pool's clock."""
-        for name, attempt in self.attempts.items():
-            self.attempts[name] = replace(attempt, matched_us=attempt.matched_us + step_us)
+        for attempt, share in self.attempts.items():
+            self.attempts[attempt] = replace(share, matched_us=share.matched_us + step_us)
         for quarantine in self.quarantines.values():
             quarantine.until_us += step_us
         self.successes = {user: time_us + step_us for user, time_us in self.successes.items()}
@@ -212,8 +212,8 @@ def apply(nodes: dict[str, Node], event: NodeEvent | LateReport | Signalled | Ex
         node.spec, node.incarnation, node.software, node.lost = event.spec, event.incarnation, event.software, None
         node.is_pilot, node.end_us = event.is_pilot, event.end_us
         node.capacity, node.free, node.kept = event.spec.capacity, event.spec.capacity, {}
-        for attempt in node.attempts.values():
-            node.charge(attempt.allocation, +1)
+        for share in node.attempts.values():
+            node.charge(share.allocation, +1)
         node.keep_room()
     node = nodes[event.node]
     match event:

@@ -7,6 +7,8 @@ from msgspec import Struct, field
 from jobtrail.events.catalog import ReservationCreated, ReservationEnded, ReservationEvent
 from jobtrail.events.reservations import Reservation
 
+_NEVER_US = 2**62
+
 
 class Calendar(Struct):
     """The reservations by id, and what the standing ones must remember of their past instances."""
@@ -36,4 +38,4 @@ class Calendar(Struct):
         self.spent_slots = {slot: until_us for slot, until_us in self.spent_slots.items() if until_us > time_us}
         end_us = reservation.terms.end_us
         if reservation.slot and reservation.overridden and end_us is not None and end_us <= time_us:
-            self.spent_slots[reservation.name, reservation.slot] = reservation.asked.end_us or 2**62
+            self.spent_slots[reservation.name, reservation.slot] = reservation.asked.end_us or _NEVER_US

@@ -78,9 +78,8 @@ class Database:
             await connection.executescript(_JOURNALED)
             for row in await connection.execute_fetchall(checkpoint.READ, [fold_version()]):
                 return cls(path, connection, checkpoint.tip_in(tuple(row)))
-            for row in (
-                await connection.execute_fetchall(checkpoint.READ_OF_FORMAT, [FORMAT]) if outlasts_upgrades else ()
-            ):
+            older = await connection.execute_fetchall(checkpoint.READ_OF_FORMAT, [FORMAT]) if outlasts_upgrades else ()
+            for row in older:
                 tip = checkpoint.tip_in((fold_version(), *tuple(row)[1:]))
                 await connection.execute(checkpoint.ADOPT, [fold_version()])
                 await connection.commit()

@@ -81,9 +81,7 @@ def details_of(event: Event) -> object:
         case Commanded():
             return {"spool": event.spool, "outcome": event.outcome} if event.spool else None
         case CommandRefused():
-            return {"code": event.code, "unrecorded": event.unrecorded} | (
-                {"spool": event.spool} if event.spool else {}
-            )
+            return {"code": event.code, "unrecorded": event.unrecorded} | _if_set(spool=event.spool)
         case ReservationEvent(reservation=reservation):
             terms = reservation.terms
             times = {"start": format_time(terms.start_us), "end": terms.end_us and format_time(terms.end_us)}
@@ -91,13 +89,11 @@ def details_of(event: Event) -> object:
         case NodeQuarantined():
             evidence = [msgspec.structs.asdict(each) | {"attempt": str(each.attempt)} for each in event.evidence]
             until, failed = format_time(event.until_us), list(map(str, event.failed))
-            return {"until": until, "evidence": evidence, "failed": failed} | (
-                {"user": event.user} if event.user else {}
-            )
+            return {"until": until, "evidence": evidence, "failed": failed} | _if_set(user=event.user)
         case Unblocked():
             return event.values | ({"not_before": format_time(event.not_before_us)} if event.not_before_us else {})
         case Reopened():
-            return {"attempts": event.attempts} | ({"step_retry": event.step_retry} if event.step_retry else {})
+            return {"attempts": event.attempts} | _if_set(step_retry=event.step_retry)
         case ThrottleSet():
             return {"throttle": event.throttle}
         case Claimed():
@@ -110,3 +106,7 @@ def details_of(event: Event) -> object:
             return {"fields": event.fields}
     fields = ((name, getattr(event, name)) for name in event.__struct_fields__ if name not in _IN_COLUMNS_OR_ELSEWHERE)
     return {name: value for name, value in fields if value is not None}
+
+
+def _if_set(**details: object) -> dict[str, object]:
+    return {name: value for name, value in details.items() if value}

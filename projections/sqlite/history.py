@@ -16,7 +16,7 @@ from jobtrail.events.queries import HistoryCursor, HistoryEntry, HistoryPage, Hi
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
 from jobtrail.projections.pacing import Pace
-from jobtrail.projections.pages import Budget
+from jobtrail.projections.pages import PageRoom
 from jobtrail.projections.sqlite import long_texts
 from jobtrail.projections.sqlite.database import Database, packed
 from jobtrail.projections.sqlite.history_entries import COLUMNS, SPAN_COLUMNS, StoredEntry
@@ -60,7 +60,7 @@ async def _filled(
 ) -> tuple[list[HistoryEntry], HistoryCursor | None]:
     """As many entries as a page has room for and, if that is not all, the place of the last."""
     entries: list[HistoryEntry] = []
-    budget, pace, end = Budget(), Pace(), after
+    room, pace, end = PageRoom(), Pace(), after
     for start in range(0, len(rows), long_texts.ROWS_AT_ONCE):
         some = rows[start : start + long_texts.ROWS_AT_ONCE]
         stored = [StoredEntry.of(row) for row in some]
@@ -69,14 +69,14 @@ async def _filled(
             await pace.step()
             entry = each.resolved(text_of)
             if entry.jobs is None:
-                if not budget.take(entry):
+                if not room.take(entry):
                     return entries, end
                 entries.append(entry)
                 end = HistoryCursor(row, limits.HIGHEST_INDEX)
                 continue
             async for part in chosen.within(entry.jobs, after.index + 1 if row == after.row else 0):
                 await pace.step()
-                if not budget.take(shown := replace(entry, jobs=part)):
+                if not room.take(shown := replace(entry, jobs=part)):
                     return entries, end
                 entries.append(shown)
                 end = HistoryCursor(row, part.last)

@@ -63,14 +63,14 @@ def fold(entries: list[Entry]) -> Rows:
 
 def _add(rows: Rows, keys: Keys, entry: Entry) -> None:
     event, position = entry.event, packed(entry.position)
-    head = entry.time_us, event.type, event.actor, event.cause and packed(event.cause)
+    common = entry.time_us, event.type, event.actor, event.cause and packed(event.cause)
     details = keys.short(_json(details_of(event)).decode())
     rest = _json((keys.short(event.reason), None, details if is_key(details) else msgspec.Raw(details))).decode()
     if isinstance(event, JobsEvent):
         for nth, span in enumerate(event.jobs):
-            rows["history"].append((position + nth, *head, span.submission, span.first, span.last, None, rest))
+            rows["history"].append((position + nth, *common, span.submission, span.first, span.last, None, rest))
     else:
-        rows["history"].append((position, *head, None, None, None, getattr(event, "node", None), rest))
+        rows["history"].append((position, *common, None, None, None, getattr(event, "node", None), rest))
     if isinstance(event, LoginEvent):
         rows["login_events"].append((position, _json(_for_logins(event))))
 

@@ -33,7 +33,7 @@ class Ledger:
         for share in reversed(job.shares):
             sums = self._hold(owner, group, job, share, time_us)
             sums[_ENDED_CPU] += share.resources.get(CPUS, 0) * (time_us - job.entered_us) // 1000
-        sums[_BUSY_CPU] += event.result.cpu_us // 1000 % 2**50
+        sums[_BUSY_CPU] += event.result.cpu_us // 1000 % 2**50  # bounded, whatever a worker has reported
         sums[_ATTEMPTS] += 1
         if type(event) is Completed:
             sums[_COMPLETED] += 1
@@ -51,7 +51,10 @@ class Ledger:
     def _hold(self, owner: str, group: str, job: Job, share: Allocation, until_us: int) -> list[int]:
         """Gives the sums of the last hour. A charge that is not simply the CPUs goes to the head."""
         from_us = job.entered_us
-        charge = share.resources.get(CPUS, 0) if job.charge is None else job.charge if share.node == job.node else 0
+        if (charge := job.charge) is None:
+            charge = share.resources.get(CPUS, 0)
+        elif share.node != job.node:
+            charge = 0
         while True:
             hour = from_us // HOUR_US
             sums, end_us = self.sums[hour, owner, group, share.node], (hour + 1) * HOUR_US

@@ -10,7 +10,7 @@ from jobtrail.events.errors import Invalid
 from jobtrail.events.queries import UsageAnswer, UsageQuery, UsageSum
 from jobtrail.events.selector import Selector
 from jobtrail.projections.pacing import Pace
-from jobtrail.projections.pages import Budget, sent_bytes
+from jobtrail.projections.pages import PageRoom, sent_bytes
 from jobtrail.projections.sqlite.database import Database, decode_job, json_list
 from jobtrail.projections.sqlite.ledger import FIGURES, HOUR_US, Ledger
 from jobtrail.projections.sqlite.selection import Filters, resolved
@@ -88,7 +88,8 @@ def _stored_filters(query: UsageQuery) -> Filters:
 
 
 async def _stored(database: Database, query: UsageQuery, lumped: tuple[str, ...]) -> _Sums:
-    filters, named = _stored_filters(query), _COLUMNS | {"group": _GROUP_OR_LUMP} if lumped else _COLUMNS
+    filters = _stored_filters(query)
+    named = _COLUMNS | {"group": _GROUP_OR_LUMP} if lumped else _COLUMNS
     columns, values = [named[key] for key in query.by], {"lumped": json_list(lumped), "lump": _LUMP}
     sql = f"""
         SELECT {", ".join([*columns, *(f"total({name})" for name in FIGURES)])} FROM usage WHERE {filters}
@@ -145,7 +146,7 @@ def _add(sums: _Sums, key: _Key, figures: Iterable[float]) -> None:
 
 async def _fitted(query: UsageQuery, sums: _Sums, abbreviate: bool) -> UsageAnswer | None:
     """None if they are too much for one message."""
-    rows, charges, budget, pace = [], [], Budget(_ANSWER_BYTES), Pace()
+    rows, charges, room, pace = [], [], PageRoom(_ANSWER_BYTES), Pace()
     for key in sorted(sums):
         await pace.step()
         *figures, charged_ms = sums[key]
@@ -153,7 +154,7 @@ async def _fitted(query: UsageQuery, sums: _Sums, abbreviate: bool) -> UsageAnsw
         if abbreviate:
             parts = zip(query.by, key, strict=True)
             row = replace(row, key=tuple(_abbreviated(str(part)) if by == "group" else part for by, part in parts))
-        if not budget.take((row, charged_ms)):
+        if not room.take((row, charged_ms)):
             return None
         rows.append(row)
         charges.append(charged_ms)

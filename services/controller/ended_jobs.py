@@ -45,9 +45,8 @@ async def fill(lookup: Lookup, back: Client, sent: SentCommand, heard_s: Callabl
                     "busy", f"finding the jobs takes long; send the command every {_ABANDONED_S} s until it ends"
                 )
             question = Question(sent.actor, query)
-            yield (
-                page := await internal_queries.ask(back, subjects.ASK_PROJECTOR, question, JobsPage, _LOOKUP_TIMEOUT_S)
-            )
+            page = await internal_queries.ask(back, subjects.ASK_PROJECTOR, question, JobsPage, _LOOKUP_TIMEOUT_S)
+            yield page
             if page.next is None:
                 return
             query = replace(query, selector=page.selector, after=page.next)

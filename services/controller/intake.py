@@ -284,9 +284,8 @@ class Intake:
 
     async def _record_for_archiver(self, reply_to: Caller, note: ArchiverNote) -> None:
         try:
-            await send(
-                self._back, reply_to, await archive_records.record(note, self._core, self.keeper, self.in_a_round)
-            )
+            noted = await archive_records.record(note, self._core, self.keeper, self.in_a_round)
+            await send(self._back, reply_to, noted)
         except Exception as error:
             await send(self._back, reply_to, refusal_for(error))
 

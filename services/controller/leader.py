@@ -120,7 +120,8 @@ class Leader:
 
     async def _round(self, intake: Intake, leases: Leases) -> None:
         core, draft = self._core, Draft(self._writer, self._tip, self._clock.now_us())
-        (denials, intake.denials), (errands, intake.errands) = (intake.denials, []), (intake.errands, [])
+        denials, intake.denials = intake.denials, []
+        errands, intake.errands = intake.errands, []
         for errand, _ in errands:
             errand(draft)
         decided = Round(core, draft, intake, self._skews, self._suspects)
@@ -136,9 +137,11 @@ class Leader:
         for reply_to, denial in denials:
             await send(self._front, reply_to, denial)
         for request, reply in decided.commands:
-            if not isinstance(request, Unread):
-                intake.finish(request)
-            for reply_to in [request.reply_to] if isinstance(request, Unread) else request.reply_to:
+            if isinstance(request, Unread):
+                await send(self._front, request.reply_to, reply)
+                continue
+            intake.finish(request)
+            for reply_to in request.reply_to:
                 await send(self._front, reply_to, reply)
         for message, orders in decided.workers:
             headers = self._clock.reading().headers if message.wants_time else None

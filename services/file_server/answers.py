@@ -112,9 +112,8 @@ class Answers:
         return terms, await self.keeper.account(terms.owner)
 
     async def _ask_terms(self, login: str, attempt: AttemptId | None = None, owner: str | None = None) -> FileTerms:
-        return await internal_queries.ask_controller(
-            self._back, login, FileTermsQuery(attempt, owner), FileTerms, _ASK_S
-        )
+        query = FileTermsQuery(attempt, owner)
+        return await internal_queries.ask_controller(self._back, login, query, FileTerms, _ASK_S)
 
     async def _live(self, owner: str) -> StagedSubmissions:
         return await internal_queries.ask_controller(self._back, "", StagedQuery(owner), StagedSubmissions, _ASK_S)

@@ -65,7 +65,7 @@ class Fold:
             if isinstance(event, PolicyApplied):
                 self._configure(event.policy.notifications, entry)
             elif isinstance(event, Submitted | Edited):
-                self._notice_wishes(event, entry, owners)
+                self._note_wishes(event, entry, owners)
             if self.submissions and isinstance(event, JobsEvent | AttemptEvent):
                 touched.update(self._advance(event, entry))
         self._silent_parts.clear()
@@ -86,7 +86,7 @@ class Fold:
             self.settings = settings
             self.outbox.follow_policy(partial(routing.is_served, settings))
 
-    def _notice_wishes(self, event: Submitted | Edited, entry: Entry, owners: Mapping[int, str]) -> None:
+    def _note_wishes(self, event: Submitted | Edited, entry: Entry, owners: Mapping[int, str]) -> None:
         """Begins to keep the event's submission, if this is its first wish."""
         number = event.jobs[0].submission
         if number in self.submissions:

@@ -43,6 +43,7 @@ _NAME_CHARS = 60
 
 Ending = Literal["failed", "removed", "completed"]
 _ENDINGS: tuple[Ending, ...] = ("failed", "removed", "completed")
+_ENDING_OF: dict[type, Ending] = {Failed: "failed", Removed: "removed", Completed: "completed"}
 
 
 class Wish(Struct, frozen=True, array_like=True):
@@ -125,9 +126,9 @@ class Submission(Struct):
             case Completed() | Failed() | Removed():
                 self._end(event, spans)
                 if not (self.live or self.is_dag):
-                    yield from self._digest(time_us, None)
+                    yield from self._last_notice(time_us, None)
             case DagEnded():
-                yield from self._digest(time_us, event.exit_code)
+                yield from self._last_notice(time_us, event.exit_code)
 
     def settle(self) -> Iterator[News]:
         """Tells of holds. That is left until a commit's end, as its later events may let other jobs go on."""
@@ -203,7 +204,7 @@ class Submission(Struct):
             yield from self._news(("requeue",), "requeued", "has a requeued job", sentence, "only the first is told")
 
     def _end(self, event: Completed | Failed | Removed, spans: list[Span]) -> None:
-        ending: Ending = "removed" if isinstance(event, Removed) else "failed" if type(event) is Failed else "completed"
+        ending = _ENDING_OF[type(event)]
         for span in spans:
             for first, last, _ in self.live.within(span.first, span.last):
                 if ending != "completed" and sum(each.state == ending for each in self.mishaps) < _SENTENCES_KEPT:
@@ -220,7 +221,7 @@ class Submission(Struct):
             return f"{self._named(jobs)} {verb} {done_by('removed', event.actor, event.reason)}"
         return with_detail(f"{self._named(jobs)} {event.type} on {self._nodes(event)}", event.reason)
 
-    def _digest(self, time_us: int, dag_exit_code: int | None) -> Iterator[News]:
+    def _last_notice(self, time_us: int, dag_exit_code: int | None) -> Iterator[News]:
         self.is_over = True
         counts = self._endings()
         ending: Ending = next((each for each in _ENDINGS if counts[each]), "completed")

@@ -119,7 +119,7 @@ class Answers:
     def _redacted(self) -> frozenset[int]:
         return self._follower.redactions.submissions
 
-    async def _from_controller(self, query: StateQuery | ClocksQuery) -> Answer:
+    async def _from_controller(self, query: StateQuery | ClocksQuery | StoredScriptQuery) -> Answer:
         return await internal_queries.ask_controller(self._back, self._actor, query, Answer, _CONTROLLER_PATIENCE_S)
 
     async def _in_turn(self, read: Callable[[], Awaitable[Answer]]) -> Answer:
@@ -161,9 +161,8 @@ class Answers:
                 return await self._script(query)
             case HistoryQuery():
                 async with self._database() as database:
-                    return redacting.in_history(
-                        await history.page(database, actor, query, self._now_us()), self._redacted
-                    )
+                    entries = await history.page(database, actor, query, self._now_us())
+                    return redacting.in_history(entries, self._redacted)
             case WhyQuery():
                 return await self._why(query)
             case UsageQuery():
@@ -236,9 +235,7 @@ class Answers:
             raise Refused("not_found", f"{query.job} was redacted, so its script is gone")
         if not (name := page.specs[run.spec].script):
             raise Refused("not_found", f"{query.job} has no stored script: it runs a command, which `show` gives")
-        return await internal_queries.ask_controller(
-            self._back, self._actor, StoredScriptQuery(run.owner, name), Answer, _CONTROLLER_PATIENCE_S
-        )
+        return await self._from_controller(StoredScriptQuery(run.owner, name))
 
     async def _why(self, query: WhyQuery) -> Answer:
         """The job and its story are read in one transaction, so that they agree."""

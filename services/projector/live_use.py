@@ -22,9 +22,8 @@ async def added_to(page: JobsPage, client: Client, actor: str, *, with_steps: bo
     if not (running := [run.jobs for run in page.runs if run.phase == "run"]):
         return page
     try:
-        answer = await internal_queries.ask_controller(
-            client, actor, UseQuery(running, with_steps), Uses, _CONTROLLER_PATIENCE_S
-        )
+        query = UseQuery(running, with_steps)
+        answer = await internal_queries.ask_controller(client, actor, query, Uses, _CONTROLLER_PATIENCE_S)
     except Refused:
         return page
     uses, draft, pace = dict(answer.attempts), JobsPageDraft(page.selector), Pace()

@@ -11,7 +11,7 @@ from jobtrail.events.ids import Position
 from jobtrail.events.queries import EventsPage, EventsQuery
 from jobtrail.events.transport.log import Log
 from jobtrail.projections.pacing import Pace
-from jobtrail.projections.pages import Budget
+from jobtrail.projections.pages import PageRoom
 from jobtrail.projections.sqlite.database import Database, json_list, unpacked
 
 _COMMITS_PER_PAGE = 256
@@ -32,7 +32,7 @@ async def page(client: Client, query: EventsQuery, protocol: int, until: Positio
         raise Invalid(f"the log has no position {after}: it runs from 1:0 to commit {tail}")
     chain = await log.chain_before(after.sequence)
     found: list[Entry] = []
-    budget, pace = Budget(), Pace()
+    room, pace = PageRoom(), Pace()
     try:
         while not found and chain.tip.sequence < tail:
             async for entries in log.read(chain, min(tail, chain.tip.sequence + _COMMITS_PER_PAGE)):
@@ -40,7 +40,7 @@ async def page(client: Client, query: EventsQuery, protocol: int, until: Positio
                     if until and entry.position > until:
                         return EventsPage(found, more=False, end=found[-1].position if found else None)
                     await pace.step()
-                    if not budget.take(entry):
+                    if not room.take(entry):
                         return EventsPage(found, more=True, end=found[-1].position)
                     found.append(entry)
     finally:

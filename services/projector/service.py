@@ -40,12 +40,14 @@ _QUERY_BYTES = 2 * limits.MIB  # above the longest selector, which a page has to
 _CHECKPOINT_POLL_S = 5
 
 
-class _Head(msgspec.Struct):
+class _Envelope(msgspec.Struct):
+    """As much of a query as tells the renewal of a watch from any other."""
+
     type: str
     name: str = ""
 
 
-_heads = msgspec.json.Decoder(_Head)
+_envelopes = msgspec.json.Decoder(_Envelope)
 _queries: msgspec.json.Decoder[Query] = msgspec.json.Decoder(Query)
 
 
@@ -133,7 +135,7 @@ def _renewed(watches: Watches, actor: str, payload: bytes) -> JobId | None:
     """The job of the watch that the query renews, if it does. That needs no views, so it counts against no bound."""
     if len(payload) <= _QUERY_BYTES:
         with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            if (query := _heads.decode(payload)).type == "watch":
+            if (query := _envelopes.decode(payload)).type == "watch":
                 return watches.renew(subjects.watch(actor, query.name))
     return None
 

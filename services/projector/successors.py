@@ -24,12 +24,10 @@ async def added_to(page: JobsPage, database: Database, then: Queue | None = None
             extents[run.jobs.submission] = replace(extents.get(run.jobs.submission, run.jobs), last=run.jobs.last)
     if not (extents and (numbers := await successors.resubmitted(database, set(extents)))):
         return page
-    found = {
-        number: _as_they_were(then, extents[number])
-        if then
-        else await successors.replacements(database, extents[number])
-        for number in numbers
-    }
+    if then:
+        found = {number: _as_they_were(then, extents[number]) for number in numbers}
+    else:
+        found = {number: await successors.replacements(database, extents[number]) for number in numbers}
     draft, pace = JobsPageDraft(page.selector), Pace()
     for run in page.runs:
         replacements = found.get(run.jobs.submission) if run.state in UNSUCCESSFUL_STATES else None

@@ -21,7 +21,7 @@ from jobtrail.projections.sqlite import copies
 from jobtrail.services.projector.follower import SCRATCH_PREFIX
 from jobtrail.services.runtime.projectors import PATIENCE_S, Copy
 
-_CHUNK_BYTES = 256 * limits.KIB  # small, as the follower reads the log over the same connection
+_PIECE_BYTES = 256 * limits.KIB  # small, as the follower reads the log over the same connection
 
 
 async def send(client: Client, views: Path, reply_to: str) -> None:
@@ -31,8 +31,8 @@ async def send(client: Client, views: Path, reply_to: str) -> None:
             descriptor = await asyncio.to_thread(_nameless_copy, views)
         except (sqlite3.DatabaseError, OSError) as error:
             is_damage = isinstance(error, sqlite3.DatabaseError) and not copies.lacks_room(error)
-            problem = Copy(damage=str(error)) if is_damage else Copy(obstacle=f"it cannot copy them ({error})")
-            await client.publish(reply_to, msgspec.json.encode(problem))
+            no_copy = Copy(damage=str(error)) if is_damage else Copy(obstacle=f"it cannot copy them ({error})")
+            await client.publish(reply_to, msgspec.json.encode(no_copy))
             return
         try:
             await _serve(client, descriptor, reply_to)
@@ -57,8 +57,8 @@ async def _serve(client: Client, descriptor: int, reply_to: str) -> None:
         offset = 0
         while offset < copy.size_bytes:
             request = await requests.next_msg(PATIENCE_S)
-            chunk = await asyncio.to_thread(os.pread, descriptor, _CHUNK_BYTES, offset := int(request.data))
-            await client.publish(request.reply, chunk)
-            offset += len(chunk)
+            piece = await asyncio.to_thread(os.pread, descriptor, _PIECE_BYTES, offset := int(request.data))
+            await client.publish(request.reply, piece)
+            offset += len(piece)
     finally:
         await requests.unsubscribe()

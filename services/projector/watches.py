@@ -131,8 +131,10 @@ class Watches:
             for watch in list(islice(owed, max(1, WORDS_AT_ONCE - open_requests(actor)))):
                 del owed[watch]
                 subjects.append(watch.subject)
-                if watch.has_changed:
-                    (self._take_off_job if watch.progress_of else self._drop)(watch)
+                if watch.has_changed and watch.progress_of:
+                    self._take_off_job(watch)
+                elif watch.has_changed:
+                    self._drop(watch)
             if not owed:
                 del self._owed[actor]
         return subjects

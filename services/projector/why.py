@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ from jobtrail.events.queries import (
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES, JOB_STATES, JobSpec, Rules
 from jobtrail.events.wording import done_by, format_time, with_detail
-from jobtrail.projections.pages import Budget
+from jobtrail.projections.pages import PageRoom
 from jobtrail.projections.sqlite import history
 from jobtrail.projections.sqlite.database import Database
 from jobtrail.services.projector import dag_story
@@ -131,12 +131,14 @@ async def explain(
         resubmission = None
     [lines], [others] = waiting.lines, waiting.blockers or [[]]
     holds = [OnHold(hold.kind, hold.actor, hold.reason, hold.why) for hold in run.holds if run.state == "held"]
-    budget = Budget()
-    blockers = list(takewhile(budget.take, [*map(sentences.as_mapping, holds), *others]))
+    room = PageRoom()
+    blockers = list(takewhile(room.take, [*map(sentences.as_mapping, holds), *others]))
     # A job that has been resubmitted cannot be so again, and an interactive one never can.
     spec = await history.spec_at(database, story.spec_at)
     may_return = run.state == "removed" and not resubmission and spec.session is None
-    summary, details = _told(job, run, story, list(takewhile(budget.take, lines)), firings, resubmission, may_return)
+    summary, details = _standing(job, run, story, list(takewhile(room.take, lines)), firings, may_return)
+    details += _holds(job, run, story, firings)
+    details += _past(job, run, story, resubmission)
     details += (f"noted: {note}" for note in spec.notes)
     explanation = Explanation(str(job), run.state, summary, details, blockers)
     return dag_story.told(dag, explanation) if dag else explanation
@@ -181,17 +183,16 @@ def _term(spec: JobSpec, rule: str) -> object:
     return getattr(spec, _FIELD_OF_ACTOR[rule]) if rule in _FIELD_OF_ACTOR else getattr(spec.rules or Rules(), rule)
 
 
-def _told(
+def _standing(
     job: JobId,
     run: JobRun,
     story: _Story,
     waits_for: list[str],
     firings: dict[Position, _Firing],
-    resubmission: HistoryEntry | None,
     may_return: bool,
 ) -> tuple[str, list[str]]:
-    """The summary, and the lines under it."""
-    latest, holds = story.latest, story.holds
+    """The summary of the job's state, and the lines under it."""
+    latest = story.latest
     details: list[str] = []
     nodes = hosts.shown(run.nodes)
     step = run.parameters(job.index).get(STEP_NAME)
@@ -229,24 +230,31 @@ def _told(
         ending = latest[run.state]
         details.append(f"reported by {ending.actor} at {_time(ending)} (event {ending.position})")
 
+    return summary, details
+
+
+def _holds(job: JobId, run: JobRun, story: _Story, firings: dict[Position, _Firing]) -> Iterator[str]:
+    """Who placed each hold, and who can lift it."""
     for hold in run.holds:
-        details += _provenance(f"{hold.kind} hold placed", holds[hold.kind], firings)
+        yield from _provenance(f"{hold.kind} hold placed", story.holds[hold.kind], firings)
         if hold.why not in ("dependency_failed", "dag_stuck"):  # these would hold it again at once
             releaser = "only an admin" if hold.kind == "admin" else "its owner or an admin"
-            details.append(f"{releaser} can lift it, with `jobtrail release {job}`")
+            yield f"{releaser} can lift it, with `jobtrail release {job}`"
 
+
+def _past(job: JobId, run: JobRun, story: _Story, resubmission: HistoryEntry | None) -> Iterator[str]:
+    """The job's attempts, and how it came into the queue."""
     if earlier := story.attempts_ended - len(story.endings):
-        details.append(f"`jobtrail history {job}` has {earlier:,} earlier attempts")
+        yield f"`jobtrail history {job}` has {earlier:,} earlier attempts"
     for entry in story.endings:
-        details.append(f"attempt {entry.attempt} on {entry.node} ended at {_time(entry)}: {entry.reason or entry.type}")
+        yield f"attempt {entry.attempt} on {entry.node} ended at {_time(entry)}: {entry.reason or entry.type}"
     origin = f", in place of {run.resubmits}.{job.index}" if run.resubmits else ""
-    details.append(f"submitted by {story.submitted.actor} at {_time(story.submitted)}{origin}")
+    yield f"submitted by {story.submitted.actor} at {_time(story.submitted)}{origin}"
     if resubmission and resubmission.jobs:
         successor = JobId(resubmission.jobs.submission, job.index)
-        details.append(f"resubmitted as {successor} by {resubmission.actor} at {_time(resubmission)}")
-    if again := latest.get("reopened"):
-        details.append(with_detail(f"queued again by {again.actor} at {_time(again)}", again.reason))
-    return summary, details
+        yield f"resubmitted as {successor} by {resubmission.actor} at {_time(resubmission)}"
+    if again := story.latest.get("reopened"):
+        yield with_detail(f"queued again by {again.actor} at {_time(again)}", again.reason)
 
 
 def _provenance(what: str, entry: HistoryEntry, firings: dict[Position, _Firing]) -> list[str]:

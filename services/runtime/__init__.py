@@ -1,1 +1,1 @@
-"""What every service needs: logging, requests, a replica of the state, failover and its folder."""
+"""What every service needs: requests, logins, a replica of the state, failover and its folder."""

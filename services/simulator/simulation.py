@@ -122,9 +122,7 @@ class Simulation:
     def _carry_out_orders(self, now_us: int) -> None:
         for order in self._journal.orders:
             attempt = order.attempt
-            found = self._core.state.queue.job(attempt)
-            assert found
-            submission, job = found
+            submission, job = self._core.state.queue.live_job(attempt)
             arrival = self._submitted[attempt.submission]
             if isinstance(order, Stopping):
                 arrival.preempted += self._core.state.nodes[order.node].attempts[attempt].notice is not None

@@ -32,7 +32,7 @@ SMALL_PAGE = 100_000
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    monkeypatch.setattr(pages.Budget.__init__, "__defaults__", (SMALL_PAGE,))
+    monkeypatch.setattr(pages.PageRoom.__init__, "__defaults__", (SMALL_PAGE,))
 
 
 async def every_page(read, query):

@@ -58,7 +58,7 @@ class InvariantChecker:
     def __init__(self) -> None:
         self.state = PoolState()
         self._removal: tuple[Position, str] | None = None
-        """The latest command, with its sender, if it may remove jobs. A DAG's `submit` removes its stuck last run."""
+        """The latest command, with its sender, if it may remove jobs. A DAG's `submit` removes its stuck predecessor."""
         self._jobs_before: dict[int, dict[int, list[int]]] = {}
         """For each DAG under way, and each of its barriers that has yet to be passed, the jobs before it."""
 
@@ -130,9 +130,7 @@ class InvariantChecker:
             yield f"takes {node.name} away, which is no lost pilot, at no user's word"
 
     def _against_ends(self, event: Matched, time_us: int) -> _Breaches:
-        found = self.state.queue.job(event.attempt)
-        assert found
-        submission, job = found
+        submission, job = self.state.queue.live_job(event.attempt)
         due_us = time_us + (submission.specs[job.spec_at].time_limit_s or 0) * SECOND_US
         for node in (self.state.nodes[allocation.node] for allocation in event.allocations):
             if node.end_us is not None and node.end_us < due_us:
@@ -173,9 +171,8 @@ class InvariantChecker:
             ended = list(queue.ended(span))
             if sum(run.size for run, owner, _ in ended if owner == event.owner) < span.size:
                 yield JobId(span.submission, span.first), "brings back a job that has not ended, or is another user's"
-            if span.submission in queue.successors and queue.successors[span.submission].overlaps(
-                span.first, span.last
-            ):
+            successors = queue.successors.get(span.submission)
+            if successors and successors.overlaps(span.first, span.last):
                 yield JobId(span.submission, span.first), "brings back a job whose place another has taken"
 
     def _against_step(self, job_id: JobId) -> Iterator[str]:
@@ -295,7 +292,7 @@ def _overcommitments(job_id: JobId, allocation: Allocation, node: Node) -> Itera
             yield f"takes {name} of {node.name} that were kept for {min(node.claims.keys() - {job_id})}"
     if allocation.gpus:
         idle = {gpu.id for gpu in node.spec.gpus}
-        idle.difference_update(*(attempt.allocation.gpus for attempt in node.attempts.values()))
+        idle.difference_update(*(share.allocation.gpus for share in node.attempts.values()))
         for gpu in allocation.gpus:
             if gpu not in idle:
                 yield f"overcommits {node.name}: its GPU {gpu} is not free"

@@ -49,19 +49,19 @@ def _first_difference(table: str, live: sqlite3.Connection, fresh: sqlite3.Conne
         if found == expected:
             continue
         if found is None or (expected is not None and place(expected) < place(found)):
-            row, problem = expected, "lacks a row"
+            row, flaw = expected, "lacks a row"
         elif expected is None or place(found) < place(expected):
-            row, problem = found, "has a row that the log does not give"
+            row, flaw = found, "has a row that the log does not give"
         elif not (wrong := [name for name in names if not _agree(found[name], expected[name])]):
             continue
         elif table == "jobs" and wrong == ["last"]:
-            row, problem = expected | {"first": min(found["last"], expected["last"]) + 1}, "differs from the log"
+            row, flaw = expected | {"first": min(found["last"], expected["last"]) + 1}, "differs from the log"
         else:
             name = next(name for name in wrong if name != "last" or len(wrong) == 1)
-            row, problem = expected, f"has {_contrast(name, found[name], expected[name])}"
+            row, flaw = expected, f"has {_contrast(name, found[name], expected[name])}"
         position, job = _origin(table, row, fresh)
         where = "" if position else f" ({', '.join(f'{name} {row[name]!r}' for name in key)})"
-        return Finding("views", f"the table `{table}` {problem}{where}", position, job)
+        return Finding("views", f"the table `{table}` {flaw}{where}", position, job)
     return None
 
 

@@ -6,7 +6,7 @@ from jobtrail.events.catalog import Event, Failed
 from jobtrail.events.ids import Span, system_actor
 from jobtrail.events.reasons import MaxFails
 from jobtrail.projections.memory.jobs import Change, Submission
-from jobtrail.services.core.commands.decision import in_chunks
+from jobtrail.services.core.commands.decision import in_batches
 from jobtrail.services.core.holds import system_hold
 
 MAX_FAILS_ACTOR = system_actor("max-fails")
@@ -36,5 +36,5 @@ class MaxFailsWatcher:
                 if not job.hold_of("system")
             ]
             why = MaxFails(submission.failed, most, str(last.attempt.job), last.reason)
-            yield from (system_hold(jobs, why, MAX_FAILS_ACTOR, submission.cause) for jobs in in_chunks(spans))
+            yield from (system_hold(jobs, why, MAX_FAILS_ACTOR, submission.cause) for jobs in in_batches(spans))
         self.due_us = None

@@ -142,10 +142,10 @@ def _group(state: PoolState, owner: str, named: str | None, tally: Tally, *, end
 
     spellings = {name.lower(): name for name in groups}
     if not (group := spellings.get(named.lower()) or _by_last_part(groups, named)):
-        head, _, user = named.rpartition(".")
-        children = [name.rpartition(".")[2] for name in spellings if name.rpartition(".")[0] == head.lower()]
+        parent, _, user = named.rpartition(".")
+        children = [name.rpartition(".")[2] for name in spellings if name.rpartition(".")[0] == parent.lower()]
         is_user = user in state.users or (user and ends_in_user and not get_close_matches(user.lower(), children))
-        group = spellings.get(head.lower())
+        group = spellings.get(parent.lower())
         if not (group and is_user):
             raise unknown("group", named, groups)
         if user != owner:

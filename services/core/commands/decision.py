@@ -123,7 +123,7 @@ def size(spans: Iterable[Span]) -> int:
     return sum(span.size for span in spans)
 
 
-def in_chunks(spans: Iterable[Span]) -> list[tuple[Span, ...]]:
-    """The fewest spans of these jobs, in as many chunks as they need events."""
+def in_batches(spans: Iterable[Span]) -> list[tuple[Span, ...]]:
+    """The fewest spans of these jobs, in batches of which each fits one event."""
     fewest = tuple(merged(spans))
     return [fewest[start : start + SPANS_PER_EVENT] for start in range(0, len(fewest), SPANS_PER_EVENT)]

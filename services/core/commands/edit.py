@@ -17,7 +17,7 @@ from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Submission
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.core.commands.admission import admitted
-from jobtrail.services.core.commands.decision import Decision, Skip, Tally, in_chunks
+from jobtrail.services.core.commands.decision import Decision, Skip, Tally, in_batches
 from jobtrail.services.core.commands.per_index_limit import PerIndexLimit
 from jobtrail.services.core.commands.selection import OWNER_ONLY, Selection
 from jobtrail.services.core.dependencies import conditions
@@ -52,7 +52,7 @@ def edit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Edit, no
         tally.changed = max(tally.changed, for_throttle.changed, key=attrgetter("count"))
     for submission in {run.submission.id: run.submission for run in runs}.values():
         spans = (Span(submission.id, first, last) for first, last, _ in submission.live.runs)
-        events += (ThrottleSet(jobs, throttle) for jobs in in_chunks(spans))
+        events += (ThrottleSet(jobs, throttle) for jobs in in_batches(spans))
     return tally.decision(events)
 
 
@@ -117,7 +117,7 @@ def _new_specs(
         Edited(jobs, spec, fields)
         for variant, spans in edited.items()
         if (spec := specs.get(variant))
-        for jobs in in_chunks(spans)
+        for jobs in in_batches(spans)
     ]
 
 

@@ -12,7 +12,7 @@ from jobtrail.events.ids import Span
 from jobtrail.events.queries import JobRun
 from jobtrail.events.spec import JobSpec, Sweep
 from jobtrail.projections.memory.jobs import Queue
-from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_chunks
+from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_batches
 
 
 def entering(model: Submitted, spans: list[Span], hold: bool) -> list[Event]:
@@ -21,8 +21,8 @@ def entering(model: Submitted, spans: list[Span], hold: bool) -> list[Event]:
     if model.sweep:
         events = [replace(model, jobs=jobs, sweep=sweep) for jobs, sweep in _sweep_parts(spans, model.sweep)]
     else:
-        events = [replace(model, jobs=jobs) for jobs in in_chunks(spans)]
-    return events + [Held(jobs, "user") for jobs in in_chunks(spans)] if hold else events
+        events = [replace(model, jobs=jobs) for jobs in in_batches(spans)]
+    return events + [Held(jobs, "user") for jobs in in_batches(spans)] if hold else events
 
 
 class TaskIds:

@@ -14,7 +14,7 @@ from jobtrail.events.versions import STREAMS
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Submission
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.commands.decision import Decision, Skip, Tally, in_chunks
+from jobtrail.services.core.commands.decision import Decision, Skip, Tally, in_batches
 from jobtrail.services.core.commands.ended_jobs import Lookup
 from jobtrail.services.core.commands.reopening import Reopening
 from jobtrail.services.core.commands.selection import NOT_YOURS, Selection, may_change
@@ -56,9 +56,9 @@ def hold(state: PoolState, actor: str, command: Hold, now_us: int) -> Steps[Deci
             handed_over.append(span)
         if must_stop(job):
             stops += _stops(span, job, "hold")
-    events: list[Event] = [Held(jobs, kind) for kind, spans in held.items() for jobs in in_chunks(spans)]
+    events: list[Event] = [Held(jobs, kind) for kind, spans in held.items() for jobs in in_batches(spans)]
     if handed_over:
-        events += (Released(jobs, ("admin",)) for jobs in in_chunks(handed_over))
+        events += (Released(jobs, ("admin",)) for jobs in in_batches(handed_over))
     events += stops
     return Decision(events, tally.outcome())
 
@@ -85,7 +85,7 @@ def release(state: PoolState, actor: str, command: Release, now_us: int) -> Step
     for span, _, job in (yield from Selection(state, actor, command, tally, objection).runs(now_us)):
         released[liftable(job)].append(span)
     events: list[Event] = [
-        Released(jobs, kinds, new_budget=True) for kinds, spans in released.items() for jobs in in_chunks(spans)
+        Released(jobs, kinds, new_budget=True) for kinds, spans in released.items() for jobs in in_batches(spans)
     ]
     return Decision(events, tally.outcome())
 
@@ -93,7 +93,7 @@ def release(state: PoolState, actor: str, command: Release, now_us: int) -> Step
 def remove(state: PoolState, actor: str, command: Remove, now_us: int) -> Steps[Decision]:
     tally = Tally("remove")
     runs = yield from Selection(state, actor, command, tally, lambda submission, job: None).runs(now_us)
-    return Decision([Removed(jobs) for jobs in in_chunks(run.span for run in runs)], tally.outcome())
+    return Decision([Removed(jobs) for jobs in in_batches(run.span for run in runs)], tally.outcome())
 
 
 def requeue(

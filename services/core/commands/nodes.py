@@ -37,9 +37,8 @@ def remove(state: PoolState, actor: str, command: RemoveNodes) -> Decision:
     if busy := [node.name for node in nodes if node.attempts]:
         notes.append(f"{hosts.folded(busy)[:200]} will be listed until no job is left there")
     reservations = state.calendar.reservations.values()
-    if kept := [
-        each.id for each in reservations if not (each.deleted or closings.keys().isdisjoint(each.places or ()))
-    ]:
+    kept = [each.id for each in reservations if not (each.deleted or closings.keys().isdisjoint(each.places or ()))]
+    if kept:
         notes.append(f"room there was reserved for {abbreviated(kept, joint=', ')}; see `jobtrail reservation list`")
     return Decision(decision.events, replace(decision.outcome, notes=tuple(notes)))
 
@@ -63,9 +62,8 @@ def _closed(
             events += (Stopping(occupant.attempt, occupant.head, "eviction", reason=reason) for occupant in occupants)
         changed += len(events) > before
     running = len(seen)
-    note = f"{running:,} running {'job' if running == 1 else 'jobs'} " + (
-        "will go back to the queue" if command.force else "may finish; --force evicts them"
-    )
+    fate = "will go back to the queue" if command.force else "may finish; --force evicts them"
+    note = f"{running:,} running {'job' if running == 1 else 'jobs'} {fate}"
     return Decision(events, Outcome(changed, notes=(note,) if running else ()))
 
 

@@ -44,8 +44,8 @@ def apply(state: PoolState, actor: str, command: ApplyPolicy, now_us: int) -> De
     changed = tuple(key for key in policy.__struct_fields__ if getattr(policy, key) != getattr(state.policy, key))
     events: list[Event] = [PolicyApplied(policy, changed)] if changed else []
     if "reservations" in changed:
-        for name in policy.reservations.keys() & state.calendar.reservations.keys():
-            raise Invalid(f"{key_path('reservations', name)}: a one-off reservation has this name")
+        if taken := policy.reservations.keys() & state.calendar.reservations.keys():
+            raise Invalid(f"{key_path('reservations', taken.pop())}: a one-off reservation has this name")
         sizes = (
             standing.depth * len(hosts.expanded(standing.hosts) if standing.hosts else state.nodes)
             for standing in policy.reservations.values()

@@ -80,12 +80,16 @@ class Reopening:
         unsuccessful = yield from _unsuccessful_steps(number, jobs)
         self._unsuccessful_in_dags[number] = size(run.jobs for run, _ in jobs if run.state in UNSUCCESSFUL_STATES)
         is_selected = RangeMap([(run.jobs.first, run.jobs.last, True) for run, _ in selected])
+
+        def treatment(job: tuple[int, tuple[str, ...]]) -> tuple[bool, bool | None]:
+            """Whether the job with this index and row is reopened, and whether it is changed."""
+            index, row = job
+            return row[0] in unsuccessful, is_selected.get(index)
+
         for run, spec in jobs:
             assert run.sweep
             rows = zip(range(run.jobs.first, run.jobs.last + 1), run.sweep.rows, strict=True)
-            for (is_taken, is_changed), alike in groupby(
-                rows, lambda job: (job[1][0] in unsuccessful, is_selected.get(job[0]))
-            ):
+            for (is_taken, is_changed), alike in groupby(rows, treatment):
                 indices = [index for index, _ in alike]
                 part = run.part(Span(number, indices[0], indices[-1]))
                 if is_taken:

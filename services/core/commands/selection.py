@@ -82,14 +82,11 @@ class Selection:
     def _search(self, spans: Iterable[Span], where: Where | None) -> Steps[list[Selected]]:
         chosen: list[Selected] = []
         queue, owners, states, nodes = self._state.queue, self._owners, self._states, self._nodes
+        skips_ended = self._selector.ids and not (nodes or where or self._takes_ended)
         work = 0
         for span in spans:
             submission = queue.submissions.get(span.submission)
-            if (
-                self._selector.ids
-                and not (nodes or where or self._takes_ended)
-                and (not submission or submission.ended)
-            ):
+            if skips_ended and (not submission or submission.ended):
                 yield from self._skip_ended(span)
             if not submission or (owners and submission.owner not in owners):
                 yield 1

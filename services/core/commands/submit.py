@@ -45,7 +45,7 @@ def submit(state: PoolState, matchmaker: Matchmaker, actor: str, command: Submit
             yield WORK_PER_RUN
     if command.dag or command.parts or command.spec.step:
         yield from dag_admission.check(command, [(spec, jobs) for spec, jobs, _ in parts])
-    if command.dag and command.dag.continues:  # whatever waits for that run will wait for this one
+    if command.dag and command.dag.continues:  # whatever waits for that submission will wait for this one
         for after in {spec.after for spec, *_ in parts if spec.after}:
             yield from tally.check_no_cycle(state.queue, [Span.whole(command.dag.continues)], after)
 

@@ -11,7 +11,7 @@ from jobtrail.events.ids import Span
 from jobtrail.events.spec import JobSpec
 from jobtrail.events.steps import WORK_PER_RUN, Steps
 from jobtrail.projections.memory.jobs import Queue
-from jobtrail.services.core.commands.decision import in_chunks
+from jobtrail.services.core.commands.decision import in_batches
 from jobtrail.services.core.dags.graph import Graph
 
 
@@ -43,7 +43,7 @@ def check(command: Submit, parts: Sequence[tuple[JobSpec, list[Span]]]) -> Steps
 
 
 def leftovers(queue: Queue, owner: str, dag: Dag) -> list[Removed]:
-    """The removal of what is left of the same DAG's last run, if that is stuck. Raises Refused if it can go on."""
+    """The removal of what is left of the DAG's last submission, if that is stuck. Raises Refused if it can go on."""
     latest = queue.latest_dags.get((owner, dag.path))
     if dag.continues not in (None, latest):
         raise Refused("conflict", f"{dag.continues} is not the last run of this DAG; submit it once more")
@@ -57,4 +57,4 @@ def leftovers(queue: Queue, owner: str, dag: Dag) -> list[Removed]:
             ("dag_under_way",),
         )
     spans = (Span(earlier.id, first, last) for first, last, job in runs if job.stop != "removal")
-    return [Removed(jobs, reason="its DAG was submitted again") for jobs in in_chunks(spans)]
+    return [Removed(jobs, reason="its DAG was submitted again") for jobs in in_batches(spans)]

@@ -1,4 +1,4 @@
-"""The shape of a DAG: its steps, their jobs, and the barriers between them."""
+"""The graph of a DAG: its steps, their jobs, and the barriers between them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence

@@ -18,7 +18,7 @@ from jobtrail.events.reasons import DagStuck
 from jobtrail.events.steps import WORK_PER_RUN, Steps
 from jobtrail.projections.lifecycle import NODES_REMEMBERED, Job
 from jobtrail.projections.memory.jobs import Submission
-from jobtrail.services.core.commands.decision import in_chunks
+from jobtrail.services.core.commands.decision import in_batches
 from jobtrail.services.core.dags.graph import Graph, Step
 from jobtrail.services.core.holds import system_hold
 from jobtrail.services.core.watcher import EventSteps
@@ -258,7 +258,7 @@ class Progress:
                 cause=submission.cause,
             )
             for (spec_at, attempts), spans in alike.items()
-            for jobs in in_chunks(spans)
+            for jobs in in_batches(spans)
         )
 
     def _settle(self, step: Step, why_not: str | None) -> None:
@@ -284,11 +284,11 @@ class Progress:
         """The events for the steps that were just looked at."""
         cause, events = self.submission.cause, list[Event](self._retries)
         for reason, spans in self._removals.items():
-            events += (Removed(jobs, actor=DAG_ACTOR, reason=reason, cause=cause) for jobs in in_chunks(spans))
+            events += (Removed(jobs, actor=DAG_ACTOR, reason=reason, cause=cause) for jobs in in_batches(spans))
         for values, spans in self._turns.items():
             events += (
                 Unblocked(jobs, values=dict(values), actor=DAG_ACTOR, reason="its turn has come", cause=cause)
-                for jobs in in_chunks(spans)
+                for jobs in in_batches(spans)
             )
         self._retries, self._removals, self._turns = [], defaultdict(list), defaultdict(list)
         return events
@@ -303,12 +303,12 @@ class Progress:
             step, index = next(iter(self._stalled.items()))
             why = DagStuck(step.name, str(JobId(submission.id, index)))
             runs = (run for run in submission.live.runs if run[-1].is_blocked and not _system_holder(run[-1]))
-            for jobs in in_chunks(Span(submission.id, first, last) for first, last, _ in runs):
+            for jobs in in_batches(Span(submission.id, first, last) for first, last, _ in runs):
                 yield system_hold(jobs, why, DAG_ACTOR, submission.cause)
         elif self._may_have_held:
             self._may_have_held = False
             runs = (run for run in submission.live.runs if _system_holder(run[-1]) == DAG_ACTOR)
-            for jobs in in_chunks(Span(submission.id, first, last) for first, last, _ in runs):
+            for jobs in in_batches(Span(submission.id, first, last) for first, last, _ in runs):
                 yield Released(jobs, ("system",), actor=DAG_ACTOR, reason="its DAG can go on", cause=submission.cause)
 
     def _end(self) -> DagEnded:

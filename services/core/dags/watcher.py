@@ -22,7 +22,7 @@ _PARENTS_NAMED = 5
 class DagWatcher:
     def __init__(self, state: PoolState) -> None:
         self._progress: dict[int, Progress] = {}
-        self._tasks: dict[int, EventSteps] = {}
+        self._unfinished: dict[int, EventSteps] = {}
         """By submission, in the order of their turns."""
         self.due_us: int | None = None
         for submission in state.queue.submissions.values():
@@ -48,18 +48,18 @@ class DagWatcher:
 
     def act(self, now_us: int) -> Iterator[Event]:
         spent = 0
-        while self._tasks and spent < _WORK_PER_ROUND:
-            number, task = next(iter(self._tasks.items()))
+        while self._unfinished and spent < _WORK_PER_ROUND:
+            number, work = next(iter(self._unfinished.items()))
             turn_ends, is_paused = spent + _WORK_PER_TURN, False
-            for step in task:
-                if not isinstance(step, int):
-                    yield step
-                elif is_paused := (spent := spent + step) >= turn_ends:
+            for item in work:
+                if not isinstance(item, int):
+                    yield item
+                elif is_paused := (spent := spent + item) >= turn_ends:
                     break
-            del self._tasks[number]
+            del self._unfinished[number]
             if is_paused:
-                self._tasks[number] = task
-        self.due_us = 0 if self._tasks else None
+                self._unfinished[number] = work
+        self.due_us = 0 if self._unfinished else None
 
     def blockers(self, job_id: JobId, most: int) -> Steps[list[AwaitsSteps | AwaitsCategory]]:
         """What a blocked job of a DAG waits for. If one thing is wanted, it is true of a whole run of such jobs."""
@@ -89,12 +89,12 @@ class DagWatcher:
 
     def _begin(self, submission: Submission) -> None:
         progress = self._progress[submission.id] = Progress(submission)
-        self._tasks.pop(submission.id, None)
+        self._unfinished.pop(submission.id, None)
         self._wake(progress)
 
     def _wake(self, progress: Progress) -> None:
-        if progress.submission.id not in self._tasks:
-            self._tasks[progress.submission.id], self.due_us = progress.advance(), 0
+        if progress.submission.id not in self._unfinished:
+            self._unfinished[progress.submission.id], self.due_us = progress.advance(), 0
 
 
 def _has_succeeded(submission: Submission, step: Step) -> bool:

@@ -22,6 +22,8 @@ from jobtrail.projections.memory.jobs import Queue
 from jobtrail.ranges import RangeMap
 
 _SINGLETON = Dependency("singleton")
+_NO_COUNTERPART = DependencyFailed("missing")
+_NO_SUCCESSORS: RangeMap[int] = RangeMap()
 
 
 Unmet = AwaitsJobs | DependencyFailed
@@ -116,7 +118,7 @@ def whole(queue: Queue, dependency: Dependency) -> Steps[Unmet | None]:
 
 
 def _of_dag(queue: Queue, dependency: Dependency, span: Span) -> Unmet | None:
-    """A whole DAG goes by the outcome of its last run, which can succeed though some of its jobs have not."""
+    """A whole DAG goes by the outcome of its last submission, which can succeed though some of its jobs have not."""
     number = span.submission
     while number in queue.continued_by:
         number = queue.continued_by[number]
@@ -200,7 +202,3 @@ def _awaiting(dependency: Dependency, awaited: Span) -> AwaitsJobs:
 
 def _broken(span: Span, state: JobState) -> DependencyFailed:
     return DependencyFailed("failed" if state == "failed" else "removed", str(span))
-
-
-_NO_COUNTERPART = DependencyFailed("missing")
-_NO_SUCCESSORS: RangeMap[int] = RangeMap()

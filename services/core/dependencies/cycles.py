@@ -47,9 +47,8 @@ class _Search:
 
     def beyond(self, span: Span) -> Iterator[Span | None]:
         """What must happen before these jobs can end. None marks work that found nothing."""
-        for first, last, successor in self._queue.successors.get(span.submission, RangeMap()).scan(
-            span.first, span.last
-        ):
+        successors = self._queue.successors.get(span.submission, RangeMap())
+        for first, last, successor in successors.scan(span.first, span.last):
             yield Span(successor, first, last)
         if span.submission in self._queue.continued_by:
             yield Span.whole(self._queue.continued_by[span.submission])

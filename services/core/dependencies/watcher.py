@@ -21,7 +21,7 @@ from jobtrail.events.steps import WORK_PER_RUN, Steps
 from jobtrail.projections.memory.jobs import Change, Submission
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.ranges import RangeMap
-from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_chunks
+from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_batches
 from jobtrail.services.core.dependencies import conditions
 from jobtrail.services.core.dependencies.conditions import Unmet
 from jobtrail.services.core.dependencies.waiters import AT_START, Waiters, Watch
@@ -45,7 +45,7 @@ class Dependencies:
         """For each submission that has a review under way, the jobs that are yet to be looked at."""
         self._news: dict[int, RangeMap[bool]] = {}
         """For each parent whose waiters are being told, the jobs that have ended and whether they completed."""
-        self._tasks: deque[EventSteps] = deque()
+        self._unfinished: deque[EventSteps] = deque()
         self._verdicts: dict[Dependency, Unmet | None] = {}
         self._now_us = 0
         self.due_us: int | None = None
@@ -74,15 +74,15 @@ class Dependencies:
 
     def act(self, now_us: int) -> Iterator[Event]:
         spent, self._now_us = 0, now_us
-        while self._tasks and spent < _WORK_PER_ROUND:
-            task, turn_ends = self._tasks.popleft(), spent + _WORK_PER_TURN
-            for step in task:
-                if not isinstance(step, int):
-                    yield step
-                elif (spent := spent + step) >= turn_ends:
-                    self._tasks.append(task)
+        while self._unfinished and spent < _WORK_PER_ROUND:
+            work, turn_ends = self._unfinished.popleft(), spent + _WORK_PER_TURN
+            for item in work:
+                if not isinstance(item, int):
+                    yield item
+                elif (spent := spent + item) >= turn_ends:
+                    self._unfinished.append(work)
                     break
-        self.due_us = 0 if self._tasks else None
+        self.due_us = 0 if self._unfinished else None
 
     def blockers(self, job_id: JobId, most: int) -> Steps[list[Unmet]]:
         """The job's dependencies that are not met, up to `most` of them."""
@@ -97,8 +97,8 @@ class Dependencies:
                 break
         return found
 
-    def _start(self, task: EventSteps) -> None:
-        self._tasks.append(task)
+    def _start(self, work: EventSteps) -> None:
+        self._unfinished.append(work)
         self.due_us = 0
 
     def _review(self, number: int, first: int = 0, last: int = limits.HIGHEST_INDEX) -> None:
@@ -138,8 +138,8 @@ class Dependencies:
             namesakes.pop(parent.id, None)
             if not namesakes:
                 del self._namesakes[parent.owner, parent.name]
-            elif (heir := self._queue.submissions.get(next(iter(namesakes)))) and _has_dependencies(heir):
-                self._review(heir.id)
+            elif (oldest := self._queue.submissions.get(next(iter(namesakes)))) and _has_dependencies(oldest):
+                self._review(oldest.id)
 
     def _telling(self, parent: Submission) -> EventSteps:
         """Has those reviewed for whom the end of some of the parent's jobs may make a difference."""
@@ -245,9 +245,9 @@ class Dependencies:
         if dependency.kind == "each":
             return (yield from conditions.by_index(self._queue, dependency, first, last))
         if dependency.kind == "singleton":
-            head = next(iter(self._namesakes.get((submission.owner, submission.name), ())), submission.id)
-            waiting = AwaitsJobs("singleton", str(head))
-            return [] if head == submission.id else [(first, last, waiting)]
+            oldest = next(iter(self._namesakes.get((submission.owner, submission.name), ())), submission.id)
+            waiting = AwaitsJobs("singleton", str(oldest))
+            return [] if oldest == submission.id else [(first, last, waiting)]
         if dependency not in (verdicts := self._verdicts):
             verdicts[dependency] = yield from conditions.whole(self._queue, dependency)
         return [(first, last, status)] if (status := verdicts[dependency]) else []
@@ -257,10 +257,8 @@ class Dependencies:
         if not dependency.jobs:
             return
         span = span_of(dependency.jobs)
-        watch, parents = (
-            (AT_START if dependency.at_start else dependency.kind, span.first, span.last),
-            {span.submission},
-        )
+        watch = AT_START if dependency.at_start else dependency.kind, span.first, span.last
+        parents = {span.submission}
         while parents:
             self._waiters[parent := parents.pop()].add(watch, child.id)
             yield WORK_PER_RUN
@@ -295,12 +293,12 @@ def _events(
                 met.append(span)
 
     actor, cause = DEPENDENCY_ACTOR, submission.cause
-    for jobs in in_chunks(met):
+    for jobs in in_batches(met):
         yield Unblocked(jobs, not_before_us, actor=actor, reason="its dependencies are met", cause=cause)
-    for jobs in in_chunks(mended):
+    for jobs in in_batches(mended):
         yield Released(jobs, ("system",), actor=actor, reason="its dependencies can be met again", cause=cause)
     for why, held in broken.items():
-        yield from (system_hold(jobs, why, actor, cause) for jobs in in_chunks(held))
+        yield from (system_hold(jobs, why, actor, cause) for jobs in in_batches(held))
 
 
 def _has_dependencies(submission: Submission) -> bool:

@@ -170,12 +170,10 @@ def _judge_room(timeline: Timeline, diagnosis: NodeDiagnosis, needs: Needs, node
         diagnosis.outside += 1
     elif reservation := timeline.obstacle(needs, node):
         start_us = reservation.start_us if reservation.start_us > timeline.now_us else None
-        diagnosis.reserved[
-            Reserved(reservation.id, start_us, reservation.end_us if reservation.end_us < NEVER_US else None)
-        ] += 1
-        diagnosis.longest_s = max(
-            diagnosis.longest_s, round_down((reservation.start_us - timeline.now_us) // SECOND_US)
-        )
+        end_us = reservation.end_us if reservation.end_us < NEVER_US else None
+        diagnosis.reserved[Reserved(reservation.id, start_us, end_us)] += 1
+        gap_s = round_down((reservation.start_us - timeline.now_us) // SECOND_US)
+        diagnosis.longest_s = max(diagnosis.longest_s, gap_s)
     else:
         diagnosis.ready += 1
 

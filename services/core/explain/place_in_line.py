@@ -46,9 +46,8 @@ def ahead(negotiator: Negotiator, cohort: Cohort, job_id: JobId, now_us: int, al
         return fair_share_rank(other, other.weight(now_us, state.policy.half_life_s))
 
     tiers = negotiator.backlog.tiers
-    if first := sorted(
-        {user for tier in tiers if tier > cohort.tier for _, user in (each.key for each in tiers[tier])}
-    ):
+    higher = (each.key for tier in tiers if tier > cohort.tier for each in tiers[tier])
+    if first := sorted({name for _, name in higher}):
         yield f"jobs of a higher QOS are served first, and these users have some waiting: {abbreviated(first)}"
     rivals = list(filter(could_start_a_job, tiers.get(cohort.tier, ())))
     branches = sorted((other.quota_rank(), other.name) for other in {rival.branch for rival in rivals})

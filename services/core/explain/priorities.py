@@ -23,10 +23,10 @@ def standings(negotiator: Negotiator, now_us: int) -> Standings:
         submitter: submitter.weight(now_us, state.policy.half_life_s)
         for submitter in negotiator.backlog.submitters.values()
     }
-    claims: defaultdict[Branch, float] = defaultdict(float)
+    priority_sums: defaultdict[Branch, float] = defaultdict(float)
     waiting: Counter[Branch] = Counter()
     for submitter, weight in weights.items():
-        claims[submitter.branch] += bool(submitter.cpus or submitter.waiting_jobs) / weight
+        priority_sums[submitter.branch] += bool(submitter.cpus or submitter.waiting_jobs) / weight
         for branch in submitter.branch.lineage or [submitter.branch]:
             waiting[branch] += submitter.waiting_cpus
 
@@ -37,7 +37,7 @@ def standings(negotiator: Negotiator, now_us: int) -> Standings:
             usage=weight / submitter.factor,
             factor=submitter.factor,
             priority=1 / weight,
-            share=1 / weight / claims[submitter.branch] if submitter.cpus or submitter.waiting_jobs else 0.0,
+            share=1 / weight / priority_sums[submitter.branch] if submitter.cpus or submitter.waiting_jobs else 0.0,
             used=submitter.cpus,
             demand=submitter.cpus + submitter.waiting_cpus,
             charge=submitter.charge,

@@ -40,7 +40,7 @@ from jobtrail.events.queries import (
 )
 from jobtrail.events.selector import unknown_name
 from jobtrail.projections.memory.state import PoolState, User
-from jobtrail.projections.pages import Budget
+from jobtrail.projections.pages import PageRoom
 from jobtrail.services.core.commands.tokens import present_nodes
 from jobtrail.services.core.explain import staged_files
 from jobtrail.services.core.explain.priorities import standings
@@ -98,10 +98,10 @@ def in_full(core: Core, question: Question, now_us: int) -> Answer:
 def _uses(core: Core, query: UseQuery, now_us: int) -> Uses:
     """Jobs whose steps no longer fit the answer go without them."""
     found = core.live_use.within(core.state.queue, query.jobs, now_us, with_steps=query.with_steps)
-    budget = Budget()
+    room = PageRoom()
     return Uses(
         [
-            (attempt, replace(use, steps=()) if use.steps and not budget.take(use.steps) else use)
+            (attempt, replace(use, steps=()) if use.steps and not room.take(use.steps) else use)
             for attempt, use in islice(found, _MOST_USES)
         ]
     )
@@ -140,9 +140,9 @@ def _nodes(state: PoolState, query: NodesQuery) -> NodesPage:
         return NodesPage([state.nodes[query.name].row()])
     names = nsmallest(_NODES_PER_PAGE, (name for name in state.nodes if name > (query.after or "")))
     rows: list[NodeRow] = []
-    budget = Budget()
+    room = PageRoom()
     for name in names:
-        if not budget.take(row := state.nodes[name].row()):
+        if not room.take(row := state.nodes[name].row()):
             return NodesPage(rows, rows[-1].name)
         rows.append(row)
     return NodesPage(rows, names[-1] if len(names) == _NODES_PER_PAGE else None)

@@ -32,7 +32,9 @@ def awaits_trial(state: PoolState, submission: Submission, node: Node) -> bool:
     """Whether the node's next job of this submission is its trial. It has one at a time."""
     if (since_us := trial_since_us(state, submission, node)) is None:
         return False
-    return all(name.submission != submission.id or it.matched_us < since_us for name, it in node.attempts.items())
+    return all(
+        attempt.submission != submission.id or share.matched_us < since_us for attempt, share in node.attempts.items()
+    )
 
 
 def avoidance(state: PoolState, cohort: Cohort, now_us: int) -> Avoids:

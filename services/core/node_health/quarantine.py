@@ -22,7 +22,7 @@ from jobtrail.projections.memory.health import Failure, FailureStats
 from jobtrail.projections.memory.jobs import Queue, Submission
 from jobtrail.projections.memory.nodes import EVERYBODY, Node
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_chunks
+from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_batches
 
 BLACK_HOLE_ACTOR = system_actor("black-hole")
 
@@ -226,7 +226,7 @@ def _quarantine(
     )
     owed = (Span.of(each.attempt) for each in victims if each.cost_a_retry and state.queue.job(each.attempt))
     cause, reason = node.quarantines[user].at, f"its failure on {node.name} was that node's fault"
-    yield from (Refunded(jobs, actor=BLACK_HOLE_ACTOR, reason=reason, cause=cause) for jobs in in_chunks(owed))
+    yield from (Refunded(jobs, actor=BLACK_HOLE_ACTOR, reason=reason, cause=cause) for jobs in in_batches(owed))
 
 
 def _cool_down_us(state: PoolState, times: int, now_us: int) -> int:

@@ -123,14 +123,14 @@ class Preemptor:
             self._search = search, search.steps()
         self._negotiator.set_time(now_us)
         (search, steps), spent = self._search, 0
-        for step in steps:
-            if not isinstance(step, int):
-                yield step
-            elif (spent := spent + step) >= _WORK_PER_ROUND:
+        for item in steps:
+            if not isinstance(item, int):
+                yield item
+            elif (spent := spent + item) >= _WORK_PER_ROUND:
                 return
         self._search, self._next_search_us = None, now_us + _BETWEEN_SEARCHES_US
         if self._search_due_us is None:
-            self._search_due_us = search.ripe_us
+            self._search_due_us = search.evictable_us
 
     def _settled(self, claim: Claim) -> Proposal | ClaimLapsed | None:
         """None while its room is not clear."""

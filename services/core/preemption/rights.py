@@ -64,7 +64,7 @@ class Rights:
         self._preempted = frozenset(policy.preempted_by(qos))
         self._is_preemptible = qos is not None and policy.qos[qos].preemptible
         self._reclaims = policy.preemption.reclaim and not (self._is_preemptible and has_run)
-        self.ripe_us: int | None = None
+        self.evictable_us: int | None = None
         """The first time at which an attempt that it has passed over will have had its least run."""
 
     def __bool__(self) -> bool:
@@ -86,8 +86,8 @@ class Rights:
             wide = self._state.wide.get(attempt)
             if job.stop or job.phase in ("stage_out", "epilog") or (wide and wide.results):  # it is ending anyway
                 continue
-            if (ripe_us := (job.started_us or job.entered_us) + self._min_run_us(share.holding.qos)) > now_us:
-                self.ripe_us = min(ripe_us, self.ripe_us or ripe_us)
+            if (evictable_us := (job.started_us or job.entered_us) + self._min_run_us(share.holding.qos)) > now_us:
+                self.evictable_us = min(evictable_us, self.evictable_us or evictable_us)
                 continue
             if may_reclaim:
                 departures.add(share.holding)

@@ -18,7 +18,7 @@ from jobtrail.services.core.preemption.rights import Departures, Rights, Victim
 from jobtrail.services.core.scheduler.negotiator import Negotiator
 from jobtrail.services.core.scheduler.occupancy import is_short
 from jobtrail.services.core.scheduler.placement import Shape, Shares
-from jobtrail.services.core.scheduler.width import Tally, Width
+from jobtrail.services.core.scheduler.width import ChunkTally, Width
 
 _WORK_PER_ATTEMPT = 4 * WORK_PER_RUN
 
@@ -114,7 +114,7 @@ class RoomFinder:
     def _on_so_many(self, width: Width, nodes: list[Node], departures: Departures) -> dict[str, int]:
         """The same for a job that says how many nodes it takes, which are the cheapest that hold it."""
         rooms: dict[str, int] = {}
-        tally = Tally(width)
+        tally = ChunkTally(width)
         for node in nodes:
             if chunks := self._most_chunks(node, departures):
                 rooms[node.name] = chunks

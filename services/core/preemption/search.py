@@ -37,9 +37,9 @@ class Search:
         self._finders: dict[tuple[Shape, Branch, bool], RoomFinder] = {}
 
     @property
-    def ripe_us(self) -> int | None:
+    def evictable_us(self) -> int | None:
         """When an attempt that it had to leave alone will have had its least run."""
-        return min(filter(None, (finder.rights.ripe_us for finder in self._finders.values())), default=None)
+        return min(filter(None, (finder.rights.evictable_us for finder in self._finders.values())), default=None)
 
     def steps(self) -> EventSteps:
         """Makes a claim for each job that can have one, in the order of their ranks."""

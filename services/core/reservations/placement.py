@@ -77,12 +77,12 @@ def placed(
         for name, count in (wanted.places or {}).items()
         if name in rooms
     }
-    tiers = [{name: room.beside_everything for name, room in rooms.items()}]
+    choices = [{name: room.beside_everything for name, room in rooms.items()}]
     if not strictly:
-        tiers = [kept, *tiers, {name: room.beside_reservations for name, room in rooms.items()}]
-    for tier in tiers:
+        choices = [kept, *choices, {name: room.beside_reservations for name, room in rooms.items()}]
+    for choice in choices:
         _distribute(
-            places, {name: min(room, most) for name, room in tier.items()}, tasks, spread=terms.hosts is not None
+            places, {name: min(room, most) for name, room in choice.items()}, tasks, spread=terms.hosts is not None
         )
 
     missing = tasks - places.total()

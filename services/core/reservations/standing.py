@@ -25,7 +25,7 @@ from jobtrail.events.reservations import Claim, Reservation, StandingRule, Terms
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.projections.memory.reservations import Calendar
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.commands.decision import in_chunks
+from jobtrail.services.core.commands.decision import in_batches
 from jobtrail.services.core.holds import system_hold
 from jobtrail.services.core.reservations.placement import placed
 from jobtrail.services.core.scheduler.occupancy import Occupant, ReservationView, occupants_of
@@ -165,7 +165,7 @@ def _orphan_holds(state: PoolState) -> list[Held]:
         for first, last, job in submission.live.runs:
             if job.state == "pending" and (name := gone.get(job.spec_at)):
                 orphans.setdefault(name, []).append(Span(submission.id, first, last))
-    return [system_hold(jobs, ReservationOver(name)) for name, spans in orphans.items() for jobs in in_chunks(spans)]
+    return [system_hold(jobs, ReservationOver(name)) for name, spans in orphans.items() for jobs in in_batches(spans)]
 
 
 def _wanted_instances(definition: StandingRule, now_us: int) -> dict[str, Terms]:

@@ -33,12 +33,10 @@ class Rule(NamedTuple):
     def reason(self, ad: JobAd, meter: Meter, value: bool) -> str:
         names = sorted(self.expression.references)[:_VALUES_SHOWN]
         source = self.expression.source
-        spelt = (
-            source[(at := source.lower().find(name)) : at + len(name)] if name in source.lower() else name
-            for name in names
-        )
+        spelt = (_as_spelt(name, source) for name in names)
         values = [f"{name} = {literal(_read(name).evaluate(ad, None, meter))[:80]}" for name in spelt]
-        values += [f"time() = {meter.now_s}"] * self.expression.uses_clock
+        if self.expression.uses_clock:
+            values.append(f"time() = {meter.now_s}")
         because = f", with {', '.join(values)}" if values else ""
         return f"`{source[:300]}` is {str(value).lower()}{because}"[: limits.REASON_CHARS]
 
@@ -71,10 +69,8 @@ def at_exit(
     own, pool = submission.specs[job.spec_at].rules, state.policy.rules
     if not (own or pool.on_exit_hold or pool.on_exit_remove):
         return None, None
-    ad, meter = (
-        job_ad(submission, attempt.index, replace(with_result(job, result), ended_us=now_us)),
-        Meter(now_us // SECOND_US),
-    )
+    ad = job_ad(submission, attempt.index, replace(with_result(job, result), ended_us=now_us))
+    meter = Meter(now_us // SECOND_US)
 
     def firings(name: str) -> Iterator[Firing]:
         for rule in named(state, own, job.spec_at, name, meter):
@@ -82,9 +78,14 @@ def at_exit(
                 yield Firing(value, rule.actor, rule.reason(ad, meter, value), rule.cause)
 
     removals = [each for each in firings("on_exit_remove") if not each.value or each.cause == job.spec_at]
-    return next((each for each in firings("on_exit_hold") if each.value), None), min(
-        removals, default=None, key=lambda each: each.value
-    )
+    hold = next((each for each in firings("on_exit_hold") if each.value), None)
+    return hold, min(removals, default=None, key=lambda each: each.value)
+
+
+def _as_spelt(name: str, source: str) -> str:
+    """A name in lower case, with the capitals that the source gives it."""
+    at = source.lower().find(name)
+    return name if at < 0 else source[at : at + len(name)]
 
 
 def _read(name: str) -> Expression:

@@ -1,6 +1,6 @@
-"""The periodic rules. A sweep over the queue goes a slice at a time, so that commands keep flowing.
+"""The periodic rules. A scan over the queue goes a slice at a time, so that commands keep flowing.
 
-Each owner's rules have a sweep of their own, and so have the pool's. They take turns: a costly one delays only itself.
+Each owner's rules have a scan of their own, and so have the pool's. They take turns: a costly one delays only itself.
 """
 
 from bisect import bisect_left
@@ -27,13 +27,13 @@ from jobtrail.services.core.rules.evaluation import Rule
 
 _WORK_PER_SLICE = 20_000
 _WORK_PER_FIRING = 250
-_REST_US_PER_STEP = 4  # some twenty times what a step takes, so that sweeps never take much of the controller
+_REST_US_PER_STEP = 4  # some twenty times what a step takes, so that scans never take much of the controller
 _MOST_SPLITS = limits.RANGES_PER_SUBMISSION // 2  # each may make two more ranges
 _RANGE_LIMIT_ACTOR = system_actor("range-limit")
 _LAST_INDEX = itemgetter(1)  # of a run
 
 
-class _Sweep:
+class _Scan:
     """A walk over one owner's submissions that have rules or, with no owner, over all by the pool's rules alone."""
 
     def __init__(self, owner: str | None) -> None:
@@ -50,90 +50,90 @@ class _Sweep:
 
 
 class PeriodicRules:
-    """The watcher that runs the sweeps, and holds, releases or removes the jobs for which a rule is true."""
+    """The watcher that runs the scans, and holds, releases or removes the jobs for which a rule is true."""
 
     def __init__(self, state: PoolState, live_use: LiveUse) -> None:
         self._state = state
         self._live_use = live_use
-        self._sweeps: dict[str | None, _Sweep] = {}
+        self._scans: dict[str | None, _Scan] = {}
         self._turns = 0
         self._splits: Counter[int] = Counter()
         """How often the rules of each submission have been true for only a part of a range."""
         self.due_us: int | None = None
         for submission in state.queue.submissions.values():
             if any(spec.rules and spec.rules.are_periodic for spec in submission.specs.values()):
-                self._sweep_of(submission.owner).with_rules.add(submission.id)
+                self._scan_of(submission.owner).with_rules.add(submission.id)
         if state.policy.rules.are_periodic:
-            self._sweep_of(None)
+            self._scan_of(None)
 
     def observe(self, event: Event, changes: list[Change]) -> None:
         if isinstance(event, (Submitted, Edited)) and event.spec.rules and event.spec.rules.are_periodic:
             for number in {span.submission for span in event.jobs}:
-                self._sweep_of(self._state.queue.submissions[number].owner).with_rules.add(number)
+                self._scan_of(self._state.queue.submissions[number].owner).with_rules.add(number)
                 del self._splits[number]
         elif isinstance(event, PolicyApplied):
-            self._sweep_of(None)
-            for sweep in self._sweeps.values():
-                sweep.due_us = self.due_us = 0
+            self._scan_of(None)
+            for scan in self._scans.values():
+                scan.due_us = self.due_us = 0
 
     def act(self, now_us: int) -> Iterator[Event]:
-        due = (sweep for sweep in self._sweeps.values() if sweep.due_us <= now_us)
+        due = (scan for scan in self._scans.values() if scan.due_us <= now_us)
         work_left = _WORK_PER_SLICE
-        for sweep in sorted(due, key=lambda sweep: (sweep.turn, sweep.owner is None)):
+        for scan in sorted(due, key=lambda scan: (scan.turn, scan.owner is None)):
             if work_left <= 0:
                 break
-            if not sweep.left:
-                self._begin(sweep)
+            if not scan.left:
+                self._begin(scan)
             self._turns += 1
-            sweep.turn = self._turns
-            allowed = sweep.meter.spent + work_left
-            yield from self._continue(sweep, now_us, allowed)
-            work_left = allowed - sweep.meter.spent
-        self.due_us = min(map(attrgetter("due_us"), self._sweeps.values()), default=None)
+            scan.turn = self._turns
+            allowed = scan.meter.spent + work_left
+            yield from self._continue(scan, now_us, allowed)
+            work_left = allowed - scan.meter.spent
+        self.due_us = min(map(attrgetter("due_us"), self._scans.values()), default=None)
 
-    def _sweep_of(self, owner: str | None) -> _Sweep:
-        if owner not in self._sweeps:
-            self._sweeps[owner], self.due_us = _Sweep(owner), 0
-        return self._sweeps[owner]
+    def _scan_of(self, owner: str | None) -> _Scan:
+        if owner not in self._scans:
+            self._scans[owner], self.due_us = _Scan(owner), 0
+        return self._scans[owner]
 
-    def _begin(self, sweep: _Sweep) -> None:
+    def _begin(self, scan: _Scan) -> None:
         submissions = self._state.queue.submissions
-        for number in [number for number in sweep.with_rules if number not in submissions]:
-            sweep.with_rules.remove(number)
+        for number in [number for number in scan.with_rules if number not in submissions]:
+            scan.with_rules.remove(number)
             del self._splits[number]
-        is_of_pool = sweep.owner is None and self._state.policy.rules.are_periodic
-        sweep.left = list(reversed(submissions)) if is_of_pool else sorted(sweep.with_rules, reverse=True)
-        sweep.index = sweep.meter.spent = 0
+        is_of_pool = scan.owner is None and self._state.policy.rules.are_periodic
+        scan.left = list(reversed(submissions)) if is_of_pool else sorted(scan.with_rules, reverse=True)
+        scan.index = scan.meter.spent = 0
 
-    def _continue(self, sweep: _Sweep, now_us: int, allowed: int) -> Iterator[Event]:
-        policy, meter, submissions = self._state.policy, sweep.meter, self._state.queue.submissions
+    def _continue(self, scan: _Scan, now_us: int, allowed: int) -> Iterator[Event]:
+        policy, meter, submissions = self._state.policy, scan.meter, self._state.queue.submissions
         meter.now_s = now_us // SECOND_US
-        while sweep.left and meter.spent < allowed:
+        while scan.left and meter.spent < allowed:
             meter.spent += WORK_PER_RUN
-            submission = submissions.get(sweep.left[-1])
+            submission = submissions.get(scan.left[-1])
             runs = submission.live.runs if submission else []
-            at = bisect_left(runs, sweep.index, key=_LAST_INDEX)
+            at = bisect_left(runs, scan.index, key=_LAST_INDEX)
             if not submission or at == len(runs):
-                sweep.left.pop()
-                sweep.index = 0
+                scan.left.pop()
+                scan.index = 0
                 continue
             first, last, job = runs[at]
             if job.node:  # jobs that began together are one run, but each has its own use
-                first = last = max(first, sweep.index)
-            yield from self._judge(sweep, submission, Span(submission.id, first, last), job, allowed)
+                first = last = max(first, scan.index)
+            yield from self._judge(scan, submission, Span(submission.id, first, last), job, allowed)
 
-        if sweep.left:
-            sweep.due_us = 0
-        elif sweep.with_rules or (sweep.owner is None and policy.rules.are_periodic):
-            sweep.due_us = now_us + max(policy.rule_period_s * SECOND_US, meter.spent * _REST_US_PER_STEP)
+        if scan.left:
+            scan.due_us = 0
+        elif scan.with_rules or (scan.owner is None and policy.rules.are_periodic):
+            scan.due_us = now_us + max(policy.rule_period_s * SECOND_US, meter.spent * _REST_US_PER_STEP)
         else:
-            del self._sweeps[sweep.owner]
+            del self._scans[scan.owner]
 
-    def _judge(self, sweep: _Sweep, submission: Submission, run: Span, job: Job, allowed: int) -> Iterator[Event]:
+    def _judge(self, scan: _Scan, submission: Submission, run: Span, job: Job, allowed: int) -> Iterator[Event]:
         """Acts on the run's next jobs for which the same rule is the first to be true, as far as the slice reaches."""
-        meter, first = sweep.meter, max(run.first, sweep.index)
+        meter, first = scan.meter, max(run.first, scan.index)
         is_over_range_limit = any(hold.actor == _RANGE_LIMIT_ACTOR for hold in job.holds)
-        own = None if sweep.owner is None or is_over_range_limit else submission.specs[job.spec_at].rules
+        own = None if scan.owner is None or is_over_range_limit else submission.specs[job.spec_at].rules
         candidates = [
             rule for name in _applicable(job) for rule in evaluation.named(self._state, own, job.spec_at, name, meter)
         ]
@@ -149,7 +149,7 @@ class PeriodicRules:
         while ad.read_index and end < run.last and meter.spent < allowed and firing(end + 1) is rule:
             end += 1
         span = Span(submission.id, first, end if ad.read_index else run.last)
-        sweep.index, ad.index = span.last + 1, first
+        scan.index, ad.index = span.last + 1, first
         if not rule:
             return
         meter.spent += _WORK_PER_FIRING

@@ -50,7 +50,7 @@ class Cohort(Struct, order=True, gc=False):
     tier: int
     priority: int
     """Its jobs' own."""
-    born_us: int
+    in_line_since_us: int
     """When they would have been submitted, had they been in line ever since."""
 
     @property

@@ -112,7 +112,13 @@ class Cursor:
 def places_of_tier(heads: list[Cohort], tier: int | None) -> range:
     if tier is None:
         return range(len(heads))
-    return range(*(find(heads, -tier, key=lambda head: -head.tier) for find in (bisect_left, bisect_right)))
+    return range(
+        bisect_left(heads, -tier, key=_highest_tier_first), bisect_right(heads, -tier, key=_highest_tier_first)
+    )
+
+
+def _highest_tier_first(head: Cohort) -> int:
+    return -head.tier
 
 
 class FairTurns:
@@ -121,14 +127,14 @@ class FairTurns:
     _latest: Cursor
 
     def __init__(
-        self, ranked: Iterable[Submitter], runs: list[Iterator[Submitter]], weigh: Weigh, tier: int | None
+        self, ranked: Iterable[Submitter], idle: list[Iterator[Submitter]], weigh: Weigh, tier: int | None
     ) -> None:
         self._weigh, self._tier = weigh, tier
         self._heap: list[tuple[float, AccountKey, Cursor, Iterator[Submitter] | None]] = []
         for submitter in ranked:
             self._add(Cursor(submitter, weigh(submitter), tier))
-        for run in runs:
-            self._add_next_of(run)
+        for in_order in idle:
+            self._add_next_of(in_order)
 
     def __bool__(self) -> bool:
         return bool(self._heap)
@@ -137,15 +143,15 @@ class FairTurns:
         if not self._latest.is_done:
             self._add(self._latest)
 
-    def _add(self, cursor: Cursor, run: Iterator[Submitter] | None = None) -> None:
-        heappush(self._heap, (fair_share_rank(cursor.submitter, cursor.weight), cursor.submitter.key, cursor, run))
+    def _add(self, cursor: Cursor, in_order: Iterator[Submitter] | None = None) -> None:
+        heappush(self._heap, (fair_share_rank(cursor.submitter, cursor.weight), cursor.submitter.key, cursor, in_order))
 
     def take(self) -> Cursor:
-        _, _, self._latest, run = heappop(self._heap)
-        if run:
-            self._add_next_of(run)
+        _, _, self._latest, in_order = heappop(self._heap)
+        if in_order:
+            self._add_next_of(in_order)
         return self._latest
 
-    def _add_next_of(self, run: Iterator[Submitter]) -> None:
-        if submitter := next(run, None):
-            self._add(Cursor(submitter, self._weigh(submitter), self._tier), run)
+    def _add_next_of(self, in_order: Iterator[Submitter]) -> None:
+        if submitter := next(in_order, None):
+            self._add(Cursor(submitter, self._weigh(submitter), self._tier), in_order)

@@ -39,7 +39,7 @@ class LearntOrder:
         return self.state.run_times.get(owner, NOTHING_KNOWN).estimate_s(cpus, limit_s)
 
     def urgency(self, cohort: Cohort, now_us: int) -> Urgency:
-        age_s = max(0, now_us - cohort.born_us) / SECOND_US
+        age_s = max(0, now_us - cohort.in_line_since_us) / SECOND_US
         if self.is_overdue(cohort, now_us):
             return False, -age_s
         estimate_s = self.estimate_s(cohort.submission.owner, cohort.shape.needs.cpus, cohort.limit_s)
@@ -47,7 +47,7 @@ class LearntOrder:
         return True, -math.sqrt((age_s + _HEAD_START_S) / size) / estimate_s
 
     def is_overdue(self, cohort: Cohort, now_us: int) -> bool:
-        return now_us - cohort.born_us >= self.state.policy.max_passed_over_s * SECOND_US
+        return now_us - cohort.in_line_since_us >= self.state.policy.max_passed_over_s * SECOND_US
 
     def fair_level(self, branch: Branch) -> float:
         """The charge that a user of factor 1 would have, if the group's part of the pool were shared fairly.
@@ -84,7 +84,7 @@ class LineCursor:
         self.submitter, self._shape = submitter, shape
         self.is_done = False
         self._passed: Cohort | None = None
-        self._passes_left = BACKFILL_DEPTH
+        self._tries_left = BACKFILL_DEPTH
 
     @property
     def cohort(self) -> Cohort | None:
@@ -108,8 +108,8 @@ class LineCursor:
 
     def pass_over(self, cohort: Cohort, longest_us: int | None = None) -> None:
         """If the cohort is too long, so are all in its line, which have one time limit."""
-        self._passed, self._passes_left = cohort, self._passes_left - 1
-        self.is_done = longest_us is not None or not self._passes_left
+        self._passed, self._tries_left = cohort, self._tries_left - 1
+        self.is_done = longest_us is not None or not self._tries_left
 
 
 _Line = tuple[int, Urgency, Cohort, LineCursor]

@@ -181,7 +181,7 @@ class Matchmaker:
                 yield from map(blockers.RefusesJob, self._failed(offer, name, job))
 
     def rank(self, job: Ad, node: Node) -> float:
-        """How much the job likes the node. What is not a number ranks as 0."""
+        """How much the job likes the node. What is not a number ranks as 0, as does NaN, which differs from itself."""
         wish = job.get("rank")
         value = wish.evaluate(job, self.ad_of(node), self.meter) if isinstance(wish, Expression) else 0
         return max(-1e300, min(float(value), 1e300)) if isinstance(value, int | float) and value == value else 0.0

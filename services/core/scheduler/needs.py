@@ -104,7 +104,7 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
 
 
 def _free_gpus(node: Node, demand: Resources) -> tuple[Gpu, ...]:
-    taken = {gpu for attempt in node.attempts.values() for gpu in attempt.allocation.gpus}
+    taken = {gpu for share in node.attempts.values() for gpu in share.allocation.gpus}
     free = [gpu for gpu in node.spec.gpus if gpu.id not in taken]
     chosen: list[Gpu] = []
     for name, amount in demand.items():

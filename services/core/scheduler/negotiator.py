@@ -66,10 +66,8 @@ class Negotiator:
         self.backlog = Backlog(state, node_index, self.quotas)
         self._indexer = Indexer(state.queue, self.backlog, self.matchmaker)
         self.charges = Charges(state.policy)
-        self.order, self.ceilings = (
-            Order(state, self.backlog, self.charges),
-            Ceilings(state, self.charges, self.timeline),
-        )
+        self.order = Order(state, self.backlog, self.charges)
+        self.ceilings = Ceilings(state, self.charges, self.timeline)
         self._budget_periods = {each.budget_period for each in state.policy.groups.values() if each.budget_hours}
         self._budgets_renew_us = 0
         self._claims: dict[int, dict[int, Claim]] = {

@@ -37,10 +37,10 @@ class Occupant(NamedTuple):
     head: str
 
     @classmethod
-    def of(cls, name: AttemptId, attempt: Share, owner: str, spec: JobSpec, job: Job) -> Self:
-        end_us = attempt.matched_us + (0 if job.stop else duration_us(spec.time_limit_s))
+    def of(cls, attempt: AttemptId, share: Share, owner: str, spec: JobSpec, job: Job) -> Self:
+        end_us = share.matched_us + (0 if job.stop else duration_us(spec.time_limit_s))
         identity = owner, spec.group or ""
-        return cls(end_us, name, attempt.allocation.resources, identity, job.stop is not None, job.node or "")
+        return cls(end_us, attempt, share.allocation.resources, identity, job.stop is not None, job.node or "")
 
 
 class ReservationView(Struct, frozen=True):
@@ -107,9 +107,9 @@ def duration_us(limit_s: int | None) -> int:
 def occupants_of(state: PoolState, node: Node) -> list[Occupant]:
     """The attempts on the node. Those that end first come first."""
     occupants = []
-    for name, attempt in node.attempts.items():
-        submission, job = state.queue.live_job(name)
-        occupants.append(Occupant.of(name, attempt, submission.owner, submission.specs[job.spec_at], job))
+    for attempt, share in node.attempts.items():
+        submission, job = state.queue.live_job(attempt)
+        occupants.append(Occupant.of(attempt, share, submission.owner, submission.specs[job.spec_at], job))
     return sorted(occupants)
 
 

@@ -70,7 +70,7 @@ class Pass:
     def matches(self) -> Iterator[Proposal]:
         for cohort, shares in self._in_order():
             yield self._proposal(cohort, shares)
-            if not self._placeable or self._placeable.budget_spent:
+            if not self._placeable or self._placeable.is_out_of_work:
                 return
         if self._state.policy.backfill or not self.plan:
             yield from self._backfill(self.plan)
@@ -81,7 +81,7 @@ class Pass:
         This is for `why`: a pass that has nothing to start ends before it needs one.
         """
         if not self.is_planned:
-            self._placeable.renew_budget()
+            self._placeable.renew_allowance()
             next(self._in_order(), None)
         return self.plan
 
@@ -120,7 +120,7 @@ class Pass:
         if not shapes:
             return
         for cursor in self._order.cursors(now_us, self._few_contenders(), shapes):
-            if not shapes or shapes.budget_spent:
+            if not shapes or shapes.is_out_of_work:
                 return
             if not (cohort := self._eligible(cursor, cursor.next_among(shapes))):
                 continue
@@ -204,7 +204,7 @@ class Pass:
         A job whose reservation has not begun is deferred, and must not take the one plan from a job that is not.
         """
         is_deferred = shape.needs.reservation and not self._timeline.has_begun(shape.needs.reservation)
-        return not (is_deferred or self._placeable.budget_spent) and shape.is_satisfiable()
+        return not (is_deferred or self._placeable.is_out_of_work) and shape.is_satisfiable()
 
     def _takes_planned_room(self, cohort: Cohort, shares: Shares) -> bool:
         """Whether starting the job would leave the planned one too little under a ceiling that both have."""

@@ -15,7 +15,7 @@ _WORK_PER_PASS = 2 * WORK_PER_SEARCH
 
 
 class PlaceableShapes:
-    """The shapes for which a node has room, and the budget of work that a pass may spend on finding nodes.
+    """The shapes for which a node has room, and the allowance of work that a pass may spend on finding nodes.
 
     A match does not update it. A shape leaves when its room is next asked for.
     """
@@ -40,14 +40,14 @@ class PlaceableShapes:
     @property
     def is_behind(self) -> bool:
         """Whether another pass may find more."""
-        return bool(self._unchecked) or self.budget_spent
+        return bool(self._unchecked) or self.is_out_of_work
 
     @property
-    def budget_spent(self) -> bool:
+    def is_out_of_work(self) -> bool:
         """Whether this pass has done as much work on expressions as one may."""
         return self._meter.spent > self._allowed
 
-    def renew_budget(self) -> None:
+    def renew_allowance(self) -> None:
         self._allowed = self._meter.spent + _WORK_PER_PASS
 
     def if_few(self) -> list[Shape] | None:
@@ -64,7 +64,7 @@ class PlaceableShapes:
                 self._unchecked[family] = None
 
     def refresh(self) -> None:
-        """Looks for the room of each family that had some or may have gained some, as far as the budget reaches."""
+        """Looks for the room of each family that had some or may have gained some, as far as the allowance reaches."""
         free_nodes = self._free_nodes
         if gained := free_nodes.since(self._seen_version):
             most = max(free_nodes.nodes[name].free[CPUS] for name in gained)
@@ -72,14 +72,14 @@ class PlaceableShapes:
             self._seen_version = free_nodes.version
         to_check = list(dict.fromkeys((*self._most_mib, *self._set_aside)) | self._unchecked)
         self._most_mib, self._unchecked, self._set_aside = {}, {}, []
-        self.renew_budget()
+        self.renew_allowance()
         free_mib = self._free_mib() if to_check else 0
         for at, family in enumerate(to_check):
-            if self.budget_spent:
+            if self.is_out_of_work:
                 self._unchecked = dict.fromkeys(to_check[at:]) | self._unchecked
                 break
             self._limit(family, family.largest(self._has_room, free_mib))
-        self.renew_budget()
+        self.renew_allowance()
 
     def shares_for(self, shape: Shape, is_unfit: Callable[[Node], bool], *, may_grow: bool = True) -> Shares | None:
         """The shape's best shares of nodes that are not unfit. If it has no room at all, it is no longer placeable."""

@@ -9,7 +9,7 @@ from jobtrail.events.spec import Resources
 from jobtrail.projections.memory.nodes import Node
 from jobtrail.services.core.scheduler.needs import Needs
 from jobtrail.services.core.scheduler.occupancy import FOREVER_US, is_short, minus
-from jobtrail.services.core.scheduler.width import Tally
+from jobtrail.services.core.scheduler.width import ChunkTally
 
 
 class Plan(ABC):
@@ -66,7 +66,9 @@ class WidePlan(Plan):
         super().__init__(job, start_us, None, rooms)
         self._needs, self._nodes = needs, nodes
         assert needs.width
-        self._tally = Tally(needs.width, ((name, needs.chunks_on(nodes[name], room)) for name, room in rooms.items()))
+        self._tally = ChunkTally(
+            needs.width, ((name, needs.chunks_on(nodes[name], room)) for name, room in rooms.items())
+        )
 
     def leaves_room_for(self, shares: Sequence[Allocation]) -> bool:
         return self._tally_without(shares).is_enough
@@ -78,7 +80,7 @@ class WidePlan(Plan):
         self._tally = self._tally_without(shares)
         super().give_up(shares)
 
-    def _tally_without(self, shares: Sequence[Allocation]) -> Tally:
+    def _tally_without(self, shares: Sequence[Allocation]) -> ChunkTally:
         tally = self._tally.copy()
         for share in shares:
             if room := self._rooms.get(share.node):

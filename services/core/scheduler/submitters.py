@@ -116,7 +116,7 @@ class Ranking:
         self._unlist(submitter)
 
     def idle(self, now_us: int) -> list[Iterator[Submitter]]:
-        """The others, in runs that are each in order. Submitters may leave while these are read."""
+        """The submitters that are not busy, in order for each factor. Submitters may leave while these are read."""
         for factor, entries in list(self._idle.items()):
             while (at := entries.bisect_left(_FIRST_ABOVE_THE_LEAST)) < len(entries):
                 _, _, lightest = entries[at]

@@ -18,7 +18,7 @@ from jobtrail.services.core.scheduler.needs import Needs
 from jobtrail.services.core.scheduler.occupancy import NEVER_US, duration_us
 from jobtrail.services.core.scheduler.placement import WORK_PER_SEARCH, NodeIndex, Shape, Shares
 from jobtrail.services.core.scheduler.plans import Plan, WidePlan
-from jobtrail.services.core.scheduler.width import Tally, Width
+from jobtrail.services.core.scheduler.width import ChunkTally, Width
 
 _LOOK_AHEAD = 64  # nodes that are looked at once there are enough, in case fewer and roomier ones will do
 
@@ -37,13 +37,13 @@ class WideShape(Shape):
 
     def invalidate(self, *, verdicts_too: bool) -> None:
         super().invalidate(verdicts_too=verdicts_too)
-        self._idle_tally: tuple[int, Tally] = -1, Tally(self.width)
+        self._idle_tally: tuple[int, ChunkTally] = -1, ChunkTally(self.width)
         """A version of the nodes, and what they would hold if they were idle."""
 
     def has_room(self) -> bool:
         return self.free_tally().is_enough
 
-    def free_tally(self) -> Tally:
+    def free_tally(self) -> ChunkTally:
         """What the nodes hold now. It counts no further than is enough."""
         _, tally = self._search(lambda node: False, self.width.least_nodes, 0)
         return tally
@@ -76,7 +76,7 @@ class WideShape(Shape):
         nodes = (node for node in self._suitable(avoids) if not self._timeline.excludes(self.needs, node))
         return self._tally_if_idle(nodes).is_enough
 
-    def idle_tally(self) -> Tally:
+    def idle_tally(self) -> ChunkTally:
         """What the nodes that are up and suit such a job would hold, if they were idle. No more than is enough."""
         version, tally = self._idle_tally
         if version != self._matchmaker.nodes_version:
@@ -105,8 +105,8 @@ class WideShape(Shape):
             node for node in self._free_nodes.nodes.values() if node.is_open and not avoids(node) and is_suitable(node)
         )
 
-    def _tally_if_idle(self, nodes: Iterable[Node]) -> Tally:
-        tally = Tally(self.width)
+    def _tally_if_idle(self, nodes: Iterable[Node]) -> ChunkTally:
+        tally = ChunkTally(self.width)
         for node in nodes:
             tally.add(node.name, self.needs.chunks_on(node, node.capacity))
             if tally.is_enough:
@@ -115,7 +115,7 @@ class WideShape(Shape):
 
     def _search(
         self, is_unfit: Callable[[Node], bool], wanted: int, look_ahead: int
-    ) -> tuple[list[tuple[str, int]], Tally]:
+    ) -> tuple[list[tuple[str, int]], ChunkTally]:
         """The first nodes that together hold the job, or else all that have room, each with its room in chunks.
 
         It goes on until it has `wanted` of them and, if those do not hold it alone, `look_ahead` more. It looks at no
@@ -124,7 +124,7 @@ class WideShape(Shape):
         width, meter = self.width, self._matchmaker.meter
         allowed = meter.spent + 2 * WORK_PER_SEARCH
         found = self._required_with_room(is_unfit, allowed)
-        tally, held = Tally(width, found), sum(chunks for _, chunks in found)
+        tally, held = ChunkTally(width, found), sum(chunks for _, chunks in found)
         if len(found) < len(width.required):
             return found, tally
         passed = []
@@ -166,11 +166,11 @@ class WideShape(Shape):
 
     def _first_fit(self, nodes: list[Node], rooms_of: _Rooms) -> tuple[int, dict[str, Resources]] | None:
         """The first time at which the nodes hold the job, and the room of each then."""
-        steps = [_until(self.needs.last_start_us(node), rooms_of(node)) for node in nodes]
-        coming = [(moment_us, place, room) for place, (moment_us, room) in enumerate(map(next, steps))]
+        changes = [_until(self.needs.last_start_us(node), rooms_of(node)) for node in nodes]
+        coming = [(moment_us, place, room) for place, (moment_us, room) in enumerate(map(next, changes))]
         heapify(coming)
         rooms: dict[str, Resources] = {}
-        chunks, tally = [0] * len(nodes), Tally(self.width)
+        chunks, tally = [0] * len(nodes), ChunkTally(self.width)
         while coming and (start_us := coming[0][0]) < NEVER_US:
             while coming and coming[0][0] == start_us:
                 _, place, room = coming[0]
@@ -178,8 +178,8 @@ class WideShape(Shape):
                 tally.remove(node.name, chunks[place])
                 rooms[node.name], chunks[place] = room, self.needs.chunks_on(node, room)
                 tally.add(node.name, chunks[place])
-                if step := next(steps[place], None):
-                    heapreplace(coming, (step[0], place, step[1]))
+                if change := next(changes[place], None):
+                    heapreplace(coming, (change[0], place, change[1]))
                 else:
                     heappop(coming)
             if tally.is_enough:
@@ -189,7 +189,7 @@ class WideShape(Shape):
 
 def _until(last_us: int, rooms: Iterator[tuple[int, Resources]]) -> Iterator[tuple[int, Resources]]:
     """The rooms up to that time, and none after it."""
-    yield from takewhile(lambda step: step[0] <= last_us, rooms)
+    yield from takewhile(lambda change: change[0] <= last_us, rooms)
     yield last_us + 1, {}
 
 

@@ -86,7 +86,7 @@ class Width(Struct, frozen=True, gc=False, cache_hash=True):
         return given
 
 
-class Tally:
+class ChunkTally:
     """The room that some nodes have for a job, in chunks. Only the nodes that it requires are told apart."""
 
     def __init__(self, width: Width, rooms: Iterable[tuple[str, int]] = ()) -> None:
@@ -105,8 +105,8 @@ class Tally:
     def remove(self, node: str, chunks: int) -> None:
         self._count(node, chunks, -1)
 
-    def copy(self) -> "Tally":
-        twin = Tally(self._width)
+    def copy(self) -> "ChunkTally":
+        twin = ChunkTally(self._width)
         twin._required, twin._others, twin.nodes = self._required.copy(), self._others.copy(), self.nodes
         return twin
 
