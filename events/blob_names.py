@@ -11,7 +11,10 @@ _SIZE_STEP_KIB = 4  # about what the smallest blob costs the bus, and too coarse
 
 
 def blob_name(key: bytes, owner: str, content: bytes) -> str:
-    """The digest is keyed so that a reader of the log cannot test guesses at a secret."""
+    """The name under which an owner's blob is stored.
+
+    The digest is keyed so that a reader of the log cannot test guesses at a secret.
+    """
     digest = hmac.new(key, owner.encode() + b"\0" + content, hashlib.sha256).hexdigest()[:32]
     steps = max(1, -(-len(content) // (_SIZE_STEP_KIB * limits.KIB)))
     return f"{digest}-{steps * _SIZE_STEP_KIB}"

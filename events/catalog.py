@@ -255,7 +255,7 @@ class ReservationCreated(ReservationEvent, frozen=True, tag="reservation_created
 
 
 class ReservationStarted(ReservationEvent, frozen=True, tag="reservation_started"):
-    """Its time has come."""
+    """A reservation's time has come."""
 
 
 class ReservationUpdated(ReservationEvent, frozen=True, tag="reservation_updated"):

@@ -37,6 +37,8 @@ def issued_us(command_id: str) -> int:
 
 
 class BaseCommand(Record, frozen=True, kw_only=True, tag_field="type"):
+    """What every command has, whatever it asks for."""
+
     id: str | None = None
     """`<Unix milliseconds>-<token>`. A command sent again under its id is applied once."""
     host: str = ""

@@ -35,6 +35,8 @@ _BARRIERS = re.compile("(?:[0-9]{1,9}(?: [0-9]{1,9})*)?")
 
 
 class Dag(Record, frozen=True):
+    """What marks a submission as a DAG."""
+
     path: str
     """Of its file. An owner has at most one DAG of a path under way."""
     continues: int | None = None
@@ -83,7 +85,7 @@ class StepRow(NamedTuple):
 
     @classmethod
     def of(cls, row: Sequence[str]) -> Self:
-        """Raises Invalid."""
+        """The step that a row of the DAG's sweep describes. Raises Invalid."""
         name, after, before = row[: len(COLUMNS)]
         if not (name and len(name) <= limits.NAME_CHARS):
             raise Invalid(f"a step's name has between 1 and {limits.NAME_CHARS} characters, unlike {name[:80]!r}")

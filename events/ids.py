@@ -39,6 +39,8 @@ class Position(Struct, frozen=True, order=True, array_like=True, gc=False):
 
 
 class JobId(Struct, frozen=True, order=True, array_like=True, gc=False):
+    """A job, by its submission's number and its index within that."""
+
     submission: int
     index: int
 

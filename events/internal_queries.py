@@ -54,6 +54,8 @@ class FileTermsQuery(BaseQuery, frozen=True, tag="file_terms"):
 
 
 class FileTerms(Answer, frozen=True, tag="file_terms"):
+    """Whose files a login may reach in the file store, and how much room there is for them."""
+
     owner: str
     now_us: int
     allowance_bytes: int

@@ -21,6 +21,8 @@ class Gpu(Record, frozen=True):
 
 
 class NodeSpec(Record, frozen=True):
+    """What a node offers, as its worker reports it."""
+
     resources: Resources
     """Everything but GPUs."""
     gpus: tuple[Gpu, ...] = ()
@@ -41,7 +43,7 @@ class NodeSpec(Record, frozen=True):
 
     @property
     def all_controls(self) -> dict[str, str]:
-        """With memory, and with `none` for what is not enforced."""
+        """How each limit is enforced, memory included, with `none` for one that is not."""
         return {name: self.controls.get(name, "none") for name in CONTROLLED} | {"memory": self.memory_control}
 
 

@@ -16,7 +16,10 @@ def is_absolute(path: str) -> bool:
 
 
 def joined(folder: str, name: str) -> str:
-    """By the rules of the folder's system. For Linux it is as `posixpath.join`, in a fifth of its time."""
+    """The path of `name` in the folder, by the rules of the folder's system.
+
+    For Linux it is as `posixpath.join`, in a fifth of its time.
+    """
     if name.startswith("/"):
         return name
     if is_on_windows(folder):

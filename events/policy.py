@@ -20,6 +20,8 @@ Weights = dict[str, float]
 
 
 class Group(Record, frozen=True):
+    """A group's part of the pool, and who may submit to it."""
+
     quota: int | None = None
     """In CPUs."""
     share: float | None = None
@@ -37,6 +39,8 @@ class Group(Record, frozen=True):
 
 
 class Partition(Record, frozen=True):
+    """A named set of nodes, with its time limits and who may use it."""
+
     hosts: str
     default: bool = False
     """Jobs that name no partition go here."""
@@ -73,6 +77,8 @@ class Qos(Record, frozen=True):
 
 
 class Preemption(Record, frozen=True):
+    """When a running job may be evicted for a waiting one."""
+
     reclaim: bool = False
     """Whether a group evicts the jobs that have borrowed its quota."""
     min_run_s: int = 0
@@ -82,6 +88,8 @@ class Preemption(Record, frozen=True):
 
 
 class UserPolicy(Record, frozen=True):
+    """A user's priority and limits."""
+
     priority_factor: float | None = None
     max_queued: int | None = None
     """Jobs that have not ended."""
@@ -94,6 +102,8 @@ class UserPolicy(Record, frozen=True):
 
 
 class BlackHoles(Record, frozen=True):
+    """When a node on which jobs keep failing is quarantined."""
+
     enabled: bool = True
     failures: int = 3
     """In a row, before a node is shunned; and the least evidence on which it is quarantined."""
@@ -137,6 +147,8 @@ class Notifications(Record, frozen=True):
 
 
 class Monitoring(Record, frozen=True):
+    """What the pool must have to count as healthy."""
+
     controllers: int | None = None
     projectors: int | None = None
     """How many of each should run. By default two, once two have run at the same time."""
@@ -145,6 +157,8 @@ class Monitoring(Record, frozen=True):
 
 
 class Policy(Record, frozen=True):
+    """All that an admin sets for a pool."""
+
     require_group: bool = False
     quota_nodes: str | None = None
     """An expression for the nodes whose CPUs the quotas divide. By default all that are up."""
@@ -224,5 +238,5 @@ def lineage(group: str) -> list[str]:
 
 
 def key_path(*keys: str) -> str:
-    """As TOML writes it, like `groups."a.b".quota`."""
+    """A nested key as TOML writes it, like `groups."a.b".quota`."""
     return ".".join(key if re.fullmatch(r"[\w-]{1,200}", key) else f'"{key[:200]}"' for key in keys)

@@ -122,7 +122,7 @@ class JobRun(Tolerant, frozen=True):
         return [share.node for share in self.shares] or ([self.node] if self.node else [])
 
     def cpus(self, spec: JobSpec) -> int:
-        """Those that each job has on all its nodes, or asks for."""
+        """The CPUs that each job has on all its nodes, or asks for."""
         return sum(share.resources[CPUS] for share in self.shares) or spec.resources.get(CPUS, 1)
 
     def tasks(self, spec: JobSpec) -> int:
@@ -152,6 +152,8 @@ class JobRun(Tolerant, frozen=True):
 
 
 class JobsPage(Answer, frozen=True, tag="jobs_page"):
+    """A page of jobs, as runs that refer to the page's specs."""
+
     selector: Selector
     specs: list[JobSpec]
     runs: list[JobRun]
@@ -178,6 +180,8 @@ class DagSummary(Tolerant, frozen=True, omit_defaults=False):
 
 
 class SubmissionSummary(Tolerant, frozen=True, omit_defaults=False):
+    """How many jobs of one submission are in each state, and their commonest failures."""
+
     submission: int
     owner: str
     name: str
@@ -254,6 +258,8 @@ class CommandRecord(Tolerant, frozen=True):
 
 
 class HistoryEntry(Tolerant, frozen=True):
+    """One event, as a history shows it."""
+
     position: Position
     time_us: int
     type: str
@@ -426,6 +432,8 @@ class PriorityQuery(BaseQuery, frozen=True, tag="priority"):
 
 
 class SubmitterRow(Tolerant, frozen=True, omit_defaults=False):
+    """Where one user stands in one group's fair share."""
+
     user: str
     group: str | None
     usage: float
@@ -459,6 +467,8 @@ class Balance(Tolerant, frozen=True, omit_defaults=False):
 
 
 class GroupRow(Tolerant, frozen=True, omit_defaults=False):
+    """A group's quota, use and demand."""
+
     name: str
     quota: int | None
     share: float | None
@@ -483,6 +493,8 @@ class LimitRow(Tolerant, frozen=True, omit_defaults=False):
 
 
 class Standings(Answer, frozen=True, tag="standings"):
+    """How the pool is shared among users, groups and named limits."""
+
     cpus: int
     """Those that the quotas divide."""
     users: list[SubmitterRow]
@@ -515,6 +527,8 @@ class UsageQuery(BaseQuery, frozen=True, tag="usage"):
 
 
 class UsageSum(Tolerant, frozen=True, array_like=True):
+    """What the attempts with one key have used."""
+
     key: tuple[int | str, ...]
     """One for each of `by`. An hour counts from the Unix epoch, and no group is empty text."""
     cpu_ms: float
@@ -562,6 +576,8 @@ class RebuildQuery(BaseQuery, frozen=True, tag="rebuild"):
 
 
 class RebuildProgress(Tolerant, frozen=True, omit_defaults=False):
+    """How far a projector is with building its views again."""
+
     done: int
     total: int
     """Both in commits."""

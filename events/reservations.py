@@ -28,12 +28,14 @@ class Claim(Record, frozen=True, kw_only=True):
 
     @property
     def task(self) -> Resources:
-        """Empty if a task is a whole node."""
+        """What one task takes. Empty if a task is a whole node."""
         amounts = {CPUS: self.cpus_per_task, MEMORY: self.memory_per_task_mib, GPUS: self.gpus_per_task}
         return {name: amount for name, amount in amounts.items() if amount}
 
 
 class StandingRule(Claim, frozen=True):
+    """When a standing reservation recurs, and how far ahead its instances are made."""
+
     period: Period = "day"
     depth: int = 2
     """How many instances exist at a time, the current one included."""
@@ -91,7 +93,7 @@ class Reservation(Record, frozen=True):
 
     @property
     def terms(self) -> Terms:
-        """Those in force."""
+        """The terms in force: those asked for, with the override on top."""
         return replace(self.asked, **self.override.fields)
 
     @property

@@ -55,7 +55,7 @@ class Selector(Record, frozen=True):
         return [int(text) for text in self.ids if len(text) == 10 and text.isdecimal() and int(text) in limits.TASK_IDS]
 
     def pinned(self, last_submission: int | None, job_of_task: Callable[[int], JobId | None]) -> "Selector":
-        """With `last` and tasks' ids replaced, so that it means the same jobs on every page and every poll."""
+        """A copy with `last` and tasks' ids replaced, so that it means the same jobs on every page and poll."""
         self.check()
         if jobs := {str(number): job for number in self.task_ids if (job := job_of_task(number))}:
             by_job_ids = replace(self, ids=tuple(str(jobs.get(text, text)) for text in self.ids))

@@ -68,7 +68,7 @@ _WHY_IT_STAYS: dict[blockers.WhyItStays, str] = {
 
 
 def ending(why: WhyEnded, node: str, note: str = "") -> str:
-    """`note` is the reason that was given for a stop."""
+    """Why an attempt ended, in words. `note` is the reason that was given for a stop."""
     match why:
         case reasons.Exited():
             return f"exit code {why.exit_code}"
@@ -111,7 +111,10 @@ def ending(why: WhyEnded, node: str, note: str = "") -> str:
 
 
 def hold(why: WhyHeld) -> str:
-    """Empty where the hold's own reason says it: a person's words, or a rule's expression with its values."""
+    """Why a job is held, in words.
+
+    Empty where the hold's own reason says it: a person's words, or a rule's expression with its values.
+    """
     match why:
         case reasons.Requested() | reasons.RuleFired() | reasons.Other():
             return ""
@@ -230,7 +233,7 @@ def as_mapping(why: Blocker) -> dict[str, Any]:
 
 
 def objection(why: Objection) -> str:
-    """With the node left out as its subject."""
+    """Why a node will not take a job, as a sentence with the node left out as its subject."""
     match why:
         case blockers.TooSmall():
             return f"has less than {amount_of(why.resource, why.amount)}"
@@ -262,7 +265,7 @@ def wanted(why: blockers.NodesBusy) -> str:
 
 
 def reservation(why: blockers.Reserved) -> str:
-    """Its name, and when it is in the way."""
+    """The reservation's name, and when it is in the way."""
     if why.start_us is not None:
         return f"{why.reservation} (from {format_time(why.start_us)})"
     end = "with no end" if why.end_us is None else f"until {format_time(why.end_us)}"

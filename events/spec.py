@@ -63,6 +63,8 @@ _MOUNT = re.compile(r"[^:,\0]+(:/[^:,\0]*(:r[ow])?)?")
 
 
 class JobSpec(Record, frozen=True):
+    """What to run, what it needs, and what to do when it ends. Many jobs may share one."""
+
     argv: tuple[str, ...]
     cwd: str
     name: str = ""
@@ -213,7 +215,7 @@ class JobSpec(Record, frozen=True):
         return demand
 
     def with_notes(self, notes: Sequence[str]) -> "JobSpec":
-        """With as many of these added as it can keep."""
+        """A copy with as many of these notes added as it can keep."""
         kept = dict.fromkeys((*self.notes, *(note[: limits.NOTE_CHARS] for note in notes)))
         return msgspec.structs.replace(self, notes=tuple(kept)[: limits.NOTES])
 

@@ -8,6 +8,8 @@ from jobtrail.events.record import Record
 
 
 class Signal(Record, frozen=True):
+    """A signal, and which of a job's processes get it."""
+
     number: int
     """As on Linux."""
     to_all: bool = False
@@ -19,11 +21,15 @@ class Signal(Record, frozen=True):
 
 
 class TimeWarning(Record, frozen=True):
+    """A signal that a job gets some time before its limit."""
+
     signal: Signal
     before_s: int = 60
 
 
 class Dependency(Record, frozen=True):
+    """Other jobs that a job waits for, and what must have become of them."""
+
     kind: Literal["ok", "notok", "any", "each", "singleton"]
     """`each` is `ok` index by index. `singleton` waits for the owner's earlier submissions of the same name."""
     jobs: str = ""

@@ -79,7 +79,7 @@ class Message(Tolerant, frozen=True, tag_field="type", tag=True):
 
 
 class AskAllowance(Message, frozen=True):
-    """For `Allowance`, so that inputs which can never fit need not be read."""
+    """Asks for the `Allowance`, so that inputs which can never fit need not be read."""
 
 
 class Begin(Message, frozen=True):

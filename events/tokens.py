@@ -40,7 +40,7 @@ class Token(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Raises Unreachable if the file is missing or damaged."""
+        """The token in a file. Raises Unreachable if the file is missing or damaged."""
         try:
             with path.open("rb") as file:
                 token = msgspec.json.decode(file.read(_MOST_BYTES).decode("utf-8-sig"), type=cls)

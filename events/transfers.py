@@ -53,7 +53,7 @@ class Transfer(Record, frozen=True):
         return "" if name in (".", "..") else name
 
     def filled(self, fill: Callable[[str], str]) -> Self:
-        """With the placeholders in its paths filled."""
+        """A copy with the placeholders in its paths filled."""
         outputs = self.outputs and tuple(map(fill, self.outputs))
         remaps = {fill(name): fill(path) for name, path in self.remaps.items()}
         return replace(self, inputs=tuple(map(fill, self.inputs)), outputs=outputs, remaps=remaps)

@@ -27,7 +27,7 @@ def format_skew(skew_us: int) -> str:
 
 
 def format_time(time_us: int) -> str:
-    """In UTC, as the pool does not know its reader's zone."""
+    """The time in UTC, as the pool does not know its reader's zone."""
     return f"{_EPOCH + timedelta(microseconds=time_us):%Y-%m-%dT%H:%M:%SZ}"
 
 

@@ -187,7 +187,7 @@ class FetchBlob(Tolerant, frozen=True, tag_field="type", tag="fetch_blob"):
 
 
 class Indices(Tolerant, frozen=True):
-    """Those of all the jobs of a submission."""
+    """The indices of all the jobs of a submission."""
 
     count: int
     first: int

@@ -19,7 +19,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def sent_bytes(item: object) -> int:
-    """As one of a list."""
+    """The item's size in a message, as one of a list."""
     return len(_encode(item)) + 1
 
 
@@ -63,7 +63,7 @@ class JobsPageDraft:
         self._room = PageRoom()
 
     def add(self, run: JobRun, spec: JobSpec) -> bool:
-        """False if the page is full. It may have taken the first jobs of a sweep's run even so."""
+        """Adds a run, or returns False if the page is full. It may have taken a sweep's first jobs even so."""
         number = self._numbers.get(id(spec), len(self._specs))
         is_new = number == len(self._specs)
         spec_bytes = sent_bytes(spec) if is_new else 0

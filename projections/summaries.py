@@ -68,7 +68,7 @@ class SummaryPageDraft:
         self._room = PageRoom()
 
     def add(self, summary: SubmissionSummary) -> bool:
-        """False if the page is full."""
+        """Adds a row, or returns False if the page is full."""
         if not self._room.take(summary):
             return False
         self._rows.append(summary)

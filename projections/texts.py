@@ -38,7 +38,7 @@ class Keys:
         return key
 
     def texts(self) -> dict[str, str]:
-        """By their keys, all that have got one."""
+        """Every text that has got a key, by that key."""
         return {key: text for text, key in self._keys.items()}
 
 

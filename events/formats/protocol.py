@@ -72,7 +72,7 @@ class TolerantDecoder(Generic[T]):
         self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(kind)
 
     def decode(self, payload: bytes) -> T:
-        """Raises msgspec.DecodeError."""
+        """The record, less what this version does not know. Raises msgspec.DecodeError."""
         try:
             return self._decoder.decode(payload)
         except msgspec.ValidationError as error:

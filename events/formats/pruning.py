@@ -26,11 +26,14 @@ class Pruner:
         self._prune = self._compile(schema)
 
     def pruned(self, value: Any) -> Any:
-        """Raises UnknownType if the value itself is of one."""
+        """The value, less what the schema lacks. Raises UnknownType if the value itself is of one."""
         return self._prune(value) if self._prune else value
 
     def _compile(self, schema: Schema) -> _Prune | None:
-        """None if there is nothing to leave out of such a value, which spares most fields a call."""
+        """The function that prunes values of this schema.
+
+        None if there is nothing to leave out of such a value, which spares most fields a call.
+        """
         if "$ref" in schema:
             return self._compile(self._resolved(schema["$ref"]))
         if "discriminator" in schema:

@@ -62,7 +62,7 @@ class Segment(NamedTuple):
     path: Path
 
     def header(self) -> Header:
-        """Raises LogDamaged."""
+        """The file's first line, decoded. Raises LogDamaged."""
         try:
             with self.path.open("rb") as file:
                 header = msgspec.json.decode(file.readline(4096), type=Header)
@@ -75,7 +75,7 @@ class Segment(NamedTuple):
         return header
 
     def commits(self) -> list[bytes]:
-        """Raises LogDamaged."""
+        """The commits, as the log stored them. Raises LogDamaged."""
         header = self.header()
         try:
             lines = lzma.decompress(self.path.read_bytes().partition(b"\n")[2]).split(b"\n")
@@ -90,7 +90,10 @@ class Segment(NamedTuple):
         return commits
 
     def write(self, previous: str, commits: list[bytes], submissions: tuple[int, int] | None) -> None:
-        """It gets its name only once it is on disk and has been read back. Raises OSError and LogDamaged."""
+        """Writes the file, which gets its name only once it is on disk and has been read back.
+
+        Raises OSError and LogDamaged.
+        """
         hashes = [previous, *map(commit_hash, commits)]
         lines = (
             stored.replace(_link(before), _WITHOUT_LINK, 1) for stored, before in zip(commits, hashes, strict=False)
@@ -109,11 +112,13 @@ class Segment(NamedTuple):
 
 
 class Archive:
+    """A folder of segments, which hold the log's oldest commits."""
+
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or Path(os.environ.get(VARIABLE) or profile.home() / "archive").absolute()
 
     def segments(self) -> list[Segment]:
-        """In order. Their names alone are read."""
+        """The segments, in order. Their names alone are read."""
         named = ((_NAME.fullmatch(path.name), path) for path in self.folder.glob("*.segment"))
         return sorted(Segment(int(match[1]), int(match[2]), path) for match, path in named if match)
 

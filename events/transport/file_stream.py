@@ -13,7 +13,10 @@ from jobtrail.events.transport.jetstream import TIMEOUT_S, persistently, stored_
 
 
 class FileStream:
-    """Every method waits for as long as the bus is away. The first write makes the stream."""
+    """The stream that holds the file store.
+
+    Every method waits for as long as the bus is away. The first write makes the stream.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -47,7 +50,7 @@ class FileStream:
         return await stored_message(self._client, subjects.FILE_STREAM, subject=subject)
 
     async def write(self, subject: str, content: bytes) -> None:
-        """Raises Refused if the bus's disk is full."""
+        """Stores the content under the subject. Raises Refused if the bus's disk is full."""
         if not self._exists:
             await persistently("make the file store", self._create)
         await store_blob(self._client, subject, content)

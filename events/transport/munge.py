@@ -20,7 +20,7 @@ class Replayed(Failure):
 
 
 def credential(socket: str) -> str:
-    """For this process's account. It can be used once. An empty `socket` is MUNGE's default."""
+    """A credential for this process's account, good for one use. An empty `socket` is MUNGE's default."""
     with _context(socket) as context, _freed() as made:
         _check(context, _library().munge_encode(ctypes.byref(made), context, _PURPOSE, len(_PURPOSE)))
         return ctypes.string_at(made).decode()

@@ -26,8 +26,9 @@ class RunTimes(Struct, array_like=True, gc=False):
             del self.by_kind[next(iter(self.by_kind))]
 
     def estimate_s(self, cpus: int, limit_s: int | None) -> float:
-        """As the latest of its kind ran; or else its limit, of which it uses as much as the user's latest did.
+        """For how long a job is expected to run.
 
+        As the latest of its kind ran; or else its limit, of which it uses as much as the user's latest did.
         The mean is the harmonic one, as a job's wait counts against the inverse of its length.
         """
         lengths_s: list[float] = list(self.by_kind.get((cpus, limit_s or 0), ()))

@@ -68,6 +68,8 @@ class User(Struct, frozen=True):
 
 
 class PoolState(Struct):
+    """The pool as the log has it up to some event."""
+
     queue: Queue = field(default_factory=Queue)
     nodes: dict[str, Node] = field(default_factory=dict)
     users: dict[str, User] = field(default_factory=dict)

@@ -52,7 +52,7 @@ class Holding(Struct, frozen=True, array_like=True, gc=False):
         return replace(self, promised_s=_promised_s(self.charge, time_limit_s))
 
     def amount(self, resource: str) -> int:
-        """Of CPUs, GPUs or memory."""
+        """How many CPUs or GPUs are held, or how much memory."""
         return self.cpus if resource == CPUS else self.gpus if resource == GPUS else self.memory_mib
 
 
@@ -114,7 +114,7 @@ class Spending(Struct, array_like=True, gc=False):
             self.days = {day: spent_s for day, spent_s in self.days.items() if day >= last - _DAYS_KEPT}
 
     def between(self, from_us: int, until_us: int) -> int:
-        """Both are midnights."""
+        """What was spent between two midnights."""
         return sum(self.days.get(day, 0) for day in range(from_us // DAY_US, until_us // DAY_US))
 
 

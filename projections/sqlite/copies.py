@@ -31,7 +31,7 @@ def freeze(live: Path, copy: Path) -> Tip | None:
 
 
 def tip_of(copy: Path) -> Tip | None:
-    """Its checkpoint. None if it is from another version of the fold."""
+    """How far the copy has followed the log. None if it is from another version of the fold."""
     with closing(sqlite3.connect(copy)) as connection:
         row = connection.execute(checkpoint.READ, [fold_version()]).fetchone()
     return checkpoint.tip_in(row) if row else None

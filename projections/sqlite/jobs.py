@@ -176,7 +176,7 @@ def _stretches(spans: list[Span], after: JobId) -> Iterator[tuple[JobId, JobId]]
 
 
 async def _jobs(database: Database, stored: list[bytes]) -> list[Job]:
-    """With their reasons in full."""
+    """The stored jobs, decoded, with their reasons in full."""
     jobs = list(map(decode_job, stored))
     reasons = set(chain.from_iterable(map(reasons_of, jobs)))
     if not any(map(is_key, reasons)):

@@ -21,7 +21,7 @@ _LATER_JOBS = """
 
 
 async def resubmitted(database: Database, numbers: set[int]) -> set[int]:
-    """Those of the submissions of which any job was."""
+    """Those of the submissions of which any job was resubmitted."""
     sql = "SELECT DISTINCT resubmits FROM submissions WHERE resubmits IN (SELECT value FROM json_each(?))"
     return {number for (number,) in await database.rows(sql, [json_list(numbers)])}
 

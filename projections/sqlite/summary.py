@@ -75,7 +75,10 @@ async def _dags(database: Database, numbers: list[int]) -> dict[int, DagSummary]
 async def _commonest_failures(
     database: Database, counted: str, chosen: str, values: dict[str, Any]
 ) -> dict[int, dict[str, int]]:
-    """Those that each summary will show. SQLite picks them, as each job may have failed in its own words."""
+    """The failures that each summary will show.
+
+    SQLite picks them, as each job may have failed in its own words.
+    """
     sql = f"""
         {counted} SELECT submission, failure, total FROM (
             SELECT submission, failure, sum(count) AS total,

@@ -60,7 +60,10 @@ async def _sums(database: Database, query: UsageQuery, now_us: int, lumped: tupl
 
 
 async def _owners_of_many_labels(database: Database, query: UsageQuery) -> tuple[str, ...]:
-    """In a pool with no groups any user can make up any number, which must not cost the others their answer."""
+    """The users who have named too many groups.
+
+    In a pool with no groups any user can make up any number, which must not cost the others their answer.
+    """
     filters = _stored_filters(query)
     sql = f"SELECT owner FROM usage WHERE {filters} GROUP BY owner HAVING count(DISTINCT grp) > {_MANY_LABELS}"
     return tuple(owner for (owner,) in await database.rows(sql, filters.values))
@@ -132,7 +135,10 @@ async def _add_running(
 
 
 def _is_within(group: str, wanted: set[bytes]) -> bool:
-    """As `_IN_GROUPS` has it. Bytes, like SQLite, know the case of ASCII letters only."""
+    """Whether the group is in one of those wanted, as `_IN_GROUPS` has it.
+
+    Bytes, like SQLite, know the case of ASCII letters only.
+    """
     names = group.encode().lower().split(b".")
     return any(b".".join(names[:depth]) in wanted for depth in range(1, len(names) + 1))
 
@@ -145,7 +151,7 @@ def _add(sums: _Sums, key: _Key, figures: Iterable[float]) -> None:
 
 
 async def _fitted(query: UsageQuery, sums: _Sums, abbreviate: bool) -> UsageAnswer | None:
-    """None if they are too much for one message."""
+    """The sums as an answer, or None if they are too much for one message."""
     rows, charges, room, pace = [], [], PageRoom(_ANSWER_BYTES), Pace()
     for key in sorted(sums):
         await pace.step()

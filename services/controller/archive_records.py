@@ -20,7 +20,10 @@ async def record(
     keeper: BlobKeeper,
     in_a_round: InARound,
 ) -> Noted:
-    """Raises Refused if this controller could not read the commits that the bus is about to lose."""
+    """Puts in the log what was done to the archive.
+
+    Raises Refused if this controller could not read the commits that the bus is about to lose.
+    """
     event, erased = note.event, [name for owner, name in note.blobs if await keeper.erase(owner, name)]
     if isinstance(event, Archived):
         await asyncio.to_thread(_check_readable, event)

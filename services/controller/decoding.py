@@ -36,12 +36,12 @@ T = TypeVar("T")
 
 
 def command_of(payload: bytes) -> Command:
-    """For up to `AT_ONCE_BYTES`. Raises Invalid if it is no command."""
+    """Decodes a command of up to `AT_ONCE_BYTES`. Raises Invalid if it is none."""
     return decoded(_commands, payload, "command")
 
 
 def command_in_steps(payload: bytes) -> Steps[Command]:
-    """For any length."""
+    """Decodes a command of any length, a slice at a time."""
     fields = decoded(_fields, payload, "command")
     yield _WORK_PER_SLICE
     parts_text, rows_text = _taken(fields, "parts"), bytes(_EMPTY)

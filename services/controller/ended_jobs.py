@@ -25,7 +25,10 @@ _SPOOLED_WHERE_PAGES = 10  # pages of a search by `where`, for which every later
 
 
 async def fill(lookup: Lookup, back: Client, sent: SentCommand, heard_s: Callable[[], float]) -> None:
-    """Raises Refused. `heard_s` gives the time of the command's latest copy."""
+    """Looks up the ended jobs that a command selects.
+
+    Raises Refused. `heard_s` gives the time of the command's latest copy.
+    """
     command = sent.command
     assert isinstance(command, Resubmit | Requeue)
     selector, cause = command.selector, command.cause if isinstance(command, Resubmit) else None

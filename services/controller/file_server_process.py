@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 async def keep(front: Client, profile: ServiceProfile) -> None:
-    """For as long as the caller leads."""
+    """Runs the file server whenever it is wanted, for as long as the caller leads."""
     while True:
         await _until_wanted(front)
         try:

@@ -227,7 +227,7 @@ class Intake:
     async def _read(
         self, actor: str, payload: bytes, *, spool: int | None = None, age_s: int | None = None
     ) -> CommandRequest:
-        """Raises Invalid if it is no command."""
+        """The request in a payload. Raises Invalid if it is no command."""
         is_short, refusal = len(payload) <= decoding.AT_ONCE_BYTES, None
         command = decoding.command_of(payload) if is_short else await _in_turns(decoding.command_in_steps(payload))
         try:
@@ -311,7 +311,10 @@ async def _in_turns(steps: Steps[Command]) -> Command:
 
 
 def _age_s(message: Msg) -> int | None:
-    """A sender that names its protocol in the reply subject gives the age only of a copy."""
+    """How long ago the command was first sent.
+
+    A sender that names its protocol in the reply subject gives the age only of a copy.
+    """
     if (text := message.headers.get(AGE_HEADER) if message.headers else None) is None:
         return 0 if protocol.is_named_in(message.reply) else None
     if not (text.isascii() and text.isdecimal() and len(text) < 12):

@@ -50,6 +50,8 @@ _log = logging.getLogger(__name__)
 
 
 class Leader:
+    """The controller that writes the log, from its election until it is fenced."""
+
     def __init__(
         self,
         profile: ServiceProfile,

@@ -37,7 +37,10 @@ class UnixGroups:
         return time.monotonic() - self._looked_s.get((user, state.users[user].unix_user), -_FRESH_S) >= _FRESH_S
 
     async def refresh(self, user: str) -> None:
-        """Raises Refused if the machine's name service hangs, and nothing is known of the user from before."""
+        """Looks up one user's groups.
+
+        Raises Refused if the machine's name service hangs, and nothing is known of the user from before.
+        """
         state = self._core.state
         account, groups = state.users[user].unix_user, state.unix_groups.get(user)
         with anyio.move_on_after(_PATIENCE_S):
@@ -49,7 +52,7 @@ class UnixGroups:
         self._looked_s[user, account] = time.monotonic()
 
     async def follow(self) -> None:
-        """For the users who have jobs, as those may start on a partition long after their last command."""
+        """Keeps the groups of users with jobs fresh, as a job may start long after their last command."""
         while True:
             for user, load in list(self._core.state.usage.loads.items()):
                 if load.queued and self.are_stale(user):

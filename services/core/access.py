@@ -21,6 +21,6 @@ def admits(state: PoolState, place: Partition | Qos, user: str, group: str | Non
 
 
 def qos_of(state: PoolState, user: str, spec: JobSpec) -> str | None:
-    """None unless the policy has it and it admits the job, which may have got the name under an earlier policy."""
+    """The job's QOS, if the policy has it and it admits the job, which may date from an earlier policy."""
     qos = state.policy.qos.get(spec.qos or "")
     return spec.qos if qos and admits(state, qos, user, spec.group) else None

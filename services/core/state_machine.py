@@ -236,7 +236,10 @@ class Core:
         self._record(journal, SpoolOpened(sequence, actor=CONTROLLER))
 
     def may_follow_wall_clock(self, now_us: int) -> bool:
-        """Not across a reservation's start or end. That could evict jobs, and no step back would undo it."""
+        """Whether the pool's time may jump ahead to the wall clock's.
+
+        Not across a reservation's start or end. That could evict jobs, and no step back would undo it.
+        """
         due_us = standing.next_due_us(self.state, now_us)
         return due_us is None or due_us > now_us + self.skew_us
 
@@ -259,7 +262,7 @@ class Core:
             self._record(journal, PasswordAdded(login, digest, actor=CONTROLLER, reason="found in the pool's home"))
 
     def add_munge_user(self, journal: Journal, account: str) -> None:
-        """For a Unix account that the policy admits, at its first login."""
+        """Adds the user of a Unix account that the policy admits, at its first login."""
         if account not in self.state.users:
             for event in users.added(self.state, AddUser(account)):
                 self._record(journal, replace(event, actor=CONTROLLER, reason="logged in by MUNGE"))

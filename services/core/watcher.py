@@ -18,4 +18,4 @@ class Watcher(Protocol):
     def observe(self, event: Event, changes: list[Change]) -> None: ...
 
     def act(self, now_us: int) -> Iterable[Event]:
-        """Each event is recorded, and observed, before the next is asked for."""
+        """The events that are due now. Each event is recorded, and observed, before the next is asked for."""

@@ -79,7 +79,7 @@ class Account:
         return cost_bytes(set(chunks) - self.chunks - self._awaited())
 
     def of_job(self, job: JobId, purpose: Purpose) -> list[Receipt]:
-        """In the order of the attempts."""
+        """A job's receipts of one purpose, in the order of the attempts."""
         return [receipt for receipt in self._of_jobs.get(job, ()) if receipt.purpose == purpose]
 
     def add_chunk(self, name: str) -> None:
@@ -95,7 +95,7 @@ class Account:
             self._stored_bytes -= cost_bytes([name])
 
     def add_receipt(self, receipt: Receipt) -> None:
-        """It takes the place of one for the same manifest."""
+        """Keeps a receipt, in place of any for the same manifest."""
         self.drop_receipt(receipt.manifest)
         self.receipts[receipt.manifest] = receipt
         if receipt.purpose == "outputs" and not receipt.is_released:

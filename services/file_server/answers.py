@@ -33,7 +33,7 @@ class Answers:
         self._terms_due_s = 0.0
 
     async def to(self, login: str, request: wire.FileRequest) -> wire.FileReply:
-        """Raises Refused."""
+        """The reply to a request. Raises Refused."""
         match request:
             case wire.AskAllowance():
                 return wire.Allowance((await self._ask_terms(login)).allowance_bytes)
@@ -120,7 +120,7 @@ class Answers:
 
 
 def _chunks_in(manifest: bytes) -> list[str]:
-    """Each once, in the order of the files. Raises Invalid."""
+    """The manifest's chunks, each once, in the order of the files. Raises Invalid."""
     names = list(dict.fromkeys(name for chunks in manifest_in(manifest).files() for name in chunks))
     if not all(is_chunk_name(name) and 0 < wire.chunk_size(name) <= wire.CHUNK_BYTES for name in names):
         raise Invalid("a manifest names something that is no chunk")

@@ -11,6 +11,8 @@ _START_S = 20.0
 
 @dataclass
 class Courier:
+    """A courier, as far as the file server has heard of it."""
+
     due_s: float
     """By when it must have been heard again."""
     process: str | None = None
@@ -26,7 +28,7 @@ class Courier:
 
 
 class Couriers:
-    """By owner and name."""
+    """All couriers, by owner and name."""
 
     def __init__(self) -> None:
         self._all: dict[tuple[str, str], Courier] = {}
@@ -49,7 +51,7 @@ class Couriers:
         return found is None
 
     def hear(self, owner: str, name: str, process: str) -> Courier | None:
-        """None if another process has the name."""
+        """The courier that has just asked for work. None if another process has the name."""
         courier = self._all[owner, name] = self.find(owner, name) or Courier(0)
         if courier.process not in (None, process):
             return None

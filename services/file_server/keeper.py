@@ -55,7 +55,7 @@ class Keeper:
         return upload
 
     def upload_of(self, login: str, manifest: str) -> tuple[str, Upload]:
-        """Its owner, and the upload that the login has begun. Raises Refused."""
+        """The upload that the login has begun, with its owner. Raises Refused."""
         owner = self._senders.get((login, manifest))
         if not (owner and (upload := self._accounts[owner].uploads.get(manifest))):
             raise Refused("not_found", "no such upload has begun")
@@ -84,7 +84,7 @@ class Keeper:
             await self._record(owner, replace(receipt, is_released=True))
 
     async def read(self, owner: str, name: str) -> bytes:
-        """Raises Refused."""
+        """The content that an owner has stored under a name. Raises Refused."""
         account = await self.account(owner)
         if name in account.chunks:
             content = await self._stream.read(subjects.chunk(owner, name))

@@ -21,7 +21,7 @@ _POOLS_RULE = system_actor("pool.")
 
 
 def alerts(commit: list[Entry], large_removal: int) -> Iterator[Notice]:
-    """Those for the events of one commit."""
+    """The alerts for the events of one commit."""
     removed_by_rule = Counter[str]()
     gone = {entry.event.node for entry in commit if isinstance(entry.event, NodeRemoved)}  # as pilots are, all day
     for entry in commit:

@@ -53,7 +53,10 @@ class Fold:
         return [edit.jobs[0] for edit in wishing if edit.jobs[0].submission not in self.submissions]
 
     def apply(self, entries: list[Entry], tip: Tip, owners: Mapping[int, str]) -> None:
-        """`entries` are the whole commits up to `tip`, and `owners` those of their strangers' submissions."""
+        """Folds the log up to `tip`.
+
+        `entries` are the whole commits up to `tip`, and `owners` those of their strangers' submissions.
+        """
         for _, alike in groupby(entries, lambda entry: entry.time_us):
             self._apply_commit(list(alike), owners)
         self.tip = tip
@@ -127,7 +130,7 @@ class Fold:
                     self.outbox.add(route, notice)
 
     def _settings_for(self, entry: Entry) -> Notifications | None:
-        """None if nothing is to be told of it."""
+        """The settings that apply to an event, or None if nothing is to be told of it."""
         return self.settings if entry.position.sequence > self.start.sequence else None
 
 

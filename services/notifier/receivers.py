@@ -104,7 +104,7 @@ def _webhook(setting: str) -> NotifyBase:
 
 
 def _url(setting: str) -> str:
-    """It is looked up for each message, so a file can be changed while the notifier runs."""
+    """A webhook's URL. It is looked up for each message, so its file can change while the notifier runs."""
     place, _, name = setting.partition(":")
     if place == "env":
         if name not in os.environ:

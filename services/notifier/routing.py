@@ -11,7 +11,7 @@ from jobtrail.services.notifier.submissions import Wish
 def for_jobs(
     settings: Notifications, owner: str, wishes: list[Wish], has_room_for: Callable[[Route], bool]
 ) -> Iterator[Route]:
-    """Each route once. The owner's own mailbox stands in for those that cannot be used."""
+    """The routes of news about jobs, each once. The owner's mailbox stands in for any that cannot be used."""
     yield from (Route(owner, "webhook", url) for url in dict.fromkeys(settings.job_webhooks))
     if not settings.mail:
         return

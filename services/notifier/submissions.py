@@ -104,7 +104,7 @@ class Submission(Struct):
     """In a DAG, the name of each job's step."""
 
     def apply(self, event: JobsEvent | AttemptEvent, spans: list[Span], time_us: int) -> Iterator[News]:
-        """`spans` are those of the event's jobs that are this submission's."""
+        """The news that an event brings. `spans` are those of the event's jobs that are this submission's."""
         match event:
             case Submitted():
                 self._add(event, spans)

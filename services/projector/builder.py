@@ -29,6 +29,8 @@ _decode_commits = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
 class Order(Struct):
+    """What the process is to build, and up to where in the log."""
+
     version: str
     part: str
     file: str
@@ -45,7 +47,7 @@ def _next_frame() -> bytes:
 
 
 def _take(size: int) -> bytes:
-    """It blocks, as the process has nothing else to do."""
+    """Reads so many bytes of the input. It blocks, as the process has nothing else to do."""
     if len(taken := sys.stdin.buffer.read(size)) < size:
         os._exit(1)  # the projector closes the pipe to call the build off, and so does its death
     return taken

@@ -64,7 +64,7 @@ class Follower:
 
     @property
     def is_fit(self) -> bool:
-        """False while the views are being built, or cannot be written."""
+        """Whether the views can be relied on. False while they are being built, or cannot be written."""
         return self._caught_up is not None and not (self.rebuild and self.rebuild.running)
 
     async def caught_up(self) -> None:

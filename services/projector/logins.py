@@ -31,7 +31,10 @@ _events: msgspec.json.Decoder[LoginEvent] = msgspec.json.Decoder(LoginEvent)
 
 
 class ProjectorLogins(LoginService):
-    """It cannot write to the log, so a token, a new user and a password that the log lacks wait for a controller."""
+    """Answers logins when no controller does.
+
+    It cannot write to the log, so a token, a new user and a password that the log lacks wait for a controller.
+    """
 
     def __init__(self, back: Client, issuer_seed: str, follower: Follower, tasks: TaskGroup) -> None:
         super().__init__(back, issuer_seed, tasks)

@@ -28,6 +28,8 @@ _CLOCK_SKEW_US = 60 * SECOND_US
 
 
 class PastState(NamedTuple):
+    """A core as it was at some moment."""
+
     core: Core
     time_us: int
     position: Position
@@ -108,7 +110,10 @@ class Past:
 
 
 def _is_brief(event: Event, state: PoolState) -> bool:
-    """One event cannot be applied in slices, so one that may change many runs of jobs needs a thread."""
+    """Whether the event is quick to apply.
+
+    One event cannot be applied in slices, so one that may change many runs of jobs needs a thread.
+    """
     if not isinstance(event, JobsEvent):
         return not isinstance(event, ClockSet)
     submissions = (state.queue.submissions.get(span.submission) for span in event.jobs)

@@ -108,7 +108,7 @@ def _parts(submission: Submission, first: int, last: int) -> Iterator[tuple[Span
 
 
 def _ended_then(queue: Queue, selector: Selector, now: JobsPage, earlier: JobsPage) -> Iterator[_Found]:
-    """A job that has ended is as it was then, unless it has since been reopened."""
+    """The jobs that had ended by then. A job that has ended is as it was then, unless it has since been reopened."""
     reopened: defaultdict[int, RangeMap[bool]] = defaultdict(RangeMap)
     for run in earlier.runs:
         reopened[run.jobs.submission].put(run.jobs.first, run.jobs.last, True)

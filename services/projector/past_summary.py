@@ -21,7 +21,10 @@ _ReadNames = Callable[[list[int]], Awaitable[dict[int, str]]]
 
 
 async def page(read: _ReadJobs, read_names: _ReadNames, then: PastState, query: SummaryQuery) -> SummaryPage:
-    """`read` gives the jobs of then, and `read_names` the names that submissions were made with."""
+    """A page of summaries as they were then.
+
+    `read` gives the jobs of then, and `read_names` the names that submissions were made with.
+    """
     if query.dag is not None:
         raise Invalid("a summary of the past takes no `dag`")
     live, selector, after = then.core.state.queue.submissions, query.selector, query.after or 0

@@ -68,7 +68,7 @@ class Peers:
         return Projector(self._monitor.process, host, folder, views.tip.sequence, follower.is_fit, follower.rebuild)
 
     async def _described(self, process: str) -> Projector | None:
-        """None if it has gone. One that is only slow is taken at its last word."""
+        """Another projector, or None if it has gone. One that is only slow is taken at its last word."""
         try:
             return await projectors.described(self._client, process, _PATIENCE_S)
         except NoRespondersError:

@@ -25,7 +25,10 @@ async def newest(database: Database, protocol: int) -> Position | None:
 
 
 async def page(client: Client, query: EventsQuery, protocol: int, until: Position | None = None) -> EventsPage:
-    """`until` is the last event that the views have. Of a later one, they cannot say who may see it."""
+    """A page of the log's own events.
+
+    `until` is the last event that the views have. Of a later one, they cannot say who may see it.
+    """
     log, after, unknown = Log(client), query.after or Position(1, -1), _unknown_types(protocol)
     tail = await log.tail()
     if not 1 <= after.sequence <= tail:

@@ -17,7 +17,10 @@ from jobtrail.projections.sqlite.successors import Replacements
 
 
 async def added_to(page: JobsPage, database: Database, then: Queue | None = None) -> JobsPage:
-    """As things stand now or, given the queue of a past moment, as they stood then."""
+    """The page, with the jobs that took the place of its unsuccessful ones.
+
+    As things stand now or, given the queue of a past moment, as they stood then.
+    """
     extents: dict[int, Span] = {}
     for run in page.runs:
         if run.state in UNSUCCESSFUL_STATES:

@@ -41,7 +41,10 @@ async def send(client: Client, views: Path, reply_to: str) -> None:
 
 
 def _nameless_copy(views: Path) -> int:
-    """Its descriptor. The room is free again once that is closed, however the projector ends."""
+    """Copies the views to a file with no name, and returns its descriptor.
+
+    The room is free again once that is closed, however the projector ends.
+    """
     if shutil.disk_usage(views.parent).free < 2 * views.stat().st_size:
         raise OSError("a copy would take over half of the room that is left on its disk")
     with TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=views.parent) as scratch:

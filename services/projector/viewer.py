@@ -39,7 +39,7 @@ class Viewer(NamedTuple):
 
     @classmethod
     async def read(cls, database: Database, name: str) -> Self:
-        """Raises Refused if they are revoked."""
+        """The user of this name, as the views have them. Raises Refused if they are revoked."""
         [(is_admin, is_revoked, are_jobs_private)] = await database.rows(_STANDING, [name])
         if is_revoked:
             raise revoked(name)

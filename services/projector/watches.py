@@ -140,7 +140,10 @@ class Watches:
         return subjects
 
     async def keep_sending(self, client: Client, open_requests: Callable[[str], int]) -> None:
-        """As best it can: a client that misses a word learns of the change when it renews its watch."""
+        """Tells watchers of changes, as best it can.
+
+        A client that misses a word learns of the change when it renews its watch.
+        """
         while True:
             await self._owes.wait()
             self._owes.clear()

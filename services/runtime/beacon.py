@@ -17,7 +17,7 @@ _VERSIONS_HEADER = "Jobtrail-Versions"
 
 
 class Versions(Struct, frozen=True):
-    """Those of the controllers and projectors by their names, and how many workers have each."""
+    """The versions of the controllers and projectors by their names, and how many workers have each."""
 
     parts: dict[str, str] = field(default_factory=dict)
     workers: dict[str, int] = field(default_factory=dict)

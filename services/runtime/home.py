@@ -65,7 +65,7 @@ class Home:
         return self.path / "logs" / f"{part}.log"
 
     def create(self) -> None:
-        """A folder that has other uses keeps its mode: all that we put in it is private by itself."""
+        """Makes the folder. A folder that has other uses keeps its mode: all that we put in it is private by itself."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not any(self.path.iterdir()) and not self.path.stat().st_mode & stat.S_ISVTX:

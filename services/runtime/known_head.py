@@ -43,7 +43,7 @@ class KnownHead:
         self._noted = self._synced = read(folder).sequence
 
     def note(self, tip: Tip) -> None:
-        """It outlives this process at once, and the machine after the next `sync`."""
+        """Notes the log's tip. That outlives this process at once, and the machine after the next `sync`."""
         if tip.sequence > self._noted:
             self._noted = tip.sequence
             try:

@@ -26,6 +26,8 @@ _STREAMS = {"log": subjects.LOG_STREAM, "blobs": subjects.BLOB_STREAM, "files": 
 
 
 class Presence(Tolerant, frozen=True):
+    """One part's announcement."""
+
     part: str
     host: str
     process: str
@@ -42,7 +44,7 @@ def new_process_name() -> str:
 async def keep_announcing(
     client: Client, part: str, folder: Path, host: str | None = None, process: str | None = None
 ) -> None:
-    """`client` is logged in to the log's account."""
+    """Announces the part until cancelled. `client` is logged in to the log's account."""
     host, process = host or socket.gethostname(), process or new_process_name()
     while True:
         sizes = await _stream_bytes(client) if part == "controller" else {}

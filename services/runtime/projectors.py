@@ -52,7 +52,7 @@ class Copy(Tolerant, frozen=True):
 
 
 async def running(client: Client) -> list[Projector]:
-    """Those that answer, by name."""
+    """The projectors that answer, by name."""
     processes, found = [], []
     with suppress(*BUS_ERRORS):
         reply = await client.request(subjects.PROJECTORS, b"", PATIENCE_S)
@@ -64,7 +64,7 @@ async def running(client: Client) -> list[Projector]:
 
 
 async def described(client: Client, process: str, timeout_s: float) -> Projector:
-    """As it is now. Raises one of BUS_ERRORS."""
+    """A projector as it is now. Raises one of BUS_ERRORS."""
     reply = await client.request(subjects.projector(process), DESCRIBE, timeout_s)
     return msgspec.json.decode(reply.data, type=Projector)
 

@@ -72,7 +72,10 @@ class Replica:
 
     @classmethod
     def load(cls, file: Path, version: str | None = None) -> "Replica":
-        """The file must be of this version, which by default is that of the folds."""
+        """The replica in a snapshot, or an empty one.
+
+        The file must be of this version, which by default is that of the folds.
+        """
         try:
             stored = file.read_bytes()
         except FileNotFoundError:

@@ -33,7 +33,10 @@ class Caller(NamedTuple):
 
     @classmethod
     def of(cls, message: Msg, inboxes: str = "") -> Self:
-        """`inboxes` is how the sender's own reply subjects begin. The bus would let it name anybody's."""
+        """The sender of a message.
+
+        `inboxes` is how the sender's own reply subjects begin. The bus would let it name anybody's.
+        """
         reply = message.reply
         return cls(reply if reply.startswith(inboxes) else "", protocol.spoken(message.headers, reply))
 

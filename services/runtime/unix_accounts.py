@@ -14,7 +14,7 @@ def name_of(uid: int) -> str | None:
 
 
 def groups_of(account: str) -> tuple[str, ...]:
-    """None of them, if this machine has no such account."""
+    """The names of an account's Unix groups: none, if this machine has no such account."""
     names = set()
     with suppress(KeyError):
         for number in os.getgrouplist(account, pwd.getpwnam(account).pw_gid):

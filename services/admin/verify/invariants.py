@@ -58,7 +58,7 @@ class InvariantChecker:
     def __init__(self) -> None:
         self.state = PoolState()
         self._removal: tuple[Position, str] | None = None
-        """The latest command, with its sender, if it may remove jobs. A DAG's `submit` removes its stuck predecessor."""
+        """The latest command and its sender, if it may remove jobs. A DAG's `submit` removes its stuck predecessor."""
         self._jobs_before: dict[int, dict[int, list[int]]] = {}
         """For each DAG under way, and each of its barriers that has yet to be passed, the jobs before it."""
 

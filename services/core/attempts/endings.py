@@ -51,7 +51,10 @@ def end(state: PoolState, node: Node, attempt: AttemptId, result: Result, actor:
 
 
 def why_ended(policy: Policy, spec: JobSpec, job: Job, result: Result, actor: str) -> WhyEnded:
-    """After a stop, its reason decides and the exit code does not. Only a removal beats a job that had exited."""
+    """Why an attempt ended.
+
+    After a stop, its reason decides and the exit code does not. Only a removal beats a job that had exited.
+    """
     stopped_by = job.verdict.actor if job.verdict else ""
     if job.stop == "removal":
         return reasons.ClientLost() if stopped_by == CLIENT_LOSS_ACTOR else reasons.StoppedForRemoval(stopped_by)
@@ -305,7 +308,7 @@ class _Decider:
         )
 
     def _has_started(self) -> bool:
-        """As far as is known: a lost node may have started it without a word."""
+        """Whether the attempt is known to have started. A lost node may have started it without a word."""
         return self._job.started_us is not None or self._result.exit_code is not None or bool(self._result.run_us)
 
     def _may_have_started(self) -> bool:

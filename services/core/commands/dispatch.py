@@ -52,7 +52,10 @@ _TYPED_AS = {
 
 
 def decide(state: PoolState, matchmaker: Matchmaker, sent: SentCommand, now_us: int, skew_us: int) -> Steps[Decision]:
-    """`skew_us` is how far the leader's wall clock is ahead of the pool's time."""
+    """The events that a command leads to, and its reply.
+
+    `skew_us` is how far the leader's wall clock is ahead of the pool's time.
+    """
     actor, command = sent.actor, sent.command
     users.check_known(state, actor)
     if len(command.reason) > limits.REASON_CHARS or len(command.host) > limits.NAME_CHARS:
@@ -113,7 +116,7 @@ def decide(state: PoolState, matchmaker: Matchmaker, sent: SentCommand, now_us: 
 
 
 def name_of(command: Command) -> str:
-    """As the CLI has it."""
+    """The command's name, as the CLI has it."""
     return _name_of_tag(str(command.__struct_config__.tag))
 
 

@@ -16,7 +16,10 @@ from jobtrail.services.core.commands.decision import SPANS_PER_EVENT, in_batches
 
 
 def entering(model: Submitted, spans: list[Span], hold: bool) -> list[Event]:
-    """`model` has all but the jobs. Its sweep has a row for each of them."""
+    """The events that put these jobs in the queue.
+
+    `model` has all but the jobs. Its sweep has a row for each of them.
+    """
     events: list[Event]
     if model.sweep:
         events = [replace(model, jobs=jobs, sweep=sweep) for jobs, sweep in _sweep_parts(spans, model.sweep)]

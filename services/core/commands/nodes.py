@@ -25,7 +25,7 @@ def drain(state: PoolState, actor: str, command: Drain) -> Decision:
 
 
 def remove(state: PoolState, actor: str, command: RemoveNodes) -> Decision:
-    """A node that is in use is drained, and a watcher removes it later."""
+    """Removes nodes. One that is in use is drained, and a watcher removes it later."""
     check_admin(state, actor, "remove a node")
     nodes = _named(state, command.hosts)
     closings = {

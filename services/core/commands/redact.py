@@ -11,7 +11,10 @@ from jobtrail.services.core.commands.selection import NOT_YOURS, may_change
 
 
 def redact(state: PoolState, actor: str, command: Redact) -> Decision:
-    """It takes whole submissions, as their jobs share a spec, and only ended ones, as a job needs its command."""
+    """The events that redact some submissions.
+
+    It takes whole submissions, as their jobs share a spec, and only ended ones, as a job needs its command.
+    """
     queue, tally, events = state.queue, Tally("redact"), list[Redacted]()
     copies: dict[int, int] = {}
     if not command.jobs:

@@ -122,7 +122,10 @@ class Reopening:
         return events
 
     def _checked_dag(self, number: int, unsuccessful_then: int) -> Dag:
-        """Raises Refused if a later submission has taken its place, or it has lost more jobs since the lookup."""
+        """The DAG to reopen.
+
+        Raises Refused if a later submission has taken its place, or it has lost more jobs since the lookup.
+        """
         queue = self._state.queue
         ended = list(queue.ended(Span.whole(number)))
         if size(span for span, _, state in ended if state != "completed") != unsuccessful_then:

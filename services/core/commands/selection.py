@@ -138,7 +138,10 @@ def may_change(state: PoolState, actor: str, owner: str) -> bool:
 
 
 def owners_reached(actor: str, selector: Selector) -> tuple[str, ...]:
-    """Empty for everybody. Filters alone stay with the caller, so that an admin's `--all` is no accident."""
+    """The owners whose jobs a selector reaches.
+
+    Empty for everybody. Filters alone stay with the caller, so that an admin's `--all` is no accident.
+    """
     return selector.users or (() if selector.ids or selector.all_users else (actor,))
 
 

@@ -16,7 +16,7 @@ from jobtrail.services.core.dags.graph import Graph
 
 
 def check(command: Submit, parts: Sequence[tuple[JobSpec, list[Span]]]) -> Steps[None]:
-    """Raises Invalid."""
+    """Raises Invalid unless the command's steps make a sound DAG, or it has none."""
     dag, sweep = command.dag, command.sweep
     if any(bool(spec.step) != bool(dag) for spec, _ in parts):
         raise Invalid("every job of a DAG has a step, and no other job has")

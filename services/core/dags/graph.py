@@ -15,6 +15,8 @@ _ROLES: tuple[Role, ...] = get_args(Role)
 
 
 class Step(Struct, eq=False, gc=False):
+    """One named step of a DAG, with the indices of its jobs."""
+
     row: StepRow
     terms: StepTerms
     indices: dict[Role, range]
@@ -26,7 +28,7 @@ class Step(Struct, eq=False, gc=False):
 
     @property
     def stages(self) -> list[tuple[Role, range]]:
-        """In the order in which they run."""
+        """The step's jobs by role, in the order in which they run."""
         return [(role, self.indices[role]) for role in _ROLES if role in self.indices]
 
 

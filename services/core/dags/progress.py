@@ -78,7 +78,7 @@ class Progress:
             yield work
 
     def step_of(self, index: int) -> Step | None:
-        """None for a job that had succeeded before its DAG was reopened."""
+        """A job's step. None for a job that had succeeded before its DAG was reopened."""
         rows = self.submission.rows or {}
         return self.graph.steps[rows[index][0]] if index in rows else None
 
@@ -220,7 +220,7 @@ class Progress:
         return True
 
     def _conclude(self, step: Step, failure: Job | None) -> None:
-        """For a step whose deciding job has ended."""
+        """Decides what becomes of a step whose deciding job has ended."""
         terms, exit_code = step.terms, _exit_code(failure)
         if failure and failure.state == "removed":
             self._settle(step, f"the step {step.name} was removed")
@@ -262,7 +262,10 @@ class Progress:
         )
 
     def _settle(self, step: Step, why_not: str | None) -> None:
-        """`why_not` is None if it has succeeded, and else why neither the rest of it nor what follows it will run."""
+        """Notes that a step is over.
+
+        `why_not` is None if it has succeeded, and else why neither the rest of it nor what follows it will run.
+        """
         del self._unsettled[step]
         self._free_slot(step)
         if why_not is None:
@@ -325,7 +328,7 @@ class Progress:
         return DagEnded((jobs,), exit_code, actor=DAG_ACTOR, reason=reason, cause=self.submission.cause)
 
     def _values(self, step: Step, job: Job) -> _Values:
-        """For those of the late placeholders that the job has."""
+        """The values of the late placeholders that the job has."""
         if (wanted := self._placeholders.get(job.spec_at)) is None:
             wanted = self._placeholders[job.spec_at] = self.submission.specs[job.spec_at].late_placeholders
         if not wanted:

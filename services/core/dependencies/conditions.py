@@ -130,7 +130,10 @@ def _of_dag(queue: Queue, dependency: Dependency, span: Span) -> Unmet | None:
 
 
 def _started(queue: Queue, dependency: Dependency, span: Span) -> Steps[Unmet | None]:
-    """A job that was removed counts as started, as it never will be."""
+    """What is unmet of a wait for these jobs to start.
+
+    A job that was removed counts as started, as it never will be.
+    """
     submission = queue.submissions.get(span.submission)
     for *_, job in submission.live.scan(span.first, span.last) if submission else ():
         if not has_started(job):

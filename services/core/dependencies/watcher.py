@@ -108,7 +108,7 @@ class Dependencies:
         self._to_review[number].put(first, last, True)
 
     def _reconsider(self, parent: int) -> None:
-        """For a submission whose ended jobs no longer say how it has fared."""
+        """Judges again the jobs that wait for a parent whose ended jobs no longer say how it has fared."""
         self._verdicts = {}
         if waiters := self._waiters.get(parent):
             waiters.broken_by.clear()
@@ -272,7 +272,7 @@ class Dependencies:
 def _events(
     submission: Submission, spec_at: Position, judged: list[tuple[int, int, Unmet]], not_before_us: int
 ) -> Iterator[Event]:
-    """For those of the judged jobs that still wait, with the spec by which they were judged."""
+    """The events for those of the judged jobs that still wait, with the spec by which they were judged."""
     spec = submission.specs.get(spec_at)
     is_left_to_dag = spec and spec.step and not spec.after
     met: list[Span] = []
@@ -318,5 +318,8 @@ def _last_has_started(submission: Submission, first: int, last: int) -> bool:
 
 
 def _may_concern_us(event: Event) -> bool:
-    """Of an event on blocked jobs. Those that enter with no dependency are a DAG's, and are left to it."""
+    """Whether an event on blocked jobs may change their dependencies.
+
+    Those that enter with no dependency are a DAG's, and are left to it.
+    """
     return bool(event.spec.after) if isinstance(event, Submitted) else isinstance(event, (Edited, Released))

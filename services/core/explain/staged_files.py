@@ -9,7 +9,7 @@ from jobtrail.projections.memory.state import PoolState
 
 
 def terms(state: PoolState, login: str, query: FileTermsQuery, now_us: int) -> FileTerms:
-    """Raises Refused."""
+    """Whose files the login may reach, and on what terms. Raises Refused."""
     if query.attempt:
         owner, node, transfer = _of_attempt(state, login, query.attempt)
     else:

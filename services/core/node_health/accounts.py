@@ -11,7 +11,10 @@ from jobtrail.projections.memory.state import PoolState
 
 
 def after_heartbeat(state: PoolState, node: Node, missing: tuple[str, ...]) -> list[Event]:
-    """`missing` are the accounts that the worker does not find. Those that are nobody's any more do not count."""
+    """The events that note whose accounts a node lacks.
+
+    `missing` are the accounts that the worker does not find. Those that are nobody's any more do not count.
+    """
     if not (missing or node.lacks_accounts_of):
         return []
     accounts = set(missing)

@@ -13,7 +13,7 @@ from jobtrail.projections.memory.nodes import Drain
 
 
 def after_failure(node: str, drain: Drain | None, failure: HookFailure, cause: Position | None = None) -> list[Event]:
-    """`drain` is the node's present one."""
+    """The events that follow a hook's failure. `drain` is the node's present one."""
     outlasts_it = drain is not None and drain.hook == "health_check" and failure.hook != "health_check"
     if drain and not outlasts_it:
         return []

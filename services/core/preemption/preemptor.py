@@ -45,7 +45,7 @@ class Preemptor:
         self._start_over()
 
     def _start_over(self) -> None:
-        """For the scheduler's present indexes, which a new policy replaces."""
+        """Begins again with the scheduler's present indexes, which a new policy replaces."""
         policy, self._quotas = self._state.policy, self._negotiator.quotas
         self._is_on = policy.preemption.reclaim or any(qos.preempts for qos in policy.qos.values())
         self._departures = Departures(self._quotas, (share.holding for share in self._leaving.values()))
@@ -84,7 +84,7 @@ class Preemptor:
             self._departures.add(gone.holding, -1)
 
     def stops(self, now_us: int) -> Iterator[Stopping]:
-        """Of the attempts whose grace is over."""
+        """The events that stop the attempts whose grace is over."""
         if self._grace_ends_us is None or self._grace_ends_us > now_us:
             return
         self._grace_ends_us = None
@@ -133,7 +133,7 @@ class Preemptor:
             self._search_due_us = search.evictable_us
 
     def _settled(self, claim: Claim) -> Proposal | ClaimLapsed | None:
-        """None while its room is not clear."""
+        """The claim's match, or its lapse. None while its room is not clear."""
         nodes = [self._state.nodes[share.node] for share in claim.allocations]
         pairs = list(zip(nodes, claim.allocations, strict=True))
         for node, share in pairs:

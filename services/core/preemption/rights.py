@@ -45,7 +45,7 @@ class Departures:
             self._changes[allowance].subtract({name: sign * holding.amount(name) for name in COUNTED})
 
     def branched(self) -> "Departures":
-        """One to which more can be added on trial."""
+        """A copy to which more can be added on trial."""
         return Departures(self._quotas, earlier=self)
 
     def change_of(self, allowance: Allowance) -> Resources:
@@ -55,7 +55,7 @@ class Departures:
 
 
 class Rights:
-    """Those of the jobs of one group and shape, which either have had an attempt or have not."""
+    """What the jobs of one group and shape may preempt. They either have had an attempt or have not."""
 
     def __init__(self, negotiator: Negotiator, branch: Branch, shape: Shape, *, has_run: bool) -> None:
         self._state, self._quotas = negotiator.state, negotiator.quotas

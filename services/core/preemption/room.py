@@ -58,7 +58,7 @@ class RoomFinder:
         heapify(self._nodes)
 
     def clearance(self, departures: Departures, avoids: Avoids) -> Steps[Clearance | None]:
-        """For the next job. It is true of the state as it is when this returns."""
+        """Where room can be made for the next job. It is true of the state as it is when this returns."""
         if width := self._shape.needs.width:
             return self._on_several(width, departures, avoids)
         while self._nodes:
@@ -161,7 +161,7 @@ class RoomFinder:
         return needed
 
     def _cost(self, node: Node, departures: Departures) -> _Cost | None:
-        """None if no room can be made there."""
+        """What it would cost to make room on the node. None if none can be made."""
         needs = self._shape.needs
         if not self._suits(node):
             return None
@@ -210,7 +210,10 @@ class RoomFinder:
 
 
 def _fewest_for(demand: Resources, room: Resources, victims: list[Victim]) -> list[Victim] | None:
-    """A job that could not start again is evicted only if the others are not enough."""
+    """The fewest victims that make room for the demand.
+
+    A job that could not start again is evicted only if the others are not enough.
+    """
     shortage = {name: short for name, amount in demand.items() if (short := amount - room.get(name, 0)) > 0}
     if not shortage:
         return []

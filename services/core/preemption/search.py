@@ -110,7 +110,7 @@ class Search:
         return shape.undecided or (bool(has_room) and not negotiator.last_pass.plan)
 
     def _clearance(self, finder: RoomFinder, cohort: Cohort, job: JobId) -> Steps[Clearance | None]:
-        """None unless the job could start in it."""
+        """Room that can be made for the job, or None unless the job could start in it."""
         if not (finder.rights and finder.has_victims):
             return None
         avoids = avoidance(self._state, cohort, self._negotiator.timeline.now_us)
@@ -141,7 +141,10 @@ class Search:
             yield from self._notice(victim, why, claim.at)
 
     def _notice(self, victim: Victim, why: Preempted, cause: Position) -> Iterator[Event]:
-        """A job that has asked for a warning gets it, and time to act on it. Any other is stopped at once."""
+        """The events that tell a victim to leave.
+
+        A job that has asked for a warning gets it, and time to act on it. Any other is stopped at once.
+        """
         submission, job = self._state.queue.live_job(attempt := victim.attempt)
         warning, node = submission.specs[job.spec_at].warning, job.node or ""
         grace_s = min(warning.before_s, self._state.policy.preemption.grace_s) if warning and job.started_us else 0

@@ -81,5 +81,5 @@ RECORDS_IN_DETAILS = frozenset({"after", "evidence", "hook_failure", "returned",
 
 
 def fields_of(record: type[Struct]) -> set[str]:
-    """Its public fields, with those of its bases."""
+    """A record's public fields, with those of its bases."""
     return {name for base in record.__mro__ for name in _FIELDS.get(base, "").split()}

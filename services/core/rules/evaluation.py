@@ -20,6 +20,8 @@ _VALUES_SHOWN = 8
 
 
 class Rule(NamedTuple):
+    """One expression that may act on a job, and whose it is."""
+
     name: str
     actor: str
     expression: Expression
@@ -42,6 +44,8 @@ class Rule(NamedTuple):
 
 
 class Firing(NamedTuple):
+    """A rule that has come true, with the reason that the log will give."""
+
     value: bool
     actor: str
     reason: str

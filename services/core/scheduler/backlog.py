@@ -218,7 +218,7 @@ class Backlog:
             self._delist(cohort.shape)
 
     def _enlist(self, shape: Shape) -> None:
-        """For a shape that gets its first jobs."""
+        """Indexes a shape that gets its first jobs."""
         self.shapes[shape.needs] = self._idle_shapes.pop(shape.needs)
         if (family := self.families.get(key := family_key(shape.needs))) is None:
             family = self.families[key] = Family(shape.needs.least_cpus)

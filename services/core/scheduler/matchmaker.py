@@ -191,7 +191,10 @@ class Matchmaker:
         return tuple(name for name, each in restricted if not access.admits(self._state, each, job.owner, group))
 
     def _closures(self, needs: Needs, node: Node) -> list[Objection]:
-        """A job that names no partition may use a node through any that admits it."""
+        """Why the node's partitions keep the job out.
+
+        A job that names no partition may use a node through any that admits it.
+        """
         partitions = self._state.policy.partitions
         names = [needs.partition] if needs.partition in partitions else partitions
         ways_in = [name for name in names if name and node.name in hosts.expanded(partitions[name].hosts)]

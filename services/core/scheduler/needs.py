@@ -54,7 +54,7 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
 
     @property
     def least_cpus(self) -> int:
-        """On a node."""
+        """The fewest CPUs that the job takes on any one of its nodes."""
         return dict(self.demand)[CPUS] if self.width else self.cpus
 
     def last_start_us(self, node: Node) -> int:

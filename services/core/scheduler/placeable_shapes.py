@@ -58,7 +58,7 @@ class PlaceableShapes:
         return [shape for family, most_mib in found for shape in family.up_to(most_mib)]
 
     def recheck(self, shapes: Iterable[Shape]) -> None:
-        """They have gained jobs, or may have gained room."""
+        """Has these shapes looked at again, as they have gained jobs or may have gained room."""
         for shape in shapes:
             if (family := self._backlog.family_of.get(shape)) is not None:
                 self._unchecked[family] = None
@@ -93,7 +93,7 @@ class PlaceableShapes:
         return None
 
     def set_aside(self, family: Family, most_mib: int) -> None:
-        """For the rest of this pass, its shapes with more memory than that are of no use."""
+        """Passes over the family's shapes with more memory than that, for the rest of this pass."""
         self._limit(family, min(most_mib, self._most_mib.get(family, NONE)))
         self._set_aside.append(family)
 

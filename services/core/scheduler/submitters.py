@@ -99,7 +99,7 @@ class Ranking:
         return bool(self.busy or self._entries)
 
     def put(self, submitter: Submitter) -> None:
-        """Also after its usage has changed."""
+        """Puts a submitter in its place, at first and after its usage has changed."""
         if self._entries:
             self._unlist(submitter)
         if submitter.cpus or len(submitter.accounts) > 1:

@@ -69,7 +69,7 @@ class WideShape(Shape):
         return self.idle_tally().is_enough
 
     def is_wider_than_pool(self) -> bool:
-        """False until every node has been judged."""
+        """Whether even an idle pool is too small. False until every node has been judged."""
         return not self.is_satisfiable() and self._idle_tally[0] == self._matchmaker.nodes_version
 
     def is_satisfiable_without(self, avoids: Callable[[Node], bool]) -> bool:

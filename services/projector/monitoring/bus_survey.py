@@ -57,7 +57,7 @@ async def survey(client: Client, profile: Profile) -> Survey:
 
 
 def judged(address: str, greeting: Greeting | None, cluster: Cluster | None) -> BusServer:
-    """`cluster` is the log's, if some server leads a majority of it."""
+    """A server's state. `cluster` is the log's, if some server leads a majority of it."""
     if not greeting:
         return BusServer(address, "down")
     if not cluster:
@@ -111,7 +111,10 @@ async def _greeting(address: str) -> Greeting | None:
 
 
 async def _certificate(writer: asyncio.StreamWriter) -> x509.Certificate:
-    """It is not verified, or one that has expired could not be read. Nothing is sent over this connection."""
+    """The certificate that the server shows.
+
+    It is not verified, or one that has expired could not be read. Nothing is sent over this connection.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     await writer.start_tls(context)

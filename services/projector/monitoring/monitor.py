@@ -112,6 +112,6 @@ class Monitor:
 
 
 def _fullest(disks: list[Disk | None]) -> list[Disk]:
-    """One for each part and host."""
+    """The fullest disk of each part and host."""
     by_room = sorted(filter(None, disks), key=lambda disk: -disk.free_bytes)
     return [disk for _, disk in sorted({(disk.part, disk.host): disk for disk in by_room}.items())]

@@ -24,7 +24,7 @@ class _Heard(NamedTuple):
 
 
 class Roster:
-    """Times are on a monotonic clock."""
+    """The parts that have announced themselves lately. Times are on a monotonic clock."""
 
     def __init__(self, folder: Path, now_s: float) -> None:
         self._file = folder / _FILE_NAME
@@ -50,7 +50,10 @@ class Roster:
         return [heard.presence for heard in self._heard.values()]
 
     def service(self, name: str, wanted: int | None, now_s: float) -> Service:
-        """`wanted` is the policy's number. With none, a service that has ever run twice at once should go on so."""
+        """Where a service runs, and how many of it should.
+
+        `wanted` is the policy's number. With none, a service that has ever run twice at once should go on so.
+        """
         hosts = tuple(sorted(each.host for each in self.present(now_s) if each.part == name))
         expected = wanted or (2 if name in self._paired else 1)
         has_heard_all = now_s - self._began_s > SILENT_S
