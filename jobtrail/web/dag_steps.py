@@ -2,64 +2,81 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from itertools import groupby
+from operator import itemgetter
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from jobtrail.events import dags
-from jobtrail.events.ids import JobId, Span
+from jobtrail.events.ids import JobId, Span, merged
 from jobtrail.events.queries import JobRun
 from jobtrail.events.spec import JobState
 
 _MOST_TELLING_FIRST: tuple[JobState, ...] = ("running", "stopping", "held", "pending", "failed", "removed", "completed")
 
 
-class Example(NamedTuple):
-    """A job that stands for its step."""
+class Jobs(Struct, frozen=True, gc=False):
+    """Consecutive jobs of one step that stand alike."""
 
-    job: JobId
+    span: Span
+    role: dags.Role
+    state: JobState
     reason: str
+
+    @property
+    def first(self) -> JobId:
+        return JobId(self.span.submission, self.span.first)
 
 
 class Step(Struct, eq=False, gc=False):
-    """One step, with its jobs counted by their role and state."""
+    """One step. A DAG may have 100,000, so whatever only a shown step needs is worked out when it is asked for."""
 
     row: dags.StepRow
-    jobs: list[Span] = field(default_factory=list)
+    jobs: list[Jobs]
     """Its scripts included."""
     is_final: bool = False
-    states: Counter[tuple[dags.Role, JobState]] = field(default_factory=Counter)
-    examples: dict[JobState, Example] = field(default_factory=dict)
-    """The first job in each state, or else a script."""
     level: int = 0
     """One more than that of its deepest parent."""
 
     @property
     def state(self) -> JobState:
-        if dags.has_succeeded(self.states):
+        if len(self.jobs) == 1:
+            return self.jobs[0].state
+        if dags.has_succeeded((each.role, each.state) for each in self.jobs):
             return "completed"
-        return next(state for state in _MOST_TELLING_FIRST if state in self.examples)
+        return min((each.state for each in self.jobs), key=_MOST_TELLING_FIRST.index)
+
+    @property
+    def example(self) -> Jobs:
+        """The first jobs in the step's state, or else a script."""
+        state = self.state
+        return min((each for each in self.jobs if each.state == state), key=lambda each: each.role != "job")
+
+    @property
+    def spans(self) -> list[Span]:
+        return list(merged(each.span for each in self.jobs))
 
     @property
     def job_states(self) -> Counter[JobState]:
         counts: Counter[JobState] = Counter()
-        for (_, state), count in self.states.items():
-            counts[state] += count
+        for each in self.jobs:
+            counts[each.state] += each.span.size
         return counts
 
 
 def add_jobs(steps: dict[str, Step], run: JobRun, terms: dags.StepTerms) -> None:
-    """Counts the run's jobs into their steps, which it adds where they are new. Give the runs in order."""
+    """Adds the run's jobs to their steps, which it makes where they are new. Give the runs in order."""
     assert run.sweep
-    number = run.jobs.submission
-    for index, texts in enumerate(run.sweep.rows, run.jobs.first):
-        step = steps.get(texts[0]) or steps.setdefault(texts[0], Step(dags.StepRow.of(texts)))
-        first = step.jobs.pop().first if step.jobs and step.jobs[-1].last == index - 1 else index
-        step.jobs.append(Span(number, first, index))
-        step.is_final |= terms.is_final
-        if run.state not in step.examples or (terms.role == "job" and not step.states["job", run.state]):
-            step.examples[run.state] = Example(JobId(number, index), run.reason)
-        step.states[terms.role, run.state] += 1
+    first = run.jobs.first
+    for name, group in groupby(run.sweep.rows, itemgetter(0)):
+        rows = list(group)
+        jobs = Jobs(Span(run.jobs.submission, first, first + len(rows) - 1), terms.role, run.state, run.reason)
+        first += len(rows)
+        if step := steps.get(name):
+            step.jobs.append(jobs)
+            step.is_final |= terms.is_final
+        else:
+            steps[name] = Step(dags.StepRow.of(rows[0]), [jobs], terms.is_final)
 
 
 def in_levels(steps: Iterable[Step]) -> list[list[Step]]:

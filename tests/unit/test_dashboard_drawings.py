@@ -65,7 +65,19 @@ def test_a_long_and_dense_dag_has_a_bounded_drawing():
 def test_a_steps_state_follows_from_its_jobs_and_scripts(jobs, state):
     first, second = (("fit", (), (), *job) for job in jobs)
     step = steps_of(first, ("another", (), ()), second)["fit"]
-    assert (step.state, step.jobs) == (state, [Span(1, 0, 0), Span(1, 2, 2)])
+    assert (step.state, step.spans) == (state, [Span(1, 0, 0), Span(1, 2, 2)])
+
+
+def test_a_run_is_divided_among_its_steps_and_a_job_stands_for_a_step_before_a_script():
+    steps = {}
+    for first, role, state, names in (0, "pre", "held", "a"), (1, "job", "held", "aab"), (4, "job", "failed", "bb"):
+        sweep = Sweep(dags.COLUMNS, [dags.StepRow(each).texts() for each in names])
+        run = JobRun(Span(1, first, first + len(names) - 1), state, "ana", 0, 0, 0, sweep=sweep)
+        dag_steps.add_jobs(steps, run, dags.StepTerms(role))
+    assert [(step.spans, step.job_states, str(step.example.first)) for step in steps.values()] == [
+        ([Span(1, 0, 2)], {"held": 3}, "1.1"),
+        ([Span(1, 3, 5)], {"held": 1, "failed": 2}, "1.3"),
+    ]
 
 
 def test_amounts_are_stacked_under_a_round_top():
