@@ -22,17 +22,19 @@ def spawn(path: str, argv: Sequence[str], environment: Mapping[str, str], stream
         raise ValueError("the program's name is empty")
     if "" in environment or "=" in "".join(environment):
         raise ValueError("illegal environment variable name")
-    program, arguments = _strings([path]), _strings(argv)
-    variables = _strings(list(map("=".join, environment.items())))
-    pid, actions = ctypes.c_int(), _Opaque()
-    _check(_libc.posix_spawn_file_actions_init(actions))
-    try:
-        for number, fd in enumerate(streams):
-            _check(_libc.posix_spawn_file_actions_adddup2(actions, fd, number))
-        _check(_libc.posix_spawn(ctypes.byref(pid), program[0], actions, _attributes(), arguments, variables))
-    finally:
-        _libc.posix_spawn_file_actions_destroy(actions)
+    program, *words = _encoded([path, *argv, *map("=".join, environment.items())])
+    arguments, variables, pid = _array(words[: len(argv)]), _array(words[len(argv) :]), ctypes.c_int()
+    _check(_libc.posix_spawn(ctypes.byref(pid), program, _file_actions(*streams), _attributes(), arguments, variables))
     return pid.value
+
+
+@cache  # a process opens its files under the same few numbers again and again
+def _file_actions(*streams: int) -> "ctypes.Array[ctypes.c_uint64]":
+    actions = _Opaque()
+    _check(_libc.posix_spawn_file_actions_init(actions))
+    for number, fd in enumerate(streams):
+        _check(_libc.posix_spawn_file_actions_adddup2(actions, fd, number))
+    return actions
 
 
 @cache
@@ -45,13 +47,18 @@ def _attributes() -> "ctypes.Array[ctypes.c_uint64]":
     return attributes
 
 
-def _strings(texts: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":
-    """A C array that ends in a null pointer. All are encoded in one call, as an environment has many."""
-    encoded = os.fsencode("\0".join(texts)).split(b"\0") if texts else []
+def _encoded(texts: list[str]) -> list[bytes]:
+    """The texts as the system's bytes. One call encodes them all, as an environment has many."""
+    encoded = os.fsencode("\0".join(texts)).split(b"\0")
     if len(encoded) != len(texts):
         raise ValueError("embedded null byte")
-    array = (ctypes.c_char_p * (len(encoded) + 1))()
-    array[:-1] = [*encoded]
+    return encoded
+
+
+def _array(strings: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
+    """A C array that ends in a null pointer."""
+    array = (ctypes.c_char_p * (len(strings) + 1))()
+    array[:-1] = [*strings]
     return array
 
 

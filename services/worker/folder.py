@@ -127,7 +127,7 @@ def as_tuple(attempt: AttemptId) -> tuple[int, int, int]:
 def as_report(status: messages.Status) -> Report:
     result = None if status.result is None else msgspec.convert(status.result, Result)
     use = None if status.use is None or result else msgspec.convert(status.use, Use)
-    phase, own_cores = cast(Phase | None, status.phase), cores.as_text(tuple(status.cores))
+    phase, own_cores = cast("Phase | None", status.phase), cores.as_text(tuple(status.cores))
     return Report(
         AttemptId(*status.attempt), status.pid, result, status.signals, phase, use, own_cores, execs=status.execs
     )

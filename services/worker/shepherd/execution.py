@@ -80,7 +80,7 @@ class Execution:
         if self._forks:
             self._fork()
         else:
-            _errands.run(partial(self._prepare, wake))  # so that stops and the lease work even if it hangs
+            _errands.run(self._prepare, wake)  # so that stops and the lease work even if it hangs
 
     @property
     def child_fds(self) -> list[int]:
@@ -195,12 +195,11 @@ class Execution:
     def _fail_launch(self, error: Exception) -> None:
         self._end(ending="launch_failed", failed_in=self._phase[0], error=str(error))
 
-    def _prepare(self, wake: Callable[[], None]) -> None:
+    def _prepare(self) -> None:
         try:
             self._prepared = launch.prepare(self.order, self._enter)
         except Exception as error:
             self._prepared = error
-        wake()
 
     def _spawn(self, prepared: launch.Prepared | Exception) -> None:
         if isinstance(prepared, Exception):
@@ -292,17 +291,23 @@ class Execution:
         if not self.left_work_undone:
             os.chdir("/")  # an idle shepherd must not keep a mount busy
             os.umask(self._own_umask)
-            if records := self._steps.at_the_end():
-                self._facts["steps"] = records
-            if self.order.staging:
-                staging = Staging(*self.order.staging)
-                if self._identity or staging.inputs is not None or not remove_if_as_made(staging):
-                    self._begin_finishing(staging)
-            elif self.order.scratch and not FOLDERS.remove_if_empty(self.order.scratch, may_keep=not self._forks):
-                import_module(".staging", __package__)
-                self._begin_finishing(Staging(self.order.scratch, {}))
+            if staging := self._left_to_tidy():
+                if records := self._steps.at_the_end():  # which are in the scratch folder
+                    self._facts["steps"] = records
+                self._begin_finishing(staging)
         if not self._finishing:
             self.result = self._facts
+
+    def _left_to_tidy(self) -> Staging | None:
+        """Removes the private folder if the job has left nothing in it. Otherwise gives it, for a fork to see to."""
+        if self.order.staging:
+            staging = Staging(*self.order.staging)
+            is_gone = not self._identity and staging.inputs is None and remove_if_as_made(staging)
+            return None if is_gone else staging
+        if not self.order.scratch or FOLDERS.remove_if_empty(self.order.scratch, may_keep=not self._forks):
+            return None
+        import_module(".staging", __package__)
+        return Staging(self.order.scratch, {})
 
     def _begin_finishing(self, staging: Staging) -> None:
         has_outputs = self._facts["ending"] == "exited" and staging.inputs is not None

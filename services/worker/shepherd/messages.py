@@ -193,14 +193,15 @@ class Status(NamedTuple):
 Message = Start | Lease | Stop | Deliver | Serve | Adopt | Forget | Status
 
 _TYPES: dict[str, type[Message]] = {kind.__name__: kind for kind in Message.__args__}
+_ENCODER, _DECODER = json.JSONEncoder(check_circular=False, separators=(",", ":")), json.JSONDecoder()
 
 
 def encode(message: Message) -> bytes:
-    return json.dumps([type(message).__name__, *message]).encode() + b"\n"
+    return _ENCODER.encode([type(message).__name__, *message]).encode() + b"\n"
 
 
 def decode(line: bytes) -> Message:
-    name, *fields = json.loads(line)
+    (name, *fields), _ = _DECODER.raw_decode(line.decode())  # `loads` would first guess the encoding, and skip spaces
     kind = _TYPES[name]
     return kind(*fields[: len(kind._fields)])
 

@@ -32,11 +32,10 @@ class ScratchFolders:
         os.mkdir(folder, stat.S_IMODE(_AS_MADE))
 
     def remove_if_empty(self, folder: str, *, may_keep: bool) -> bool:
-        """Whether it is gone."""
+        """Whether it is gone, or is kept until the result is committed, in case the next job comes at once."""
         try:
             if may_keep and self.is_busy and os.lstat(folder).st_mode == _AS_MADE and not os.listdir(folder):
-                os.rename(folder, spare := f"{folder}-spare")
-                self._spare = spare
+                self._spare = folder
             else:
                 os.rmdir(folder)
         except OSError as error:
