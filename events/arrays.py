@@ -1,6 +1,7 @@
 """Which jobs a submit command makes."""
 
 import re
+from collections.abc import Iterator, Sequence
 
 from jobtrail.events import limits
 from jobtrail.events.commands import Part, Submit
@@ -96,12 +97,16 @@ def check_filling(spec: JobSpec, sweep: Sweep) -> Steps[None]:
 def _widest(sweep: Sweep) -> Steps[tuple[str, ...]]:
     """The longest value of each column."""
     widest = ("",) * len(sweep.columns)
-    rows_at_once = max(1, _VALUES_AT_ONCE // len(sweep.columns))
-    for start in range(0, len(sweep.rows), rows_at_once):
-        rows = sweep.rows[start : start + rows_at_once]
-        widest = tuple(max(values, key=lambda value: len(value.encode())) for values in zip(widest, *rows, strict=True))
+    for _, rows in _batches(sweep):
+        widest = tuple(max(map(str.encode, values), key=len).decode() for values in zip(widest, *rows, strict=True))
         yield len(rows) * len(widest)
     return widest
+
+
+def _batches(sweep: Sweep) -> Iterator[tuple[int, Sequence[tuple[str, ...]]]]:
+    """The rows, so many at a time as may be gone through with no pause. Each batch follows its first row's number."""
+    size = max(1, _VALUES_AT_ONCE // len(sweep.columns))
+    return ((start + 1, sweep.rows[start : start + size]) for start in range(0, len(sweep.rows), size))
 
 
 def _array(text: str, submission: int) -> Steps[list[Span]]:
@@ -138,10 +143,11 @@ def _check_sweep(sweep: Sweep) -> Steps[None]:
     names = sweep.columns
     if not names or len(set(names)) < len(names) or sum(map(len, names)) > limits.SWEEP_ROW_BYTES:
         raise Invalid("a sweep needs at least one column, and short, distinct column names")
-    for number, row in enumerate(sweep.rows, 1):
-        if len(row) != len(names):
-            raise Invalid(f"row {number} of the sweep has {len(row)} values for {len(names)} columns")
-        text = "".join(row)
-        if "\0" in text or len(text.encode()) > limits.SWEEP_ROW_BYTES:
-            raise Invalid(f"row {number} of the sweep has a NUL, or more than {limits.SWEEP_ROW_BYTES:,} bytes")
-        yield len(row)
+    for first, rows in _batches(sweep):
+        for number, row in enumerate(rows, first):
+            if len(row) != len(names):
+                raise Invalid(f"row {number} of the sweep has {len(row)} values for {len(names)} columns")
+            text = "".join(row)
+            if "\0" in text or len(text.encode()) > limits.SWEEP_ROW_BYTES:
+                raise Invalid(f"row {number} of the sweep has a NUL, or more than {limits.SWEEP_ROW_BYTES:,} bytes")
+        yield len(rows) * len(names)

@@ -1,5 +1,6 @@
 """Runs one service until TERM or INT. The supervisor runs this module; `serve` and `worker` call it."""
 
+import gc
 import logging
 import os
 import signal
@@ -8,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TypeVar
 
 import anyio
@@ -36,14 +38,13 @@ _T = TypeVar("_T")
 def run_service(home: Home, service: str) -> None:
     service_logs.begin(service)
     profile = _service_profile(home, rights.BORROWED_LOGINS.get(service, service))
-    serve = import_module(f"jobtrail.services.{service}.service").serve  # each loads only its own code
+    serve = _load(service).serve
     home.create()
     cancel_on_signal(lambda: serve(profile, home.folder(service)))
 
 
 def run_worker(home: Home, worker: Worker, token: Token | None = None) -> None:
-    from jobtrail.services.worker.service import serve
-
+    serve = _load("worker").serve
     service_logs.begin(f"worker {worker.name}")
 
     async def main(shutdown: anyio.Event) -> None:
@@ -75,6 +76,15 @@ def cancel_on_signal(work: Callable[[], Awaitable[None]]) -> None:
 
 def describe_exit(code: int) -> str:
     return f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+
+
+def _load(service: str) -> ModuleType:
+    """Imports one service's code. Modules last for ever, so Python's collector of cycles is told to pass them over."""
+    gc.disable()
+    module = import_module(f"jobtrail.services.{service}.service")
+    gc.freeze()
+    gc.enable()
+    return module
 
 
 async def _unless(shutdown: anyio.Event, work: Awaitable[_T]) -> _T | None:
