@@ -23,7 +23,7 @@ x-jobtrail: &jobtrail
 x-service: &service
   <<: *jobtrail
   restart: unless-stopped
-  environment: {JOBTRAIL_PROFILE: /run/secrets/profile}
+  environment: {JOBTRAIL_PROFILE: /run/secrets/profile, JOBTRAIL_ARCHIVE: /archive}
   depends_on:
     streams: {condition: service_completed_successfully}
   # Passes while a controller leads and a projector answers.
@@ -60,8 +60,8 @@ services:
     profiles: [tools]
     command: [status]
     working_dir: /jobs
-    environment: {JOBTRAIL_HOME: /pool}
-    volumes: ["./pool:/pool", "jobs:/jobs"]
+    environment: {JOBTRAIL_HOME: /pool, JOBTRAIL_ARCHIVE: /archive}
+    volumes: ["./pool:/pool", "jobs:/jobs", "archive:/archive"]
 
   bus1:
     <<: *bus
@@ -86,25 +86,31 @@ services:
 
   controller1:
     <<: *controller
-    volumes: ["controller1:/var/lib/jobtrail"]
+    volumes: ["controller1:/var/lib/jobtrail", "archive:/archive:ro"]
 
   controller2:
     <<: *controller
-    volumes: ["controller2:/var/lib/jobtrail"]
+    volumes: ["controller2:/var/lib/jobtrail", "archive:/archive:ro"]
 
   projector1:
     <<: *projector
-    volumes: ["projector1:/var/lib/jobtrail"]
+    volumes: ["projector1:/var/lib/jobtrail", "archive:/archive:ro"]
 
   projector2:
     <<: *projector
-    volumes: ["projector2:/var/lib/jobtrail"]
+    volumes: ["projector2:/var/lib/jobtrail", "archive:/archive:ro"]
 
   notifier:
     <<: *service
     command: [notifier] # idle until the policy has [notifications]
     secrets: [{source: projector, target: profile}, probe]
-    volumes: ["notifier:/var/lib/jobtrail"]
+    volumes: ["notifier:/var/lib/jobtrail", "archive:/archive:ro"]
+
+  archiver:
+    <<: *service
+    command: [serve, archiver] # idle until the policy has archive_after, or a job is redacted
+    secrets: [{source: archiver, target: profile}, probe]
+    volumes: ["archive:/archive"]
 
   web:
     <<: *service
@@ -138,11 +144,13 @@ services:
 secrets:
   controller: {file: ./pool/bus/controller.json}
   projector: {file: ./pool/bus/projector.json}
+  archiver: {file: ./pool/bus/archiver.json}
   probe: {file: ./pool/bus/probe.json}
   worker1: {file: ./pool/enrolled/worker1.json}
   worker2: {file: ./pool/enrolled/worker2.json}
 
 volumes:
+  archive:
   bus1:
   bus2:
   bus3:

@@ -30,7 +30,7 @@ class Disk(Tolerant, frozen=True, omit_defaults=False):
     """The file system that holds a part's folder, or a server's store."""
 
     part: str
-    """`bus`, `controller`, `projector` or `notifier`."""
+    """`bus`, `controller`, `projector`, `notifier` or `archiver`."""
     host: str
     size_bytes: int
     free_bytes: int
@@ -153,8 +153,35 @@ class AccountsMissing(Problem, frozen=True, tag="accounts_missing"):
         return f"no Unix account is found for {users} on {nodes}; see `jobtrail node list`"
 
 
+class ArchiverMissing(Problem, frozen=True, tag="archiver_missing"):
+    is_erasure_waiting: bool
+
+    @property
+    def text(self) -> str:
+        need = "redacted jobs wait to be erased" if self.is_erasure_waiting else "the policy has archive_after"
+        return f"{need}, but no archiver is heard; run `jobtrail serve archiver`"
+
+
+class ArchiverFailing(Problem, frozen=True, tag="archiver_failing"):
+    host: str
+    cause: str
+
+    @property
+    def text(self) -> str:
+        return f"the archiver on {self.host} has failed, and will try again: {self.cause}"
+
+
+class ArchiveUnreadable(Problem, frozen=True, tag="archive_unreadable"):
+    part: str
+    host: str
+
+    @property
+    def text(self) -> str:
+        return f"the {self.part} on {self.host} cannot read the archive; check its JOBTRAIL_ARCHIVE and its rights"
+
+
 PROBLEMS: tuple[type[Problem], ...] = (
     NoController, NoMajority, ServerDown, ServerCutOff, ServerBehind, StandbyMissing, ProjectorMissing,
-    CertificateExpiring, DiskLow, AccountsMissing,
+    CertificateExpiring, DiskLow, AccountsMissing, ArchiverMissing, ArchiverFailing, ArchiveUnreadable,
 )  # fmt: skip
 PROBLEM_CODES = tuple(str(kind.__struct_config__.tag) for kind in PROBLEMS)

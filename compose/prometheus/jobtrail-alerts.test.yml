@@ -44,6 +44,7 @@ tests:
       - {series: 'jobtrail_stream_bytes{stream="files"}', values: 95x90}
       - {series: jobtrail_file_store_limit_bytes, values: 100x90}
       - {series: jobtrail_nodes_lacking_accounts, values: 2x90}
+      - {series: 'jobtrail_problems{code="archiver_missing"}', values: 1x90}
       - {series: 'jobtrail_nodes{state="lost"}', values: 3x90}
       - {series: 'jobtrail_view_lag_commits{view="queue"}', values: 5000x90}
       - {series: 'jobtrail_clock_skew_seconds{part="node n1"}', values: -60+0x90}
@@ -62,6 +63,7 @@ tests:
           - {labels: '{alertname="JobtrailDiskFilling"}', value: 1}
           - {labels: '{alertname="JobtrailFileStoreFull"}', value: 1}
           - {labels: '{alertname="JobtrailNodesLackAccounts"}', value: 1}
+          - {labels: '{alertname="JobtrailArchivingAiling"}', value: 1}
           - {labels: '{alertname="JobtrailNodesOut"}', value: 1}
           - {labels: '{alertname="JobtrailViewsBehind"}', value: 1}
           - {labels: '{alertname="JobtrailClockSkewed"}', value: 1}

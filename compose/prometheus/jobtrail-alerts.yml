@@ -79,6 +79,13 @@ groups:
         annotations:
           summary: "Unix accounts are missing on {{ $value }} of the nodes. Run `jobtrail node list`."
 
+      - alert: JobtrailArchivingAiling
+        expr: jobtrail_problems{code=~"archiver_missing|archiver_failing|archive_unreadable"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive has the problem {{ $labels.code }}. Run `jobtrail status`."
+
       - alert: JobtrailNodesOut
         expr: jobtrail_nodes{state=~"lost|quarantined"} > 0
         for: 15m

@@ -8,9 +8,13 @@ bytes, and they lead to the header's hash only if all are as they were.
 import lzma
 import os
 import re
+import stat
+import sys
 import tempfile
 import zlib
 from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +29,7 @@ from jobtrail.events.transport.syncing import sync_path
 
 FORMAT = 1
 VARIABLE = "JOBTRAIL_ARCHIVE"
+DRAFT_PREFIX = ".draft-"
 
 _NAME = re.compile(r"([0-9]{12})-([0-9]{12})\.segment")
 _WITHOUT_LINK = b'"previous":0'
@@ -100,12 +105,11 @@ class Segment(NamedTuple):
         )
         header = Header(FORMAT, previous, hashes[-1], sum(map(len, commits)), submissions).with_checksum()
         content = msgspec.json.encode(header) + b"\n" + lzma.compress(b"\n".join(lines), preset=_XZ_PRESET)
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=self.path.parent) as scratch:
-            draft = self._replace(path=Path(scratch, self.path.name))
+        with drafted(self.path) as path:
+            draft = self._replace(path=path)
             draft.path.write_bytes(content)
             if draft.commits() != commits:
                 raise self._damaged("it does not read back as it was written")
-            put_in_place(draft.path, self.path)
 
     def _damaged(self, cause: object) -> SegmentDamaged:
         return SegmentDamaged(f"the archive's segment {self.path} is damaged or was altered ({cause})")
@@ -121,6 +125,14 @@ class Archive:
         """The segments, in order. Their names alone are read."""
         named = ((_NAME.fullmatch(path.name), path) for path in self.folder.glob("*.segment"))
         return sorted(Segment(int(match[1]), int(match[2]), path) for match, path in named if match)
+
+    def is_readable(self) -> bool:
+        """Whether this account can read a segment. Its cost does not grow with their number."""
+        try:
+            with os.scandir(self.folder) as entries:
+                return any(_NAME.fullmatch(each.name) and os.access(each, os.R_OK) for each in entries)
+        except OSError:
+            return False
 
     def new_segment(self, first: int, last: int) -> Segment:
         return Segment(first, last, self.folder / f"{first:012}-{last:012}.segment")
@@ -138,6 +150,8 @@ class Archive:
         first = max((each.last + 1 for each in segments if each.last < sequence), default=1)
         last = min((each.first - 1 for each in segments if each.first > sequence), default=trimmed)
         hint = "" if segments else f". If the archive is elsewhere, set {VARIABLE} to its folder"
+        if os.access(self.folder, os.F_OK) and not os.access(self.folder, os.R_OK | os.X_OK):
+            hint = f". This account may not read {self.folder}"
         raise self._gap(sequence, self.new_segment(first, last), hint)
 
     def check_no_gap(self) -> None:
@@ -155,11 +169,28 @@ class Archive:
         )
 
 
-def put_in_place(draft: Path, path: Path) -> None:
-    """Gives a file its name, such that both outlast a crash of the machine."""
-    sync_path(draft)
-    draft.replace(path)
-    sync_path(path.parent)
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """Where to write a file of the archive. If the block ends well, the file gets its name, and outlasts a crash."""
+    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=path.parent) as scratch:
+        share_as_folder(Path(scratch), path.parent)
+        yield (draft := Path(scratch, path.name))
+        share_as_folder(draft, path.parent)
+        sync_path(draft)
+        draft.replace(path)
+        sync_path(path.parent)
+
+
+def share_as_folder(path: Path, folder: Path) -> None:
+    """Gives the folder's owner and group the rights that they have to the folder, and others none.
+
+    So the services can use what an admin's command has written, whatever that one's account and umask.
+    """
+    status = folder.stat()
+    if sys.platform != "win32":
+        with suppress(PermissionError):  # the folder's owner need not be in its group
+            os.chown(path, status.st_uid if os.geteuid() == 0 else -1, status.st_gid, follow_symlinks=False)
+    path.chmod(status.st_mode & (stat.S_ISGID | 0o770 if path.is_dir() else 0o660))
 
 
 def _link(previous: str) -> bytes:

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -10,19 +11,21 @@ from jobtrail.cli import options
 from jobtrail.cli.backup import own_home
 from jobtrail.cli.change import report
 from jobtrail.client import Pool
+from jobtrail.client.link import Link
 from jobtrail.events.errors import Error
+from jobtrail.events.health import ArchiverFailing, ArchiverMissing
 from jobtrail.events.ids import abbreviated
 from jobtrail.events.profile import find_profile
+from jobtrail.events.queries import ArchiveQuery, ArchiveStatus
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
-from jobtrail.terminal.exit_codes import FAILED
 from jobtrail.terminal.session import progress_bar, with_pool
 from jobtrail.units import parse_duration_s
 
 if TYPE_CHECKING:
     from jobtrail.services.admin.archiving.archiver import Report
 
-_OLDER_BACKUPS = "Backups that were made before now still hold what was erased: make a new full one, and delete them."
+_POLL_S = 0.5
 
 
 @click.command()
@@ -39,10 +42,11 @@ def archive(before: str | None, as_json: bool) -> None:
         output.json_lines([run])
     else:
         size = f"{plural(run.through, 'commit')} in {run.size_bytes:,} bytes"
-        output.say(f"Archived {plural(run.commits, 'commit')}. The archive has {size}.", *_of_erasure(run))
-        if before is None and not (run.commits or run.erased):
+        output.say(f"Archived {plural(run.commits, 'commit')}. The archive has {size}.")
+        output.say(*_of_erasure(run.erased, may_share=bool(run.blobs_in_use)))
+        if before is None and not (run.commits or run.erased or run.unerased):
             output.note("with no --before, only the policy's archive_after says what is old")
-    sys.exit(FAILED if run.unerased else 0)
+    _check_all_erased(run)
 
 
 @click.command()
@@ -51,8 +55,8 @@ def archive(before: str | None, as_json: bool) -> None:
 def redact(jobs: tuple[str, ...], reason: str, dry_run: bool, as_json: bool) -> None:
     """Erase ended jobs' arguments, script and environment, for good.
 
-    They leave every answer at once. On the pool's own machine, they have also left its files when this returns.
-    Elsewhere, the next run of the archiver sees to that. Older backups still hold them.
+    They leave every answer at once. With the pool's own folder as JOBTRAIL_HOME, they have also left its files when
+    this returns. Elsewhere, the pool's archiver sees to that soon after. Older backups still hold them.
     """
     outcome = with_pool(lambda link: Pool(link).redact(jobs, reason=reason, dry_run=dry_run))
     if as_json:
@@ -64,17 +68,17 @@ def redact(jobs: tuple[str, ...], reason: str, dry_run: bool, as_json: bool) -> 
     if not _has_own_pool():
         output.note("the pool's files keep a copy until its archiver has run; `jobtrail history` then shows `erased`")
         return
-    run = _archive(None)
-    lines = _of_erasure(run)
-    if outcome.changed and not (run.erased or run.unerased):  # the pool's own archiver was first
-        _await_views()
-        lines += [
-            "Erased from the pool's files, but for a script or an environment that live jobs share.",
-            _OLDER_BACKUPS,
-        ]
+    run = None if _is_deployed() and with_pool(_await_archiver) else _archive(None)
+    if run and (run.erased or run.unerased):
+        lines = _of_erasure(run.erased, may_share=bool(run.blobs_in_use))
+    else:  # the pool's own archiver has done it
+        lines = _of_erasure(jobs if outcome.changed else (), may_share=bool(outcome.changed))
+        if outcome.changed:
+            _await_views()
     for line in lines:
         (output.note if as_json else output.say)(line)
-    sys.exit(FAILED if run.unerased else 0)
+    if run:
+        _check_all_erased(run)
 
 
 def _has_own_pool() -> bool:
@@ -90,14 +94,35 @@ def _has_own_pool() -> bool:
         return False
 
 
+def _is_deployed() -> bool:
+    from jobtrail.services.admin.bus import registry
+
+    return registry.is_deployed(own_home())
+
+
+async def _await_archiver(link: Link) -> bool:
+    """Waits until a deployed pool's archiver has erased all that is redacted. False if the pool has no archiver.
+
+    That one is sure to have the archive's folder, which this machine may lack.
+    """
+    while (await link.ask(ArchiveQuery(), ArchiveStatus)).unerased:
+        for problem in (await Pool(link).health()).problems:
+            if problem["code"] == ArchiverMissing.__struct_config__.tag:
+                return False
+            if problem["code"] == ArchiverFailing.__struct_config__.tag:
+                raise Error(f"the pool's files still have a copy; {problem['text']}")
+        await asyncio.sleep(_POLL_S)
+    return True
+
+
 def _archive(age_s: int | None) -> "Report":
     from jobtrail.services.admin.archiving import archiver
-    from jobtrail.services.admin.bus import registry, rights
+    from jobtrail.services.admin.archiving.logins import ArchiverProfile
+    from jobtrail.services.admin.bus import registry
 
-    logins = registry.load(own_home())
-    reader, setup = logins.service_profile("controller").log, logins.profile(rights.SETUP_LOGIN)
+    profile = ArchiverProfile.of(registry.load(own_home()))
     with progress_bar() as draw:
-        run = asyncio.run(archiver.run(reader, setup, find_profile().user, age_s, draw))
+        run = asyncio.run(archiver.run(profile, find_profile().user, age_s, draw))
     if run.erased:
         _await_views()
     return run
@@ -116,19 +141,18 @@ def _await_views() -> None:
         with_pool(lambda link: rebuild(Pool(link)))
 
 
-def _of_erasure(run: "Report") -> list[str]:
+def _of_erasure(erased: Sequence[int | str], *, may_share: bool) -> list[str]:
     lines = []
-    if run.erased:
-        lines += [f"Erased from the pool's files: {abbreviated(run.erased)}.", _OLDER_BACKUPS]
-    if run.is_in_raft_logs:
-        lines.append("Each server's Raft log keeps a copy until the server compacts it: minutes, in a quiet pool.")
-    if run.blobs_in_use:
-        lines.append(
-            "Live jobs have the same script or environment, which therefore stays. Redact them too once they end."
-        )
-    if run.unerased:
-        lines.append(
-            f"The pool is too busy for the bus to drop its copy of {abbreviated(run.unerased)} now. "
-            "Run `jobtrail archive` again later."
-        )
+    if erased:
+        lines += [
+            f"Erased from the pool's files: {abbreviated(erased)}.",
+            "Backups that were made before now still hold what was erased: make a new full one, and delete them.",
+        ]
+    if may_share:
+        lines.append("A script or an environment that live jobs share stays. Redact those jobs too once they end.")
     return lines
+
+
+def _check_all_erased(run: "Report") -> None:
+    if run.obstacle:
+        raise Error(f"{run.obstacle}; the pool's archiver will try again, and so does `jobtrail archive`")

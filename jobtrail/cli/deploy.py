@@ -94,6 +94,7 @@ def deploy(
             f"Run `jobtrail serve bus` in each, then `jobtrail deploy {quoted} --create-streams`.",
             f"JOBTRAIL_HOME={quoted} then acts as the admin {pool.founder}, and runs `jobtrail serve`.",
             "Run two of `serve controller` and two of `serve projector`, on different machines, so that one may fail.",
+            "Run one `serve archiver`, for archive_after and `redact`. All services must share its JOBTRAIL_ARCHIVE.",
             "For mail and webhooks, it also runs `jobtrail notifier`, which elsewhere takes the projector's profile.",
         )
     else:

@@ -246,7 +246,7 @@ def _versions(parts: dict[str, str], workers: dict[str, int]) -> str:
 
 
 @click.command()
-@click.argument("service", type=click.Choice(["controller", "projector", "bus"]))
+@click.argument("service", type=click.Choice(["controller", "projector", "bus", "archiver"]))
 def serve(service: str) -> None:
     """Run one service in the foreground.
 
@@ -254,6 +254,8 @@ def serve(service: str) -> None:
     stands by. It exits 65 on a damaged log, which a restart cannot mend.
 
     `bus` runs nats-server in a deployed server's folder, and keeps a copy of whatever its recovery cuts.
+
+    `archiver` follows the policy's archive_after, and erases redacted jobs. A pool of `jobtrail up` needs none.
     """
     from jobtrail.services.admin.bus import deployed_bus
     from jobtrail.services.admin.local import parts
@@ -262,6 +264,8 @@ def serve(service: str) -> None:
     with service_options.last_words_logged():
         if service == "bus":
             deployed_bus.run(Path.cwd())
+        elif service == "archiver":
+            parts.run_archiver(Home.current())
         else:
             parts.run_service(Home.current(), service)
 

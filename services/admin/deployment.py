@@ -10,6 +10,7 @@ from jobtrail.events.ids import node_actor
 from jobtrail.events.passwords import new_password
 from jobtrail.events.transport.bus import BUS_ERRORS, connected
 from jobtrail.events.transport.log import create_streams
+from jobtrail.services.admin.archiving.logins import ArchiverProfile
 from jobtrail.services.admin.bus import configuration, disk_report, registry, rights
 from jobtrail.services.admin.bus.addresses import Server, is_loopback, joined
 from jobtrail.services.admin.bus.certificates import Certificate
@@ -66,6 +67,7 @@ def write(
     for address, folder in zip(pool.addresses, registry.server_folders(home, pool).values(), strict=True):
         write_json(folder / disk_report.PROFILE_FILE, replace(reader, servers=(address,)))
     write_json(home.bus / "probe.json", pool.profile(rights.PROBE_LOGIN))
+    write_json(home.service_profile("archiver"), ArchiverProfile.of(pool))
     prefix = node_actor("")
     for login in pool.passwords:
         if login.startswith(prefix):

@@ -43,7 +43,7 @@ async def serve(profile: ServiceProfile, folder: Path) -> None:
         ):
             tasks.start_soon(stay_with_the_majority, back, front, spooled)
             tasks.start_soon(own.keep_synced)
-            tasks.start_soon(presence.keep_announcing, back, "controller", folder)
+            tasks.start_soon(presence.Announcer(back, "controller", folder).run)
             await _follow_and_lead(profile, front, back, spooled, own)
 
 

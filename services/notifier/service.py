@@ -47,7 +47,7 @@ async def serve(profile: ServiceProfile, folder: Path) -> None:
         store = stack.enter_context(closing(Store(folder)))
         async with connected(profile.log) as client, anyio.create_task_group() as tasks:
             tasks.start_soon(stay_with_the_majority, client)
-            tasks.start_soon(presence.keep_announcing, client, "notifier", folder)
+            tasks.start_soon(presence.Announcer(client, "notifier", folder).run)
             log = Log(client)
             fold = await _resume(log, store)
             sender = Sender(fold, store)

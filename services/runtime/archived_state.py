@@ -4,12 +4,10 @@ A snapshot is void after any change to the folds. This, like the projector's che
 recorded one in the tests shows when a change needs the next.
 """
 
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 from jobtrail.events.errors import LogDamaged
-from jobtrail.events.transport.archive import Archive, put_in_place
+from jobtrail.events.transport.archive import Archive, drafted
 from jobtrail.events.transport.log import Log
 from jobtrail.services.runtime.replica import Replica
 
@@ -23,9 +21,8 @@ def load(archive: Archive) -> Replica:
 
 
 def save(archive: Archive, replica: Replica) -> None:
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=archive.folder) as scratch:
-        replica.save(draft := Path(scratch, FILE_NAME), FORMAT)
-        put_in_place(draft, archive.folder / FILE_NAME)
+    with drafted(archive.folder / FILE_NAME) as draft:
+        replica.save(draft, FORMAT)
 
 
 async def unless_later(replica: Replica, log: Log) -> Replica:

@@ -14,14 +14,16 @@ from nats.js.errors import NotFoundError
 from jobtrail.events import subjects
 from jobtrail.events.health import Disk
 from jobtrail.events.record import Tolerant
+from jobtrail.events.transport.archive import Archive
 from jobtrail.events.transport.bus import BUS_ERRORS
-from jobtrail.events.transport.jetstream import TIMEOUT_S
+from jobtrail.events.transport.jetstream import TIMEOUT_S, stream_state
 
 PERIOD_S = 2.0
 
 SUBJECT = f"{subjects.inbox_prefix('log:projector')}.presence"
 """It is in the projectors' inbox, so a bus that an earlier version configured allows it."""
 
+_READERS_OF_THE_ARCHIVE = "controller", "projector", "notifier"
 _STREAMS = {"log": subjects.LOG_STREAM, "blobs": subjects.BLOB_STREAM, "files": subjects.FILE_STREAM}
 
 
@@ -35,24 +37,46 @@ class Presence(Tolerant, frozen=True):
     disk: Disk | None = None
     stream_bytes: dict[str, int] = msgspec.field(default_factory=dict)
     """From controllers, as only they may look at every stream."""
+    failure: str = ""
+    """From an archiver: why its last run failed."""
+    lacks_archive: bool = False
+    """Whether the bus has been trimmed, and it finds no segment that it may read."""
 
 
-def new_process_name() -> str:
-    return os.urandom(6).hex()
+class Announcer:
+    """Sends one process's presence. `client` is logged in to the log's account."""
 
+    def __init__(self, client: Client, part: str, folder: Path, host: str | None = None) -> None:
+        self.process = os.urandom(6).hex()
+        self.failure = ""
+        self._client, self._part, self._folder, self._host = client, part, folder, host or socket.gethostname()
+        self._lacks_archive = False
 
-async def keep_announcing(
-    client: Client, part: str, folder: Path, host: str | None = None, process: str | None = None
-) -> None:
-    """Announces the part until cancelled. `client` is logged in to the log's account."""
-    host, process = host or socket.gethostname(), process or new_process_name()
-    while True:
-        sizes = await _stream_bytes(client) if part == "controller" else {}
-        presence = Presence(part, host, process, await measure_disk(part, host, folder), sizes)
-        if client.is_connected:  # else it would be kept, and arrive as news when it is old
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            if self._part in _READERS_OF_THE_ARCHIVE:
+                tasks.start_soon(self._keep_looking_at_archive)
+            while True:
+                await self._announce()
+                await anyio.sleep(PERIOD_S)
+
+    async def _announce(self) -> None:
+        sizes = await _stream_bytes(self._client) if self._part == "controller" else {}
+        disk = await measure_disk(self._part, self._host, self._folder)
+        presence = Presence(self._part, self._host, self.process, disk, sizes, self.failure, self._lacks_archive)
+        if self._client.is_connected:  # else it would be kept, and arrive as news when it is old
             with suppress(*BUS_ERRORS):
-                await client.publish(SUBJECT, msgspec.json.encode(presence))
-        await anyio.sleep(PERIOD_S)
+                await self._client.publish(SUBJECT, msgspec.json.encode(presence))
+
+    async def _keep_looking_at_archive(self) -> None:
+        """In a task of its own, as a shared file system may hang."""
+        archive = Archive()
+        while True:
+            await anyio.sleep(PERIOD_S)
+            with suppress(*BUS_ERRORS):
+                if self._client.is_connected and (await stream_state(self._client, subjects.LOG_STREAM)).first_seq > 1:
+                    is_readable = await anyio.to_thread.run_sync(archive.is_readable, abandon_on_cancel=True)
+                    self._lacks_archive = not is_readable
 
 
 async def measure_disk(part: str, host: str, folder: Path) -> Disk | None:

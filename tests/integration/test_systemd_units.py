@@ -22,7 +22,7 @@ SETTINGS = {
     *("NoNewPrivileges", "ProtectSystem", "ProtectHome", "PrivateTmp", "Delegate"),
     *("LimitNOFILE", "LimitMEMLOCK", "LimitSTACK", "TasksMax"),
     *("Restart", "RestartSec", "RestartPreventExitStatus", "OOMPolicy", "KillMode", "TimeoutStopSec"),
-    "RestartKillSignal",
+    *("RestartKillSignal", "RequiresMountsFor"),
 }
 
 
@@ -41,7 +41,9 @@ def test_a_part_that_can_find_the_log_damaged_is_restarted_unless_it_has_halted(
     assert (settings(unit)["Restart"], settings(unit)["RestartPreventExitStatus"]) == ("always", str(HALTED))
 
 
-@pytest.mark.parametrize("unit", ["jobtrail-controller", "jobtrail-projector", "jobtrail-notifier", "jobtrail-web"])
+@pytest.mark.parametrize(
+    "unit", [f"jobtrail-{part}" for part in ("controller", "projector", "notifier", "web", "archiver")]
+)
 def test_a_service_is_told_where_its_credential_is(unit):
     name = settings(unit)["LoadCredential"].partition(":")[0]
     launcher = settings(unit)["ExecStart"].partition("/opt/")[0].replace("${CREDENTIALS_DIRECTORY}", "/run/keys")
@@ -49,7 +51,7 @@ def test_a_service_is_told_where_its_credential_is(unit):
     assert told == f"/run/keys/{name}\n"
 
 
-@pytest.mark.parametrize("part", ["bus", "controller", "projector", "notifier", "web", "worker"])
+@pytest.mark.parametrize("part", ["bus", "controller", "projector", "notifier", "web", "worker", "archiver"])
 def test_jobtrail_accepts_the_command(part):
     line = settings(f"jobtrail-{part}")["ExecStart"].partition("/opt/jobtrail/bin/jobtrail ")[2]
     command, *arguments = line.replace("%l", "n1").split()
@@ -66,4 +68,4 @@ def test_systemd_accepts_the_units(tmp_path):
     units = sorted(tmp_path.iterdir())
     done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     complaints = [line for line in done.stderr.splitlines() if "jobtrail-" in line]
-    assert (len(units), done.returncode, complaints) == (7, 0, [])
+    assert (len(units), done.returncode, complaints) == (8, 0, [])

@@ -22,7 +22,7 @@ async def keep_reporting(folder: Path, store: Path) -> None:
         with suppress(Unreachable):
             profile = find_profile(folder / PROFILE_FILE)
             async with connected(profile) as client, anyio.create_task_group() as tasks:
-                tasks.start_soon(presence.keep_announcing, client, "bus", store, profile.servers[0])
+                tasks.start_soon(presence.Announcer(client, "bus", store, profile.servers[0]).run)
                 while not client.is_closed:
                     await anyio.sleep(_RETRY_S)
                 tasks.cancel_scope.cancel()

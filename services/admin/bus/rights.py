@@ -18,7 +18,7 @@ BORROWED_LOGINS = {"notifier": "projector"}
 """The notifier needs only to read the log, so a bus that was configured before there was one can serve it."""
 
 SETUP_LOGIN = "log:setup"
-"""The login that creates the streams. No running service uses it."""
+"""The login that creates the streams and trims the log. Of the running parts, only the archiver has it."""
 
 SPOOL_LOGIN = "spool:controller"
 

@@ -18,8 +18,6 @@ from jobtrail.events.ids import SECOND_US, abbreviated, now_us
 from jobtrail.events.profile import Profile, find_profile
 from jobtrail.events.queries import (
     Answer,
-    ArchiveQuery,
-    ArchiveStatus,
     Clocks,
     ClocksQuery,
     HealthQuery,
@@ -142,10 +140,6 @@ async def is_ready(profile: Profile, worker: Worker | None) -> bool:
             row.state != "lost" and all(row.resources.get(kind, 0) == amount for kind, amount in offered)
             for row in (page.rows if page else ())
         )
-
-
-async def archive_status(client: Client, profile: Profile) -> ArchiveStatus | None:
-    return await _ask(client, profile, ArchiveQuery(), ArchiveStatus)
 
 
 async def wants_notifier(client: Client, profile: Profile) -> bool | None:

@@ -22,6 +22,7 @@ from jobtrail.events.ids import node_actor
 from jobtrail.events.profile import Profile, ServiceProfile, find_profile
 from jobtrail.events.tokens import Token
 from jobtrail.events.transport import joining
+from jobtrail.events.transport.archive import Archive
 from jobtrail.services.admin.bus import logins, registry, rights
 from jobtrail.services.admin.local.plan import Worker
 from jobtrail.services.runtime.home import Home
@@ -41,6 +42,16 @@ def run_service(home: Home, service: str) -> None:
     serve = _load(service).serve
     home.create()
     cancel_on_signal(lambda: serve(profile, home.folder(service)))
+
+
+def run_archiver(home: Home) -> None:
+    from jobtrail.services.admin.archiving import schedule
+    from jobtrail.services.admin.archiving.logins import ArchiverProfile
+
+    service_logs.begin("archiver")
+    profile = _chosen_profile("archiver", ArchiverProfile) or ArchiverProfile.of(registry.load(home))
+    _log.info("the archive is in %s", Archive().folder)
+    cancel_on_signal(lambda: schedule.follow(profile))
 
 
 def run_worker(home: Home, worker: Worker, token: Token | None = None) -> None:
@@ -119,17 +130,22 @@ def _run(main: Callable[[anyio.Event], Awaitable[object]]) -> None:
         raise cause or group from None
 
 
-def _service_profile(home: Home, service: str) -> ServiceProfile:
-    chosen = os.environ.get("JOBTRAIL_PROFILE")
-    if not chosen:
-        return registry.load(home).service_profile(service)
+def _chosen_profile(service: str, kind: type[_T]) -> _T | None:
+    """The one that JOBTRAIL_PROFILE names, if that is set."""
+    if not (chosen := os.environ.get("JOBTRAIL_PROFILE")):
+        return None
     try:
-        profile = msgspec.json.decode(Path(chosen).expanduser().read_text("utf-8-sig"), type=ServiceProfile)
+        return msgspec.json.decode(Path(chosen).expanduser().read_text("utf-8-sig"), type=kind)
     except (OSError, UnicodeError, msgspec.DecodeError) as error:
         raise Unreachable(
             f"JOBTRAIL_PROFILE does not name a service's profile ({chosen}: {error}); "
             f"unset it, or name a copy of the pool's bus/{service}.json"
         ) from None
+
+
+def _service_profile(home: Home, service: str) -> ServiceProfile:
+    if not (profile := _chosen_profile(service, ServiceProfile)):
+        return registry.load(home).service_profile(service)
     if profile.front.user != rights.front_login(service):  # the bus would deny it its subjects, and it would sit idle
         raise Invalid(
             f"JOBTRAIL_PROFILE is the profile of {profile.front.user}, not of the {service}; "

@@ -14,9 +14,7 @@ _POLL_S = 2.0
 _RETRY_S = 0.5
 
 
-async def until(
-    probe: Profile, ask: Callable[[Client, Profile], Awaitable[bool | None]], *, wanted: bool, period_s: float = _POLL_S
-) -> None:
+async def until(probe: Profile, ask: Callable[[Client, Profile], Awaitable[bool | None]], *, wanted: bool) -> None:
     """Returns once `ask` gives the wanted answer. It gives None while the pool does not say."""
     while True:
         with suppress(Unreachable):
@@ -24,5 +22,5 @@ async def until(
                 while not client.is_closed:
                     if (answer := await ask(client, probe)) == wanted:
                         return
-                    await anyio.sleep(_RETRY_S if answer is None else period_s)
+                    await anyio.sleep(_RETRY_S if answer is None else _POLL_S)
         await anyio.sleep(_POLL_S)

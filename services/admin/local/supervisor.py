@@ -15,14 +15,16 @@ import anyio
 import msgspec
 
 from jobtrail import service_logs
-from jobtrail.events.errors import Error, LogDamaged
+from jobtrail.events.errors import Error, LogDamaged, Unreachable
 from jobtrail.events.ids import node_actor
 from jobtrail.events.profile import Profile
 from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.jetstream import persistently
 from jobtrail.events.transport.log import create_streams
+from jobtrail.services.admin.archiving import schedule
+from jobtrail.services.admin.archiving.logins import ArchiverProfile
 from jobtrail.services.admin.bus import guarded_bus, registry, rights
-from jobtrail.services.admin.local import archive_schedule, notifier_switch, parts, processes
+from jobtrail.services.admin.local import notifier_switch, parts, processes
 from jobtrail.services.admin.local.plan import Plan, Report, command
 from jobtrail.services.admin.store import damage
 from jobtrail.services.runtime.home import Home, locked, write_json
@@ -68,21 +70,22 @@ class Supervisor:
         logins = registry.prepare(self._home, syncs=plan.syncs, also=[node_actor(worker.name)] if worker else [])
         write_json(self._home.report, self._report)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._keep_others_running, logins.profile(rights.PROBE_LOGIN))
+            tasks.start_soon(self._keep_others_running, logins)
             await self._keep_running("bus", partial(self._run_bus, store_lock, logins.profile(rights.SETUP_LOGIN)))
             tasks.cancel_scope.cancel()
         # The bus has halted. This process stays, so that `up` and `status` can give the cause.
         self._stop()
         await anyio.sleep_forever()
 
-    async def _keep_others_running(self, probe: Profile) -> None:
+    async def _keep_others_running(self, logins: registry.Registry) -> None:
+        probe = logins.profile(rights.PROBE_LOGIN)
         await self._has_streams.wait()
         async with anyio.create_task_group() as tasks:
             for service in rights.SERVICES:
                 tasks.start_soon(self._keep_running, service, partial(self._run_part, service))
             run_notifier = partial(self._keep_running, "notifier", partial(self._run_part, "notifier"))
             tasks.start_soon(notifier_switch.follow_policy, probe, run_notifier, self._stop_notifier)
-            tasks.start_soon(archive_schedule.follow, probe)
+            tasks.start_soon(_follow_archive_schedule, ArchiverProfile.of(logins))
             if worker := self._plan.worker:
                 await self._wait_for_worker_gate()
                 run = partial(self._run_part, "worker", msgspec.json.encode(worker).decode())
@@ -189,6 +192,13 @@ class Supervisor:
             for child in self._children.values():
                 child.kill()  # in case it was too young to show its mark
                 child.wait()
+
+
+async def _follow_archive_schedule(profile: ArchiverProfile) -> None:
+    while True:
+        with suppress(Unreachable):  # which must not end the supervision
+            await schedule.follow(profile)
+        await anyio.sleep(_LONGEST_PAUSE_S)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,17 @@ from jobtrail.events.health import Disk, NoController
 from jobtrail.events.ids import now_us, system_actor
 from jobtrail.events.policy import Policy
 from jobtrail.events.profile import Profile
-from jobtrail.events.queries import NodeRow, NodesPage, NodesQuery, PolicyAnswer, PolicyQuery, PoolHealth, StateQuery
+from jobtrail.events.queries import (
+    ArchiveQuery,
+    ArchiveStatus,
+    NodeRow,
+    NodesPage,
+    NodesQuery,
+    PolicyAnswer,
+    PolicyQuery,
+    PoolHealth,
+    StateQuery,
+)
 from jobtrail.services.projector.monitoring import diagnosis
 from jobtrail.services.projector.monitoring.roster import Roster
 from jobtrail.services.runtime import beacon, internal_queries, presence
@@ -32,12 +42,14 @@ _ACTOR = system_actor("monitor")
 class _FromController(NamedTuple):
     leads: bool
     nodes: list[NodeRow]
+    archive: ArchiveStatus | None = None
 
 
 class Monitor:
     def __init__(self, profile: Profile, back: Client, folder: Path) -> None:
-        self._profile, self._back, self._folder = profile, back, folder
-        self.process = presence.new_process_name()
+        self._profile, self._back = profile, back
+        self._announcer = presence.Announcer(back, "projector", folder)
+        self.process = self._announcer.process
         self._roster = Roster(folder, time.monotonic())
         self._policy = Policy()
         """The last that a controller told."""
@@ -46,7 +58,7 @@ class Monitor:
 
     async def run(self) -> None:
         async with listening(self._back, presence.SUBJECT, self._on_presence):
-            await presence.keep_announcing(self._back, "projector", self._folder, process=self.process)
+            await self._announcer.run()
 
     def other_projectors(self) -> list[str]:
         """The processes of those that were heard lately."""
@@ -84,6 +96,10 @@ class Monitor:
             *diagnosis.of_disks(disks),
             *diagnosis.of_nodes(controller.nodes),
         ]
+        if controller.archive:
+            problems += diagnosis.of_archiving(
+                controller.archive, present, has_heard_all=self._roster.has_heard_all(now_s)
+            )
         return PoolHealth(
             problems=[problem.as_mapping() for problem in problems],
             servers=bus.servers,
@@ -98,6 +114,7 @@ class Monitor:
         if not await beacon.leader(self._back, _PATIENCE_S):
             return _FromController(leads=False, nodes=[])
         nodes: list[NodeRow] = []
+        archive = None
         with suppress(Refused):  # a leader that cannot reach the log answers only its beacon
             self._policy = (await self._ask(PolicyQuery(), PolicyAnswer)).policy
             page = await self._ask(NodesQuery(), NodesPage)
@@ -105,7 +122,8 @@ class Monitor:
             while page.next:
                 page = await self._ask(NodesQuery(after=page.next), NodesPage)
                 nodes += page.rows
-        return _FromController(leads=True, nodes=nodes)
+            archive = await self._ask(ArchiveQuery(), ArchiveStatus)
+        return _FromController(leads=True, nodes=nodes, archive=archive)
 
     async def _ask(self, query: StateQuery, kind: type[A]) -> A:
         return await internal_queries.ask_controller(self._back, _ACTOR, query, kind, _PATIENCE_S)

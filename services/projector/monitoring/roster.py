@@ -56,8 +56,11 @@ class Roster:
         """
         hosts = tuple(sorted(each.host for each in self.present(now_s) if each.part == name))
         expected = wanted or (2 if name in self._paired else 1)
-        has_heard_all = now_s - self._began_s > SILENT_S
-        return Service(name, hosts, expected if has_heard_all else min(expected, len(hosts)))
+        return Service(name, hosts, expected if self.has_heard_all(now_s) else min(expected, len(hosts)))
+
+    def has_heard_all(self, now_s: float) -> bool:
+        """Whether it has listened for so long that a part which it lacks is not running."""
+        return now_s - self._began_s > SILENT_S
 
     def _forget_the_silent(self, now_s: float) -> None:
         self._heard = {process: heard for process, heard in self._heard.items() if now_s - heard.last_s < SILENT_S}
