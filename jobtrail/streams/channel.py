@@ -27,6 +27,8 @@ _FIRST_RETRY_S = 0.25
 
 
 class _Lane:
+    """One stream of bytes in each direction, with how far each end has got."""
+
     def __init__(self) -> None:
         self.unreceived: deque[tuple[int, bytes]] = deque()
         """What we have sent, with its offsets."""

@@ -18,6 +18,8 @@ PMI_FD = 3
 
 
 class NotStarted(Exception):
+    """A task's program could not be started."""
+
     def __init__(self, number: int, what: str) -> None:
         super().__init__(f"{what}: {os.strerror(number)}")
         self.errno = number

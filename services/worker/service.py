@@ -24,6 +24,7 @@ from jobtrail.services.worker.link import Link
 from jobtrail.services.worker.machine import Machine
 from jobtrail.services.worker.pilot import Pilot
 from jobtrail.services.worker.relay import Relay
+from jobtrail.services.worker.runner import Runner
 from jobtrail.services.worker.settings import Settings
 from jobtrail.services.worker.shepherd.messages import Lease, Serve
 from jobtrail.services.worker.staging.stager import Stager
@@ -78,6 +79,8 @@ async def serve(
 
 
 class _Worker:
+    """One run of a worker, from adopting what the last one left until it leaves or hands over."""
+
     def __init__(
         self, profile: Profile, name: str, node: NodeSpec, settings: Settings, folder: StateFolder, tasks: TaskGroup
     ) -> None:
@@ -94,9 +97,10 @@ class _Worker:
         self._accounts, blobs = Accounts(node.only_for), Blobs(self._link)
         self._relay = Relay(self._link, name, self._machine.relay)
         stager = Stager(profile, folder.path, self._machine.scratch, settings.file_cache_mib, tasks)
-        self.attempts = Attempts(
+        runner = Runner(
             folder, self._machine, self._accounts, blobs, stager, self._hooks, self._relay, tasks, self._news.set
         )
+        self.attempts = Attempts(folder, self._machine, stager, self._relay, runner, tasks)
         self._health: Health | None = None
         """The verdict of the latest health check, until the controller has it."""
         self._interval_s = HEARTBEAT_S

@@ -15,7 +15,7 @@ from tests.benchmarks.bare_bus import bare_bus
 from tests.benchmarks.measure import figure, fresh_pool, timed
 from tests.support.waiting import wait_until
 
-_LARGE_MIB, _SHARED_MIB, _SHARING_JOBS = 1024, 1, 10_000
+_LARGE_MIB, _SHARED_MIB, _SHARING_JOBS = 1024, 1, 2000
 _FAR = "far", "--cpus", 8, "--filesystem", "far"
 
 

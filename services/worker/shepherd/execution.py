@@ -20,11 +20,10 @@ from jobtrail.death_signal import DeathSignal
 from . import forks, launch, linux, steps, switch
 from .confinement import Confinement
 from .errands import Errands
-from .messages import Deliver, Identity, Lease, Serve, Staging, Start
+from .messages import NOTABLE_PHASE_S, Deliver, Identity, Lease, Serve, Staging, Start
 from .scratch_folders import FOLDERS, remove_if_as_made
 
 _LONGEST_WAIT_S = 1.0  # timeouts pause while the machine sleeps, and a lease does not
-_NOTABLE_S = 0.5  # a shorter phase is not worth a message, and an event in the log
 _LEAST_GRACE_TO_FINISH_S = 5.0  # so that a stop which just misses the job's end does not cost it its outputs
 _MEASURING_PERIOD_S = 1.0
 _LEASE_RAN_OUT = "the node's lease ran out"
@@ -188,7 +187,7 @@ class Execution:
         """Whether the phase has passed its deadline. It also notes a phase that has lasted a while."""
         phase, began_s = self._phase
         lasted_s = linux.boot_time_s() - began_s
-        if lasted_s >= _NOTABLE_S and phase != "run":
+        if lasted_s >= NOTABLE_PHASE_S and phase != "run":
             self.notable_phase = phase
         return lasted_s >= (self.order.timeouts_s or {}).get(phase, float("inf"))
 

@@ -19,6 +19,8 @@ _CPU_TIMES = slice(11, 15)  # utime, stime, cutime and cstime, among the fields 
 
 
 class Process(NamedTuple):
+    """A process, as /proc shows it."""
+
     pid: int
     parent: int
     group: int

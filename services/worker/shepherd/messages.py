@@ -11,6 +11,9 @@ import json
 import os
 from typing import Any, NamedTuple
 
+NOTABLE_PHASE_S = 0.5
+"""How long a phase must last to be reported. A shorter one is not worth a message, and an event in the log."""
+
 
 class Identity(NamedTuple):
     """A Unix account, as the kernel knows it."""

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 assert sys.platform == "win32"
 
-from jobtrail.services.worker.shepherd.messages import Deliver, Lease, Staging, Start, Status, Stop
+from jobtrail.services.worker.shepherd.messages import NOTABLE_PHASE_S, Deliver, Lease, Staging, Start, Status, Stop
 from jobtrail.services.worker.shepherd.staging import StagingError, stage_out
 from jobtrail.services.worker.windows import kernel
 from jobtrail.services.worker.windows.folders import remove_tree
@@ -29,7 +29,6 @@ from jobtrail.services.worker.windows.worker_pipe import WorkerPipe
 
 _LOOK_S = 0.25
 _LOOK_WHILE_ENDING_S = 0.02
-_NOTABLE_S = 0.5  # a shorter phase is not worth a message, and an event in the log
 _MEASURING_PERIOD_S = 1.0
 _LEAST_GRACE_TO_FINISH_S = 5.0  # so that a stop which just misses the job's end does not cost it its outputs
 _INT, _KILL, _TERM = 2, 9, 15
@@ -208,7 +207,7 @@ class Execution:
         """Whether the phase has passed its deadline. It also reports a phase that has lasted a while."""
         phase, began_s = self._phase
         lasted_s = boot_time_s() - began_s
-        if lasted_s >= _NOTABLE_S and phase != self._status.phase:
+        if lasted_s >= NOTABLE_PHASE_S and phase != self._status.phase:
             self._tell(phase=phase)
         return lasted_s >= (self._order.timeouts_s or {}).get(phase, float("inf"))
 
