@@ -19,7 +19,8 @@ from jobtrail.events.profile import find_profile
 from jobtrail.events.queries import ArchiveQuery, ArchiveStatus
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
-from jobtrail.terminal.session import progress_bar, with_pool
+from jobtrail.terminal.connection import with_pool
+from jobtrail.terminal.progress import progress_bar
 from jobtrail.units import parse_duration_s
 
 if TYPE_CHECKING:

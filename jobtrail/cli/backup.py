@@ -17,7 +17,7 @@ from jobtrail.events.wording import format_time
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
 from jobtrail.terminal.exit_codes import FAILED
-from jobtrail.terminal.session import progress_bar
+from jobtrail.terminal.progress import progress_bar
 
 if TYPE_CHECKING:
     from jobtrail.services.admin.backup.backup_file import Manifest

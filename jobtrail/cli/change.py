@@ -12,7 +12,7 @@ from jobtrail.client.keywords import EditOptions, Jobs, change_of, required, sel
 from jobtrail.events.ids import Position
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 
 def _words(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str] | None:

@@ -8,7 +8,7 @@ from jobtrail.events.ids import SECOND_US
 from jobtrail.events.wording import format_duration, format_skew, format_time
 from jobtrail.rendering.text import localised
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 
 @click.group()

@@ -8,7 +8,7 @@ from jobtrail.client import Pool
 from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.jobfiles.policy import as_toml, table_of
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 
 @click.group()

@@ -10,8 +10,8 @@ from jobtrail.cli import options
 from jobtrail.client import Fetched, Pool
 from jobtrail.client.keywords import Filters, Jobs
 from jobtrail.terminal import output
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.exit_codes import FAILED
-from jobtrail.terminal.session import with_pool
 
 _MOST_NOTES_ALIKE = 5
 _NOTES = {

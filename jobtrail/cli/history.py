@@ -18,7 +18,7 @@ from jobtrail.events.wording import format_duration
 from jobtrail.rendering.settings import new_values
 from jobtrail.rendering.text import local_time
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 from jobtrail.units import format_signal
 
 _ANY_SYSTEM_ACTOR = system_actor("")

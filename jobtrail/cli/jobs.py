@@ -21,7 +21,7 @@ from jobtrail.events.spec import JOB_STATES
 from jobtrail.events.wording import format_duration
 from jobtrail.rendering.text import local_time, localised, plural
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 from jobtrail.units import format_size
 
 _BESIDE_AN_ATTEMPT = ("late_report", "signalled", "exec", "share_ready", "share_ended", "preempting")

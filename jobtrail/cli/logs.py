@@ -19,8 +19,8 @@ from jobtrail.events.queries import JobsPage, JobsQuery
 from jobtrail.events.spec import FINAL_STATES
 from jobtrail.streams.messages import Launch
 from jobtrail.terminal import output
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.exit_codes import FAILED
-from jobtrail.terminal.session import with_pool
 
 _TAIL_BYTES = 256
 _CHUNK_BYTES = 256 * 1024

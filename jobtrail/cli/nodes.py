@@ -7,7 +7,7 @@ from jobtrail.client import NodeRow, Pool
 from jobtrail.events.spec import CPUS, DISK, MEMORY
 from jobtrail.rendering.text import local_time, localised, plural
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 _HEADINGS = "NAME", "STATE", "JOBS", "CPUS", "MEMORY", "CONTROL", "DISK", "OTHER", "UNENFORCED", "VERSION"
 

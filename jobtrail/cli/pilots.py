@@ -17,7 +17,7 @@ from jobtrail.events.profile import find_profile
 from jobtrail.pilots.terms import Terms
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 from jobtrail.units import parse_gpus, parse_size_mib
 
 if TYPE_CHECKING:

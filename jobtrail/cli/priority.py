@@ -17,7 +17,7 @@ from jobtrail.events.spec import JobSpec
 from jobtrail.events.wording import format_duration
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 from jobtrail.units import format_size
 
 

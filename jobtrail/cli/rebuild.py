@@ -6,7 +6,8 @@ from jobtrail.cli import options
 from jobtrail.client import Pool
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
-from jobtrail.terminal.session import progress_bar, with_pool
+from jobtrail.terminal.connection import with_pool
+from jobtrail.terminal.progress import progress_bar
 
 
 @click.command()

@@ -13,7 +13,7 @@ from jobtrail.hosts import folded
 from jobtrail.rendering.settings import admitted, overrides
 from jobtrail.rendering.text import local_time, plural
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 from jobtrail.units import format_size
 
 _HEADINGS = "STATE", "START", "END", "TASKS", "ADMITS", "ASKED -> OVERRIDE"

@@ -25,7 +25,8 @@ from jobtrail.events.spread import Spread
 from jobtrail.events.wording import format_duration
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
-from jobtrail.terminal.session import progress_bar, with_pool
+from jobtrail.terminal.connection import with_pool
+from jobtrail.terminal.progress import progress_bar
 
 if TYPE_CHECKING:
     from jobtrail.services.simulator.simulation import Arrival

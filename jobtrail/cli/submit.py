@@ -22,8 +22,8 @@ from jobtrail.events.placeholders import PLACEHOLDER
 from jobtrail.events.spec import JobSpec
 from jobtrail.jobfiles.model import JobFile
 from jobtrail.terminal import output
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.exit_codes import FAILED, passed_on
-from jobtrail.terminal.session import with_pool
 
 AfterSubmit = Callable[[Link, Submit, int], Awaitable[None]]
 """What the program does once a new submission has its number. It gives this as the context's object."""

@@ -13,7 +13,7 @@ from jobtrail.events.ids import SECOND_US
 from jobtrail.events.queries import TokenRow
 from jobtrail.rendering.text import local_time
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 
 @click.group()

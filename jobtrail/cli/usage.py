@@ -8,7 +8,7 @@ from jobtrail.cli import options, spreadsheet
 from jobtrail.client.accounting import PERIODS, Period, UsageOptions, UsageRow, usage_query, usage_rows
 from jobtrail.events.wording import format_duration
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 _FIGURES = "CPU-HOURS", "GIB-HOURS", "GPU-HOURS", "ATTEMPTS", "COMPLETED", "FAILED", "MEAN-WAIT", "CPU-EFFICIENCY"
 _PERIOD_FORMATS = {"hour": "%Y-%m-%d %H:%M", "day": "%Y-%m-%d", "week": "%Y-%m-%d", "month": "%Y-%m"}

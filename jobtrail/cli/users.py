@@ -19,7 +19,7 @@ from jobtrail.events.profile import SITE_FILE, Profile, Site, find_profile
 from jobtrail.events.queries import UserRow
 from jobtrail.events.transport.bus import LoginRejected, connected
 from jobtrail.terminal import output
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 if TYPE_CHECKING:
     from jobtrail.services.admin.bus.logins import KeptPasswords

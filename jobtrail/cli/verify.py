@@ -12,7 +12,7 @@ from jobtrail.events.errors import LogDamaged, Unreachable
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
 from jobtrail.terminal.exit_codes import FAILED
-from jobtrail.terminal.session import progress_bar
+from jobtrail.terminal.progress import progress_bar
 
 if TYPE_CHECKING:
     from jobtrail.services.admin.verify.checks import Report

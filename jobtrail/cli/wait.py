@@ -11,8 +11,9 @@ from jobtrail.client.keywords import Filters, Jobs, required, selector_of
 from jobtrail.client.link import Link
 from jobtrail.rendering.text import plural
 from jobtrail.terminal import output
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.exit_codes import FAILED, TIMED_OUT
-from jobtrail.terminal.session import progress_bar, with_pool
+from jobtrail.terminal.progress import progress_bar
 from jobtrail.units import parse_duration_s
 
 

@@ -13,7 +13,7 @@ from jobtrail.client.sessions import Console
 from jobtrail.events.errors import Invalid
 from jobtrail.streams.caller import Peer, reader_of, writer_to
 from jobtrail.streams.messages import Kind, Launch, Message
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 if sys.platform == "win32":
     ENDING_SIGNALS = PASSED_ON = (signal.SIGINT,)

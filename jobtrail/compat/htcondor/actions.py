@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from jobtrail.client.link import FOLLOW_S, Link
 from jobtrail.compat.htcondor import wording
+from jobtrail.compat.htcondor.connection import with_pool
 from jobtrail.compat.htcondor.jobs import HELD, ID, REMOVED, Restriction, as_expression, in_chunks
 from jobtrail.compat.htcondor.options import COMMON, Options
-from jobtrail.compat.htcondor.session import with_pool
 from jobtrail.compat.htcondor.store import Store
 from jobtrail.compat.output import complain
 from jobtrail.events.commands import Edit, JobsCommand

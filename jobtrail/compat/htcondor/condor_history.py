@@ -7,11 +7,11 @@ from itertools import chain, islice, takewhile
 from pathlib import Path
 
 from jobtrail.compat.htcondor import printing, wording
+from jobtrail.compat.htcondor.connection import with_pool
 from jobtrail.compat.htcondor.jobs import COMPLETED, ID, LETTERS, CondorAd, Restriction, Run, as_expression
 from jobtrail.compat.htcondor.options import COMMON, Options
 from jobtrail.compat.htcondor.plain_ads import Constraint
 from jobtrail.compat.htcondor.printing import Printer, say
-from jobtrail.compat.htcondor.session import with_pool
 from jobtrail.events.errors import Invalid
 from jobtrail.terminal import output
 

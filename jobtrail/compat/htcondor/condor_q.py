@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import analysis, printing, queue_tables, wording
+from jobtrail.compat.htcondor.connection import is_admin, with_pool
 from jobtrail.compat.htcondor.jobs import Restriction, Run, at_most, in_chunks
 from jobtrail.compat.htcondor.options import COMMON, Options
 from jobtrail.compat.htcondor.printing import Printer, say
 from jobtrail.compat.htcondor.queue_tables import PLAIN, VIEWS, totals
-from jobtrail.compat.htcondor.session import is_admin, with_pool
 from jobtrail.events.errors import Invalid
 from jobtrail.events.queries import SubmissionSummary, SummaryPage, SummaryQuery
 

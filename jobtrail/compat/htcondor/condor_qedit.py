@@ -14,10 +14,10 @@ from jobtrail.ads import parsed
 from jobtrail.classad.expression import Expression
 from jobtrail.client.link import Link, not_utf8
 from jobtrail.compat.htcondor import edits, wording
+from jobtrail.compat.htcondor.connection import is_admin, with_pool
 from jobtrail.compat.htcondor.jobs import ID, Restriction, Run, in_chunks
 from jobtrail.compat.htcondor.options import COMMON, Options
 from jobtrail.compat.htcondor.plain_ads import source_of, value_of
-from jobtrail.compat.htcondor.session import is_admin, with_pool
 from jobtrail.compat.output import complain
 from jobtrail.events.commands import Edit
 from jobtrail.events.errors import Invalid

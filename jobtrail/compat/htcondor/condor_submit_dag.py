@@ -10,9 +10,9 @@ from jobtrail.client.files import draft_file
 from jobtrail.client.link import Link
 from jobtrail.client.submitting import Draft, Submitter
 from jobtrail.compat.htcondor import userlog, wording
+from jobtrail.compat.htcondor.connection import with_pool
 from jobtrail.compat.htcondor.jobs import DAG_BATCH_NAME
 from jobtrail.compat.htcondor.options import Options
-from jobtrail.compat.htcondor.session import with_pool
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.spec import JobSpec
 from jobtrail.jobfiles import dagman

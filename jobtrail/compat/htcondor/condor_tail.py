@@ -5,8 +5,8 @@ import asyncio
 from jobtrail.client import sessions
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import entering
+from jobtrail.compat.htcondor.connection import with_pool
 from jobtrail.compat.htcondor.options import COMMON, Options
-from jobtrail.compat.htcondor.session import with_pool
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.streams.caller import writer_to
 from jobtrail.streams.messages import Launch

@@ -7,8 +7,8 @@ from jobtrail.compat.moab.command import BadUsage, MoabArguments, moab_command
 from jobtrail.compat.moab.expressions import ALL, Conditions, Target, for_each
 from jobtrail.events.commands import Remove
 from jobtrail.events.selector import Selector
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 
 @moab_command("canceljob JOB... | PATTERN | ALL")

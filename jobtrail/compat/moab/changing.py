@@ -18,7 +18,7 @@ from jobtrail.jobfiles.model import Dependent
 from jobtrail.jobfiles.pbs.alteration import Alteration
 from jobtrail.jobfiles.pbs.options import Setting
 from jobtrail.jobfiles.slurm.values import choice
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 Change = Callable[[Link, Selector], Awaitable[Iterable[str]]]
 """Gives its notes."""

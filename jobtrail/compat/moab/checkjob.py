@@ -17,8 +17,8 @@ from jobtrail.events.errors import Refused
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY, SpecChange
 from jobtrail.jobfiles.slurm.values import choice
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 _USAGE = "checkjob [-A] [-l hard|soft|off] [-n NODE] [-q QOS] [-r RESERVATION] [-v] [--flags=future] [--xml] JOB..."
 

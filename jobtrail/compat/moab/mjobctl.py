@@ -18,8 +18,8 @@ from jobtrail.events.spec import HoldKind
 from jobtrail.jobfiles.pbs.options import Setting
 from jobtrail.jobfiles.pbs.values import SERVER
 from jobtrail.jobfiles.slurm.values import choice
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 _USAGE = """mjobctl -c | -F | -R | -e | -h [HOLD] | -u [HOLD] | -N SIGNAL | -p PRIORITY [--flags=relative] JOBS
        mjobctl -m ATTRIBUTE{=|+=|-=}VALUE... JOBS

@@ -18,8 +18,8 @@ from jobtrail.events.queries import NodeRow
 from jobtrail.events.spec import MEMORY
 from jobtrail.jobfiles.imports import claims
 from jobtrail.jobfiles.slurm.values import positive
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 _USAGE = """mrsvctl -c [-n NAME] [-E] [-f FEATURES] [-p PARTITION] [-S ATTRIBUTE=VALUE] [-x JOBS] TERMS
        mrsvctl -m [--flags=force] TERMS | ATTRIBUTE{=|+=|-=}VALUE... RESERVATION

@@ -11,8 +11,8 @@ from jobtrail.events.policy import Policy
 from jobtrail.events.spec import CPUS, DISK, MEMORY
 from jobtrail.jobfiles.pbs.values import SERVER
 from jobtrail.jobfiles.slurm.values import choice
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 _REFUSED = {
     "-k": "stop the pool with `jobtrail down` or its services' manager",

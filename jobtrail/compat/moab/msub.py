@@ -5,8 +5,8 @@ from functools import partial
 from jobtrail.client.link import Link
 from jobtrail.compat.moab import markup, submitting
 from jobtrail.compat.moab.command import NOTE, moab_command
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 
 @moab_command(f"msub [--xml] {submitting.USAGE}")

@@ -13,7 +13,7 @@ from jobtrail.compat.output import advise, complain, say_all
 from jobtrail.events.errors import Error
 from jobtrail.events.queries import NodeRow
 from jobtrail.events.spec import GPUS, MEMORY
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 _USAGE = """pbsnodes [-a] [-x | -F json | -F dsv [-D DELIMITER]] [-q] [NODE | :PROPERTY]...
        pbsnodes [-a] [-v] [-H] -S [-j] [-L] [NODE | :PROPERTY]...

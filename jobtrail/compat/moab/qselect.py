@@ -18,7 +18,7 @@ from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES
 from jobtrail.jobfiles.pbs import values
 from jobtrail.jobfiles.slurm.values import choice, integer, not_a
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 Test = Callable[[Entry], bool]
 Read = Callable[[str], Any]

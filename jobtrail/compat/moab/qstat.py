@@ -15,7 +15,7 @@ from jobtrail.events.errors import Refused
 from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 _USAGE = """qstat [-c] [-e] [-E] [-J] [-l] [-p] [-t] [-w] [-x] [JOB | QUEUE | @SERVER]...
        qstat [-a | -H | -i | -r] [-n] [-s] [-1] [-G | -M] [-R] [-T] [-u USERS] [JOB | QUEUE | @SERVER]...

@@ -7,8 +7,8 @@ from jobtrail.compat.moab import submitting
 from jobtrail.compat.moab.command import UNAUTHORIZED, UNKNOWN_QUEUE, pbs_command
 from jobtrail.compat.output import complain
 from jobtrail.events.errors import Refused
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 _NOTE = "qsub: note: "
 

@@ -17,7 +17,7 @@ from jobtrail.events.queries import NodeRow
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles.pbs.values import SERVER
 from jobtrail.jobfiles.slurm.values import choice
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 _USAGE = """showq [-r] [-i] [-b] [-c] [-g] [-l] [-n] [-o ORDER] [-p PARTITION] [-R RESERVATION] [-s] [-u USER] [-v]
        [-w NAME=VALUE] [--xml]"""

@@ -12,7 +12,7 @@ from jobtrail.compat.moab import jobs, markup, nodes, reservations, times
 from jobtrail.compat.moab.command import Arguments, BadUsage, MoabArguments, moab_command
 from jobtrail.compat.output import say_all
 from jobtrail.events.selector import Selector
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 _LINE = "{:<19} {:>5} {} {:>11} {:>11} {:>11} {:>4}/{:<4} {}"
 _NODE_LINE = "{:<20} {:>10} {:>18} {:>10} {:>4} {:>11} {:>11}  {}"

@@ -18,8 +18,8 @@ from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import FINAL_STATES, SpecChange
 from jobtrail.jobfiles.slurm.values import as_listed
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say, write_bytes
-from jobtrail.terminal.session import with_pool
 
 _HOLDS: dict[str, Callable[..., Command]] = {
     "hold": partial(Hold, stop=False),

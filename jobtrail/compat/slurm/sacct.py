@@ -19,8 +19,8 @@ from jobtrail.events.ids import JobId
 from jobtrail.events.queries import Script, ScriptQuery
 from jobtrail.jobfiles.slurm import values
 from jobtrail.jobfiles.slurm.flags import Flags
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say, write_bytes
-from jobtrail.terminal.session import with_pool
 
 _REACHING_EARLIER_ATTEMPTS = ("duplicates", "states", "endtime", "nodelist", "ncpus", "nnodes", "reason")
 _FLAGS = Flags(

@@ -19,8 +19,8 @@ from jobtrail.events.queries import PoolStatus, StatusQuery
 from jobtrail.jobfiles.slurm import values
 from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("""
     s|associations i|immediate json? n|noheader p|parsable P|parsable2 Q|quiet r|readonly v|verbose yaml? h|help|usage

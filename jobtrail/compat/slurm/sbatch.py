@@ -21,8 +21,8 @@ from jobtrail.jobfiles.slurm import read_options
 from jobtrail.jobfiles.slurm.environment import forget_outer_job
 from jobtrail.jobfiles.slurm.job import job_file
 from jobtrail.jobfiles.slurm.options import HETEROGENEOUS, SBATCH, Option, Options
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 
 def main(arguments: list[str]) -> int:

@@ -21,7 +21,7 @@ from jobtrail.events.workers import StepRecord
 from jobtrail.jobfiles.slurm import values
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.rendering.text import safe
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 _FLAGS = Flags("""
     A|account= b|batch M|clusters|cluster= c|cron ctld f|full H|hurry i|interactive me n|name|jobname= w|nodelist=

@@ -19,8 +19,8 @@ from jobtrail.events.ids import SECOND_US, now_us
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.jobfiles.slurm.values import hostnames
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags(
     """

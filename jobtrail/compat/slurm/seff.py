@@ -16,7 +16,7 @@ from jobtrail.events.selector import Selector
 from jobtrail.events.spec import MEMORY
 from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 _FLAGS = Flags("d|debug h|help v|version")
 _NOT_FOUND = 2

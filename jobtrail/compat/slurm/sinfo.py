@@ -18,8 +18,8 @@ from jobtrail.events.queries import NodeRow
 from jobtrail.hosts import folded
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.jobfiles.slurm.values import hostnames
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("""
     a|all M|clusters|cluster= d|dead e|exact federation F|future o|format= O|Format= hide i|iterate= json?

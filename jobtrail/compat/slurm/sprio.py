@@ -15,8 +15,8 @@ from jobtrail.compat.slurm.reporting import Report
 from jobtrail.events.queries import PolicyAnswer, PolicyQuery, PriorityQuery, Standings
 from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 _FLAGS = Flags("""
     M|clusters|cluster= federation o|format= j|jobs? local l|long me h|noheader n|norm p|partition= sibling S|sort=

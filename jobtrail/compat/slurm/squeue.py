@@ -12,7 +12,7 @@ from jobtrail.compat.slurm.jobs import STATE_CODES, Job
 from jobtrail.compat.slurm.reporting import Report
 from jobtrail.events.errors import Invalid
 from jobtrail.jobfiles.slurm.flags import Flags
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 _FLAGS = Flags("""
     A|account|accounts= a|all r|array array-unique M|clusters|cluster= expand-patterns federation o|format= O|Format=

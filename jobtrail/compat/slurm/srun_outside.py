@@ -30,8 +30,8 @@ from jobtrail.jobfiles.slurm.flags import names
 from jobtrail.jobfiles.slurm.options import OF_CONTAINERS, SBATCH, Option, Options
 from jobtrail.steps import surroundings
 from jobtrail.streams.messages import Hello, Launch
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.console import OwnConsole
-from jobtrail.terminal.session import with_pool
 
 _FILES = ("input", "output", "error")
 _CONTAINERS = names(OF_CONTAINERS)

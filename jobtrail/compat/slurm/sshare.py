@@ -16,7 +16,7 @@ from jobtrail.compat.slurm.reporting import Report
 from jobtrail.events.queries import Balance
 from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 _FLAGS = Flags("""
     A|accounts= a|all M|clusters|cluster= o|format= e|helpformat json? l|long n|noheader p|parsable P|parsable2

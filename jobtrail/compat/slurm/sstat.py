@@ -13,7 +13,7 @@ from jobtrail.compat.slurm.reporting import Report
 from jobtrail.events.errors import Invalid
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles.slurm.flags import Flags
-from jobtrail.terminal.session import with_pool
+from jobtrail.terminal.connection import with_pool
 
 _FLAGS = Flags("""
     a|allsteps o|format|fields= e|helpformat j|jobs= noconvert n|noheader p|parsable P|parsable2 i|pidformat v|verbose

@@ -14,8 +14,8 @@ from jobtrail.compat.slurm.attempts import BATCH
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US, now_us
 from jobtrail.events.selector import Selector
+from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
-from jobtrail.terminal.session import with_pool
 
 _NO_JOBS = "No slurmstepd's found on this node"
 _YEAR_US = 365 * 86_400 * SECOND_US  # from its start, Slurm's end for a job with no time limit

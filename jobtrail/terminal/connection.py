@@ -1,11 +1,9 @@
-"""A subcommand's time with the pool."""
+"""A subcommand's connection to the pool."""
 
 import asyncio
 import os
 import signal
-import sys
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from jobtrail.client.link import TIMEOUT_S, Link
@@ -30,19 +28,3 @@ def with_pool(work: Callable[[Link], Awaitable[T]], at: str | None = None) -> T:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
     return asyncio.run(connect_and_work())
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
-    """Gives a function of done, total and a caption. It draws only if stderr is a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda done, total, caption: None
-        return
-    from rich import progress  # late, as start-up time counts
-    from rich.console import Console
-
-    columns = progress.BarColumn(24), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), "{task.description}"
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        bar.console.show_cursor()  # Ctrl-C leaves no chance to bring it back
-        task = bar.add_task("", total=None)
-        yield lambda done, total, caption: bar.update(task, completed=done, total=total, description=caption)

@@ -1,4 +1,4 @@
-"""A command's time with the pool."""
+"""A command's connection to the pool."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -8,7 +8,7 @@ from jobtrail.compat.htcondor import userlog, wording
 from jobtrail.compat.htcondor.store import Store
 from jobtrail.events.errors import Error
 from jobtrail.events.queries import Users, UsersQuery
-from jobtrail.terminal import session
+from jobtrail.terminal import connection
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ def with_pool(work: Callable[[Link], Awaitable[T]]) -> T:
             wording.warn(f"jobs' logs are not being written: {error}")
         return await work(link)
 
-    return session.with_pool(resume_and_work)
+    return connection.with_pool(resume_and_work)
 
 
 async def is_admin(link: Link) -> bool:
