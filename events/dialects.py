@@ -35,3 +35,8 @@ def is_from_first_release(spec: JobSpec) -> bool:
 def is_parallel_universe(spec: JobSpec) -> bool:
     """Whether it is a job of HTCondor whose program runs once for each of its tasks."""
     return spec.dialect == "htcondor" and spec.attributes.get(HTCONDOR_PARALLEL) == "true"
+
+
+def needs_launchers(spec: JobSpec) -> bool:
+    """Whether the job has `srun`, `pbsdsh` and a stand-in for ssh on its PATH, whichever nodes it gets."""
+    return bool(spec.spread and spec.spread.least_nodes > 1) or (spec.tasks > 1 and spec.dialect != "slurm")

@@ -124,11 +124,10 @@ def _retire(home: "Home", name: str) -> None:
 
     from jobtrail.client.link import TIMEOUT_S, Link
     from jobtrail.events.commands import RemoveNodes
-    from jobtrail.events.queries import NodesPage, NodesQuery
 
     async def remove() -> None:
         async with Link(_admin_profile(home), TIMEOUT_S).opened() as link:
-            for node in (await link.ask(NodesQuery(name), NodesPage)).rows:
+            for node in await link.nodes(name):
                 if node.state == "lost" and not (node.is_drained or node.is_quarantined or node.closed_to):
                     outcome = await link.send(RemoveNodes(name, reason="the pool was started with --no-worker"))
                     say(f"The node of its own worker, {name}, is removed until an `up` without --no-worker.")

@@ -12,7 +12,7 @@ from jobtrail.client.link import Link
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.policy import Policy
-from jobtrail.events.queries import Balance, JobRun, JobsPage, PolicyAnswer, PolicyQuery, Standings
+from jobtrail.events.queries import Balance, JobRun, JobsPage, Standings
 from jobtrail.events.spec import JobSpec
 from jobtrail.events.wording import format_duration
 from jobtrail.rendering.text import plural
@@ -71,7 +71,7 @@ def priority(jobs: Jobs, groups: bool, limits: bool, at: str | None, as_json: bo
 async def _policy(link: Link) -> Policy:
     """The usual one while no controller leads, as jobs can be listed without."""
     is_led = link.moment is not None or (await Pool(link).status()).controller
-    return (await link.ask(PolicyQuery(), PolicyAnswer)).policy if is_led else Policy()
+    return await link.policy() if is_led else Policy()
 
 
 def _show(headings: tuple[str, ...], optional: tuple[str, ...], lines: list[tuple[str, ...]]) -> None:

@@ -19,7 +19,7 @@ from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.ids import SECOND_US, now_us
 from jobtrail.events.nodes import Gpu, NodeSpec
 from jobtrail.events.policy import Policy
-from jobtrail.events.queries import JobRun, JobsPage, JobsQuery, PolicyAnswer, PolicyQuery, UserRow
+from jobtrail.events.queries import JobRun, JobsQuery, UserRow
 from jobtrail.events.spec import CPUS, GPU_MODEL_PREFIX, GPUS, JobSpec, is_gpu
 from jobtrail.events.spread import Spread
 from jobtrail.events.wording import format_duration
@@ -153,8 +153,8 @@ def _replay(config: str | None, order: str | None, since_us: int, as_json: bool)
     tried = read_policy(config) if config else None
 
     async def read(link: Link) -> tuple[Policy, list[NodeRow], list[UserRow], list[tuple[JobRun, JobSpec]]]:
-        runs = [(run, page.specs[run.spec]) async for page in link.pages(JobsQuery(), JobsPage) for run in page.runs]
-        policy = tried or (await link.ask(PolicyQuery(), PolicyAnswer)).policy
+        runs = await link.runs(JobsQuery())
+        policy = tried or await link.policy()
         return _in_order(policy, order) if order else policy, await Pool(link).nodes(), await Pool(link).users(), runs
 
     policy, nodes, users, runs = with_pool(read)

@@ -16,10 +16,10 @@ from jobtrail.client.keywords import SubmitOptions
 from jobtrail.client.link import Link, encoded
 from jobtrail.client.submitting import Draft, Submitter, draft
 from jobtrail.events.commands import Submit
+from jobtrail.events.dialects import needs_launchers
 from jobtrail.events.errors import Invalid
 from jobtrail.events.paths import is_on_windows
 from jobtrail.events.placeholders import PLACEHOLDER
-from jobtrail.events.spec import JobSpec
 from jobtrail.jobfiles.model import JobFile
 from jobtrail.terminal import output
 from jobtrail.terminal.connection import with_pool
@@ -150,10 +150,6 @@ def _script(file: Path) -> str:
     )
 
 
-def _is_given_launchers(spec: JobSpec) -> bool:
-    return bool(spec.spread and spec.spread.least_nodes > 1) or (spec.tasks > 1 and spec.dialect != "slurm")
-
-
 def _doubts(drafted: Draft) -> Iterator[str]:
     """What would keep the job from starting here. A node may have what this machine lacks, so nothing is refused."""
     spec = drafted.command.spec
@@ -164,7 +160,7 @@ def _doubts(drafted: Draft) -> Iterator[str]:
         return  # it may be for Windows, which finds programs by other rules
     if not os.access(spec.cwd, os.F_OK):
         yield f"the folder {spec.cwd} does not exist on this machine; the job will be held unless its node has it"
-    elif program in ("srun", "pbsdsh") and _is_given_launchers(spec):
+    elif program in ("srun", "pbsdsh") and needs_launchers(spec):
         return  # they are on its PATH
     elif not (spec.templated and PLACEHOLDER.search(program)):
         folders = [""] if "/" in program else os.get_exec_path(drafted.environment.variables)

@@ -24,7 +24,7 @@ from jobtrail.client.link import Link
 from jobtrail.events.errors import Error, Refused
 from jobtrail.events.ids import JobId
 from jobtrail.events.profile import Profile
-from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
+from jobtrail.events.queries import JobRun, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
 from jobtrail.events.staged_files import JOBS_PER_REQUEST, AwaitReturns, Done, Release, Return, Returns
@@ -91,11 +91,11 @@ class _Courier:
             pass
 
     async def _deliver_all(self, by_job: dict[JobId, list[Return]]) -> None:
-        jobs = []
-        async for page in self._link.pages(JobsQuery(Selector(tuple(map(str, by_job)))), JobsPage):
-            for run in page.runs:
-                for index in range(run.jobs.first, run.jobs.last + 1):
-                    jobs.append((run, page.specs[run.spec], by_job[JobId(run.jobs.submission, index)]))
+        jobs = [
+            (run, spec, by_job[JobId(run.jobs.submission, index)])
+            for run, spec in await self._link.runs(JobsQuery(Selector(tuple(map(str, by_job)))))
+            for index in range(run.jobs.first, run.jobs.last + 1)
+        ]
         await for_each(jobs, lambda job: self._deliver(*job))
 
     async def _deliver(self, run: JobRun, spec: JobSpec, returns: list[Return]) -> None:

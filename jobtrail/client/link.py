@@ -28,6 +28,7 @@ from jobtrail.events.errors import Error, Invalid, Refused, Unreachable
 from jobtrail.events.formats import protocol
 from jobtrail.events.formats.protocol import TolerantDecoder
 from jobtrail.events.ids import SECOND_US, Position, now_us
+from jobtrail.events.policy import Policy
 from jobtrail.events.profile import Profile
 from jobtrail.events.queries import (
     Answer,
@@ -35,11 +36,15 @@ from jobtrail.events.queries import (
     EventsQuery,
     HistoryPage,
     HistoryQuery,
+    JobRun,
     JobsPage,
     JobsQuery,
+    NodeRow,
     NodesPage,
     NodesQuery,
     PastQuery,
+    PolicyAnswer,
+    PolicyQuery,
     Query,
     QueryReply,
     StateQuery,
@@ -47,6 +52,7 @@ from jobtrail.events.queries import (
     SummaryQuery,
     WhyQuery,
 )
+from jobtrail.events.spec import JobSpec
 from jobtrail.events.transport.bus import BUS_ERRORS, FailoverTimer, connected
 from jobtrail.events.transport.clock import uptime_us
 from jobtrail.events.transport.jetstream import ErrorReport, check_not_full
@@ -230,6 +236,16 @@ class Link:
             query = replace(query, after=page.next)
             if not isinstance(page, NodesPage):
                 query = replace(query, selector=page.selector)
+
+    async def runs(self, query: JobsQuery) -> list[tuple[JobRun, JobSpec]]:
+        """All the runs that the query finds, each with its spec."""
+        return [(run, page.specs[run.spec]) async for page in self.pages(query, JobsPage) for run in page.runs]
+
+    async def nodes(self, name: str | None = None) -> list[NodeRow]:
+        return [node async for page in self.pages(NodesQuery(name), NodesPage) for node in page.rows]
+
+    async def policy(self) -> Policy:
+        return (await self.ask(PolicyQuery(), PolicyAnswer)).policy
 
     async def history(self, query: HistoryQuery, *, follow: bool) -> AsyncIterator[HistoryPage]:
         while True:

@@ -357,8 +357,8 @@ class Pool:
 
     async def nodes(self, name: str | None = None, *, at: When | None = None) -> list[NodeRow]:
         """Every node of the pool, or the named one."""
-        pages = (await self._as_of(at)).pages(queries.NodesQuery(name), queries.NodesPage)
-        return Rows([row_builders.node_row(row) async for page in pages for row in page.rows])
+        link = await self._as_of(at)
+        return Rows(map(row_builders.node_row, await link.nodes(name)))
 
     async def drain(self, hosts: Names, *, force: bool = False, reason: str = "", dry_run: bool = False) -> Outcome:
         """For admins: start no more jobs on these nodes. `force` sends their running jobs back to the queue."""
@@ -431,7 +431,7 @@ class Pool:
         from jobtrail.jobfiles.policy import table_of  # late, as start-up time counts
 
         link = await self._as_of(at)
-        return table_of((await link.ask(queries.PolicyQuery(), queries.PolicyAnswer)).policy)
+        return table_of(await link.policy())
 
     async def apply_config(
         self, source: FilePath | Mapping[str, Any], *, reason: str = "", dry_run: bool = False
@@ -440,7 +440,7 @@ class Pool:
         from jobtrail.jobfiles.policy import differences, policy_of, read_policy
 
         new = policy_of(source) if isinstance(source, Mapping) else read_policy(source)
-        old = (await self._link.ask(queries.PolicyQuery(), queries.PolicyAnswer)).policy
+        old = await self._link.policy()
         try:
             outcome = await self._link.send(ApplyPolicy(new, reason=reason, dry_run=dry_run))
         except Invalid as error:

@@ -26,7 +26,7 @@ async def demand(link: Link, terms: Terms, samples: Sequence[NodeRow]) -> Demand
 
 
 async def nodes(link: Link) -> dict[str, NodeRow]:
-    return {row.name: row async for page in link.pages(queries.NodesQuery(), queries.NodesPage) for row in page.rows}
+    return {row.name: row for row in await link.nodes()}
 
 
 async def progress(link: Link, name: str) -> Progress | None:

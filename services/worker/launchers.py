@@ -5,6 +5,7 @@ import shlex
 import socket
 import sys
 
+from jobtrail.events.dialects import needs_launchers
 from jobtrail.events.workers import Assignment
 from jobtrail.mpi.variables import LAUNCHERS, RSH, of_launchers
 from jobtrail.services.worker.dialects import pbs, shares
@@ -52,7 +53,7 @@ def _has_launchers(assignment: Assignment) -> bool:
     """Also on one node, where a launcher takes a name in PBS_NODEFILE that is not its host's for another machine."""
     spec = assignment.spec
     is_renamed = spec.dialect in _PBS and assignment.allocation.node != socket.gethostname()
-    return bool(assignment.nodes) or is_renamed or (spec.tasks > 1 and spec.dialect != "slurm")
+    return bool(assignment.nodes) or is_renamed or needs_launchers(spec)
 
 
 def _has_host_files(assignment: Assignment) -> bool:

@@ -148,7 +148,7 @@ async def _set_subcode(link: Link, jobs: list[str], subcode: int) -> None:
     for selector in in_chunks(jobs):
         query = JobsQuery(selector, live_only=True)
         while True:  # a job cannot be edited while it is being stopped
-            runs = [run async for page in link.pages(query, JobsPage) for run in page.runs]
+            runs = [run for run, _ in await link.runs(query)]
             if not any(run.state == "stopping" for run in runs):
                 break
             await asyncio.sleep(FOLLOW_S)

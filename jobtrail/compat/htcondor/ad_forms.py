@@ -9,12 +9,10 @@ from itertools import chain
 
 from jobtrail.classad.expression import ERROR, UNDEFINED, Expression, Value
 from jobtrail.compat.htcondor.plain_ads import Attributes, source_of
+from jobtrail.compat.output import xml_text
 from jobtrail.rendering.text import safe
 
 _XML_HEAD = '<?xml version="1.0"?>\n<!DOCTYPE classads SYSTEM "classads.dtd">\n<classads>\n'
-_XML_ESCAPES = str.maketrans(
-    {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\ufffe": r"\ufffe", "\uffff": r"\uffff"}
-)
 
 
 def as_long(ad: Attributes) -> str:
@@ -28,7 +26,7 @@ def as_json(ad: Attributes, indent: int | None = 2) -> str:
 
 
 def as_xml(ad: Attributes) -> str:
-    lines = (f'    <a n="{_escaped(name)}">{_in_xml(value)}</a>\n' for name, value in ad.items())
+    lines = (f'    <a n="{xml_text(name)}">{_in_xml(value)}</a>\n' for name, value in ad.items())
     return f"<c>\n{''.join(lines)}</c>\n"
 
 
@@ -53,14 +51,10 @@ def _in_xml(value: Value | Expression) -> str:
         case float():
             return f"<r>{value:.15E}</r>"
         case str():
-            return f"<s>{_escaped(value)}</s>"
+            return f"<s>{xml_text(value)}</s>"
         case list():
             return f"<l>{''.join(map(_in_xml, value))}</l>"
-    return "<un/>" if value is UNDEFINED else "<er/>" if value is ERROR else f"<e>{_escaped(source_of(value))}</e>"
-
-
-def _escaped(text: str) -> str:
-    return safe(text).translate(_XML_ESCAPES)
+    return "<un/>" if value is UNDEFINED else "<er/>" if value is ERROR else f"<e>{xml_text(source_of(value))}</e>"
 
 
 def _list_of(written: Callable[[Attributes], str], brackets: str, ads: Iterable[Attributes]) -> Iterator[str]:

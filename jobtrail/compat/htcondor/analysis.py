@@ -96,7 +96,7 @@ async def _machines(link: Link, options: Options) -> list[_Machine]:
         ads = map(PlainAd, ad_files.read(path, options.letters("slotads")))
         machines = [_Machine(text_in(ad, "name"), ad, None) for ad in ads]
     else:
-        nodes = (node for node in await slots.nodes(link) if node.state != "lost")
+        nodes = (node for node in await link.nodes() if node.state != "lost")
         machines = [_Machine(node.name, slots.machine(node), node) for node in nodes]
     names, constraint = options.values("machine"), Constraint(options.values("mconstraint"))
     hosts = {*names, *(name.rpartition("@")[2] for name in names if not path)}

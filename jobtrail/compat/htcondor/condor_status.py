@@ -105,7 +105,7 @@ async def _ads(kind: str, are_absent: bool, link: Link) -> list[PlainAd]:
     for run in runs:
         for name in run.jobs.nodes if run.jobs.ended_us is None else ():
             jobs[name] += run.ads()
-    nodes = [node for node in await slots.nodes(link) if (node.state == "lost") == are_absent]
+    nodes = [node for node in await link.nodes() if (node.state == "lost") == are_absent]
     machines = [slot for node in nodes for slot in slots.of(node, jobs[node.name])]
     if kind == "startd":
         return machines

@@ -20,7 +20,7 @@ from jobtrail.events import dags, limits
 from jobtrail.events.dialects import is_parallel_universe
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import SECOND_US, JobId, Span, now_us
-from jobtrail.events.queries import HistoryQuery, JobRun, JobsPage, JobsQuery
+from jobtrail.events.queries import HistoryQuery, JobRun, JobsQuery
 from jobtrail.events.selector import Selector, span_of
 from jobtrail.events.spec import FINAL_STATES, JobSpec, Rules
 from jobtrail.ranges import RangeMap
@@ -262,8 +262,7 @@ class Restriction:
             users = tuple(self.owners) if len(self.owners) == 1 else ()
             query = replace(query, selector=replace(query.selector, ids=tuple(ids), users=users))
             try:
-                pages = link.pages(query, JobsPage)
-                runs = [Run(run, page.specs[run.spec], {}) async for page in pages for run in page.runs]
+                runs = [Run(run, spec, {}) for run, spec in await link.runs(query)]
                 return [run for run in runs if not self.owners or run.jobs.owner in self.owners]
             except Refused as refusal:
                 if refusal.code != "not_found":

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from jobtrail.ads import parsed
@@ -24,7 +23,6 @@ OPTIONS = (
 )  # fmt: skip
 
 _AF_LETTERS = "jlhVr,tng"
-_CHUNK = 2000
 
 
 def say(lines: Iterable[str], width: int | None = None) -> None:
@@ -127,6 +125,5 @@ def _width(typed: str) -> int | None:
 
 
 def _write(pieces: Iterable[str]) -> None:
-    rest = iter(pieces)
-    while chunk := list(islice(rest, _CHUNK)):
-        output.prose("".join(chunk))
+    for batch in output.batches(pieces):
+        output.prose("".join(batch))

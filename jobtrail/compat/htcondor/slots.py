@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from jobtrail.ads import node_ad
 from jobtrail.classad.expression import Expression, Value
-from jobtrail.client.link import Link
 from jobtrail.compat.htcondor.jobs import CondorAd
 from jobtrail.compat.htcondor.plain_ads import PlainAd
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.nodes import NodeSpec
-from jobtrail.events.queries import NodeRow, NodesPage, NodesQuery
+from jobtrail.events.queries import NodeRow
 from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY, Resources
 
 _SPELLINGS = ("MyType", "Name", "Machine", "GPUModels", "Cpus", "Memory", "Disk", "GPUs", "HasFileTransfer")
@@ -20,10 +19,6 @@ _STATES = {
     "quarantined": ("Drained", "Idle"),
     "lost": ("Absent", "Idle"),
 }
-
-
-async def nodes(link: Link) -> list[NodeRow]:
-    return [node async for page in link.pages(NodesQuery(), NodesPage) for node in page.rows]
 
 
 def machine(node: NodeRow) -> PlainAd:

@@ -25,7 +25,7 @@ from jobtrail.compat.htcondor.plain_ads import value_of
 from jobtrail.compat.htcondor.store import Store
 from jobtrail.events.errors import Error
 from jobtrail.events.ids import Position, Span
-from jobtrail.events.queries import HistoryCursor, HistoryEntry, HistoryQuery, JobsPage, JobsQuery
+from jobtrail.events.queries import HistoryCursor, HistoryEntry, HistoryQuery, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
 from jobtrail.ranges import RangeMap
@@ -120,8 +120,7 @@ class Writer:
         self._paths: dict[int, RangeMap[str]] = {}
 
     async def learn(self, submission: int) -> list[tuple[Span, JobSpec]]:
-        pages = self._link.pages(JobsQuery(Selector((str(submission),))), JobsPage)
-        runs = [(run, page.specs[run.spec]) async for page in pages for run in page.runs]
+        runs = await self._link.runs(JobsQuery(Selector((str(submission),))))
         paths = self._paths[submission] = RangeMap()
         for run, spec in runs:
             span, path = run.jobs, log_of(spec)

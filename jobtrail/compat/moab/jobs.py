@@ -15,7 +15,7 @@ from jobtrail.compat.moab import times
 from jobtrail.events import sizes
 from jobtrail.events.dialects import PBS_USUAL_QUEUE
 from jobtrail.events.ids import JobId, merged
-from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
+from jobtrail.events.queries import JobRun, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import CPUS, FINAL_STATES, JobSpec, Resources
 from jobtrail.jobfiles.pbs.values import bracketed, job_id
@@ -211,7 +211,7 @@ def in_order(found: Iterable[Jobs]) -> list[Jobs]:
 async def find(link: Link, selector: Selector) -> list[Jobs]:
     """A selector with neither ids nor states finds those that have not ended."""
     query = JobsQuery(selector, live_only=not (selector.ids or selector.states))
-    found = [(run, page.specs[run.spec]) async for page in link.pages(query, JobsPage) for run in page.runs]
+    found = await link.runs(query)
     arrays = {run.jobs.submission for run, spec in found if spec.templated or run.jobs.last}
     return [Jobs(run, spec, run.jobs.submission in arrays) for run, spec in found]
 

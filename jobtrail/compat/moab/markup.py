@@ -5,17 +5,12 @@ from datetime import datetime
 from itertools import chain
 
 from jobtrail.compat.moab import times
-from jobtrail.rendering.text import safe
+from jobtrail.compat.output import xml_text
 from jobtrail.terminal.output import batches, write_bytes
-
-# The last two are no characters to XML, even as references.
-_ESCAPES = str.maketrans(
-    {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\ufffe": r"\ufffe", "\uffff": r"\uffff"}
-)
 
 
 def text(value: object) -> str:
-    return safe(str(times.epoch(value) if isinstance(value, datetime) else value)).translate(_ESCAPES)
+    return xml_text(str(times.epoch(value) if isinstance(value, datetime) else value))
 
 
 def opening(tag: str, attributes: Mapping[str, object]) -> str:

@@ -8,7 +8,7 @@ from jobtrail.compat.moab import jobs
 from jobtrail.events.dialects import PBS_USUAL_QUEUE
 from jobtrail.events.errors import Refused
 from jobtrail.events.policy import Policy
-from jobtrail.events.queries import NodeRow, NodesPage, NodesQuery, PolicyAnswer, PolicyQuery
+from jobtrail.events.queries import NodeRow
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import CPUS, DISK, GPUS, MEMORY, Resources
 from jobtrail.hosts import expanded
@@ -24,7 +24,7 @@ class Survey(NamedTuple):
 
     @classmethod
     async def of(cls, link: Link) -> "Survey":
-        return cls(await rows(link), (await link.ask(PolicyQuery(), PolicyAnswer)).policy)
+        return cls(await link.nodes(), await link.policy())
 
     @property
     def cpus(self) -> dict[str, int]:
@@ -37,10 +37,6 @@ class Survey(NamedTuple):
         if name not in ("ALL", SERVER, PBS_USUAL_QUEUE):
             raise Refused("not_found", f"there is no class or partition {name[:80]!r}; `qstat -Q` lists them")
         return self.nodes
-
-
-async def rows(link: Link) -> list[NodeRow]:
-    return [node async for page in link.pages(NodesQuery(), NodesPage) for node in page.rows]
 
 
 async def slots(link: Link) -> dict[str, Slots]:

@@ -56,7 +56,7 @@ def main(arguments: list[str]) -> int:
 
 async def _act(typed: Arguments, link: Link) -> int:
     state = typed.others.pop(0) if "-l" in typed and typed.others and typed.others[0] in _FILTERS else None
-    known = await nodes.rows(link)
+    known = await link.nodes()
     found = {word: [node for node in known if _is_named(node, word)] for word in typed.others}
     unknown = [word for word, named in found.items() if not named]
     if "-q" not in typed:

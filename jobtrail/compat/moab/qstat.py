@@ -12,7 +12,6 @@ from jobtrail.compat.moab.pbs_listings import Listing
 from jobtrail.compat.moab.queues import Queue
 from jobtrail.compat.output import complain, say_all
 from jobtrail.events.errors import Refused
-from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES
 from jobtrail.terminal.connection import with_pool
@@ -56,7 +55,7 @@ class _Report:
     async def of_the_server(self) -> None:
         found = await jobs.find(self._link, Selector())
         if self._is_full:
-            policy = (await self._link.ask(PolicyQuery(), PolicyAnswer)).policy
+            policy = await self._link.policy()
             self._format.print(records.PBS_SERVER, [queues.server_record(policy, found, is_pro=self._is_pro)])
         else:
             say_all(queues.server_table(jobs.count_states(found)))
@@ -126,7 +125,7 @@ class _Report:
 
     async def _queues(self, destinations: list[str], found: list[Jobs]) -> list[Queue]:
         """Those that are named. No destination, or a server alone, names them all."""
-        policy = (await self._link.ask(PolicyQuery(), PolicyAnswer)).policy
+        policy = await self._link.policy()
         asked = [word.partition("@")[0] for word in destinations]
         known = {queue.name for queue in queues.of_the_pool(policy, found)}
         for name in filter(None, asked):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
 from jobtrail.client.reserving import ReservationRow
-from jobtrail.compat.moab import jobs, markup, moab_xml, nodes, reservations, times
+from jobtrail.compat.moab import jobs, markup, moab_xml, reservations, times
 from jobtrail.compat.moab.command import MoabArguments, moab_command
 from jobtrail.compat.moab.expressions import Conditions
 from jobtrail.compat.moab.jobs import Jobs
@@ -108,7 +108,7 @@ async def _look(typed: MoabArguments, link: Link) -> tuple[list[Jobs], list[Node
     if (pattern := typed.get("-R")) is not None:
         named = reservations.matching(await Pool(link).reservations(), pattern)
         found = [job for job in found if any(_overlaps(job, row) for row in named)]
-    return found, await nodes.rows(link)
+    return found, await link.nodes()
 
 
 def _overlaps(job: Jobs, row: ReservationRow) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jobtrail.client.link import Link
 from jobtrail.client.pool import Pool
-from jobtrail.compat.moab import jobs, markup, nodes, reservations, times
+from jobtrail.compat.moab import jobs, markup, reservations, times
 from jobtrail.compat.moab.command import Arguments, BadUsage, MoabArguments, moab_command
 from jobtrail.compat.output import say_all
 from jobtrail.events.selector import Selector
@@ -63,7 +63,7 @@ def main(arguments: list[str]) -> int:
 
 async def _free_cpus(link: Link) -> dict[str, int]:
     """Of each node, those that no job has, and no reservation that has begun. A job inside one counts twice."""
-    free = {node.name: node.cpus - node.cpus_used for node in await nodes.rows(link) if node.state == "up"}
+    free = {node.name: node.cpus - node.cpus_used for node in await link.nodes() if node.state == "up"}
     for row in await Pool(link).reservations():
         for host in free.keys() & row.places.keys() if row.state == "active" else ():
             free[host] -= row.places[host] * (row.cpus_per_task or free[host])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jobtrail.client.link import Link
 from jobtrail.events.policy import Group, Policy, lineage
-from jobtrail.events.queries import PolicyAnswer, PolicyQuery, PriorityQuery, Standings, UserRow, Users, UsersQuery
+from jobtrail.events.queries import PriorityQuery, Standings, UserRow, Users, UsersQuery
 
 ROOT = "root"
 """The account above all groups, and of the jobs that are in none."""
@@ -84,6 +84,6 @@ def without_root(chosen: list[Association]) -> list[Association]:
 
 
 async def site(link: Link) -> Site:
-    policy = (await link.ask(PolicyQuery(), PolicyAnswer)).policy
+    policy = await link.policy()
     users = [user for user in (await link.ask(UsersQuery(), Users)).rows if not user.revoked]
     return Site(policy, users, await link.ask(PriorityQuery(), Standings))

@@ -13,7 +13,7 @@ from jobtrail.compat.slurm.command import Arguments
 from jobtrail.compat.slurm.jobs import MIN_JOB_AGE_S, STATE_CODES, Job, find_known, our_ids
 from jobtrail.events.dialects import SLURM_USUAL_PARTITION
 from jobtrail.events.errors import Invalid, Refused
-from jobtrail.events.queries import NodesPage, NodesQuery, Users, UsersQuery
+from jobtrail.events.queries import Users, UsersQuery
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles.slurm.values import hostnames
 
@@ -68,7 +68,7 @@ async def find(
         if not {"unknown_user", "unknown_node"}.intersection(refusal.causes):
             raise
     users = {user.name for user in (await link.ask(UsersQuery(), Users)).rows}
-    nodes = {node.name async for page in link.pages(NodesQuery(), NodesPage) for node in page.rows}
+    nodes = {node.name for node in await link.nodes()}
     names = {typed: typed if typed in users else unix.login(typed) for typed in selector.users}
     known = replace(
         selector,

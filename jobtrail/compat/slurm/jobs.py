@@ -13,7 +13,7 @@ from jobtrail.client.link import Link
 from jobtrail.events.dialects import SLURM_USUAL_PARTITION, slurm_task_id
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import SECOND_US, JobId, Span, merged, now_us
-from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
+from jobtrail.events.queries import JobRun, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
 from jobtrail.jobfiles.slurm.values import as_listed
@@ -214,8 +214,8 @@ def our_ids(typed: str) -> list[str]:
 
 
 async def find(link: Link, selector: Selector, *, live_only: bool = False, with_steps: bool = False) -> list[Job]:
-    pages = link.pages(JobsQuery(selector, live_only, with_steps=with_steps), JobsPage)
-    return [Job(run, page.specs[run.spec], [run.jobs]) async for page in pages for run in page.runs]
+    runs = await link.runs(JobsQuery(selector, live_only, with_steps=with_steps))
+    return [Job(run, spec, [run.jobs]) for run, spec in runs]
 
 
 async def find_known(

@@ -12,7 +12,7 @@ from jobtrail.events import queries
 from jobtrail.events.dialects import SLURM_USUAL_PARTITION
 from jobtrail.events.ids import SECOND_US
 from jobtrail.events.policy import Partition, Policy
-from jobtrail.events.queries import NodeRow, NodesPage, NodesQuery, PolicyAnswer, PolicyQuery
+from jobtrail.events.queries import NodeRow
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import GPUS, MEMORY, Resources
 from jobtrail.hosts import expanded, folded
@@ -51,8 +51,8 @@ class Outage(NamedTuple):
 
 async def survey(link: Link) -> tuple[list[NodeRow], list[Queue]]:
     """A pool that defines no partitions shows one, of all its nodes."""
-    nodes = [node async for page in link.pages(NodesQuery(), NodesPage) for node in page.rows]
-    policy = (await link.ask(PolicyQuery(), PolicyAnswer)).policy
+    nodes = await link.nodes()
+    policy = await link.policy()
     queues = [
         Queue(name, _with_limits(partition, policy), [node for node in nodes if node.name in expanded(partition.hosts)])
         for name, partition in policy.partitions.items()

@@ -13,7 +13,6 @@ from jobtrail.compat.slurm.command import split
 from jobtrail.events.commands import CreateReservation, DeleteReservation, ModifyReservation, Outcome
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.ids import SECOND_US
-from jobtrail.events.queries import PolicyAnswer, PolicyQuery
 from jobtrail.events.reservations import Flag, Override, Terms
 from jobtrail.jobfiles.slurm import values
 from jobtrail.jobfiles.slurm.environment import CLUSTER
@@ -134,7 +133,7 @@ async def _terms(settings: dict[str, str], present: ReservationRow | None, link:
         except Invalid as error:
             raise Invalid(f"Invalid {keys[0]} value: {error}") from None
     if (partition := terms.pop("partition", None)) and not terms.get("hosts"):
-        if partition not in (known := (await link.ask(PolicyQuery(), PolicyAnswer)).policy.partitions):
+        if partition not in (known := (await link.policy()).partitions):
             raise Invalid(f"Invalid partition name specified: {partition[:80]}")
         terms["hosts"] = known[partition].hosts
     if cores := terms.pop("cores", None):

@@ -10,7 +10,7 @@ from jobtrail.compat.slurm import attempts, documents, job_documents, jobs, node
 from jobtrail.compat.slurm.command import Arguments, as_text, split
 from jobtrail.compat.slurm.documents import Document
 from jobtrail.compat.slurm.filters import recent
-from jobtrail.events.queries import PolicyAnswer, PolicyQuery, PriorityQuery, Standings
+from jobtrail.events.queries import PriorityQuery, Standings
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles.slurm.values import hostnames
 from jobtrail.terminal.output import say
@@ -26,7 +26,7 @@ async def show(typed: Arguments, entity: str, words: list[str], link: Link) -> i
     names = list(map(as_text, words))
     match entity:
         case "configuration":
-            say(*records.of_configuration((await link.ask(PolicyQuery(), PolicyAnswer)).policy))
+            say(*records.of_configuration(await link.policy()))
         case "jobs" | "jobid":
             return await _jobs(typed, split(names), link)
         case "steps":

@@ -12,7 +12,7 @@ from jobtrail.compat.slurm.command import split
 from jobtrail.compat.slurm.facts import NULL
 from jobtrail.compat.slurm.jobs import Job
 from jobtrail.compat.slurm.reporting import Report
-from jobtrail.events.queries import PolicyAnswer, PolicyQuery, PriorityQuery, Standings
+from jobtrail.events.queries import PriorityQuery, Standings
 from jobtrail.jobfiles.slurm.environment import CLUSTER
 from jobtrail.jobfiles.slurm.flags import Flags
 from jobtrail.terminal.connection import with_pool
@@ -96,7 +96,7 @@ async def _rows(typed: Report, link: Link) -> list[_Row]:
     found, strangers = await filters.find(link, selector, live_only=True)
     complain(*(f"sprio: error: Invalid user: {name[:80]}" for name in strangers.users))
     shares = {(row.user, row.group): row.share for row in (await link.ask(PriorityQuery(), Standings)).users}
-    qos = (await link.ask(PolicyQuery(), PolicyAnswer)).policy.qos
+    qos = (await link.policy()).qos
     return [
         _Row(
             job,

@@ -10,7 +10,7 @@ from jobtrail.client.values import coming_us
 from jobtrail.events import recurrence
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US
-from jobtrail.events.queries import PolicyAnswer, PolicyQuery, Reservations, ReservationsQuery
+from jobtrail.events.queries import Reservations, ReservationsQuery
 from jobtrail.events.reservations import Reservation, StandingRule
 from jobtrail.web.charts import Bar, Chart
 from jobtrail.web.paging import paged
@@ -21,7 +21,7 @@ _DAYS = 14
 
 async def values(visit: Visit) -> Values:
     made = await visit.link.ask(ReservationsQuery(), Reservations)
-    rules = (await visit.link.ask(PolicyQuery(), PolicyAnswer)).policy.reservations
+    rules = (await visit.link.policy()).reservations
     try:
         today = datetime.fromtimestamp(visit.time_us / SECOND_US).date()
         first = date.fromisoformat(visit.asked["from"]) if "from" in visit.asked else today
