@@ -36,7 +36,9 @@ _SECTIONS = {
     },
     "Change jobs": dict.fromkeys(("hold", "release", "remove", "edit", "requeue", "resubmit"), "cli.change"),
     "Run a pool": {
-        **dict.fromkeys(("up", "down", "status", "serve"), "cli.pool"),
+        **dict.fromkeys(("up", "down"), "cli.pool"),
+        "status": "cli.status",
+        "serve": "cli.pool",
         "worker": "cli.worker",
         "pilots": "cli.pilots",
         "notifier": "cli.notifier",

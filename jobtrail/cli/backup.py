@@ -84,8 +84,7 @@ def _save(home: "Home", file: Path, since: Path | None, as_json: bool) -> None:
         login = logins.service_profile("controller").log
         saved = asyncio.run(saving.save(login, external.head, file.resolve(), draw, earlier))
     _tell(f"Saved and verified {file}", saved.manifest, saved.missing, as_json, [external.agreement])
-    for warning in external.warnings:
-        output.note(f"warning: {warning}")
+    output.warn(*external.warnings)
 
 
 def _salvage(home: "Home", stores: Sequence[Path], file: Path, as_json: bool) -> None:

@@ -1,6 +1,5 @@
 """The subcommands that look at jobs, as they are or as they were."""
 
-import shlex
 from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
 from typing import Unpack
@@ -8,25 +7,18 @@ from typing import Unpack
 import click
 
 from jobtrail import hosts
-from jobtrail.cli import options
-from jobtrail.client import HistoryRow, JobRow, Pool, SummaryRow, row_builders, rows
+from jobtrail.cli import job_details, options
+from jobtrail.client import Pool, SummaryRow, row_builders, rows
 from jobtrail.client.keywords import Filters, Jobs, queue_query, required, selector_of
 from jobtrail.client.link import Link
 from jobtrail.client.reading_ahead import job_pages
-from jobtrail.client.rows import UseRow
-from jobtrail.events.ids import SECOND_US, Position
 from jobtrail.events.queries import JobRun, JobsPage, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JOB_STATES
 from jobtrail.events.wording import format_duration
-from jobtrail.rendering.text import local_time, localised, plural
+from jobtrail.rendering.text import localised, plural
 from jobtrail.terminal import output
 from jobtrail.terminal.connection import with_pool
-from jobtrail.units import format_size
-
-_BESIDE_AN_ATTEMPT = ("late_report", "signalled", "exec", "share_ready", "share_ended", "preempting")
-_ENDINGS_WITH_ERROR = ("launch_failed", "stage_out_failed", "node_lost", "other")
-"""Those whose reason has the node's own message in it."""
 
 
 @click.command()
@@ -45,12 +37,15 @@ def queue(
     query = queue_query(jobs, filters)
     if summary:
         summaries = with_pool(lambda link: Pool(link).summary(jobs, **filters), at)
-        (output.json_lines if as_json else _summarise)(summaries)
+        if as_json:
+            output.json_lines(summaries)
+        else:
+            _summarise(summaries)
         empty = not summaries
     else:
         empty = with_pool(lambda link: _list(link, query, fold, as_json), at)
     if empty and not as_json and output.terminal_width():
-        ended = f" `jobtrail show {query.selector or 'last'}` lists jobs that have ended." * query.live_only
+        ended = f" `jobtrail show {query.selector or 'last'}` lists jobs that have ended." if query.live_only else ""
         output.say(("No such jobs are in the queue." if query.selector else "The queue is empty.") + ended)
 
 
@@ -81,7 +76,7 @@ def show(
             for job in row_builders.job_rows(page):
                 if not empty:
                     output.say("")
-                _describe(job, await _events_so_far(link, job, now), now, long or not output.terminal_width())
+                await job_details.describe(link, job, now, with_unset=long or not output.terminal_width())
                 empty = False
         return empty
 
@@ -133,19 +128,12 @@ async def _timed_pages(link: Link, query: JobsQuery) -> AsyncIterator[tuple[Jobs
         yield page, now
 
 
-async def _events_so_far(link: Link, job: JobRow, now: datetime) -> list[HistoryRow]:
-    events = await Pool(link).history(job.id) if job.attempts else []
-    if isinstance(link.moment, Position):  # the events of one commit share their time
-        return [event for event in events if Position.parse(event.position) <= link.moment]
-    return [event for event in events if link.moment is None or event.time <= now]
-
-
 def _lines(page: JobsPage, now: datetime, fold: bool) -> Iterator[tuple[str, ...]]:
     for run in page.runs:
         spec, jobs = page.specs[run.spec], run.jobs
         # Nearly all of a long queue has neither.
-        ran, nodes = (_ran(run, now), hosts.shown(run.nodes)) if run.node or run.started_us else ("", "")
-        rest = str(run.priority), str(run.cpus(spec)), ran, nodes, localised(run.reason) + _later(run)
+        ran, nodes = (_run_time(run, now), hosts.shown(run.nodes)) if run.node or run.started_us else ("", "")
+        rest = str(run.priority), str(run.cpus(spec)), ran, nodes, localised(run.reason) + _resubmission(run)
         if fold or jobs.first == jobs.last:
             yield str(jobs), run.state, run.owner, run.titles(spec), *rest
         elif run.sweep:
@@ -157,13 +145,13 @@ def _lines(page: JobsPage, now: datetime, fold: bool) -> Iterator[tuple[str, ...
                 yield job, *cells
 
 
-def _later(run: JobRun) -> str:
+def _resubmission(run: JobRun) -> str:
     if run.resubmitted_as is None:
         return ""
     return f" ({'since succeeded' if run.has_since_succeeded else 'resubmitted'} in {run.resubmitted_as})"
 
 
-def _ran(run: JobRun, now: datetime) -> str:
+def _run_time(run: JobRun, now: datetime) -> str:
     if run.started_us is None or run.state in ("pending", "held"):
         return ""
     ended = rows.time_of(run.ended_us) or now
@@ -195,66 +183,3 @@ def _failures(row: SummaryRow) -> Iterator[str]:
         yield f"{plural(row.since_succeeded)} since succeeded"
     if row.excused:
         yield "the DAG succeeded all the same"
-
-
-def _describe(job: JobRow, events: list[HistoryRow], now: datetime, with_unset: bool) -> None:
-    fields = dict(job)
-    if not job.use and (job.phase or not job.peak_memory_mib):  # a zero, or an earlier attempt's, is no measurement
-        fields["cpu_s"] = fields["peak_memory_mib"] = None
-    texts = {name: _readable(name, value) for name, value in fields.items()}
-    output.Table("", "").add((name, text) for name, text in texts.items() if text or with_unset)
-    attempts: dict[int, list[HistoryRow]] = {}
-    for event in events:
-        if event.attempt and event.type not in _BESIDE_AN_ATTEMPT:
-            attempts.setdefault(event.attempt, []).append(event)
-    if attempts:
-        output.say("")
-        table = output.Table("ATTEMPT", "NODE", "BEGAN", "TIME", "CPU", "MEMORY", "EXIT", "OUTCOME")
-        table.add(_attempt(story, now) for story in attempts.values())
-
-
-def _attempt(story: list[HistoryRow], now: datetime) -> tuple[str, ...]:
-    first, last = story[0], story[-1]
-    end = now if last.type in ("matched", "started", "phase_entered", "stopping") else last.time
-    exit_code, cpu_us, peak_kib = map(last.details.get, ("exit_code", "cpu_us", "peak_memory_kib"))
-    is_error_told = last.type == "completed" or last.details.get("why", {}).get("code") in _ENDINGS_WITH_ERROR
-    outcome = filter(None, (last.type, last.reason, "" if is_error_told else last.details.get("error")))
-    return (
-        str(first.attempt),
-        hosts.shown(first.details.get("nodes") or [first.node or ""]),
-        local_time(first.time),
-        format_duration(max(0, int((end - first.time).total_seconds()))),
-        _cpu_time(cpu_us / SECOND_US) if cpu_us else "",
-        format_size(row_builders.whole_mib(peak_kib)) if peak_kib else "",
-        "" if exit_code is None else str(exit_code),
-        ": ".join(outcome),
-    )
-
-
-def _cpu_time(seconds: float) -> str:
-    return f"{seconds:.2f}s" if seconds < 60 else format_duration(round(seconds))
-
-
-def _readable(name: str, value: object) -> str:
-    match value:
-        case None:
-            return ""
-        case bool():
-            return "yes" if value else "no"
-        case int() if name.endswith("_mib"):
-            return f"{value} ({format_size(value)})"
-        case int() if name.endswith("_s"):
-            return f"{value} ({format_duration(value)})"
-        case float() if name.endswith("_efficiency"):
-            return f"{value:.1%}"
-        case UseRow():
-            return " ".join(f"{key}={figure}" for key, figure in dict(value).items() if figure is not None)
-        case str() if name == "reason":
-            return localised(value)
-        case datetime():
-            return local_time(value)
-        case list():
-            return shlex.join(value)
-        case dict():
-            return " ".join(f"{key}={shlex.quote(str(item))}" for key, item in value.items())
-    return str(value)

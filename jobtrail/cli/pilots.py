@@ -149,9 +149,9 @@ def _warn_of_address() -> None:
 
     address = urlsplit(find_profile().servers[0])
     if is_loopback(address.hostname or ""):
-        output.note("warning: only pilots on this machine can join, unless the pool is started with --listen 0.0.0.0")
+        output.warn("only pilots on this machine can join, unless the pool is started with --listen 0.0.0.0")
     elif address.scheme != "tls":
-        output.note("warning: the pool has no TLS, so the site's network carries its passwords and jobs in the clear")
+        output.warn("the pool has no TLS, so the site's network carries its passwords and jobs in the clear")
 
 
 def _rehearse(folder: "Folder", terms: Terms) -> None:

@@ -2,7 +2,7 @@
 
 import signal
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,7 @@ import click
 
 from jobtrail.cli import deploy, service_options
 from jobtrail.events.errors import Error, Invalid
-from jobtrail.rendering.text import plural
-from jobtrail.terminal.output import json_lines, note, say
+from jobtrail.terminal.output import note, say, warn
 
 if TYPE_CHECKING:
     from jobtrail.events.profile import Profile
@@ -70,7 +69,7 @@ def up(
             cpus=cpus, memory_mib=memory, disk_mib=None, gpus=list(gpus) or None, resources={}, attributes={}
         )
         worker = Worker(registry.as_name(socket.gethostname().partition(".")[0]), node, any_user)
-    _open(home, **network)
+    _listen(home, **network)
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
@@ -79,14 +78,14 @@ def up(
     supervisor = control.start(home, worker, configure)
     try:
         if report := Report.read(home):
-            _warn(report.plan.warnings)
+            warn(*report.plan.warnings)
         if not supervisor:
             hint = "; to change its worker, run `jobtrail down` first" if sized or no_worker else ""
             say(f"The pool in {home.path} is already up{hint}.")
             return
         say(f"The pool in {home.path} is up. {'`jobtrail down`' if detach else 'Ctrl-C'} stops it.")
         if no_worker and earlier and earlier.plan.worker:
-            _retire(home, earlier.plan.worker.name)
+            _remove_own_node(home, earlier.plan.worker.name)
         if (pool := registry.load(home)).listen != LOOPBACK:
             say(f"It listens at {pool.addresses[0]}. Others join with a profile from `user add` or `node enrol`.")
         if detach:
@@ -97,7 +96,7 @@ def up(
         _stop(home)
 
 
-def _open(
+def _listen(
     home: "Home",
     listen: str | None,
     advertise: str | None,
@@ -118,7 +117,7 @@ def _open(
         note(deploy.STALE_PROFILES)
 
 
-def _retire(home: "Home", name: str) -> None:
+def _remove_own_node(home: "Home", name: str) -> None:
     """Removes the node of the worker that the pool had, as nothing would bring it back. A drain or quarantine stays."""
     import asyncio
 
@@ -195,53 +194,8 @@ def _stop(home: "Home") -> None:
     try:
         stop_launchers()  # first, while there is a pool to take their jobs back
     except Error as error:
-        _warn([str(error)])
+        warn(str(error))
     say(f"The pool in {home.path} is down." if control.stop(home) else f"No pool is running in {home.path}.")
-
-
-@click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
-def status(as_json: bool, strict: bool) -> None:
-    """Show the pool's parts and their versions, the log's position, and whatever is wrong.
-
-    Exits 0 if the pool works, 1 if a part is in trouble, and 3 if no pool answers. What the pool still works
-    without, such as its standby or one server of three, is a warning.
-    """
-    from jobtrail.services.admin.local import health
-    from jobtrail.services.runtime.home import Home
-
-    found = health.examine(Home.current())
-    if as_json:
-        json_lines([found])
-    else:
-        lines = {
-            "home": found.home,
-            "address": ", ".join(found.servers),
-            "nats-server": found.bus_version and f"{found.bus_version}, sync {'on' if found.sync else 'OFF'}",
-            "processes": ", ".join(f"{part} {pid}" for part, pid in found.pids.items()),
-            "bus": ", ".join(f"{each.address} {each.state.replace('_', ' ')}" for each in found.bus_servers),
-            "services": ", ".join(plural(len(each.hosts), each.name) for each in found.services if each.hosts),
-            "versions": _versions(found.versions, found.worker_versions),
-            "position": found.position,
-            "lag": ", ".join(f"{view} {commits}" for view, commits in found.lag.items()),
-        }
-        say(*(f"{label:12} {value}" for label, value in lines.items() if value not in (None, "")))
-    _warn(found.warnings)
-    if found.troubles:
-        raise Error("; ".join(found.troubles))
-    if strict and found.warnings:
-        raise Error(f"the pool works, with {plural(len(found.warnings), 'warning')}")
-
-
-def _versions(parts: dict[str, str], workers: dict[str, int]) -> str:
-    """Like `0.2.0: projector on head1, 9 workers; 0.1.0: 1 worker`."""
-    by_version: dict[str, list[str]] = {}
-    for part, version in parts.items():
-        by_version.setdefault(version, []).append(part)
-    for version, count in workers.items():
-        by_version.setdefault(version, []).append(plural(count, "worker"))
-    return "; ".join(f"{version}: {', '.join(names)}" for version, names in by_version.items())
 
 
 @click.command()
@@ -267,8 +221,3 @@ def serve(service: str) -> None:
             parts.run_archiver(Home.current())
         else:
             parts.run_service(Home.current(), service)
-
-
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        note(f"warning: {warning}")

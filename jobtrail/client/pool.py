@@ -12,7 +12,7 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from jobtrail.client import files, reserving, row_builders
+from jobtrail.client import files, reserving, row_builders, waiting
 from jobtrail.client.accounting import UsageOptions, UsageRow, usage_query, usage_rows
 from jobtrail.client.keywords import (
     EditOptions,
@@ -49,7 +49,6 @@ from jobtrail.client.rows import (
 )
 from jobtrail.client.submitting import Submitter, draft, whole_option
 from jobtrail.client.values import Argv, Duration, FilePath, When, position_of, seconds, words_of
-from jobtrail.client.watching import Watch
 from jobtrail.events import queries
 from jobtrail.events.commands import (
     ApplyPolicy,
@@ -73,8 +72,6 @@ from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.ids import Position
 from jobtrail.events.profile import find_profile
 from jobtrail.events.queries import JobsPage, JobsQuery, PoolStatus, SummaryPage
-
-_LAST_LOOK_S = 1.0  # how long past its timeout `wait` gives a query that is under way
 
 T = TypeVar("T", bound=Row)
 P = TypeVar("P")
@@ -316,28 +313,8 @@ class Pool:
 
         It then fetches those of your staged outputs that have not come back by themselves.
         """
-        query = queries.SummaryQuery(required(selector_of(jobs, filters)))
-        limit_s = float("inf") if timeout is None else seconds(timeout)
-        clock = asyncio.get_running_loop().time
-        began = clock()
-        watch = Watch(self._link, progress=progress is not None)
-        async with asyncio.timeout(None if timeout is None else limit_s + _LAST_LOOK_S), watch.opened():
-            while True:
-                pages = [page async for page in self._link.pages(query, SummaryPage)]
-                query = replace(query, selector=pages[0].selector)
-                tally = Tally.of([row for page in pages for row in page.rows])
-                if progress:
-                    progress(tally)
-                if tally.settled >= tally.jobs and not any(_awaits_verdict(row) for page in pages for row in page.rows):
-                    break
-                if (elapsed := clock() - began) >= limit_s:
-                    raise TimeoutError(f"{tally.jobs - tally.settled:,} of {tally.jobs:,} jobs have not ended")
-                await watch.news(query.selector, limit_s - elapsed)
-        if not any(row.may_need_fetch for page in pages for row in page.rows):
-            return tally
-        from jobtrail.client.fetching import fetch_the_rest
-
-        return replace(tally, unfetched=await fetch_the_rest(self._link, query.selector))
+        selector = required(selector_of(jobs, filters))
+        return await waiting.wait(self._link, selector, None if timeout is None else seconds(timeout), progress)
 
     async def why(self, job: int | str | Submission, *, at: When | None = None) -> Explanation:
         """Why a job is in its state. Of several jobs: the first that has not completed."""
@@ -479,8 +456,3 @@ class Pool:
 
     async def _as_of(self, at: When | None) -> Link:
         return self._link.as_of(await past_moment(self._link, at))
-
-
-def _awaits_verdict(summary: queries.SubmissionSummary) -> bool:
-    """Whether it is a DAG whose jobs have all ended a moment ago, so that a step may yet be retried."""
-    return bool(summary.dag and summary.dag.exit_code is None and not summary.held_by_system)

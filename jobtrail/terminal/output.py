@@ -30,6 +30,11 @@ def note(message: str, *, multiline: bool = False) -> None:
     print(f"jobtrail: {safe(message, multiline=multiline)}", file=sys.stderr)
 
 
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        note(f"warning: {warning}")
+
+
 def json_lines(rows: Iterable[object]) -> None:
     import msgspec  # late, as start-up time counts
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from jobtrail.cli.simulate import _arrivals
+from jobtrail.cli.simulating.of_history import _arrivals
 from jobtrail.events.ids import SECOND_US, Span
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.policy import Policy

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from jobtrail.client.link import FOLLOW_S, Link
 from jobtrail.compat.htcondor import wording
 from jobtrail.compat.htcondor.connection import with_pool
-from jobtrail.compat.htcondor.jobs import HELD, ID, REMOVED, Restriction, as_expression, in_chunks
+from jobtrail.compat.htcondor.jobs import HELD, ID, REMOVED
 from jobtrail.compat.htcondor.options import COMMON, Options
+from jobtrail.compat.htcondor.restrictions import Restriction, as_expression, selectors_for
 from jobtrail.compat.htcondor.store import Store
 from jobtrail.compat.output import complain
 from jobtrail.events.commands import Edit, JobsCommand
@@ -117,7 +118,7 @@ async def _act(link: Link, action: Action, target: _Target, reason: str) -> str 
 async def _selectors(link: Link, target: _Target) -> list[Selector]:
     if target.constraints:  # judged here, so that it selects the jobs that condor_q lists for it
         runs = await Restriction((), target.constraints).queued(link)
-        return list(in_chunks(merged(run.span for run in runs)))
+        return list(selectors_for(merged(run.span for run in runs)))
     if not target.words:
         return [Selector(all=True, all_users=True)]
     return [Selector((word,)) if ID.fullmatch(word) else Selector(users=(word,)) for word in target.words]
@@ -145,7 +146,7 @@ async def _unheld(link: Link, target: _Target) -> list[str]:
 
 async def _set_subcode(link: Link, jobs: list[str], subcode: int) -> None:
     """A hold has no such number, so the jobs get an attribute that has it until their state changes."""
-    for selector in in_chunks(jobs):
+    for selector in selectors_for(jobs):
         query = JobsQuery(selector, live_only=True)
         while True:  # a job cannot be edited while it is being stopped
             runs = [run for run, _ in await link.runs(query)]

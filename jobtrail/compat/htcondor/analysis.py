@@ -8,10 +8,11 @@ from jobtrail.ads import JobAd, asks_for_system, is_windows, node_ad
 from jobtrail.classad.expression import Expression, Meter, is_true, parse
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import slots
-from jobtrail.compat.htcondor.jobs import IDLE, CondorAd, Restriction, Run
+from jobtrail.compat.htcondor.jobs import IDLE, CondorAd, Run
 from jobtrail.compat.htcondor.options import Options
 from jobtrail.compat.htcondor.plain_ads import Constraint, PlainAd, source_of, text_in, value_of
 from jobtrail.compat.htcondor.printing import say
+from jobtrail.compat.htcondor.restrictions import Restriction
 from jobtrail.events import sizes
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import JobId

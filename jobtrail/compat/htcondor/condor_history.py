@@ -8,10 +8,11 @@ from pathlib import Path
 
 from jobtrail.compat.htcondor import printing, wording
 from jobtrail.compat.htcondor.connection import with_pool
-from jobtrail.compat.htcondor.jobs import COMPLETED, ID, LETTERS, CondorAd, Restriction, Run, as_expression
+from jobtrail.compat.htcondor.jobs import COMPLETED, ID, LETTERS, CondorAd, Run
 from jobtrail.compat.htcondor.options import COMMON, Options
 from jobtrail.compat.htcondor.plain_ads import Constraint
 from jobtrail.compat.htcondor.printing import Printer, say
+from jobtrail.compat.htcondor.restrictions import Restriction, as_expression
 from jobtrail.events.errors import Invalid
 from jobtrail.terminal import output
 

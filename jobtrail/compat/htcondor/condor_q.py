@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import analysis, printing, queue_tables, wording
 from jobtrail.compat.htcondor.connection import is_admin, with_pool
-from jobtrail.compat.htcondor.jobs import Restriction, Run, at_most, in_chunks
+from jobtrail.compat.htcondor.jobs import Run
 from jobtrail.compat.htcondor.options import COMMON, Options
 from jobtrail.compat.htcondor.printing import Printer, say
 from jobtrail.compat.htcondor.queue_tables import PLAIN, VIEWS, totals
+from jobtrail.compat.htcondor.restrictions import Restriction, at_most, selectors_for
 from jobtrail.events.errors import Invalid
 from jobtrail.events.queries import SubmissionSummary, SummaryPage, SummaryQuery
 
@@ -118,7 +119,7 @@ class _Listing:
 
 async def _summaries(link: Link, runs: list[Run]) -> dict[int, SubmissionSummary]:
     summaries = {}
-    for selector in in_chunks({run.span.submission for run in runs}):
+    for selector in selectors_for({run.span.submission for run in runs}):
         async for page in link.pages(SummaryQuery(selector), SummaryPage):
             summaries.update({row.submission: row for row in page.rows})
     return summaries

@@ -15,9 +15,10 @@ from jobtrail.classad.expression import Expression
 from jobtrail.client.link import Link, not_utf8
 from jobtrail.compat.htcondor import edits, wording
 from jobtrail.compat.htcondor.connection import is_admin, with_pool
-from jobtrail.compat.htcondor.jobs import ID, Restriction, Run, in_chunks
+from jobtrail.compat.htcondor.jobs import ID, Run
 from jobtrail.compat.htcondor.options import COMMON, Options
 from jobtrail.compat.htcondor.plain_ads import source_of, value_of
+from jobtrail.compat.htcondor.restrictions import Restriction, selectors_for
 from jobtrail.compat.output import complain
 from jobtrail.events.commands import Edit
 from jobtrail.events.errors import Invalid
@@ -125,7 +126,7 @@ def _commands(runs: list[Run], wanted: dict[str, Expression]) -> Iterator[Edit]:
                 break
             spans[key].append(Span(ad.number, ad.index, ad.index))
     for key, change in changes.items():
-        yield from (Edit(selector, change, throttle) for selector in in_chunks(merged(spans[key])))
+        yield from (Edit(selector, change, throttle) for selector in selectors_for(merged(spans[key])))
 
 
 async def _sent(link: Link, command: Edit) -> Counter[str]:

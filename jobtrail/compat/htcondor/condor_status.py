@@ -7,10 +7,11 @@ from jobtrail.ads import parsed
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import daemons, merging, printing, slots, status_tables
 from jobtrail.compat.htcondor.connection import with_pool
-from jobtrail.compat.htcondor.jobs import CondorAd, Restriction
+from jobtrail.compat.htcondor.jobs import CondorAd
 from jobtrail.compat.htcondor.options import COMMON, Options
 from jobtrail.compat.htcondor.plain_ads import Constraint, PlainAd, sort_key, text_in, value_of
 from jobtrail.compat.htcondor.printing import Printer, say
+from jobtrail.compat.htcondor.restrictions import Restriction
 from jobtrail.compat.htcondor.status_tables import SLOTS, VIEWS
 from jobtrail.events.errors import Invalid
 

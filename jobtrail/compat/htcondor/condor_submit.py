@@ -11,9 +11,9 @@ from jobtrail.client.submitting import Draft, Submitter
 from jobtrail.compat.htcondor import userlog, wording
 from jobtrail.compat.htcondor.ad_forms import as_long
 from jobtrail.compat.htcondor.connection import with_pool
-from jobtrail.compat.htcondor.jobs import Restriction
 from jobtrail.compat.htcondor.options import COMMON, Options
 from jobtrail.compat.htcondor.printing import whole
+from jobtrail.compat.htcondor.restrictions import Restriction
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.spec import JobSpec
 from jobtrail.jobfiles import htcondor

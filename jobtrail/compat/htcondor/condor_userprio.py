@@ -9,10 +9,10 @@ from typing import NamedTuple
 from jobtrail.client.link import Link
 from jobtrail.compat.htcondor import accounting, printing, setters, wording
 from jobtrail.compat.htcondor.connection import with_pool
-from jobtrail.compat.htcondor.jobs import Restriction
 from jobtrail.compat.htcondor.options import COMMON, Options
 from jobtrail.compat.htcondor.plain_ads import Ad, Constraint, PlainAd, number_in, text_in
 from jobtrail.compat.htcondor.printing import Printer, say, whole
+from jobtrail.compat.htcondor.restrictions import Restriction
 from jobtrail.events import limits
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import SECOND_US, now_us

@@ -5,7 +5,8 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from jobtrail.client.link import Link
-from jobtrail.compat.htcondor.jobs import Restriction, Run, in_chunks
+from jobtrail.compat.htcondor.jobs import Run
+from jobtrail.compat.htcondor.restrictions import Restriction, selectors_for
 from jobtrail.events.ids import Span
 from jobtrail.events.queries import HistoryEntry, HistoryQuery
 from jobtrail.events.spec import FINAL_STATES, JobState
@@ -30,7 +31,7 @@ async def of(restriction: Restriction, link: Link) -> list[Run]:
     }
     started: dict[Span, int] = {}
     attempts = []
-    for selector in in_chunks(clusters):
+    for selector in selectors_for(clusters):
         async for page in link.history(HistoryQuery(selector, ("started", *_STATES_AFTER)), follow=False):
             for entry in page.entries:
                 if entry.jobs in jobs and entry.type == "started":

@@ -1,0 +1,1 @@
+"""The two workloads of `jobtrail simulate`: a trace, and the pool's own history."""
