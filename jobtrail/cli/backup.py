@@ -146,7 +146,7 @@ def restore(files: tuple[Path, ...], dry_run: bool, as_json: bool) -> None:
 
 
 def own_home() -> "Home":
-    """For a tool that works on the pool's own files."""
+    """The home of the pool on whose files a tool is to work. Raises Error if the profile names another pool."""
     from jobtrail.services.admin.bus import registry
     from jobtrail.services.runtime.home import Home
 
@@ -167,7 +167,7 @@ def _tell(
     remarks: Sequence[str] = (),
     facts: Mapping[str, int] | None = None,
 ) -> None:
-    """The `remarks` are for people, and the `facts` for the JSON object."""
+    """Prints what a backup holds and lacks. The `remarks` are for people, and the `facts` for the JSON object."""
     head, blobs = manifest.head, len(manifest.blobs)
     if as_json:
         row = {"head": f"{head.sequence}:{head.hash}", "commits": head.sequence, "blobs": blobs}

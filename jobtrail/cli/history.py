@@ -68,12 +68,12 @@ def history(
 def _lines(page: HistoryPage, fold: bool) -> Iterator[tuple[str, ...]]:
     for entry in page.entries:
         event = row_builders.folded_history_row(entry)
-        time, story = local_time(event.time), _story(event)
+        time, details = local_time(event.time), _details(event)
         for ids in [event.job or ""] if fold or not entry.jobs else row_builders.job_ids(entry.jobs):
-            yield event.position, time, ids, event.type, event.actor, story
+            yield event.position, time, ids, event.type, event.actor, details
 
 
-def _story(event: HistoryRow) -> str:
+def _details(event: HistoryRow) -> str:
     parts = [event.reason] if event.reason else []
     if event.type.startswith("reservation_"):
         parts.insert(0, _reservation(event.details))
@@ -107,7 +107,7 @@ def _story(event: HistoryRow) -> str:
         parts.append(f"in place of {replaced}")
     if evidence := event.details.get("evidence"):
         parts.append(f"next probe at {local_time(datetime.fromisoformat(event.details['until']))}")
-        parts.append(f"evidence: {', '.join(map(_witness, evidence))}")
+        parts.append(f"evidence: {', '.join(map(_evidence, evidence))}")
     if fields := event.details.get("fields"):
         parts.append(f"changed {', '.join(fields)}")
     # A command may set a system actor off, but that actor decides.
@@ -119,7 +119,7 @@ def _story(event: HistoryRow) -> str:
     return "; ".join(parts)
 
 
-def _witness(evidence: dict[str, Any]) -> str:
+def _evidence(evidence: dict[str, Any]) -> str:
     later_outcome = ", then succeeded elsewhere" if evidence["succeeded_elsewhere"] else ""
     return f"{evidence['attempt']} ({evidence['error']}{later_outcome})"
 

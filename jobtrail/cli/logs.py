@@ -23,7 +23,7 @@ from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.exit_codes import FAILED
 
 _TAIL_BYTES = 256
-_CHUNK_BYTES = 256 * 1024
+_READ_BYTES = 256 * 1024
 
 
 @click.command()
@@ -115,9 +115,9 @@ class _Reader:
             if file.read(len(self._tail)) != self._tail:
                 self._tail = b""
                 file.seek(0)
-            while chunk := file.read(_CHUNK_BYTES):
-                self.print(chunk)
-                self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
+            while content := file.read(_READ_BYTES):
+                self.print(content)
+                self._tail = (self._tail + content)[-_TAIL_BYTES:]
             self._offset = file.tell()
         self.print(b"", final=last)
         return None

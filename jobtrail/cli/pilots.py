@@ -120,7 +120,7 @@ def _launch(name: str, terms: Terms, detach: bool, dry_run: bool) -> None:
     _check_worker_options(terms)
     _warn_of_address()
     if dry_run:
-        _rehearse(folder, terms)
+        _dry_run(folder, terms)
         return
     with control.prepared(folder, terms) as lock:
         if detach:
@@ -133,7 +133,7 @@ def _launch(name: str, terms: Terms, detach: bool, dry_run: bool) -> None:
 
 
 def _check_worker_options(terms: Terms) -> None:
-    """Now, and not after hours in the site's queue. Their values may name files that only its nodes have."""
+    """Refuses an unknown option now, and not after hours in the queue. Values may name files that only nodes have."""
     from jobtrail.cli.worker import worker
 
     try:
@@ -154,7 +154,7 @@ def _warn_of_address() -> None:
         output.warn("the pool has no TLS, so the site's network carries its passwords and jobs in the clear")
 
 
-def _rehearse(folder: "Folder", terms: Terms) -> None:
+def _dry_run(folder: "Folder", terms: Terms) -> None:
     from jobtrail.pilots import survey, wording
     from jobtrail.pilots.planner import Observation, Planner
     from jobtrail.pilots.script import script
@@ -194,7 +194,7 @@ def stop(name: str | None) -> None:
 
 
 def stop_launchers(name: str | None = None) -> int:
-    """Gives how many there were. Raises Error, once it has tried them all, if any has pilots left."""
+    """Stops one or all, and gives how many ran. Raises Error, once it has tried them all, if any has pilots left."""
     stopped, errors = 0, []
     for folder in _named(name):
         from jobtrail.pilots import control

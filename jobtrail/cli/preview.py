@@ -23,7 +23,7 @@ _UNNUMBERED = cast(int, "{submission}")  # only the pool can number a submission
 
 
 def preview(drafted: Draft, how: SubmitOptions, file: JobFile | None, as_json: bool) -> None:
-    rows = _planned(drafted, how, file)
+    rows = _rows(drafted, how, file)
     if as_json:
         output.json_lines(rows)
     else:
@@ -51,7 +51,7 @@ def _width(spec: JobSpec) -> str:
     return f", with {plural(spec.tasks, 'task')} on {nodes} nodes{among}"
 
 
-def _planned(drafted: Draft, how: SubmitOptions, file: JobFile | None) -> Iterator[dict[str, Any]]:
+def _rows(drafted: Draft, how: SubmitOptions, file: JobFile | None) -> Iterator[dict[str, Any]]:
     command, sweep = drafted.command, drafted.command.sweep
     env = {**(file.env if file else {}), **(how.get("env") or {})}
     inherits = not how.get("clean_env") and (not file or file.inherit_env)

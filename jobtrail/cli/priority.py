@@ -69,13 +69,13 @@ def priority(jobs: Jobs, groups: bool, limits: bool, at: str | None, as_json: bo
 
 
 async def _policy(link: Link) -> Policy:
-    """The usual one while no controller leads, as jobs can be listed without."""
+    """The policy in force, or the default one while no controller leads: jobs can be listed all the same."""
     is_led = link.moment is not None or (await Pool(link).status()).controller
     return await link.policy() if is_led else Policy()
 
 
 def _show(headings: tuple[str, ...], optional: tuple[str, ...], lines: list[tuple[str, ...]]) -> None:
-    """The optional columns come last, and only if they have anything."""
+    """Prints a table whose optional columns come last, and only if they have anything."""
     names = *headings, *optional
     shown = [at for at in range(len(names)) if at < len(headings) or any(line[at] for line in lines)]
     output.Table(*(names[at] for at in shown)).add([line[at] for at in shown] for line in lines)

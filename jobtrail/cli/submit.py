@@ -80,8 +80,8 @@ def submit(
     if is_file and not file:
         argv = (_script(Path(argv[0])), *argv[1:])
     drafted = draft_file(file, how) if file else draft(argv, how)
-    for doubt in file.notes if file else _doubts(drafted):
-        output.note(doubt)
+    for text in file.notes if file else _notes_on_program(drafted):
+        output.note(text)
     if dry_run:
         encoded(drafted.command)
         from jobtrail.cli.preview import preview
@@ -150,7 +150,7 @@ def _script(file: Path) -> str:
     )
 
 
-def _doubts(drafted: Draft) -> Iterator[str]:
+def _notes_on_program(drafted: Draft) -> Iterator[str]:
     """What would keep the job from starting here. A node may have what this machine lacks, so nothing is refused."""
     spec = drafted.command.spec
     program = spec.argv[0]

@@ -62,22 +62,22 @@ async def watch(link: Link, jobs: Jobs, filters: Filters, timeout_s: int | None 
             failed["state"] = "failed"
             output.note(f"`jobtrail queue {selector_of(jobs, failed)}` lists those that failed")
     if tally.jobs == 1 or "removed" in tally.states:
-        unlucky = filters.copy()
-        unlucky["state"] = "removed" if tally.jobs > 1 else list(tally.states)
-        async for job in pool.stream_queue(jobs, **unlucky):
+        incomplete = filters.copy()
+        incomplete["state"] = "removed" if tally.jobs > 1 else list(tally.states)
+        async for job in pool.stream_queue(jobs, **incomplete):
             output.note((await pool.why(job.id)).summary)
             break
     if tally.since_succeeded:
-        output.note(_mended(tally))
+        output.note(_since_succeeded(tally))
     return tally
 
 
-def _mended(tally: Tally) -> str:
-    unlucky = tally.states.get("failed", 0) + tally.states.get("removed", 0)
-    if unlucky == 1:
+def _since_succeeded(tally: Tally) -> str:
+    incomplete = tally.states.get("failed", 0) + tally.states.get("removed", 0)
+    if incomplete == 1:
         return "the job that did not complete was resubmitted, and has since succeeded"
-    some = "all" if tally.since_succeeded == unlucky else f"{tally.since_succeeded:,} of the"
-    return f"{some} {unlucky:,} that did not complete were resubmitted, and have since succeeded"
+    some = "all" if tally.since_succeeded == incomplete else f"{tally.since_succeeded:,} of the"
+    return f"{some} {incomplete:,} that did not complete were resubmitted, and have since succeeded"
 
 
 def _counts(tally: Tally) -> str:

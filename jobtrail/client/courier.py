@@ -37,7 +37,7 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 def name() -> str:
-    """It is the same for all processes that see the same disks with the same rights."""
+    """The name of this process's courier. All that see the same disks with the same rights have the same."""
     place = [socket.gethostname()]
     if sys.platform == "linux":
         place += [str(os.getuid()), str(Path("/proc/self/ns/mnt").readlink())]

@@ -28,7 +28,7 @@ _MOST_PARTS_WITH_NOTES = 100  # as each has a copy
 
 
 def draft_file(file: JobFile, options: SubmitOptions | None = None) -> Draft:
-    """The options override what the file says. Raises Invalid."""
+    """The submission of a job file, in which the options override what it says. Raises Invalid."""
     options = options or {}
     check_keywords(options, SubmitOptions)
     check_container(options)

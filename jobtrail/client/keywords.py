@@ -63,7 +63,7 @@ class SubmitOptions(RunOptions, total=False):
 
 
 def check_keywords(given: Mapping[str, object], allowed: Any) -> None:
-    """Python does not check `**keywords` against their TypedDict, and a misspelt filter must not widen a removal."""
+    """Refuses a keyword that the TypedDict lacks. Python does not, and a misspelt filter would widen a removal."""
     if unknown := given.keys() - allowed.__optional_keys__:
         raise TypeError(f"unexpected keyword {min(unknown)!r}; use {', '.join(sorted(allowed.__optional_keys__))}")
 
@@ -90,6 +90,7 @@ def selector_of(jobs: Jobs, filters: Filters, allowed: Any = Filters) -> Selecto
 
 
 def required(selector: Selector) -> Selector:
+    """The same selector. Raises Invalid if it is empty, which would mean every job."""
     if not selector:
         raise Invalid("say which jobs: an id like 12, 12.3, 12.0-49 or last, or --all, --state, --user or --where")
     return selector

@@ -108,7 +108,7 @@ class _Exchange:
             self._wake.set_result(None)
 
     async def pause(self, seconds: float) -> None:
-        """Ends early on news or on a reconnect."""
+        """Sleeps for so long, or until there is news or a reconnect."""
         if self.heard:
             return
         loop = asyncio.get_running_loop()
@@ -133,11 +133,11 @@ class Link:
         self.profile = profile
         self.timeout_s = timeout_s
         self._host = socket.gethostname()
-        self._tokens = itertools.count()
+        self._numbers = itertools.count()
         self._exchanges: dict[str, _Exchange] = {}
         self._bus_error: Exception | None = None
         self._errors = 0
-        self._deaf: Refused | None = None
+        self._subscription_denial: Refused | None = None
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["Link"]:
@@ -180,7 +180,7 @@ class Link:
 
     @asynccontextmanager
     async def listening(self, subject: str, callback: Callable[[Msg], Awaitable[None]]) -> AsyncIterator[None]:
-        """A bus that denies it makes the next request raise Refused."""
+        """Subscribes to the subject. If the bus denies that, the next request raises Refused."""
         self.check_open()
         subscription = await self._bus.subscribe(subject, cb=callback)
         try:
@@ -190,7 +190,7 @@ class Link:
                 await subscription.unsubscribe()
 
     async def publish(self, subject: str, payload: bytes) -> None:
-        """As best it can. Nothing is kept while the bus is away."""
+        """Sends a message that needs no answer. It is dropped while the bus is away."""
         if self._bus.is_connected:
             with suppress(*BUS_ERRORS):
                 await self._bus.publish(subject, payload)
@@ -203,17 +203,17 @@ class Link:
         return page.entries[0].time_us if page.entries else now_us()
 
     async def send(self, command: Command) -> Outcome:
-        """Raises Refused if the pool declines, and Unreachable if it does not answer in time."""
+        """Has the pool apply the command. Raises Refused if it declines, and Unreachable if it is silent."""
         payload = encoded(replace(command, id=new_command_id(), host=self._host))
-        doubt = "" if command.dry_run else _how_to_check(command)
+        if_unanswered = "" if command.dry_run else _how_to_check(command)
         if self.spools:
             return await self._spool(payload)
-        outcome: Outcome = await self._request(subjects.command(self.profile.user), payload, _replies, doubt)
+        outcome: Outcome = await self._request(subjects.command(self.profile.user), payload, _replies, if_unanswered)
         return outcome
 
     async def _spool(self, payload: bytes) -> Outcome:
-        doubt = "The command may have been spooled: `jobtrail history` shows that once a controller runs"
-        receipt: _Spooled = await self._request(subjects.spool(self.profile.user), payload, _spooled, doubt)
+        if_unanswered = "The command may have been spooled: `jobtrail history` shows that once a controller runs"
+        receipt: _Spooled = await self._request(subjects.spool(self.profile.user), payload, _spooled, if_unanswered)
         where = "`jobtrail history --refused --type command` will show its outcome"
         return Outcome(notes=(f"the command is number {receipt.seq} in the spool; {where}",))
 
@@ -267,25 +267,32 @@ class Link:
                     return
                 await asyncio.sleep(FOLLOW_S)
 
-    async def _request(self, subject: str, payload: bytes, decoder: TolerantDecoder[Any], doubt: str = "") -> Any:
+    async def _request(
+        self, subject: str, payload: bytes, decoder: TolerantDecoder[Any], if_unanswered: str = ""
+    ) -> Any:
+        """Sends copies of the payload until one is answered, and gives the decoded reply.
+
+        `if_unanswered` is for a request that changes something: it tells the user how to find out whether it did.
+        """
+        is_query, is_command, is_spooled = decoder is _answers, decoder is _replies, decoder is _spooled
         clock = asyncio.get_running_loop().time
         deadline, began_us = clock() + self.timeout_s, uptime_us()
-        reply_to = f"{self._inbox}.{next(self._tokens)}"
+        reply_to = f"{self._inbox}.{next(self._numbers)}"
         exchange = self._exchanges[reply_to] = _Exchange(subject)
-        silences_s = _SILENCE_S if decoder is _answers else _COMMAND_SILENCE_S
+        silences_s = _SILENCE_S if is_query else _COMMAND_SILENCE_S
         # Only the bus can vouch that nobody got a copy. A controller that was replaced may decline one that its
         # successor applies.
         sent = declined = undelivered = 0
         cause = ""
         try:
             while clock() < deadline and not self._bus.is_closed:
-                if self._deaf:
-                    raise self._deaf
+                if self._subscription_denial:
+                    raise self._subscription_denial
                 # While the bus is away nats-py would buffer each copy, and deliver it even after we have given up.
                 if self._bus.is_connected:
                     sent += 1
                     age_s = (uptime_us() - began_us) // SECOND_US
-                    headers = {AGE_HEADER: str(age_s)} if age_s and decoder is _replies else None
+                    headers = {AGE_HEADER: str(age_s)} if age_s and is_command else None
                     with suppress(*BUS_ERRORS):
                         await self._bus.publish(subject, payload, reply=reply_to, headers=headers)
                 asked_s = time.monotonic()
@@ -297,11 +304,11 @@ class Link:
                         self._failover.note_answer()
                         return reply
                     undelivered += isinstance(news, Msg) and not news.data
-                    no_room = reply.code == "full" or (reply.code == "busy" and decoder is _spooled)
+                    no_room = reply.code == "full" or (reply.code == "busy" and is_spooled)
                     # An earlier copy may have found room. So may this one, on the other servers of a cluster.
-                    is_replicated = reply.code == "full" and decoder is _spooled and len(self._bus.servers) > 1
-                    if no_room and doubt and (sent > undelivered + 1 or is_replicated):
-                        raise Unreachable(f"{reply.message}. {doubt}")
+                    is_replicated = reply.code == "full" and is_spooled and len(self._bus.servers) > 1
+                    if no_room and if_unanswered and (sent > undelivered + 1 or is_replicated):
+                        raise Unreachable(f"{reply.message}. {if_unanswered}")
                     if no_room or not reply.is_passing:
                         self._failover.note_answer()
                         raise InvalidToPool(reply.message) if reply.code == "invalid" else reply.error()
@@ -311,7 +318,9 @@ class Link:
                 await self._failover.note_timeout(asked_s)
         finally:
             del self._exchanges[reply_to]
-        raise self._unreachable(cause, doubt and (doubt if sent > undelivered else "Nothing was changed"))
+        if if_unanswered and sent <= undelivered:
+            raise self._unreachable(cause, "Nothing was changed")
+        raise self._unreachable(cause, if_unanswered)
 
     def _unreachable(self, cause: str, consequence: str) -> Unreachable:
         where = ", ".join(self.profile.servers)
@@ -338,13 +347,14 @@ class Link:
             return
         denial = Refused("forbidden", f"the bus denies {self.profile.user} permission ({error}); ask an admin")
         if "for subscription" in text:
-            self._deaf = denial
+            self._subscription_denial = denial
         for exchange in self._exchanges.values():
-            if self._deaf or f'"{exchange.subject.lower()}"' in text:
+            if self._subscription_denial or f'"{exchange.subject.lower()}"' in text:
                 exchange.hear(denial)
 
 
 def encoded(message: msgspec.Struct) -> bytes:
+    """The message as it is sent. Raises Invalid if it is too large, or has text that is not UTF-8."""
     try:
         payload = msgspec.json.encode(message)
     except UnicodeEncodeError as error:

@@ -13,7 +13,7 @@ from jobtrail.streams.messages import Launch
 
 
 def has_begun(job: JobRow) -> bool:
-    """Until it has, a file of its output's name is some earlier job's."""
+    """Whether the job has ever started. Until then, a file of its output's name is some earlier job's."""
     return job.attempts > 1 or (job.attempts == 1 and (job.started is not None or job.state != "running"))
 
 
@@ -27,7 +27,7 @@ def why_unreadable(job: JobRow) -> str | None:
 
 
 async def text_of(link: Link, job: JobRow, *, stderr: bool) -> str:
-    """From the file if this machine can see it, and else from the job's node while it runs."""
+    """The job's output: from its file if this machine can see that, and else from its node while it runs."""
     if obstacle := why_unreadable(job):
         raise Error(obstacle)
     if not has_begun(job):

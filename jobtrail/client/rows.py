@@ -91,6 +91,8 @@ class UseRow(Row, frozen=True):
 
 
 class JobRow(Row, frozen=True):
+    """One job: what it asks for, and how it stands."""
+
     _HEADLINE = "id", "state", "owner", "name", "node", "exit_code", "reason"
 
     id: str
@@ -111,7 +113,7 @@ class JobRow(Row, frozen=True):
     signal: int | None
     cpu_s: float
     peak_memory_mib: int
-    """Both of the live attempt if it has `use`, else of the last that has ended. 0 if none has been measured."""
+    """This and `cpu_s` are the live attempt's if it has `use`, else the last ended one's. 0 if none was measured."""
     retries: int
     retries_used: int
     retry_memory_mib: int | None
@@ -201,6 +203,8 @@ class Fetched(Row, frozen=True):
 
 
 class HistoryRow(Row, frozen=True):
+    """One event, as it concerns one job or none."""
+
     _HEADLINE = "position", "time", "type", "job", "node", "actor", "reason"
 
     position: str
@@ -226,6 +230,8 @@ class EventRow(Row, frozen=True):
 
 
 class SummaryRow(Row, frozen=True):
+    """How the jobs of one submission stand."""
+
     submission: int
     owner: str
     name: str
@@ -258,7 +264,7 @@ class NodeRow(Row, frozen=True):
     """The users for whom alone it is quarantined."""
     version: str = ""
     abilities: list[str] = field(default_factory=list)
-    """Both of its worker."""
+    """This and `version` are its worker's."""
     controls: dict[str, str] = field(default_factory=dict)
     """For `cpus`, `memory`, `processes`, `devices` and `disk`: `cgroup`, `affinity`, `watch` or `none`."""
     is_pilot: bool = False

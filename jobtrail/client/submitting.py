@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 
 class Draft(NamedTuple):
+    """A submission that has been checked, and not yet sent."""
+
     command: Submit
     """Without its environment."""
     environment: Environment
@@ -47,7 +49,7 @@ class Draft(NamedTuple):
 
 
 def draft(argv: Argv, options: SubmitOptions) -> Draft:
-    """Raises Invalid."""
+    """The submission of a command with these options. Raises Invalid."""
     check_keywords(options, SubmitOptions)
     check_container(options)
     words, env = words_of(argv), _given_variables(options)
@@ -145,7 +147,7 @@ def whole_option(options: SubmitOptions, keyword: Literal["count", "throttle"]) 
 
 
 def check_container(options: SubmitOptions) -> None:
-    """Empty text takes a setting away in an edit. In a submit it is an unset variable, and would run on the host."""
+    """Refuses an empty image: it comes of an unset variable, and the job would run outside any container."""
     if options.get("container") == "":
         raise Invalid("--container names no image; leave it out to run on the node itself")
 
@@ -158,7 +160,7 @@ class Submitter:
         self._stored: WeakKeyDictionary[Environment, str] = WeakKeyDictionary()
 
     async def submit(self, draft: Draft, *, spool: bool = False, force: bool = False) -> Submission:
-        """Of a DAG whose last run did not succeed it sends only the steps that had not, unless `force` is given."""
+        """Queues the draft. Of a DAG that did not succeed last time, only the steps that had not, unless forced."""
         if not draft.dependents:
             return await self._submit(draft, spool, force)
         from jobtrail.client import dependents  # late, as start-up time counts
@@ -205,7 +207,7 @@ class Submitter:
 
 
 def _with_usual_output(spec: JobSpec, sweep: Sweep) -> JobSpec:
-    """A column named `id` hides the job's own id, which the default output name is made of."""
+    """The spec with a default output name that still has the job's id, which a column named `id` would hide."""
     if "id" not in sweep.columns:
         return spec
     if "index" in sweep.columns or "submission" in sweep.columns:

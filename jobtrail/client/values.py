@@ -43,7 +43,7 @@ def seconds(duration: Duration) -> float:
 
 
 def whole(number: Any) -> int:
-    """Also of NumPy's numbers, of a float like 4.0, and of digits. Raises ValueError or TypeError."""
+    """An int from an int, a NumPy number, a float like 4.0, or digits. Raises ValueError or TypeError."""
     if isinstance(number, str):
         if not re.fullmatch(r"\s*[+-]?[0-9]{1,30}(\.0+)?\s*", number):
             raise ValueError("it is not a whole number")
@@ -63,9 +63,8 @@ class blaming:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, TypeError | ValueError | OverflowError | AttributeError) and not isinstance(
-            error, Invalid
-        ):
+        is_of_python = isinstance(error, TypeError | ValueError | OverflowError | AttributeError)
+        if is_of_python and not isinstance(error, Invalid):
             raise Invalid(f"{self._what} cannot be {self._given!r:.80}: {error}") from None
 
 

@@ -17,7 +17,7 @@ from jobtrail.events.wording import format_duration
 from jobtrail.pilots import survey, tokens, wording
 from jobtrail.pilots.demand import Demand
 from jobtrail.pilots.folder import Failed, Folder, Record
-from jobtrail.pilots.planner import Observation, Plan, Planner, Progress, SiteJob
+from jobtrail.pilots.planner import Changes, Observation, Planner, Progress, SiteJob
 from jobtrail.pilots.script import script
 from jobtrail.pilots.sites import site_of
 from jobtrail.pilots.sites.site import SiteError
@@ -31,7 +31,7 @@ _log = logging.getLogger("jobtrail.pilots")
 
 
 class Launcher:
-    """Its caller holds the folder's lock."""
+    """Keeps one folder's pilots at their site. Its caller holds the folder's lock."""
 
     def __init__(self, folder: Folder, record: Record) -> None:
         self._folder, self._record, self._terms = folder, record, record.terms
@@ -113,7 +113,7 @@ class Launcher:
             await anyio.sleep(self._terms.interval_s)
 
     async def _round(self) -> None:
-        """Nothing is submitted or cancelled unless both the pool and the site have answered."""
+        """Looks at the pool and the site. Only if both have answered, it submits and cancels pilots."""
         # Anew each time, as a pool that comes back may have another port.
         async with self._connected(min(TIMEOUT_S, 5 * self._terms.interval_s)) as link:
             if tokens.is_due(self._folder.token, link):
@@ -126,13 +126,13 @@ class Launcher:
             nodes = await survey.nodes(link)
             await self._follow(link, site_jobs, nodes)
         self._must_look = False
-        plan = self._planner.plan(Observation(site_jobs, self._progress, nodes, demand), time.monotonic())
-        self._note_ends(plan)
-        for _ in range(plan.submit):
+        changes = self._planner.plan(Observation(site_jobs, self._progress, nodes, demand), time.monotonic())
+        self._note_ends(changes)
+        for _ in range(changes.submit):
             if not await self._submit():
                 break
-        if plan.cancel:
-            await self._site.cancel([pilot.id for pilot in plan.cancel])
+        if changes.cancel:
+            await self._site.cancel([pilot.id for pilot in changes.cancel])
 
     async def _follow(self, link: Link, site_jobs: Collection[SiteJob], nodes: dict[str, NodeRow]) -> None:
         """Learns how far the pilots have come, and what they offer."""
@@ -184,14 +184,14 @@ class Launcher:
         if not demand.jobs:
             self._refusal = ""
 
-    def _note_ends(self, plan: Plan) -> None:
-        for pilot, how in plan.failed:
+    def _note_ends(self, changes: Changes) -> None:
+        for pilot, how in changes.failed:
             failed = self._record.last_failure = Failed(pilot, how)
             output = "".join(f"\n    {line}" for line in self._folder.last_lines(pilot.name))
             _log.warning("%s%s", safe(wording.failure(failed)), output)
-        for pilot in plan.gone:
+        for pilot in changes.gone:
             _log.info("%s has %s", pilot.name, "been cancelled" if pilot.stage == "cancelled" else "ended")
-        if plan.gone or self._refusal:
+        if changes.gone or self._refusal:
             self._folder.tidy(self._record, alive={pilot.name for pilot in self._planner.pilots.values()})
 
     def _report(self, trouble: str) -> None:

@@ -48,7 +48,7 @@ class Observation(NamedTuple):
     demand: Demand
 
 
-class Plan(NamedTuple):
+class Changes(NamedTuple):
     """What to do now, and what has become of pilots since the last look."""
 
     submit: int
@@ -72,7 +72,7 @@ class Planner:
         self._worked: set[str] = set()
         self._surplus_since_s: float | None = None
 
-    def plan(self, seen: Observation, now_s: float) -> Plan:
+    def plan(self, seen: Observation, now_s: float) -> Changes:
         before, self.pilots = self.pilots, {}
         for job in seen.site_jobs:
             self.pilots[job.id] = _followed(before.get(job.id), job, seen.progress.get(job.name), now_s)
@@ -86,7 +86,7 @@ class Planner:
         if failed := stuck + [(pilot, how) for pilot in gone if (how := _how_failed(pilot, seen))]:
             self.back_off(now_s)
         self._cancel(self._surplus(seen.demand, now_s), now_s)
-        return Plan(self._shortage(seen.demand, now_s), self._at("cancelled"), failed, gone)
+        return Changes(self._shortage(seen.demand, now_s), self._at("cancelled"), failed, gone)
 
     def submitted(self, name: str, id: str, now_s: float) -> None:
         self.pilots[id] = Pilot(name, id, "queued", now_s)

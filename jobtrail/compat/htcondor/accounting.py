@@ -29,7 +29,7 @@ async def ads(link: Link, *, groups_first: bool) -> list[PlainAd]:
     standings, hours = await link.ask(PriorityQuery(), Standings), await _hours(link)
     groups = {group.name.lower(): group for group in standings.groups}
     if groups_first:
-        served = (_group(group, standings, hours) for group in sorted(groups.values(), key=_hunger))
+        served = (_group(group, standings, hours) for group in sorted(groups.values(), key=_serving_order))
         return [*served, *(_user(user, standings, hours) for user in standings.users)]
     members: dict[str, list[PlainAd]] = {NO_GROUP: []} | {
         name: [_group(group, standings, hours)] for name, group in groups.items()
@@ -52,7 +52,7 @@ async def _hours(link: Link) -> _Hours:
     return hours
 
 
-def _hunger(group: GroupRow) -> tuple[bool, float]:
+def _serving_order(group: GroupRow) -> tuple[bool, float]:
     return group.name == NO_GROUP, group.used / group.effective_quota if group.effective_quota else float("inf")
 
 

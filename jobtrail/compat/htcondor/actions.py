@@ -28,6 +28,8 @@ _NOT_FOUND = "Job {job} not found"
 
 
 class Action(NamedTuple):
+    """One of the three commands: its words, and what it sends."""
+
     name: str
     verb: str
     done: str
@@ -76,7 +78,7 @@ def act(action: Action, arguments: list[str]) -> int:
 
 
 async def _act_on_all(action: Action, targets: list[_Target], reason: str, link: Link) -> int:
-    """As in HTCondor, the single jobs are one request, which fails only if it fails for all of them."""
+    """Acts on each target, and gives the exit code. As in HTCondor, single jobs fail it only if they all fail."""
     problems: list[str | None] = []
     for start in range(0, len(targets), _IN_FLIGHT):
         batch = targets[start : start + _IN_FLIGHT]
@@ -145,7 +147,7 @@ async def _unheld(link: Link, target: _Target) -> list[str]:
 
 
 async def _set_subcode(link: Link, jobs: list[str], subcode: int) -> None:
-    """A hold has no such number, so the jobs get an attribute that has it until their state changes."""
+    """Gives held jobs an attribute that has the subcode until their state changes, as a hold has no such number."""
     for selector in selectors_for(jobs):
         query = JobsQuery(selector, live_only=True)
         while True:  # a job cannot be edited while it is being stopped
@@ -177,7 +179,7 @@ async def _dismiss(link: Link, target: _Target) -> bool:
 
 
 async def _force(link: Link, target: _Target) -> str | None:
-    """A removed job leaves by itself once its processes are gone, so one that has left counts as done too."""
+    """What is wrong with a `-forcex`, if anything. A removed job leaves by itself, so one that has counts as done."""
     restriction = Restriction(target.words, target.constraints)
     queued = await restriction.queued(link)
     if await _dismiss(link, target) or any(run.status == REMOVED for run in queued):

@@ -36,11 +36,11 @@ _MOST_DOTS = 10_000
 def main(arguments: list[str]) -> int:
     try:
         options = Options(arguments, "condor_submit [OPTIONS] [KEY=VALUE]... [FILE | -]", _OPTIONS)
-        rehearsal = next((name for name in _WITHOUT_A_POOL if name in options), None)
-        if rehearsal and not (options.words or "file" in options):  # or it would overwrite the submit file
-            raise Invalid(f"-{rehearsal} needs a file to write, or -, and then the submit file")
-        if rehearsal and "interactive" in options:
-            raise Invalid(f"-{rehearsal} does not go with -interactive")
+        dry_option = next((name for name in _WITHOUT_A_POOL if name in options), None)
+        if dry_option and not (options.words or "file" in options):  # or it would overwrite the submit file
+            raise Invalid(f"-{dry_option} needs a file to write, or -, and then the submit file")
+        if dry_option and "interactive" in options:
+            raise Invalid(f"-{dry_option} does not go with -interactive")
         if "interactive" in options:
             return _interact(options)
         file = _read(options)
@@ -49,8 +49,8 @@ def main(arguments: list[str]) -> int:
             raise Invalid(f"the file makes {draft.size:,} jobs, and -maxjobs allows {most:,}")
         for note in file.notes:
             wording.warn(note)
-        if rehearsal:
-            _rehearse(draft, options.values(rehearsal)[-1], *_WITHOUT_A_POOL[rehearsal])
+        if dry_option:
+            _dry_run(draft, options.values(dry_option)[-1], *_WITHOUT_A_POOL[dry_option])
         else:
             with_pool(lambda link: _submit(link, draft, options))
     except NoJobs as error:
@@ -63,7 +63,7 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _rehearse(draft: Draft, target: str, doing: str, done: str) -> None:
+def _dry_run(draft: Draft, target: str, doing: str, done: str) -> None:
     from jobtrail.compat.htcondor import dry_run  # late, as start-up time counts
 
     output.say(doing + "." * min(draft.size, _MOST_DOTS))

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def with_pool(work: Callable[[Link], Awaitable[T]]) -> T:
-    """Also gets the logs going again, if an outage or a reboot has ended their follower."""
+    """Connects and does the work. First it starts the logs' follower, if an outage or a reboot has ended it."""
 
     async def resume_and_work(link: Link) -> T:
         try:
@@ -27,5 +27,5 @@ def with_pool(work: Callable[[Link], Awaitable[T]]) -> T:
 
 
 async def is_admin(link: Link) -> bool:
-    """HTCondor calls one a queue super user."""
+    """Whether the caller is an admin, whom HTCondor calls a queue super user."""
     return any(row.admin and row.name == link.profile.user for row in (await link.ask(UsersQuery(), Users)).rows)

@@ -30,7 +30,7 @@ def say(lines: Iterable[str], width: int | None = None) -> None:
 
 
 class Printer:
-    """False unless one of these forms was asked for. `target` is the other ad, for expressions that read one."""
+    """Prints ads in the form that was asked for, and is false if none was. `target` is the expressions' other ad."""
 
     def __init__(self, options: Options, target: Ad | None = None) -> None:
         self._letters, self._target = options.letters("af", "autoformat"), target

@@ -172,7 +172,7 @@ def needs_following(spec: JobSpec) -> bool:
 
 
 async def begin(link: Link, submission: int, dag_log: str | None = None) -> None:
-    """Once for each new submission. A failure is only a warning, as the jobs are queued."""
+    """Starts a new submission's logs and `leave_in_queue`. A failure is only a warning, as the jobs are queued."""
     try:
         store, writer = Store(link.profile), Writer(link, wording.warn)
         runs = await writer.learn(submission)

@@ -20,7 +20,7 @@ def of_torque(entry: Entry) -> dict[str, object]:
     job, row = entry.jobs, entry.row
     deadline = job.deadline(job.start) if job.start and job.is_active else None
     return {
-        **_head(job, row, entry.state(is_pro=False)),
+        **_leading_attributes(job, row, entry.state(is_pro=False)),
         "exec_host": torque_hosts(job),
         **_settings(job, row),
         "Resource_List.gpus": job.asked.get(GPUS),
@@ -44,7 +44,7 @@ def of_pro(entry: Entry) -> dict[str, object]:
     job, row, state = entry.jobs, entry.row, entry.state(is_pro=True)
     is_apart = job.node_count > 1 and job.spec.spread is not None and job.spec.spread.most_nodes is not None
     return {
-        **_head(job, row, state),
+        **_leading_attributes(job, row, state),
         "resources_used.cpupercent": round(100 * row.cpu_s / max(1, job.elapsed_s)) if job.start else None,
         "resources_used.ncpus": row.cpus if job.start else None,
         "exec_host": pro_hosts(job),
@@ -83,7 +83,7 @@ def pro_hosts(job: Jobs) -> str | None:
     return "+".join(f"{node}/0" + f"*{cpus}" * (cpus > 1) for node, cpus in job.places.items()) or None
 
 
-def _head(job: Jobs, row: JobRow, state: str) -> dict[str, object]:
+def _leading_attributes(job: Jobs, row: JobRow, state: str) -> dict[str, object]:
     is_measured = job.has_ended or job.run.use is not None
     return {
         "Job_Name": row.name,

@@ -209,7 +209,7 @@ def in_order(found: Iterable[Jobs]) -> list[Jobs]:
 
 
 async def find(link: Link, selector: Selector) -> list[Jobs]:
-    """A selector with neither ids nor states finds those that have not ended."""
+    """The selected jobs. With neither ids nor states, those that have not ended."""
     query = JobsQuery(selector, live_only=not (selector.ids or selector.states))
     found = await link.runs(query)
     arrays = {run.jobs.submission for run, spec in found if spec.templated or run.jobs.last}
@@ -222,7 +222,7 @@ def ids_of(typed: str, indices: str | None = None) -> tuple[str, ...]:
 
 
 async def named(link: Link, typed: str, indices: str | None = None) -> list[Jobs]:
-    """Raises Refused for an id that is malformed or unknown."""
+    """The jobs of an id as PBS writes it. Raises Refused for one that is malformed or unknown."""
     found = await find(link, selector := Selector(ids_of(typed, indices)))
     for each in found:
         each.is_named_alone = "." in selector.ids[0] or bool(selector.task_ids)

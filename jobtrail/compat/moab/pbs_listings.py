@@ -25,7 +25,7 @@ class Listing:
     def brief(self, entries: Iterable[Entry]) -> Iterator[str]:
         used = "% done" if "-p" in self._typed else "Time Use"
         yield _BRIEF.format("Job id" if self._is_pro else "Job ID", "Name", "User", used, "S", "Queue")
-        yield rule(25, 16, 15, 8, 1, 5)
+        yield dashes(25, 16, 15, 8, 1, 5)
         for entry in entries:
             job = entry.jobs
             used = (
@@ -53,11 +53,11 @@ class Listing:
         if "-R" in self._typed:
             yield _WITH_DISKS.format(*[""] * 5, *above, *[""] * 3).rstrip()
             yield _WITH_DISKS.format(*who, *figures, "BIG", "FAST", "PFS")
-            yield rule(23, 11, 8, 5, 6, 9, 9, 1, 9, 5, 5, 5)
+            yield dashes(23, 11, 8, 5, 6, 9, 9, 1, 9, 5, 5, 5)
         else:
             yield _ALTERNATIVE.format(*[""] * 7, *above)
             yield _ALTERNATIVE.format(*who, "Jobname", "SessID", *figures)
-            yield rule(23, 11, 8, 16, 6, 5, 6, 9, 9, 1, 9)
+            yield dashes(23, 11, 8, 16, 6, 5, 6, 9, 9, 1, 9)
 
     def _extras(self, job: Jobs) -> Iterator[str | None]:
         if "-n" in self._typed:
@@ -85,7 +85,7 @@ class Listing:
         return times.hours(job.elapsed_s) if job.start else UNKNOWN
 
 
-def rule(*widths: int) -> str:
+def dashes(*widths: int) -> str:
     return " ".join("-" * width for width in widths)
 
 

@@ -8,7 +8,7 @@ from jobtrail.classad.values import quoted
 from jobtrail.client.link import Link
 from jobtrail.compat.moab import flavour, jobs, times
 from jobtrail.compat.moab.jobs import Jobs
-from jobtrail.compat.moab.pbs_listings import UNKNOWN, rule
+from jobtrail.compat.moab.pbs_listings import UNKNOWN, dashes
 from jobtrail.compat.moab.records import Record
 from jobtrail.events.dialects import PBS_USUAL_QUEUE
 from jobtrail.events.policy import Partition, Policy
@@ -66,13 +66,13 @@ def table(queues: Iterable[Queue]) -> Iterator[str]:
 def limits(queues: Sequence[Queue]) -> Iterator[str]:
     yield from ("", f"server: {SERVER}", "")
     yield _LIMITS.format("Queue", "Memory", "CPU Time", "Walltime", "Node", "Run", "Que", "Lm", "State")
-    yield rule(16, 6, 8, 8, 4, 3, 3, 2, 5)
+    yield dashes(16, 6, 8, 8, 4, 3, 3, 2, 5)
     running = [sum(queue.states[each] for each in "RE") for queue in queues]
     waiting = [sum(queue.states[each] for each in "QHW") for queue in queues]
     for queue, *counts in zip(queues, running, waiting, strict=True):
         limit = _walltime(queue.max_time_s) or UNKNOWN
         yield _LIMITS.format(queue.name, UNKNOWN, UNKNOWN, limit, UNKNOWN, *counts, UNKNOWN, "E R")
-    yield f"{rule(5, 5):>57}"
+    yield f"{dashes(5, 5):>57}"
     yield f"{sum(running):>51} {sum(waiting):>5}"
 
 
@@ -94,7 +94,7 @@ def record(queue: Queue, *, is_pro: bool) -> Record:
 
 def server_table(states: Counter[str]) -> Iterator[str]:
     yield _SERVER.format("Server", "Max", "Tot", *_COLUMNS.values(), "Status")
-    yield rule(16, *[5] * 8, 11)
+    yield dashes(16, *[5] * 8, 11)
     yield _SERVER.format(SERVER, 0, states.total(), *(states[each] for each in _COLUMNS), "Active")
 
 

@@ -61,7 +61,7 @@ class Waiting(OwnConsole):
         self._command, self._is_quiet = command, "quiet" in options
         patience_s = options.parsed("immediate", lambda text: values.integer(text or "1"))
         self._deadline_s = time.monotonic() + patience_s if patience_s else float("inf")
-        self._is_hasty = patience_s == 1
+        self._is_immediate = patience_s == 1
         for note in options.notes:
             self.note(note)
 
@@ -79,7 +79,7 @@ class Waiting(OwnConsole):
     def waits(self, run: JobRun) -> None:
         if run.blocker == "no_suitable_node" and not self._has_waited:  # later, a node may only be away
             raise Refused("conflict", run.reason, (run.blocker,))
-        if self._is_hasty or time.monotonic() >= self._deadline_s:
+        if self._is_immediate or time.monotonic() >= self._deadline_s:
             raise Busy(f"{_UNABLE}: Requested nodes are busy ({run.reason})")
         if not self._has_waited:
             self._has_waited = True

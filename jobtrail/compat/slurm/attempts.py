@@ -30,7 +30,7 @@ _REQUEUED_AS = {"preempted": "PREEMPTED", "node_lost": "NODE_FAIL", "evicted": "
 _CUT_SHORT = ("CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
 _NO_FAILURES = ("REQUEUED", "PREEMPTED", "CANCELLED", "COMPLETED")
 
-Story = dict[int, dict[str, HistoryEntry]]
+AttemptEvents = dict[int, dict[str, HistoryEntry]]
 """For each attempt of a job, its `matched`, its `started` and its `ending`."""
 
 
@@ -115,11 +115,11 @@ def live_steps(found: Iterable[Job]) -> Iterator[Part]:
         yield from sorted(steps, key=lambda step: step.step == BATCH)
 
 
-async def stories(link: Link, found: list[Job], *, with_steps: bool) -> dict[JobId, Story]:
-    """Of the jobs that have had an earlier attempt and, if asked, of all whose attempt has ended."""
+async def events_by_job(link: Link, found: list[Job], *, with_steps: bool) -> dict[JobId, AttemptEvents]:
+    """The events of the jobs that have had an earlier attempt and, `with_steps`, of all whose attempt has ended."""
     restarted = [job for job in found if facts.restarts(job)]
     ended = [job for job in found if with_steps and job.run.ended_us and job.run.node and not facts.restarts(job)]
-    told: dict[JobId, Story] = defaultdict(lambda: defaultdict(dict))
+    told: dict[JobId, AttemptEvents] = defaultdict(lambda: defaultdict(dict))
     for some, types in ((restarted, _BEGINNINGS + _ENDINGS), (ended, _ENDINGS)):
         ids = [str(span) for span in merged(job.run.jobs for job in some)]
         for start in range(0, len(ids), limits.IDS_PER_SELECTOR):
@@ -132,10 +132,10 @@ async def stories(link: Link, found: list[Job], *, with_steps: bool) -> dict[Job
     return dict(told)
 
 
-def earlier(job: Job, story: Story) -> Iterator[Part]:
-    """Oldest first."""
+def earlier(job: Job, events: AttemptEvents) -> Iterator[Part]:
+    """The attempts before the last, oldest first."""
     for number in range(1, facts.restarts(job) + 1):
-        if not ({"matched", "ending"} <= (told := story.get(number, {})).keys()):
+        if not ({"matched", "ending"} <= (told := events.get(number, {})).keys()):
             continue
         match, ending, result = told["matched"], told["ending"], told["ending"].details
         state = _state_after(ending)
@@ -156,14 +156,14 @@ def earlier(job: Job, story: Story) -> Iterator[Part]:
             holds=(),
             use=None,
         )
-        yield _whole(replace(job, run=run), state, story)
+        yield _whole(replace(job, run=run), state, events)
 
 
-def latest(job: Job, story: Story) -> Part:
-    """Its state is never `CANCELLED by 1000`, as workflow tools compare the whole field."""
+def latest(job: Job, events: AttemptEvents) -> Part:
+    """The last attempt. Its state is never `CANCELLED by 1000`, as workflow tools compare the whole field."""
     if job.run.state == "stopping":
-        return _whole(job, "CANCELLED" if job.run.stop == "removal" else "RUNNING", story)
-    return _whole(job, job.state, story)
+        return _whole(job, "CANCELLED" if job.run.stop == "removal" else "RUNNING", events)
+    return _whole(job, job.state, events)
 
 
 def _state_after(ending: HistoryEntry) -> str:
@@ -178,8 +178,8 @@ def _shares(spec: JobSpec, nodes: list[str]) -> tuple[Allocation, ...]:
     return tuple(Allocation(node, sizes.on_a_node(spec, tasks).demand, tasks=tasks) for node, tasks in counts)
 
 
-def _whole(job: Job, state: str, story: Story) -> Part:
-    if before := story.get(facts.restarts(job), {}).get("ending"):  # Slurm takes a requeue for a new submission
+def _whole(job: Job, state: str, events: AttemptEvents) -> Part:
+    if before := events.get(facts.restarts(job), {}).get("ending"):  # Slurm takes a requeue for a new submission
         job = replace(job, run=replace(job.run, submitted_us=before.time_us))
     run = job.run
     has_run = bool(run.ended_us and run.node)
@@ -199,14 +199,14 @@ def _whole(job: Job, state: str, story: Story) -> Part:
     )
     if not run.node:
         return whole
-    numbered = [_numbered(whole, record) for record in _records(job, story)]
+    numbered = [_numbered(whole, record) for record in _records(job, events)]
     return whole._replace(steps=(*[_batch(whole, numbered)] * job.is_batch, *numbered))
 
 
-def _records(job: Job, story: Story) -> Sequence[StepRecord]:
+def _records(job: Job, events: AttemptEvents) -> Sequence[StepRecord]:
     if job.has_live_attempt:
         return job.run.use.steps if job.run.use else ()
-    told = story.get(job.run.attempts, {}).get("ending")
+    told = events.get(job.run.attempts, {}).get("ending")
     return convert(told.details.get("steps", []) if told else [], list[StepRecord])
 
 
@@ -218,7 +218,7 @@ def _use(job: Job) -> Use | None:
 
 
 def _batch(whole: Part, numbered: list[Part]) -> Part:
-    """It has the memory of the whole attempt, and the CPU time that the other steps leave."""
+    """The batch step. It has the memory of the whole attempt, and the CPU time that the other steps leave."""
     run, state, use = whole.job.run, whole.state, whole.use
     if use:
         use = replace(use, cpu_us=max(0, use.cpu_us - sum(step.use.cpu_us for step in numbered if step.use)))

@@ -51,7 +51,7 @@ def selector_of(typed: Arguments, link: Link, ids: Iterable[str], *conditions: s
     )
 
 
-class Strangers(NamedTuple):
+class UnknownNames(NamedTuple):
     """The names in a filter that mean nothing."""
 
     users: Sequence[str] = ()
@@ -60,10 +60,10 @@ class Strangers(NamedTuple):
 
 async def find(
     link: Link, selector: Selector, *, live_only: bool = False, with_steps: bool = False
-) -> tuple[list[Job] | None, Strangers]:
+) -> tuple[list[Job] | None, UnknownNames]:
     """As `find_known`, for a listing. A user may be given by uid, and one with a login here need not be the pool's."""
     try:
-        return await find_known(link, selector, live_only=live_only, with_steps=with_steps), Strangers()
+        return await find_known(link, selector, live_only=live_only, with_steps=with_steps), UnknownNames()
     except Refused as refusal:
         if not {"unknown_user", "unknown_node"}.intersection(refusal.causes):
             raise
@@ -75,10 +75,10 @@ async def find(
         users=tuple(name for name in names.values() if name and name in users),
         nodes=tuple(name for name in selector.nodes if name in nodes),
     )
-    strangers = Strangers([typed for typed in names if not names[typed]], sorted({*selector.nodes} - nodes))
+    unknown = UnknownNames([typed for typed in names if not names[typed]], sorted({*selector.nodes} - nodes))
     if (selector.users and not known.users) or (selector.nodes and not known.nodes):
-        return [], strangers
-    return await find_known(link, known, live_only=live_only, with_steps=with_steps), strangers
+        return [], unknown
+    return await find_known(link, known, live_only=live_only, with_steps=with_steps), unknown
 
 
 def states_of(typed: Arguments) -> set[str]:

@@ -55,7 +55,7 @@ class Report(Arguments):
             time.sleep(int(pause))
         return code
 
-    def head(self) -> None:
+    def print_preamble(self) -> None:
         """Prints what stands above the headings of `squeue` and `sinfo`."""
         if any(option in self for option in ("long", "iterate", "verbose")) and "noheader" not in self:
             say(time.strftime("%a %b %d %H:%M:%S %Y"))

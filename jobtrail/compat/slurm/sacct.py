@@ -7,7 +7,7 @@ from itertools import filterfalse
 from jobtrail.client.link import Link
 from jobtrail.compat.output import say_all
 from jobtrail.compat.slurm import accounting, attempts, documents, facts, job_documents, jobs, usage
-from jobtrail.compat.slurm.attempts import Part, Story
+from jobtrail.compat.slurm.attempts import AttemptEvents, Part
 from jobtrail.compat.slurm.columns import Column
 from jobtrail.compat.slurm.command import split
 from jobtrail.compat.slurm.jobs import Job
@@ -109,11 +109,11 @@ def _is_snakemakes(typed: Report) -> bool:
 
 
 def _records(typed: Report, choice: Choice, *, with_steps: bool) -> Iterator[Part]:
-    async def find(link: Link) -> tuple[list[Job], dict[JobId, Story]]:
+    async def find(link: Link) -> tuple[list[Job], dict[JobId, AttemptEvents]]:
         found = await choice.jobs(link, with_steps=with_steps)
-        return found, await attempts.stories(link, found, with_steps=with_steps)
+        return found, await attempts.events_by_job(link, found, with_steps=with_steps)
 
-    found, stories = with_pool(find)
+    found, events_by_job = with_pool(find)
     unfolded = "array" in typed or _is_snakemakes(typed)
     may_show_earlier = any(option in typed for option in _REACHING_EARLIER_ATTEMPTS)
 
@@ -127,11 +127,11 @@ def _records(typed: Report, choice: Choice, *, with_steps: bool) -> Iterator[Par
         for job in sorted([*shared, *filter(stands_alone, found)], key=lambda job: job.first)
         for line in job.lines(unfolded=stands_alone(job))
     )
-    return (record for job in lines for record in _chosen(typed, choice, job, stories.get(job.first, {})))
+    return (record for job in lines for record in _chosen(typed, choice, job, events_by_job.get(job.first, {})))
 
 
-def _chosen(typed: Report, choice: Choice, job: Job, story: Story) -> list[Part]:
-    records = list(filter(choice.admits, (*attempts.earlier(job, story), attempts.latest(job, story))))
+def _chosen(typed: Report, choice: Choice, job: Job, events: AttemptEvents) -> list[Part]:
+    records = list(filter(choice.admits, (*attempts.earlier(job, events), attempts.latest(job, events))))
     records = records if "duplicates" in typed else records[-1:]
     return list(map(choice.truncated, records)) if "truncate" in typed else records
 

@@ -50,9 +50,9 @@ class Choice:
         selector = filters.selector_of(self._typed, link, (each.partition(".")[0] for each in self.named), *conditions)
         if not (self.named or selector.users or "allusers" in self._typed):
             selector = replace(selector, users=(link.profile.user,))
-        found, strangers = await filters.find(link, selector, with_steps=with_steps)
-        if strangers.users:
-            raise Invalid(f"Invalid user id: {strangers.users[0][:80]}")
+        found, unknown = await filters.find(link, selector, with_steps=with_steps)
+        if unknown.users:
+            raise Invalid(f"Invalid user id: {unknown.users[0][:80]}")
         return found or []
 
     def admits(self, record: Part) -> bool:

@@ -38,9 +38,9 @@ _FLAGS = Flags(
     f"{_OF_SBATCH} I|immediate? K|kill-command? bell no-bell no-shell",
     REFUSED | {"jobtrail does not forward X11": "x11?", "give it to srun": OF_CONTAINERS},
 )
-_DEAF = "trap '' HUP INT QUIT USR1 USR2"  # `scancel --signal` is for the steps
-_TELL_AND_HOLD = "/bin/sh", "-c", rf"{_DEAF}; env -0; printf '\0'; exec cat"
-_HOLD = "/bin/sh", "-c", f"{_DEAF}; exec sleep infinity"
+_IGNORE_SIGNALS = "trap '' HUP INT QUIT USR1 USR2"  # `scancel --signal` is for the steps
+_TELL_AND_HOLD = "/bin/sh", "-c", rf"{_IGNORE_SIGNALS}; env -0; printf '\0'; exec cat"
+_HOLD = "/bin/sh", "-c", f"{_IGNORE_SIGNALS}; exec sleep infinity"
 _OF_A_TASK = (
     "SLURMD_", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_GTIDS", "SLURM_JOB_GPUS", "SLURM_LOCALID",
     "SLURM_NODEID", "SLURM_PRIO_PROCESS", "SLURM_PROCID", "SLURM_TOPOLOGY",

@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
     text, source, name = _script(typed)
     overrides = inputs.options(SBATCH, inputs.SBATCH), [Option(*each) for each in typed.given]
     options = read_options("" if "wrap" in typed else text, source, *overrides)
-    file = _with_way_back(job_file(text, source, typed.others[1:], options, name))
+    file = _with_pool_variables(job_file(text, source, typed.others[1:], options, name))
     forget_outer_job()
     return with_pool(partial(_submit, draft_file(file), options))
 
@@ -53,7 +53,7 @@ def _script(typed: Arguments) -> tuple[str, str, str]:
     return read_text(source), source, ""
 
 
-def _with_way_back(file: JobFile) -> JobFile:
+def _with_pool_variables(file: JobFile) -> JobFile:
     """Even with `--export=NONE`, a job finds srun and the pool."""
     if file.inherit_env:
         return file
@@ -88,6 +88,6 @@ async def _submit(draft: Draft, options: Options, link: Link) -> int:
 async def _exit_code(link: Link, submission: int) -> int:
     if (await Pool(link).wait(submission)).ok:
         return 0
-    unlucky = [job for job in await jobs.find(link, Selector((str(submission),))) if job.run.state != "completed"]
-    advise(*(f"sbatch: job {job.id} is {job.run.reason}" for job in unlucky[:1] if job.run.state == "held"))
-    return max(((job.run.signal is None and job.run.exit_code) or 1 for job in unlucky), default=0)
+    incomplete = [job for job in await jobs.find(link, Selector((str(submission),))) if job.run.state != "completed"]
+    advise(*(f"sbatch: job {job.id} is {job.run.reason}" for job in incomplete[:1] if job.run.state == "held"))
+    return max(((job.run.signal is None and job.run.exit_code) or 1 for job in incomplete), default=0)

@@ -94,7 +94,7 @@ async def _list(states: list[set[str]], typed: Report, link: Link) -> int:
     if "PARTITION" in layout.headings and "Node" not in typed:
         rows += (each for each in partitions if all(row.place != each.place for row in rows))
     sort(rows, FIELDS, typed.get("sort") or ("N" if "Node" in typed else "#P,-t"))
-    typed.head()
+    typed.print_preamble()
     say_all(layout.lines(rows, header="noheader" not in typed))
     return 0
 

@@ -93,8 +93,8 @@ def main(arguments: list[str]) -> int:
 
 async def _rows(typed: Report, link: Link) -> list[_Row]:
     selector = filters.selector_of(typed, link, split([*typed.listed("jobs"), *typed.others]))
-    found, strangers = await filters.find(link, selector, live_only=True)
-    complain(*(f"sprio: error: Invalid user: {name[:80]}" for name in strangers.users))
+    found, unknown = await filters.find(link, selector, live_only=True)
+    complain(*(f"sprio: error: Invalid user: {name[:80]}" for name in unknown.users))
     shares = {(row.user, row.group): row.share for row in (await link.ask(PriorityQuery(), Standings)).users}
     qos = (await link.policy()).qos
     return [

@@ -82,7 +82,7 @@ def _list_jobs(typed: Report, rows: list[Job]) -> None:
     layout = typed.layout(fields, usual, "squeue: error: Invalid job format specification")
     rows.sort(key=lambda job: (job.partition, STATE_CODES[job.state], bool(job.run.holds), -job.priority))
     sort(rows, fields, typed.get("sort") or "S" * ("start" in typed))
-    typed.head()
+    typed.print_preamble()
     say_all(layout.lines(_lines(typed, rows), header="noheader" not in typed))
 
 
@@ -97,7 +97,7 @@ def _list_steps(typed: Report, rows: list[Job], named: list[str]) -> None:
         return
     layout = typed.layout(squeue_fields.OF_STEPS, _STEP_FORMAT, "squeue: error: Invalid job step format specification")
     sort(steps, squeue_fields.OF_STEPS, typed.get("sort") or "P,i")
-    typed.head()
+    typed.print_preamble()
     say_all(layout.lines(steps, header="noheader" not in typed))
 
 
@@ -105,10 +105,10 @@ async def _find(typed: Report, ids: list[str], link: Link) -> list[Job] | None:
     states = (filters.states_of(typed) or ({"PENDING"} if "start" in typed else _LIVE)) & STATE_CODES.keys()
     recent = [] if ids or states <= _LIVE else [filters.recent()]
     selector = filters.selector_of(typed, link, ids, *recent)
-    found, strangers = await filters.find(link, selector, live_only=states <= _LIVE, with_steps="steps" in typed)
-    if strangers.nodes:
-        raise Invalid(f"Invalid node name {strangers.nodes[0][:80]}")
-    complain(*(f"squeue: error: Invalid user: {name[:80]}" for name in strangers.users))
+    found, unknown = await filters.find(link, selector, live_only=states <= _LIVE, with_steps="steps" in typed)
+    if unknown.nodes:
+        raise Invalid(f"Invalid node name {unknown.nodes[0][:80]}")
+    complain(*(f"squeue: error: Invalid user: {name[:80]}" for name in unknown.users))
     reservations, licenses = typed.listed("reservation"), set(typed.listed("licenses"))
     return found and [
         job

@@ -136,9 +136,9 @@ class _Request:
         options, listed = self._options, list(dict.fromkeys(self._listed))
         unwanted, first = options.parsed("exclude", values.hostnames) or (), options.parsed("relative", _index) or 0
         usable = [place for place in places[first:] if place.node not in unwanted]
-        if strangers := set(listed).difference(place.node for place in usable):
+        if unknown := set(listed).difference(place.node for place in usable):
             had = ",".join(place.node for place in usable)[:200] or "no other"
-            raise _cannot("Requested node configuration is not available", f"the node {min(strangers)[:80]}", had)
+            raise _cannot("Requested node configuration is not available", f"the node {min(unknown)[:80]}", had)
         nodes = options.parsed("nodes", node_range) or ((len(listed), len(listed)) if listed else None)
         least, most = nodes or (1, len(usable))
         if least > len(usable):
