@@ -126,6 +126,9 @@ def _evidence(evidence: dict[str, Any]) -> str:
 
 def _reservation(details: dict[str, Any]) -> str:
     start, end = (details[name] and local_time(datetime.fromisoformat(details[name])) for name in ("start", "end"))
-    text = f"{details['reservation']} on {details['hosts'] or 'any host'} from {start}" + f" to {end}" * bool(end)
-    overridden = ", ".join(name.removesuffix("_us") for name in details["override"])
-    return text + f" (overridden: {overridden})" * bool(overridden)
+    text = f"{details['reservation']} on {details['hosts'] or 'any host'} from {start}"
+    if end:
+        text += f" to {end}"
+    if overridden := ", ".join(name.removesuffix("_us") for name in details["override"]):
+        text += f" (overridden: {overridden})"
+    return text

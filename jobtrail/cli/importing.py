@@ -29,6 +29,8 @@ def import_config(files: tuple[str, ...]) -> None:
     output.say(*(f"# {comment}" for comment in comments[:_MOST_COMMENTS]))
     if len(remarks) > _MOST_COMMENTS:
         output.say(f"# and {len(remarks) - _MOST_COMMENTS:,} more, which are on stderr")
-    output.prose("\n" * bool(remarks) + as_toml(table_of(policy)))
+    if remarks:
+        output.say("")
+    output.prose(as_toml(table_of(policy)))
     for remark in remarks:
         output.note(remark)

@@ -36,9 +36,7 @@ def list_nodes(name: str | None, at: str | None, as_json: bool) -> None:
     if as_json:
         output.json_lines(nodes)
     elif nodes:
-        shows_end = any(row.ends for row in nodes)
-        table = output.Table(*_HEADINGS, *["ENDS"] * shows_end, "REASON")
-        table.add((*_cells(row), *[local_time(row.ends)] * shows_end, localised(row.reason)) for row in nodes)
+        _tabulate(nodes)
     elif output.terminal_width():
         output.say("The pool has no nodes. `jobtrail worker --name NAME` adds one.")
 
@@ -70,6 +68,14 @@ def remove(hosts: tuple[str, ...], force: bool, reason: str, dry_run: bool, as_j
     """Take nodes out of the pool for good, once their jobs have ended. Their history stays."""
     outcome = with_pool(lambda link: Pool(link).remove_nodes(hosts, force=force, reason=reason, dry_run=dry_run))
     output.outcome(outcome, "removed", plural(outcome.changed, "node"), dry_run=dry_run, as_json=as_json)
+
+
+def _tabulate(nodes: list[NodeRow]) -> None:
+    if any(row.ends for row in nodes):
+        table = output.Table(*_HEADINGS, "ENDS", "REASON")
+        table.add((*_cells(row), local_time(row.ends), localised(row.reason)) for row in nodes)
+    else:
+        output.Table(*_HEADINGS, "REASON").add((*_cells(row), localised(row.reason)) for row in nodes)
 
 
 def _cells(row: NodeRow) -> tuple[str, ...]:

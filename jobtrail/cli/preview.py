@@ -44,7 +44,9 @@ def _width(spec: JobSpec) -> str:
     if not (spread := spec.spread):
         return ""
     least, most = spread.least_nodes, spread.most_nodes
-    nodes = f"{least:,} or more" if most is None else f"{least:,}" if least == most else f"{least:,} to {most:,}"
+    nodes = f"{least:,}"
+    if most != least:
+        nodes += " or more" if most is None else f" to {most:,}"
     among = f", among them {hosts.shown(spread.required_nodes)}" if spread.required_nodes else ""
     if spread.grows:
         return f", with {plural(spread.tasks_per_node or 1, 'task')} on each of {nodes} nodes{among}"

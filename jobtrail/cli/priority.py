@@ -39,7 +39,9 @@ def priority(jobs: Jobs, groups: bool, limits: bool, at: str | None, as_json: bo
 
     async def list_jobs(link: Link) -> None:
         policy = await _policy(link)
-        more = ["QOS"] * bool(policy.qos) + ["EXPECTED"] * (policy.order == "learnt")
+        more = ["QOS"] if policy.qos else []
+        if policy.order == "learnt":
+            more.append("EXPECTED")
         table = output.Table("ID", "STATE", "OWNER", "GROUP", "OWN", "AGE", "PRIORITY", *more)
         async for page in link.pages(query, JobsPage):
             terms = [(run, _terms(run, page.specs[run.spec])) for run in page.runs]

@@ -22,7 +22,9 @@ def parsed_by(parse: Callable[[str], Any]) -> Callable[[click.Context, click.Par
 
     def callback(_context: click.Context, option: click.Parameter, given: Any) -> Any:
         try:
-            return [parse(text) for text in given] if option.multiple else None if given is None else parse(given)
+            if option.multiple:
+                return [parse(text) for text in given]
+            return None if given is None else parse(given)
         except Invalid as error:
             raise click.BadParameter(str(error)) from None
 

@@ -38,8 +38,9 @@ def usage(as_json: bool, as_csv: bool, **given: Unpack[UsageOptions]) -> None:
         spreadsheet.Sheet(UsageRow).add(rows)
     elif rows:
         keys = [period, *query.by] if period else query.by
-        more = ["CHARGED"] * any(round(row.charged_hours - row.cpu_hours, 2) for row in rows)
-        more += ["BUDGET-LEFT"] * any(row.balance_hours is not None for row in rows)
+        more = ["CHARGED"] if any(round(row.charged_hours - row.cpu_hours, 2) for row in rows) else []
+        if any(row.balance_hours is not None for row in rows):
+            more.append("BUDGET-LEFT")
         output.Table(*map(str.upper, keys), *_FIGURES, *more).add(_line(row, period, query.by, more) for row in rows)
     elif output.terminal_width():
         output.say("No such jobs have run.")

@@ -70,10 +70,13 @@ def list_users(as_json: bool) -> None:
     if as_json:
         output.json_lines(rows)
     else:
-        lines = (
-            (row.name, "revoked" if row.revoked else "admin" if row.admin else "user", row.unix_user) for row in rows
-        )
-        output.Table("NAME", "ROLE", "UNIX USER").add(lines)
+        output.Table("NAME", "ROLE", "UNIX USER").add((row.name, _role(row), row.unix_user) for row in rows)
+
+
+def _role(row: UserRow) -> str:
+    if row.revoked:
+        return "revoked"
+    return "admin" if row.admin else "user"
 
 
 @user.command()

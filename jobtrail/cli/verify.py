@@ -111,10 +111,9 @@ def _row(finding: "Finding") -> dict[str, str | None]:
 
 def _tell(report: "Report", external: "ExternalRecord", noted: str | None) -> None:
     for finding in report.findings:
-        place = (f" at {finding.position}" if finding.position else "") + (
-            f", job {finding.job}" if finding.job else ""
-        )
-        output.say(f"Not sound{place}: {finding.cause}.")
+        position = f" at {finding.position}" if finding.position else ""
+        job = f", job {finding.job}" if finding.job else ""
+        output.say(f"Not sound{position}{job}: {finding.cause}.")
     if report.findings:
         output.say(*dict.fromkeys(_WAYS_OUT[finding.check] for finding in report.findings))
         return

@@ -99,10 +99,14 @@ def reservation_row(reservation: Reservation, all_nodes: list[str]) -> Reservati
 
 
 def _plain(terms: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name.removesuffix("_us"): time_of(it) if name.endswith("_us") else list(it) if isinstance(it, tuple) else it
-        for name, it in terms.items()
-    }
+    """The terms as a row has them: with datetimes and lists."""
+    plain: dict[str, Any] = {}
+    for name, value in terms.items():
+        if name.endswith("_us"):
+            plain[name.removesuffix("_us")] = time_of(value)
+        else:
+            plain[name] = list(value) if isinstance(value, tuple) else value
+    return plain
 
 
 def _manner(options: ReservationOptions) -> dict[str, Any]:
@@ -120,7 +124,8 @@ def _fields(options: ReservationOptions) -> tuple[dict[str, Any], int | None]:
     if "memory_per_task" in given:
         fields["memory_per_task_mib"] = mib(given["memory_per_task"])
     if "flags" in given or given.get("force"):
-        fields["flags"] = units.parse_flags([*_names(given.get("flags", ())), *["force"] * bool(given.get("force"))])
+        force = ["force"] if given.get("force") else []
+        fields["flags"] = units.parse_flags([*_names(given.get("flags", ())), *force])
     if "start" in given:
         fields["start_us"] = coming_us(given["start"])
     if "end" in given:

@@ -135,8 +135,8 @@ def _use_row(use: Use) -> UseRow:
 
 def _efficiency(run: queries.JobRun, spec: JobSpec) -> tuple[float | None, float | None]:
     """Of CPUs and of memory."""
-    run_us = run.use.run_us if run.use else run.run_us if run.state in FINAL_STATES else 0
-    if not run_us:
+    run_us = run.use.run_us if run.use else run.run_us
+    if not (run_us and (run.use or run.state in FINAL_STATES)):
         return None, None
     requested_mib = spec.resources.get(MEMORY)
     if requested_mib and run.shares:

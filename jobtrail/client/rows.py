@@ -54,10 +54,10 @@ class Rows(list[R]):
     def _repr_html_(self) -> str:
         from jobtrail.client.display import ROWS_SHOWN, html_table
 
-        names = self[0]._HEADLINE or self[0].keys() if self else ()
+        names = (self[0]._HEADLINE or self[0].keys()) if self else ()
         lines = ([row[name] for name in names] for row in self[:ROWS_SHOWN])
         cut = f", of which the first {ROWS_SHOWN} are shown" if len(self) > ROWS_SHOWN else ""
-        return html_table(names, lines, f"{len(self):,} row{'s' * (len(self) != 1)}{cut}")
+        return html_table(names, lines, f"{len(self):,} row{'' if len(self) == 1 else 's'}{cut}")
 
 
 class Submission(Row, frozen=True):

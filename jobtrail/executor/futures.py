@@ -35,8 +35,10 @@ class JobFuture(Future[T]):
 
     def __repr__(self) -> str:
         job = f"{self._batch.submission}.{self._index} " if self._batch and self._batch.submission else ""
-        if self.done():
-            state = "cancelled" if self.cancelled() else "returned" if self.exception() is None else "raised"
+        if self.cancelled():
+            state = "cancelled"
+        elif self.done():
+            state = "returned" if self.exception() is None else "raised"
         else:
             state = "running" if self.running() else "pending"
         return f"<JobFuture {job}{state}>"

@@ -46,4 +46,8 @@ def _in_local_time(match: re.Match[str]) -> str:
 
 
 def plural(count: int, noun: str = "job") -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"{count:,} {noun_for(count, noun)}"
+
+
+def noun_for(count: int, noun: str) -> str:
+    return noun if count == 1 else f"{noun}s"

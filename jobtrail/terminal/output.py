@@ -114,7 +114,8 @@ class Table:
         own_line = screen - indent < _NARROWEST_TAIL
         margin = "\n" + " " * (4 if own_line else indent)
         room = (screen - len(margin) + 1) * len(tail) // _cells(tail)
-        return margin * own_line + margin.join(wrap(tail, max(room, 8), break_on_hyphens=False))
+        wrapped = margin.join(wrap(tail, max(room, 8), break_on_hyphens=False))
+        return margin + wrapped if own_line else wrapped
 
 
 def _clip(text: str, width: int) -> str:

@@ -44,6 +44,12 @@ def _shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: (most - 1) // 2]}…{text[-(most // 2) :]}"
 
 
+def _hours(hours: float) -> str:
+    if hours >= 100:
+        return f"{hours:,.0f}"
+    return f"{hours:.2f}" if hours >= 0.1 else f"{hours:.4f}"
+
+
 def _local(time: datetime | int | str | None) -> str:
     if isinstance(time, str):
         time = datetime.fromisoformat(time)
@@ -70,7 +76,7 @@ templates.filters |= {
     "duration": format_duration,
     "folded": folded,
     "hosts": shown,
-    "hours": lambda hours: f"{hours:,.0f}" if hours >= 100 else f"{hours:.2f}" if hours >= 0.1 else f"{hours:.4f}",
+    "hours": _hours,
     "local": _local,
     "localised": localised,
     "new_values": new_values,

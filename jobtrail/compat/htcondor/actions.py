@@ -62,7 +62,8 @@ def act(action: Action, arguments: list[str]) -> int:
     options = Options(arguments, usage, [*_OPTIONS, *_OWN_OPTIONS.get(action.verb, ())])
     clusters = tuple(word for word in options.words if ID.fullmatch(word) and "." not in word)
     targets = [_Target((word,)) for word in options.words if word not in clusters]
-    targets += [_Target(clusters)] * bool(clusters)
+    if clusters:
+        targets.append(_Target(clusters))
     if constraints := options.values("constraint"):
         targets.append(_Target(constraints=tuple(constraints)))
     if bool(targets) == ("all" in options):

@@ -54,7 +54,9 @@ def _in_xml(value: Value | Expression) -> str:
             return f"<s>{xml_text(value)}</s>"
         case list():
             return f"<l>{''.join(map(_in_xml, value))}</l>"
-    return "<un/>" if value is UNDEFINED else "<er/>" if value is ERROR else f"<e>{xml_text(source_of(value))}</e>"
+    if value is UNDEFINED:
+        return "<un/>"
+    return "<er/>" if value is ERROR else f"<e>{xml_text(source_of(value))}</e>"
 
 
 def _list_of(written: Callable[[Attributes], str], brackets: str, ads: Iterable[Attributes]) -> Iterator[str]:

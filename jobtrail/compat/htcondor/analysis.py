@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from enum import StrEnum
 from typing import NamedTuple
 
 from jobtrail.ads import JobAd, asks_for_system, is_windows, node_ad
@@ -35,14 +36,17 @@ _SUMMARY_HEADING = (
     "------------- ------------ ------------ ----------- ----------- ---------- --------- -----",
 )
 _REQUESTS = {CPUS: "Cpus", MEMORY: "Memory", DISK: "Disk", GPUS: "GPUs"}
-_VERDICTS = (
-    "are rejected by your job's requirements",
-    "reject your job because of their own requirements",
-    "match and are already running your jobs",
-    "match but are serving other users",
-    "are able to run your job",
-)
 _STATES = ("", "", "Job is running.", "Job is removed.", "Job is completed.", "Job is held.")
+
+
+class _Verdict(StrEnum):
+    """How a machine stands to a job, in HTCondor's order and words."""
+
+    UNSUITABLE = "are rejected by your job's requirements"
+    CLOSED = "reject your job because of their own requirements"
+    RUNS_OWN = "match and are already running your jobs"
+    RUNS_OTHERS = "match but are serving other users"
+    FREE = "are able to run your job"
 
 
 class _Machine(NamedTuple):
@@ -105,7 +109,7 @@ async def _machines(link: Link, options: Options) -> list[_Machine]:
     return [each for each in named if constraint.admits(each.ad)]
 
 
-def _of_job(run: Run, machines: list[_Machine], verdicts: dict[str, int], options: Options) -> Iterator[str]:
+def _of_job(run: Run, machines: list[_Machine], verdicts: dict[str, _Verdict], options: Options) -> Iterator[str]:
     ad, in_detail = run.ad(), "better-analyze" in options
     job = f"{ad.number:03}.{ad.index:03}"
     if in_detail:
@@ -115,16 +119,17 @@ def _of_job(run: Run, machines: list[_Machine], verdicts: dict[str, int], option
         yield from ("", f"{job}:  {_STATES[run.status]}", "", *([f"Hold reason: {hold}", ""] if hold else []))
     if run.status == IDLE or in_detail:
         yield from ("", f"{job}:  Run analysis summary ignoring user priority.  Of {len(machines)} machines,")
-        for at, words in enumerate(_VERDICTS):
-            names = [name for name, verdict in verdicts.items() if verdict == at]
-            yield f"{len(names):7} {words}"
+        for verdict in _Verdict:
+            names = [name for name, given in verdicts.items() if given is verdict]
+            yield f"{len(names):7} {verdict}"
             yield from (f"{'':11}{name}" for name in names if "verbose" in options)
         yield ""
 
 
-def _summary_of_job(run: Run, verdicts: dict[str, int]) -> str:
-    rejected, *others = (list(verdicts.values()).count(at) for at in range(len(_VERDICTS)))
-    job, members = f"{run.span.submission}.{run.span.first}", f"{run.span.size}/{run.span.size * (run.status == IDLE)}"
+def _summary_of_job(run: Run, verdicts: dict[str, _Verdict]) -> str:
+    rejected, *others = (list(verdicts.values()).count(verdict) for verdict in _Verdict)
+    job = f"{run.span.submission}.{run.span.first}"
+    members = f"{run.span.size}/{run.span.size if run.status == IDLE else 0}"
     counts = "{:12} {:11} {:11} {:10} {:9}".format(len(verdicts) - rejected, *others)
     return f"{job:13} {members:12} {counts} {run.jobs.owner}"
 
@@ -189,14 +194,15 @@ def _conditions(ad: CondorAd, machines: list[PlainAd]) -> Iterator[str]:
         yield f"{f'[{step}]':5}  {matched:8}  {clause.source}"
 
 
-def _verdict(ad: CondorAd, machine: _Machine, runs_own: bool) -> int:
-    """An index into the verdicts."""
+def _verdict(ad: CondorAd, machine: _Machine, runs_own: bool) -> _Verdict:
     if not _suits(ad, machine):
-        return 0
+        return _Verdict.UNSUITABLE
     if not _is_open(ad, machine):
-        return 1
+        return _Verdict.CLOSED
     has_room = _fits(ad, machine.node, machine.node.used) if machine.node else machine.ad.get("state") != "Claimed"
-    return 4 if has_room else 2 if runs_own else 3
+    if has_room:
+        return _Verdict.FREE
+    return _Verdict.RUNS_OWN if runs_own else _Verdict.RUNS_OTHERS
 
 
 def _suits(ad: CondorAd, machine: _Machine) -> bool:

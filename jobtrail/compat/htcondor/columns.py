@@ -32,8 +32,9 @@ def table(columns: Sequence[Column], ads: Iterable[Ad]) -> Iterator[str]:
         abs(each.width) if each.is_cut and each.width else max(abs(each.width), *map(len, cells))
         for each, cells in zip(columns, zip(*rows, strict=True), strict=True)
     ]
+    gaps = ["", *("" if each.joins else " " for each in columns[1:])]
     for row in rows:
         yield "".join(
-            " " * (at > 0 and not each.joins) + (cell.rjust if each.width > 0 else cell.ljust)(width)[:width]
-            for at, (each, cell, width) in enumerate(zip(columns, row, widths, strict=True))
+            gap + (cell.rjust(width) if each.width > 0 else cell.ljust(width))[:width]
+            for gap, each, cell, width in zip(gaps, columns, row, widths, strict=True)
         )

@@ -85,8 +85,9 @@ class _Listing:
         others = []
         if self._has_totals:
             everything = await Restriction((), ()).queued(link)
-            own = (run for run in everything if run.jobs.owner == user)
-            others = [*[f"Total for {user}: {totals(own)} "] * only_own, f"Total for all users: {totals(everything)}"]
+            if only_own:
+                others.append(f"Total for {user}: {totals(run for run in everything if run.jobs.owner == user)} ")
+            others.append(f"Total for all users: {totals(everything)}")
         needs_summaries = self._in_batches and not (self._printer or self.file or "totals" in options)
         self.print(runs, title, await _summaries(link, runs) if needs_summaries else {}, others)
 
@@ -107,7 +108,8 @@ class _Listing:
         elif has_table:
             say(self._table(runs, summaries), printer.width)
         if self._has_totals:
-            say([*[""] * has_table, f"Total for query: {totals(runs)} ", *others, ""])
+            gap = [""] if has_table else []
+            say([*gap, f"Total for query: {totals(runs)} ", *others, ""])
 
     def _table(self, runs: list[Run], summaries: dict[int, SubmissionSummary]) -> Iterable[str]:
         if "autocluster" in self.options:

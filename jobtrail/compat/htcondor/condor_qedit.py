@@ -105,7 +105,8 @@ async def _edit(
         left += await _sent(link, replace(command, dry_run=is_dry))
     if count := sum(run.span.size for run in runs) - left.total():
         names = sorted(wanted, key=str.lower)
-        output.say(*(f'{"Can " * is_dry}Set attribute "{name}" for {count} matching jobs.' for name in names))
+        verb = "Can Set" if is_dry else "Set"
+        output.say(*(f'{verb} attribute "{name}" for {count} matching jobs.' for name in names))
     complain(*(f"Nothing was set for {number} matching jobs: {why}" for why, number in left.items()))
     return int(bool(left))
 

@@ -36,14 +36,17 @@ def main(arguments: list[str]) -> int:
             raise Error(f"cannot read the {'error' if is_error else 'output'} of job {ending.job}: {ending.reason}")
 
     async def others(link: Link) -> None:
-        argv = "tail", "-q", "-c", str(most), *["-f"] * follows, "--", *files
+        following = ["-f"] if follows else []
+        argv = "tail", "-q", "-c", str(most), *following, "--", *files
         ending = await sessions.enter(link, job, console(), argv)
         if 0 < ending.exit_code < 128:  # one that follows is killed when the job ends
             raise Error(f"cannot read the files of job {ending.job}")
 
     async def tail(link: Link) -> None:
         await entering.running(link, job, waits="auto-retry" in options)
-        readers = [stream] * has_stream + [others] * bool(files)
+        readers = [stream] if has_stream else []
+        if files:
+            readers.append(others)
         if follows:
             await asyncio.gather(*(read(link) for read in readers))
         else:

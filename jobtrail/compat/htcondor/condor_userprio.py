@@ -133,11 +133,12 @@ async def _resources(submitter: str, link: Link) -> list[str]:
 
 
 def _columns(options: Options, *, has_groups: bool) -> list[_Column]:
+    of_groups = _QUOTAS if has_groups else ()
     if "all" in options:
-        return [*_QUOTAS * has_groups, *_PRIORITY, *_USAGE, _IDLE, _REQUESTED]
-    quotas, priority, usage = (name in options for name in ("quotas", "priority", "usage"))
-    chosen = [*_QUOTAS * quotas, *_PRIORITY * priority, *_USAGE * usage, *[_REQUESTED] * quotas]
-    return chosen or [*_QUOTAS[1:3] * has_groups, _PRIORITY[0], _PRIORITY[2], *_USAGE[:2], _IDLE, _REQUESTED]
+        return [*of_groups, *_PRIORITY, *_USAGE, _IDLE, _REQUESTED]
+    by_option = ("quotas", _QUOTAS), ("priority", _PRIORITY), ("usage", _USAGE), ("quotas", (_REQUESTED,))
+    chosen = [column for option, columns in by_option if option in options for column in columns]
+    return chosen or [*of_groups[1:3], _PRIORITY[0], _PRIORITY[2], *_USAGE[:2], _IDLE, _REQUESTED]
 
 
 def _table(ads: list[PlainAd], columns: list[_Column], *, is_flat: bool) -> Iterator[str]:
@@ -151,7 +152,8 @@ def _table(ads: list[PlainAd], columns: list[_Column], *, is_flat: bool) -> Iter
         return " ".join([name.ljust(width), *cells])
 
     rule = line("-" * width, ("-" * column.width for column in columns))
-    heading = ("", "Group Name") if only_groups else ("", "User Name") if is_flat else ("Group", "  User Name")
+    of_users = ("", "User Name") if is_flat else ("Group", "  User Name")
+    heading = ("", "Group Name") if only_groups else of_users
     yield f"Last Priority Update: {wording.date(now_us())}"
     yield line(heading[0], (f"{column.top:^{column.width}}" for column in columns))
     yield line(heading[1], (f"{column.bottom:^{column.width}}" for column in columns))

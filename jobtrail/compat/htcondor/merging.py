@@ -41,5 +41,6 @@ def print_groups(groups: Groups, path: str, print_ads: Callable[[list[PlainAd]],
     places = "only in the query", f"in both the query and in '{path}'", f"only in '{path}'"
     for place, ads, above in zip(places, groups, ([], *groups), strict=False):
         if ads:
-            say([*[""] * bool(above), f"The following ads were found {place}:"])
+            gap = [""] if above else []
+            say([*gap, f"The following ads were found {place}:"])
             print_ads(ads)

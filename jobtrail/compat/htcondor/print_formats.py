@@ -94,7 +94,8 @@ class Layout:
                 " ".join(f"{each.heading}{between}{each.cell(ad)}" for each in self._columns) for ad in chosen
             )
         else:
-            lines = islice(table(self._columns, chosen), not self._flags.keys().isdisjoint(("BARE", "NOHEADER")), None)
+            has_header = self._flags.keys().isdisjoint(("BARE", "NOHEADER"))
+            lines = islice(table(self._columns, chosen), 0 if has_header else 1, None)
         return dict.fromkeys(lines) if "UNIQUE" in self._flags else lines
 
     def _read(self, line: str) -> None:
@@ -127,7 +128,10 @@ class Layout:
         if not re.fullmatch(r"(?i)AUTO|-?[0-9]{1,4}", typed := given.get("WIDTH", "AUTO")):
             raise Invalid(f"WIDTH needs a number or AUTO, not {typed[:80]!r}")
         width = 0 if typed.upper() == "AUTO" else int(typed)
-        width = -abs(width) if "LEFT" in given else (abs(width) or 1) if "RIGHT" in given else width
+        if "LEFT" in given:
+            width = -abs(width)
+        elif "RIGHT" in given:
+            width = abs(width) or 1
         joins, self._joins_next = self._joins_next and "NOPREFIX" in given, "NOSUFFIX" in given
         heading = given.get("AS", source).ljust(0 if "LABEL" in self._flags else abs(width))
         self._columns.append(Column(heading, _cell(expression, given), width, "TRUNCATE" in given, joins))
@@ -157,6 +161,8 @@ def _cell(expression: Expression, given: dict[str, str]) -> Callable[[Ad], str]:
         value = value_of(expression, ad)
         if value is UNDEFINED and "OR" in given and "ALWAYS" not in given:
             return given["OR"]
-        return rendering(value, ad) if rendering else form.filled(ad) if form else plain(value)
+        if rendering:
+            return rendering(value, ad)
+        return form.filled(ad) if form else plain(value)
 
     return cell

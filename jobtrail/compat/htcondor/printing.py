@@ -62,7 +62,9 @@ class Printer:
 
     def _table(self, ads: Iterable[Ad]) -> Iterator[str]:
         letters = self._letters
-        labels = ["ID"] * ("j" in letters) + [safe(_expression(column).source) for column in self._columns]
+        labels = [safe(_expression(column).source) for column in self._columns]
+        if "j" in letters:
+            labels.insert(0, "ID")
         rows: Iterable[list[str]] = map(self._cells, ads)
         if "l" in letters:
             rows = ([f"{label} = {cell}" for label, cell in zip(labels, row, strict=True)] for row in rows)
@@ -70,9 +72,8 @@ class Printer:
             rows = [[" ID     ", *labels[1:]] if "j" in letters else labels, *rows]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             rows = [list(map(str.ljust, row, widths)) for row in rows]
-        after = "\n" if "n" in letters else "," * ("," in letters)
-        before = "\t" if "t" in letters else " " * ("g" not in letters)
-        return ("\n" * ("g" in letters) + (after + before).join(row) + "\n" for row in rows)
+        above, between = "\n" if "g" in letters else "", _separator(letters)
+        return (f"{above}{between.join(row)}\n" for row in rows)
 
     def _cells(self, ad: Ad) -> list[str]:
         job = [f"{int(number_in(ad, 'clusterid'))}.{int(number_in(ad, 'procid'))}"] if "j" in self._letters else []
@@ -90,6 +91,12 @@ def whole(ad: Listed, only: set[str] | None = None) -> Attributes:
     names = sorted((name for name in ad.names() if not only or name.lower() in only), key=str.lower)
     values = ((name, ad.get(name.lower())) for name in names)
     return {name: settled(value) for name, value in values if value is not None}
+
+
+def _separator(letters: str) -> str:
+    """What the modifiers of -af put between two cells."""
+    comma, blank = "," if "," in letters else "", "" if "g" in letters else " "
+    return ("\n" if "n" in letters else comma) + ("\t" if "t" in letters else blank)
 
 
 def _columns(options: Options) -> Iterator[Expression | Format]:

@@ -127,7 +127,8 @@ def batches(runs: list[Run], summaries: dict[int, SubmissionSummary]) -> Iterato
     statuses = {RUNNING: "   RUN ", IDLE: "   IDLE", HELD: "   HOLD"}
     if runs and not any(run.status == HELD for run in runs):
         del statuses[HELD]
-    names += 2 * (not runs)
+    if not runs:
+        names += 2
     yield f"{'OWNER':{owners}} {'BATCH_NAME':{names}}   SUBMITTED   DONE{''.join(statuses.values())}  TOTAL JOB_IDS"
     for (owner, name), members in found.items():
         counts = _counts(members)

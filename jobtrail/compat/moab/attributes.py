@@ -52,7 +52,7 @@ def of_pro(entry: Entry) -> dict[str, object]:
         **_settings(job, row),
         "Resource_List.ngpus": job.asked.get(GPUS),
         "Resource_List.nodect": job.node_count,
-        "Resource_List.place": ("scatter" if is_apart else "free") + ":excl" * row.exclusive,
+        "Resource_List.place": ("scatter" if is_apart else "free") + (":excl" if row.exclusive else ""),
         "Resource_List.select": "+".join(f"{count}:ncpus={cpus}" for count, cpus in _chunks(job)),
         "stime": job.start,
         "obittime": row.ended,
@@ -76,11 +76,11 @@ def comment(job: Jobs) -> str:
 
 
 def torque_hosts(job: Jobs) -> str | None:
-    return "+".join(f"{node}/0" + f"-{cpus - 1}" * (cpus > 1) for node, cpus in job.places.items()) or None
+    return "+".join(f"{node}/0-{cpus - 1}" if cpus > 1 else f"{node}/0" for node, cpus in job.places.items()) or None
 
 
 def pro_hosts(job: Jobs) -> str | None:
-    return "+".join(f"{node}/0" + f"*{cpus}" * (cpus > 1) for node, cpus in job.places.items()) or None
+    return "+".join(f"{node}/0*{cpus}" if cpus > 1 else f"{node}/0" for node, cpus in job.places.items()) or None
 
 
 def _leading_attributes(job: Jobs, row: JobRow, state: str) -> dict[str, object]:

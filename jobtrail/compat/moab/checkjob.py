@@ -147,7 +147,7 @@ def _single(job: Jobs, is_verbose: bool) -> Iterator[str]:
         "Requirements": row.requirements,
         "Depend": job.depend,
         "Reservation": row.reservation,
-        "Flags": "RESTARTABLE" * row.requeue,
+        "Flags": "RESTARTABLE" if row.requeue else None,
         "StartCount": row.attempts,
         "StartPriority": str(row.priority),
         "Holds": ",".join(moab_xml.HOLDS[kind] for kind in row.holds),

@@ -74,8 +74,10 @@ class Jobs:
         return sizes.in_all(self.spec).demand
 
     def id(self, index: int | None) -> str:
-        """None is the whole array."""
-        return f"{self.run.jobs.submission}" + f"[{'' if index is None else index}]" * self.is_array
+        """The id of the job with this index or, for None, of the whole array."""
+        if not self.is_array:
+            return str(self.run.jobs.submission)
+        return f"{self.run.jobs.submission}[{'' if index is None else index}]"
 
     def ids(self) -> Iterator[str]:
         return map(self.id, self.indices)
@@ -121,7 +123,9 @@ class Jobs:
     @property
     def start(self) -> datetime | None:
         """Of the attempt that is live, or that ended the job."""
-        return (self.row.started or times.now()) if self.is_active else self.row.started if self.has_ended else None
+        if self.is_active:
+            return self.row.started or times.now()
+        return self.row.started if self.has_ended else None
 
     @property
     def elapsed_s(self) -> int:

@@ -18,6 +18,7 @@ from jobtrail.events.spec import HoldKind
 from jobtrail.jobfiles.pbs.options import Setting
 from jobtrail.jobfiles.pbs.values import SERVER
 from jobtrail.jobfiles.slurm.values import choice
+from jobtrail.rendering.text import noun_for
 from jobtrail.terminal.connection import with_pool
 from jobtrail.terminal.output import say
 
@@ -44,13 +45,15 @@ def main(arguments: list[str]) -> int:
     typed = MoabArguments(arguments, "cCeFhm:n:N:p:q:rRsSuw:x", "flags=")
     typed.refuse(_REFUSED)
     action = typed.action(_ACTIONS)
-    typed.allow("-n", "-w", "--flags", *["-F"] * (action == "-c"), beside=action)
+    forcing = ["-F"] if action == "-c" else []
+    typed.allow("-n", "-w", "--flags", *forcing, beside=action)
     conditions = Conditions(typed.every("-w"))
     for name in typed.every("-n"):
         conditions.require("jobname", name)
     holds = _hold_types(typed) if action in ("-h", "-u") else None
-    if not (words := typed.others or [ALL] * bool(conditions.names)):
+    if not (typed.others or conditions.names):
         raise BadUsage("no job is named")
+    words = typed.others or [ALL]
     if action == "-q":
         return with_pool(partial(_query, typed, words, conditions))
     change, done = _change(action, typed, holds)
@@ -163,11 +166,11 @@ def _start_times(found: list[Jobs]) -> Iterator[str]:
     for job in found:
         row, start = job.row, job.start or job.row.expected_start
         for name in job.ids():
-            yield f"job {name} requires {row.cpus} proc{'s' * (row.cpus > 1)} for {times.span(row.time_limit_s)}"
+            yield f"job {name} requires {row.cpus} {noun_for(row.cpus, 'proc')} for {times.span(row.time_limit_s)}"
             yield ""
             for what, time in (("start", start), ("completion", start and job.deadline(start))):
-                when = times.between(times.now(), time) + f" on {times.date(time)}" * bool(time)
-                yield f"Estimated Rsv based {what} in {when}"
+                date = f" on {times.date(time)}" if time else ""
+                yield f"Estimated Rsv based {what} in {times.between(times.now(), time)}{date}"
             yield from ("", f"Best Partition: {SERVER}", "")
 
 

@@ -50,7 +50,7 @@ class Assignment(NamedTuple):
         if name in _AS_THEY_ARE:
             yield Setting(_AS_THEY_ARE[name], "" if name == "partition" and text in ("ALL", values.SERVER) else text)
         elif name in _SIZES:
-            yield Setting(_SIZES[name], text + "mb" * text.isdecimal())
+            yield Setting(_SIZES[name], f"{text}mb" if text.isdecimal() else text)
         elif name in _COMPUTED:
             yield _COMPUTED[name](self, job)
         elif name == "rmxstring":

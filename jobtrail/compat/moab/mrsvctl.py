@@ -101,7 +101,9 @@ async def _create(typed: MoabArguments, link: Link) -> None:
     outcome = await pool.create_reservation(name, **options)
     if typed.wants_xml:
         markup.write(reservations.as_xml(row, survey.cpus) for row in await pool.reservations(name))
-    _tell(outcome, *[f"{NOTE}reservation {name} created"] * (not typed.wants_xml))
+        _tell(outcome)
+    else:
+        _tell(outcome, f"{NOTE}reservation {name} created")
 
 
 async def _suitable_hosts(typed: MoabArguments, survey: Survey, link: Link) -> list[str]:

@@ -40,16 +40,23 @@ def main(arguments: list[str]) -> int:
     pool = with_pool(Survey.of)  # which at least shows that the controller answers
     if "-l" in typed:
         kind = choice(typed.others[0].partition(":")[0] if typed.others else "config", "config", "gres", *_EMPTY_LISTS)
-        listed = dict(_config(pool.policy)) if kind == "config" else _generic_resources(pool) if kind == "gres" else {}
+        listed = _listed(kind, pool)
         if typed.wants_xml:
             markup.write(markup.element(kind, {"name": name, "value": value}) for name, value in listed.items())
         else:
             say_all(f"{name:<30}  {value}" for name, value in listed.items())
     for option, (answer, cause) in _WITHOUT_EFFECT.items():
         if option in typed:
-            say(*["", answer] * bool(answer))
+            if answer:
+                say("", answer)
             advise(f"{NOTE}{option} has no effect: {cause}")
     return 0
+
+
+def _listed(kind: str, pool: Survey) -> Mapping[str, object]:
+    if kind == "config":
+        return dict(_config(pool.policy))
+    return _generic_resources(pool) if kind == "gres" else {}
 
 
 def _generic_resources(pool: Survey) -> Mapping[str, object]:

@@ -89,7 +89,7 @@ def of_torque(node: NodeRow, taken: Slots) -> dict[str, object]:
         "state": "free",
         "jobs": " ".join(taken),
     }
-    spans = (f"{cpus[0]}{f'-{cpus[-1]}' * (len(cpus) > 1)}/{job}" for job, cpus in taken.items())
+    spans = (f"{cpus[0]}-{cpus[-1]}/{job}" if len(cpus) > 1 else f"{cpus[0]}/{job}" for job, cpus in taken.items())
     return {
         "state": state(node, is_pro=False),
         "power_state": "Running",

@@ -28,9 +28,10 @@ class Listing:
         yield dashes(25, 16, 15, 8, 1, 5)
         for entry in entries:
             job = entry.jobs
-            used = (
-                _percent_done(entry) if "-p" in self._typed else times.hours(int(job.row.cpu_s)) if job.start else "0"
-            )
+            if "-p" in self._typed:
+                used = _percent_done(entry)
+            else:
+                used = times.hours(int(job.row.cpu_s)) if job.start else "0"
             yield _BRIEF.format(entry.id, self._name(job), job.row.owner, used, self._state(entry), job.queue)
 
     def alternative(self, entries: Iterable[Entry]) -> Iterator[str]:

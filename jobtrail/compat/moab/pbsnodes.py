@@ -75,7 +75,9 @@ async def _act(typed: Arguments, link: Link) -> int:
 
 
 def _is_named(node: NodeRow, word: str) -> bool:
-    return word == ":ALL" or nodes.has_features(node, word[1:].split(":")) if word[:1] == ":" else node.name == word
+    if not word.startswith(":"):
+        return node.name == word
+    return word == ":ALL" or nodes.has_features(node, word[1:].split(":"))
 
 
 async def _change(pool: Pool, chosen: list[NodeRow], typed: Arguments) -> None:
@@ -102,7 +104,7 @@ def _states(chosen: list[NodeRow], wanted: str | None, *, with_notes: bool) -> I
     for node in chosen:
         states = set(nodes.state(node, is_pro=False).split(","))
         if _FILTERS[wanted](node, states) if wanted else states & _OUT_OF_SERVICE:
-            note = nodes.note(node) or "" if with_notes or is_pro else ""
+            note = (nodes.note(node) or "") if with_notes or is_pro else ""
             yield f"{node.name:<20} {nodes.state(node, is_pro=is_pro):<26} {note}".rstrip()
 
 
@@ -146,5 +148,6 @@ def _table(columns: Mapping[str, int], rows: list[dict[str, object]]) -> Iterato
     line = " ".join(f"{{!s:{'<' if width > 0 else '>'}{abs(width)}}}" for width in columns.values())
     above, _, below = zip(*(heading.rpartition(" ") for heading in columns), strict=True)
     rule = tuple("-" * abs(width) for width in columns.values())
-    for cells in (*[above] * any(above), below, rule, *(row.values() for row in rows)):
+    headings = (above, below) if any(above) else (below,)
+    for cells in (*headings, rule, *(row.values() for row in rows)):
         yield line.format(*cells).rstrip()

@@ -26,7 +26,8 @@ def main(arguments: list[str]) -> int:
     last = {setting.name: setting.value for setting in given}
     indices, _, limit = last.get("-t", "").partition("%")
     settings = [setting for setting in given if setting.name not in ("-t", "-h")]
-    settings += [Setting("max_run_subjobs", limit)] * bool(limit)
+    if limit:
+        settings.append(Setting("max_run_subjobs", limit))
     return changing.change_each("qalter", named, indices or None, partial(_alter, settings, last.get("-h")))
 
 

@@ -84,7 +84,8 @@ def _moment(text: str) -> int:
     if not re.fullmatch(r"([0-9]{2}){4,6}(\.[0-9]{2})?", text):
         raise not_a("a time like [[CC]YY]MMDDhhmm[.SS]", text)
     now = datetime.now(UTC).astimezone().replace(tzinfo=None)
-    return values.begin_us(f"{now:%Y}" * (len(text.partition(".")[0]) == 8) + text, now) // SECOND_US
+    has_year = len(text.partition(".")[0]) > 8
+    return values.begin_us(text if has_year else f"{now:%Y}{text}", now) // SECOND_US
 
 
 def _time(text: str) -> Test:

@@ -23,6 +23,7 @@ _USAGE = """qstat [-c] [-e] [-E] [-J] [-l] [-p] [-t] [-w] [-x] [JOB | QUEUE | @S
 _LETTERS = "aBcCD:eEfF:GHiJlMnpqQrRsStTu:wW:x1"
 _ALTERNATIVE = ("-a", "-G", "-H", "-i", "-M", "-n", "-r", "-R", "-s", "-T", "-u")
 _OF_SUMMARIES = ("-a", "-f", "-F", "-D", "-G", "-l", "-M", "-w", "-W", "-x", "--xml", "-1")
+_STATES_FOR_OPTION = {"-H": "C", "-r": "RE", "-i": "QHW"}
 _IN_HISTORY = 35  # PBS Pro's exit code for a job that only -x shows
 
 
@@ -114,7 +115,7 @@ class _Report:
             whole = await jobs.find(self._link, Selector(tuple(numbers))) if numbers else []
             everything = jobs.in_order([*whole, *(each for each in everything if not each.is_array)])
         names = {queue.name for queue in await self._queues(destinations, everything)} if destinations else None
-        states = "C" if "-H" in typed else "RE" * ("-r" in typed) + "QHW" * ("-i" in typed)
+        states = "".join(letters for option, letters in _STATES_FOR_OPTION.items() if option in typed)
         return [
             each
             for each in everything

@@ -25,7 +25,9 @@ async def _submit(order: submitting.Order, link: Link) -> int:
     except Refused as refusal:
         is_queue = "unknown_partition" in refusal.causes
         complain(f"qsub: submit error ({'Unknown queue MSG=' if is_queue else ''}{refusal})")
-        return UNKNOWN_QUEUE if is_queue else UNAUTHORIZED if refusal.code == "forbidden" else 1
+        if is_queue:
+            return UNKNOWN_QUEUE
+        return UNAUTHORIZED if refusal.code == "forbidden" else 1
     if not order.is_quiet:
         say(f"{number}[]" if order.draft.command.array else str(number))
     return await submitting.exit_code(link, number, _NOTE) if order.waits else 0

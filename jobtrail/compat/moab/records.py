@@ -88,7 +88,8 @@ def _json(kind: Kind, records: Iterable[Record]) -> Iterator[str]:
     for record, following in pairwise(chain(records, [None])):
         assert record
         body = json.dumps(_grouped(_readable(record[1])), indent=_INDENT, separators=(",", ":"))
-        yield from (2 * _INDENT + line for line in f"{json.dumps(record[0])}:{body}{',' * bool(following)}".split("\n"))
+        member = f"{json.dumps(record[0])}:{body}{',' if following else ''}"
+        yield from (2 * _INDENT + line for line in member.split("\n"))
     yield from (_INDENT + "}", "}")
 
 

@@ -55,7 +55,11 @@ def procs(row: ReservationRow, cpus: dict[str, int]) -> int:
 
 def flags(row: ReservationRow) -> str:
     named = [_FLAGS[flag] for flag in row.flags]
-    return ",".join(["STANDINGRSV"] * bool(row.rule) + named + ["ISACTIVE"] * (row.state == "active"))
+    if row.rule:
+        named.insert(0, "STANDINGRSV")
+    if row.state == "active":
+        named.append("ISACTIVE")
+    return ",".join(named)
 
 
 def as_xml(row: ReservationRow, cpus: dict[str, int]) -> str:

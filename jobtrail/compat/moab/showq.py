@@ -17,6 +17,7 @@ from jobtrail.events.queries import NodeRow
 from jobtrail.events.selector import Selector
 from jobtrail.jobfiles.pbs.values import SERVER
 from jobtrail.jobfiles.slurm.values import choice
+from jobtrail.rendering.text import noun_for
 from jobtrail.terminal.connection import with_pool
 
 _USAGE = """showq [-r] [-i] [-b] [-c] [-g] [-l] [-n] [-o ORDER] [-p PARTITION] [-R RESERVATION] [-s] [-u USER] [-v]
@@ -120,8 +121,12 @@ def _overlaps(job: Jobs, row: ReservationRow) -> bool:
 
 
 def _section(job: Jobs) -> str:
+    if job.has_ended:
+        return "-c"
+    if job.is_active:
+        return "-r"
     is_eligible = job.pbs_state == "Q" and job.run.blocker not in _LIMITS
-    return "-c" if job.has_ended else "-r" if job.is_active else "-i" if is_eligible else "-b"
+    return "-i" if is_eligible else "-b"
 
 
 def _count(members: list[Jobs]) -> int:
@@ -148,7 +153,7 @@ def _report(sections: dict[str, list[Jobs]], pool_nodes: list[NodeRow], typed: M
         for job in members:
             cells = ["-" if (value := cell(job)) is None else value for _, cell in columns]
             yield from (line.format(job.row.name if "-n" in typed else name, *cells) for name in job.ids())
-        counted = f"{_count(members)} {section.title} job{'s' * (_count(members) != 1)}"
+        counted = f"{_count(members)} {section.title} {noun_for(_count(members), 'job')}"
         yield from ("", *(_load(counted, members, pool_nodes) if flag == "-r" else [counted]))
     yield from _total(sections)
 
@@ -160,7 +165,7 @@ def _summary(sections: dict[str, list[Jobs]]) -> Iterator[str]:
 
 def _total(sections: dict[str, list[Jobs]]) -> tuple[str, ...]:
     total = sum(map(_count, sections.values()))
-    return "", f"Total job{'s' * (total != 1)}:  {total}", ""
+    return "", f"Total {noun_for(total, 'job')}:  {total}", ""
 
 
 def _load(counted: str, active: list[Jobs], pool_nodes: list[NodeRow]) -> Iterator[str]:

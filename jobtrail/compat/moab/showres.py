@@ -12,6 +12,7 @@ from jobtrail.compat.moab import jobs, markup, reservations, times
 from jobtrail.compat.moab.command import Arguments, BadUsage, MoabArguments, moab_command
 from jobtrail.compat.output import say_all
 from jobtrail.events.selector import Selector
+from jobtrail.rendering.text import noun_for
 from jobtrail.terminal.connection import with_pool
 
 _LINE = "{:<19} {:>5} {} {:>11} {:>11} {:>11} {:>4}/{:<4} {}"
@@ -34,7 +35,7 @@ class _Booking(NamedTuple):
         return not is_apart and not self.tasks.keys().isdisjoint(other.tasks)
 
     def began(self, *, year: bool) -> str:
-        return times.date(self.start, year=year) + "  (overridden)" * self.is_overridden
+        return times.date(self.start, year=year) + ("  (overridden)" if self.is_overridden else "")
 
 
 @moab_command("showres [-n [-g]] [-o] [-r] [-v] [--xml] [RESERVATION]\n       showres -f")
@@ -73,7 +74,7 @@ async def _free_cpus(link: Link) -> dict[str, int]:
 def _free(cpus: dict[str, int]) -> Iterator[str]:
     yield from (f"free resources on {times.date(times.now())}", "", f"{'NodeName':<20} {'Procs':>5}", "")
     yield from (f"{host:<20} {count:>5}" for host, count in cpus.items())
-    yield from ("", f"{len(cpus)} node{'s' * (len(cpus) != 1)} with free resources", "")
+    yield from ("", f"{len(cpus)} {noun_for(len(cpus), 'node')} with free resources", "")
 
 
 def _job_as_xml(job: _Booking) -> str:
@@ -128,7 +129,7 @@ def _by_reservation(bookings: list[_Booking], typed: Arguments) -> Iterator[str]
         yield _LINE.format(
             each.id, each.kind, state, *spans, len(each.tasks), each.procs, each.began(year="-v" in typed)
         )
-    yield from ("", f"{len(bookings)} reservation{'s' * (len(bookings) != 1)} located", "")
+    yield from ("", f"{len(bookings)} {noun_for(len(bookings), 'reservation')} located", "")
 
 
 def _by_node(bookings: list[_Booking], typed: Arguments) -> Iterator[str]:
@@ -150,4 +151,4 @@ def _by_node(bookings: list[_Booking], typed: Arguments) -> Iterator[str]:
             )
             spans = times.between(now, each.start), times.between(each.start, each.end)
             yield _NODE_LINE.format(*who, each.tasks[node], *spans, each.began(year="-v" in typed))
-    yield from ("", f"{len(on_nodes)} node{'s' * (len(on_nodes) != 1)} reserved", "")
+    yield from ("", f"{len(on_nodes)} {noun_for(len(on_nodes), 'node')} reserved", "")

@@ -144,7 +144,9 @@ class Terms:
 
 
 def _moved(before: T, sign: str, amount: T) -> T:
-    return before + amount if sign == "+" else before - amount if sign == "-" else amount
+    if not sign:
+        return amount
+    return before + amount if sign == "+" else before - amount
 
 
 def _known(end: datetime | None) -> datetime:

@@ -24,8 +24,12 @@ def span(seconds: float | None) -> str:
     if seconds is None:
         return INFINITY
     days, rest_s = divmod(round(abs(seconds)), 86_400)
-    clock = f"{days}:{hours(rest_s)}" if days else hours(rest_s).removeprefix("0" * (rest_s >= 3600))
-    return "-" * (round(seconds) < 0) + clock
+    clock = hours(rest_s)
+    if days:
+        clock = f"{days}:{clock}"
+    elif rest_s >= 3600:
+        clock = clock.removeprefix("0")
+    return f"-{clock}" if round(seconds) < 0 else clock
 
 
 def between(start: datetime, end: datetime | None) -> str:

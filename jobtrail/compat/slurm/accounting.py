@@ -60,7 +60,7 @@ def table(typed: Arguments, columns: list[Column[T]], rows: Iterable[list[str]])
 
     def line(texts: list[str], mark: str = "+") -> str:
         if is_parsable:
-            return delimiter.join(texts + [""] * ("parsable2" not in typed))
+            return delimiter.join(texts if "parsable2" in typed else [*texts, ""])
         pairs = zip(columns, map(safe, texts), strict=True)
         return "".join(
             it.cell(text[: it.width - len(mark)] + mark if len(text) > it.width > 0 else text) for it, text in pairs

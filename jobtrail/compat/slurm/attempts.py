@@ -172,6 +172,10 @@ def _state_after(ending: HistoryEntry) -> str:
     return states.get(ending.type) or failed_state(why)
 
 
+def _state_after_exit(exit_code: int | None) -> str:
+    return "FAILED" if exit_code else "COMPLETED"
+
+
 def _shares(spec: JobSpec, nodes: list[str]) -> tuple[Allocation, ...]:
     """The history has only the nodes, so the tasks are taken to have lain evenly."""
     counts = ((node, len(range(at, spec.tasks, len(nodes)))) for at, node in enumerate(nodes))
@@ -200,7 +204,8 @@ def _whole(job: Job, state: str, events: AttemptEvents) -> Part:
     if not run.node:
         return whole
     numbered = [_numbered(whole, record) for record in _records(job, events)]
-    return whole._replace(steps=(*[_batch(whole, numbered)] * job.is_batch, *numbered))
+    batch = [_batch(whole, numbered)] if job.is_batch else []
+    return whole._replace(steps=(*batch, *numbered))
 
 
 def _records(job: Job, events: AttemptEvents) -> Sequence[StepRecord]:
@@ -224,7 +229,7 @@ def _batch(whole: Part, numbered: list[Part]) -> Part:
         use = replace(use, cpu_us=max(0, use.cpu_us - sum(step.use.cpu_us for step in numbered if step.use)))
     if state not in ("RUNNING", "OUT_OF_MEMORY"):
         is_cut_short = whole.signal or state in _CUT_SHORT or run.exit_code is None
-        state = "CANCELLED" if is_cut_short else "FAILED" if whole.exit_code else "COMPLETED"
+        state = "CANCELLED" if is_cut_short else _state_after_exit(whole.exit_code)
     cpus = run.shares[0].resources[CPUS] if run.shares else whole.cpus
     return whole._replace(step=BATCH, name=BATCH, state=state, tasks=1, cpus=cpus, node_list=run.node or "", use=use)
 
@@ -233,7 +238,7 @@ def _numbered(whole: Part, record: StepRecord) -> Part:
     if record.run_us is None:
         state, end_us, signal = "RUNNING" if whole.job.has_live_attempt else "CANCELLED", whole.end_us, whole.signal
     else:
-        state = "CANCELLED" if record.signal else "FAILED" if record.exit_code else "COMPLETED"
+        state = "CANCELLED" if record.signal else _state_after_exit(record.exit_code)
         end_us, signal = record.began_us + record.run_us, record.signal
     is_credible = 0 < record.began_us <= (end_us or record.began_us) <= _LATEST_US  # the job can write anything
     return Part(

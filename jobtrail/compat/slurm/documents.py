@@ -83,8 +83,9 @@ def ending(exit_code: int, signalled: int) -> Document:
     name = ""
     with suppress(ValueError):
         name = signal.Signals(signalled).name.removeprefix("SIG")
+    of_exit = "ERROR" if exit_code else "SUCCESS"
     return {
-        "status": ["SIGNALED" if signalled else "ERROR" if exit_code else "SUCCESS"],
+        "status": ["SIGNALED" if signalled else of_exit],
         "return_code": UNSET if signalled else number(exit_code),
         "signal": {"id": number(signalled or None), "name": name},
     }

@@ -125,7 +125,8 @@ def tres_options(job: Job) -> dict[str, str]:
     def of_gpus(variable: str, joint: str = ":") -> str:
         return f"gres/gpu{joint}{given[variable]}" if variable in given else ""
 
-    for_a_task = f"cpu={cpus_per_task(job)}" * ("SLURM_CPUS_PER_TASK" in given), of_gpus("SLURM_GPUS_PER_TASK", "=")
+    of_cpus = f"cpu={cpus_per_task(job)}" if "SLURM_CPUS_PER_TASK" in given else ""
+    for_a_task = of_cpus, of_gpus("SLURM_GPUS_PER_TASK", "=")
     return {
         "tres-per-job": of_gpus("SLURM_GPUS"),
         "tres-per-node": ",".join(f"gres/{each}" for each in for_a_node),
@@ -200,4 +201,5 @@ def planned_s(job: Job) -> int:
 
 
 def restarts(job: Job) -> int:
-    return job.run.attempts - bool(job.run.node)
+    """How many attempts came before the one that it has, or will have next."""
+    return job.run.attempts - 1 if job.run.node else job.run.attempts

@@ -45,7 +45,7 @@ def selector_of(typed: Arguments, link: Link, ids: Iterable[str], *conditions: s
         raise Invalid("the list of users or of nodes is empty")
     return Selector(
         tuple(dict.fromkeys(ours for each in ids for ours in our_ids(each))),
-        users=(*users, *[link.profile.user] * ("me" in typed)),
+        users=(*users, link.profile.user) if "me" in typed else tuple(users),
         nodes=tuple(nodes),
         where=" && ".join(f"({clause})" for clause in clauses) or None,
     )

@@ -71,7 +71,7 @@ def _of_job(job: Job) -> Document:
         "state_reason": job.reason,
         "system_comment": run.reason,
         "hold": bool(run.holds),
-        "array_job_id": number(job.first.submission if job.is_array else 0),
+        "array_job_id": number(_array_id(job)),
         "array_task_id": number(_task(job)),
         "array_max_tasks": number(run.throttle or 0),
         "array_task_string": job.indices if job.is_array and _task(job) is None else "",
@@ -106,7 +106,7 @@ def _of_job(job: Job) -> Document:
         "excluded_nodes": job.attribute("ExcNodeList"),
         "features": facts.features(job),
         "licenses": facts.licenses(job),
-        "shared": ["none"] * spec.exclusive,
+        "shared": ["none"] if spec.exclusive else [],
         "node_count": number(facts.nodes(job)),
         "max_nodes": number(0 if run.node else facts.most_nodes(job)),
         "cpus": number(facts.cpus(job)),
@@ -132,6 +132,10 @@ def _of_job(job: Job) -> Document:
         "mail_user": ",".join(spec.notify_to) or run.owner,
         **_OF_ANY_JOB,
     }
+
+
+def _array_id(job: Job) -> int:
+    return job.first.submission if job.is_array else 0
 
 
 def _task(job: Job) -> int | None:
@@ -175,7 +179,7 @@ def _of_live_step(step: Part) -> Document:
         "name": step.name,
         "state": [step.state],
         "user": job.run.owner,
-        "array": {"job_id": job.first.submission * job.is_array, "task_id": _NO_TASK if task is None else task},
+        "array": {"job_id": _array_id(job), "task_id": _NO_TASK if task is None else task},
         "cluster": CLUSTER,
         "partition": job.partition,
         "container": job.spec.container or "",
@@ -203,7 +207,7 @@ def of_record(record: Part, *, with_steps: bool) -> Document:
         "group": unix.owner(run.owner).group,
         "association": who | {"partition": "", "id": associations.id_of(spec.group, run.owner)},
         "array": {
-            "job_id": job.first.submission * job.is_array,
+            "job_id": _array_id(job),
             "limits": {"max": {"running": {"tasks": run.throttle or 0}}},
             "task_id": number(_task(job)),
             "task": _bitmap(job) if job.is_array and _task(job) is None else "",

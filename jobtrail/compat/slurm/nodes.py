@@ -90,8 +90,13 @@ def flags(node: NodeRow, *, is_reserved: bool = False) -> list[str]:
     """Its base state, and what Slurm adds to that."""
     if node.state == "lost":
         return ["DOWN", "NOT_RESPONDING"]
-    base = "IDLE" if not node.cpus_used else "MIXED" if node.cpus_used < node.cpus else "ALLOCATED"
-    return [base, *["DRAIN"] * (node.state != "up"), *["RESERVED"] * is_reserved]
+    if_used = "MIXED" if node.cpus_used < node.cpus else "ALLOCATED"
+    found = [if_used if node.cpus_used else "IDLE"]
+    if node.state != "up":
+        found.append("DRAIN")
+    if is_reserved:
+        found.append("RESERVED")
+    return found
 
 
 def state(node: NodeRow, *, is_reserved: bool = False) -> str:
@@ -146,7 +151,8 @@ def free_memory_mib(node: NodeRow) -> int:
 def tres(nodes: list[NodeRow], *, counted: bool = False) -> str:
     cpus = sum(node.cpus for node in nodes)
     memory, cards = (sum(node.resources.get(name, 0) for node in nodes) for name in (MEMORY, GPUS))
-    return tres_text({"cpu": cpus, "mem": memory, "node": len(nodes) * counted, "billing": cpus, "gres/gpu": cards})
+    count = len(nodes) if counted else None
+    return tres_text({"cpu": cpus, "mem": memory, "node": count, "billing": cpus, "gres/gpu": cards})
 
 
 def tres_used(node: NodeRow) -> str:

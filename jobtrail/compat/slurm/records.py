@@ -24,7 +24,8 @@ def of_job(job: Job, *, in_detail: bool = False) -> list[str]:
     identity, eligible = f"JobId={job.number}", timestamp(facts.eligible_us(job))
     if job.is_array:
         identity += f" ArrayJobId={run.jobs.submission} ArrayTaskId={job.indices}"
-        identity += f" ArrayTaskThrottle={run.throttle}" * bool(run.throttle)
+        if run.throttle:
+            identity += f" ArrayTaskThrottle={run.throttle}"
     lines = [
         f"{identity} JobName={job.name}",
         f"UserId={run.owner}({owner.uid}) GroupId={owner.group}({owner.gid}) "
@@ -116,7 +117,7 @@ def of_node(node: NodeRow, queues: list[Queue]) -> list[str]:
         f"AllocTRES={nodes.tres_used(node)}",
         "CurrentWatts=0 AveWatts=0",
         "",
-        *[f"Reason={nodes.reason(node)}"] * bool(node.reason),
+        *([f"Reason={nodes.reason(node)}"] if node.reason else []),
     ]
 
 

@@ -105,8 +105,10 @@ class _Request:
     def usual_format(self) -> list[str]:
         items = split([_FORMATS[self.entity]])
         if self.entity in _WITH_ASSOCIATIONS:
-            items += split([_WITH_ASSOCIATIONS[self.entity]] * ("withassoc" in self.switches))
-            items += ["Coordinators"] * ("withcoord" in self.switches)
+            if "withassoc" in self.switches:
+                items += split([_WITH_ASSOCIATIONS[self.entity]])
+            if "withcoord" in self.switches:
+                items.append("Coordinators")
         return items[:4] if "wolimits" in self.switches and self.entity in ("associations", "clusters") else items
 
     def admits(self, entity: Entity) -> bool:
@@ -211,7 +213,7 @@ def _of_tree(site: Site, request: _Request, *, is_bare: bool, is_nested: bool) -
     if request.entity == "associations":
         for each in tree:
             if request.admits(entity := entities.of_association(site, each)):
-                indent = " " * each.depth * ("tree" in request.switches)
+                indent = " " * each.depth if "tree" in request.switches else ""
                 yield entity._replace(row={**entity.row, "Account": indent + each.account})
         return
     for holder, own in _holders(site, request.entity, tree):

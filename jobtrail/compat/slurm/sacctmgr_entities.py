@@ -143,7 +143,7 @@ def of_user(site: Site, user: UserRow) -> Entity:
 def of_qos(site: Site, name: str) -> Entity:
     policy, qos = site.policy, site.policy.qos[name]
     exempt_s = policy.preemption.min_run_s if qos.min_run_s is None else qos.min_run_s
-    grace_s = policy.preemption.grace_s * qos.preemptible
+    grace_s = policy.preemption.grace_s if qos.preemptible else 0
     row = _row(
         Name=name,
         Descr=name,

@@ -48,8 +48,8 @@ def _script(typed: Arguments) -> tuple[str, str, str]:
     source = typed.others[0] if Path(typed.others[0]).exists() else shutil.which(typed.others[0])
     if source is None:
         name, value = typed.given[-1] if typed.given else ("", "?")
-        is_loose = not value and SBATCH.takes_value(name)
-        raise Error(f"Unable to open file {typed.others[0]}" + f"; write --{name}=VALUE, with no space" * is_loose)
+        hint = f"; write --{name}=VALUE, with no space" if not value and SBATCH.takes_value(name) else ""
+        raise Error(f"Unable to open file {typed.others[0]}{hint}")
     return read_text(source), source, ""
 
 

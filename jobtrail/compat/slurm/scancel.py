@@ -112,14 +112,23 @@ async def _cancel(typed: Arguments, ids: list[str], signal: Signal | None, link:
         is_gone = has_ended or refused.code == "not_found"
         has_failed = is_denied or (signal is not None and is_gone and not is_filtered and "quiet" not in typed)
         if has_failed or is_verbose:
-            cause = DENIED if is_denied else _ENDED if has_ended and not signal else UNKNOWN_ID if is_gone else refused
-            complain(f"scancel: error: Kill job error on job {'step ' * bool(suffix)}id {job}{suffix}: {cause}")
+            what = f"job step id {job}{suffix}" if suffix else f"job id {job}"
+            complain(f"scancel: error: Kill job error on {what}: {_cause(refused, signal)}")
         code = max(code, _DENIED_EXIT if is_denied else int(has_failed))
     if cancelled_step is not None and not refusals:
         for job in await _without_step(link, before, cancelled_step):
             complain(f"scancel: error: Kill job error on job step id {job}: {UNKNOWN_ID}")
             code = _NO_STEP_EXIT
     return code
+
+
+def _cause(refused: Refused, signal: Signal | None) -> str:
+    """In Slurm's words, if it has any."""
+    if refused.code == "forbidden":
+        return DENIED
+    if "already_ended" in refused.causes:
+        return UNKNOWN_ID if signal else _ENDED
+    return UNKNOWN_ID if refused.code == "not_found" else str(refused)
 
 
 async def _running(link: Link, selector: Selector, ids: list[str]) -> list[Job]:

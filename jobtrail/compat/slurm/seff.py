@@ -67,7 +67,7 @@ def _efficiency(job: Job) -> Iterator[str]:
     yield f"CPU Utilized: {clock(round(row.cpu_s))}"
     yield f"CPU Efficiency: {row.cpu_efficiency:.2%} of {clock(wall_s * facts.cpus(job))} core-walltime"
     yield f"Job Wall-clock time: {clock(wall_s)}"
-    yield f"Memory Utilized: {_size(run.peak_memory_kib)}" + " (on the fullest node)" * bool(run.shares)
+    yield f"Memory Utilized: {_size(run.peak_memory_kib)}" + (" (on the fullest node)" if run.shares else "")
     if row.memory_mib and row.memory_efficiency is not None:
         requested = _size(max((share.resources[MEMORY] for share in run.shares), default=row.memory_mib) * 1024)
         yield f"Memory Efficiency: {row.memory_efficiency:.2%} of {requested} ({requested}/node)"

@@ -106,7 +106,7 @@ def _named(
 
 
 def _print(typed: Arguments, entity: str, shown: Iterable[list[str]]) -> None:
-    is_empty, gap = True, [""] * (entity != "licenses")
+    is_empty, gap = True, [] if entity == "licenses" else [""]
     for first, *rest in shown:
         is_empty = False
         say(*([" ".join((first, *rest))] if "oneliner" in typed else [first, *(f"   {line}" for line in rest), *gap]))

@@ -136,7 +136,9 @@ def _states(typed: Report) -> list[set[str]]:
 
 
 def _passes(typed: Report, states: list[set[str]], row: Row) -> bool:
-    has = {"all", row.state, *row.flags, *["ALLOCATED"] * ("MIXED" in row.flags)}
+    has = {"all", row.state, *row.flags}
+    if "MIXED" in has:
+        has.add("ALLOCATED")
     if ("responding" if "NOT_RESPONDING" in has else "dead") in typed:
         return False
     return any(wanted <= has for wanted in states)
@@ -151,7 +153,8 @@ async def _list_reservations(typed: Report, link: Link) -> int:
     elif not rows:
         say("No reservations in the system")
     else:
-        lines = [("RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST")] * ("noheader" not in typed)
+        headings = "RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"
+        lines = [] if "noheader" in typed else [headings]
         width = max(9, *(len(row.id) for row in rows))
         pattern = f"{{:{width}}}  {{:>8}}  {{:>19}}  {{:>19}}  {{:>11}}  {{}}"
         say_all(pattern.format(*cells) for cells in (*lines, *map(_of_reservation, rows)))

@@ -79,7 +79,7 @@ def _user_and_uid(row: Row) -> str:
 _cpus = _least(lambda node: node.cpus)
 
 FIELDS: list[Field[Row]] = [
-    Field("P partition", "PARTITION", lambda row: row.queue.name + "*" * row.queue.policy.default),
+    Field("P partition", "PARTITION", lambda row: row.queue.name + ("*" if row.queue.policy.default else "")),
     Field("R partitionname", "PARTITION", lambda row: row.queue.name),
     Field("#P", "PARTITION", lambda row: row.place),
     Field("l time", "TIMELIMIT", lambda row: _limit(row.queue.policy.max_time_s, "infinite")),

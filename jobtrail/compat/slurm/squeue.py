@@ -78,10 +78,10 @@ def _list(typed: Report, named: list[str]) -> int:
 
 def _list_jobs(typed: Report, rows: list[Job]) -> None:
     usual = next((text for option, text in _FORMATS.items() if option in typed), _FORMAT)
-    fields = squeue_fields.OF_JOBS + [squeue_fields.MEMORY_IN_MIB] * ("noconvert" in typed)
+    fields = [*squeue_fields.OF_JOBS, squeue_fields.MEMORY_IN_MIB] if "noconvert" in typed else squeue_fields.OF_JOBS
     layout = typed.layout(fields, usual, "squeue: error: Invalid job format specification")
     rows.sort(key=lambda job: (job.partition, STATE_CODES[job.state], bool(job.run.holds), -job.priority))
-    sort(rows, fields, typed.get("sort") or "S" * ("start" in typed))
+    sort(rows, fields, typed.get("sort") or ("S" if "start" in typed else ""))
     typed.print_preamble()
     say_all(layout.lines(_lines(typed, rows), header="noheader" not in typed))
 

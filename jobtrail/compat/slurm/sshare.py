@@ -81,7 +81,7 @@ def main(arguments: list[str]) -> int:
     if "helpformat" in typed:
         accounting.list_fields(_FIELDS, width=17)
         return 0
-    usual = (_LONG_FORMAT if "long" in typed else _FORMAT).format("Partition," * ("partition" in typed))
+    usual = (_LONG_FORMAT if "long" in typed else _FORMAT).format("Partition," if "partition" in typed else "")
     columns = [accounting.column(_FIELDS, item) for item in typed.listed("format") or split([usual])]
     rows = with_pool(partial(_rows, typed, is_bare=[column.field.heading for column in columns] == ["Account"]))
     if documents.is_asked(typed):

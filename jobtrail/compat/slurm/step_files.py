@@ -29,7 +29,8 @@ class StepFiles:
         source, output, error = (self._path(name, rank) for name in ("input", "output", "error"))
         is_fed = rank == 0 or "pty" not in self._options
         output_stream = self._sink("output", output) if output else 1
-        error_stream = self._sink("error", error) if error else output_stream if output else 2
+        usual_error_stream = output_stream if output else 2
+        error_stream = self._sink("error", error) if error else usual_error_stream
         return source or (0 if is_fed else os.devnull), output_stream, error_stream
 
     def _sink(self, name: str, path: str) -> Stream:

@@ -209,7 +209,10 @@ def _distribution(options: Options) -> tuple[str, int | None]:
         raise Invalid(f"Invalid --distribution specification: {text[:80]!r} is not block, cyclic, arbitrary or plane=N")
     if found[1] == "arbitrary" and "nodelist" not in options:
         raise Invalid("--distribution=arbitrary needs a --nodelist")
-    return found[1], int(found[2]) if found[2] else 1 if found[1] == "cyclic" else None
+    method, plane_size = found[1], found[2]
+    if plane_size:
+        return method, int(plane_size)
+    return method, 1 if method == "cyclic" else None
 
 
 def _index(text: str) -> int:

@@ -18,7 +18,8 @@ _BY_DAYS_AHEAD = {-1: "Ystday %H:%M", 0: "%H:%M:%S", 1: "Tomorr %H:%M"} | dict.f
 def clock(seconds: int) -> str:
     """Like 00:05:00 or 1-00:00:00."""
     days, rest = divmod(seconds, 86_400)
-    return f"{days}-" * bool(days) + f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+    of_day = f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+    return f"{days}-{of_day}" if days else of_day
 
 
 def short_clock(seconds: int) -> str:

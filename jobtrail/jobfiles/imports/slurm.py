@@ -112,6 +112,10 @@ def _is_endless(text: str) -> bool:
     return text.lower() in ("unlimited", "infinite")
 
 
+def _resource(gres: str) -> str:
+    return GPUS if gres == "gpu" else re.sub("^gpu:", GPU_MODEL_PREFIX, gres)
+
+
 def _weights(text: str) -> Weights:
     weights = {CPUS: 0.0}  # as in Slurm, what is not named is free
     for item in listed(text.lower()):
@@ -121,7 +125,7 @@ def _weights(text: str) -> Weights:
         if kind == "mem":  # ours is for a GiB
             weights["memory"] = float(number) * 1024.0 ** (2 - "kmgtp".index(unit or "m"))
         else:
-            name = CPUS if kind else GPUS if name == "gpu" else re.sub("^gpu:", GPU_MODEL_PREFIX, name)
+            name = CPUS if kind else _resource(name)
             weights[name] = float(number) / 1024 ** " kmgtp".index(unit or " ")
     return weights
 

@@ -166,7 +166,7 @@ class Alteration:
 def _implied(settings: Sequence[Setting], spec: JobSpec) -> list[Setting]:
     """What the job has, where the meaning of a setting depends on it."""
     given = {setting.name for setting in settings}
-    implied = [Setting("-t", "")] * spec.templated  # so that each job keeps a file of its own
+    implied = [Setting("-t", "")] if spec.templated else []  # so that each job keeps a file of its own
     if given & {*_SHAPES}:
         return implied
     if given & {"ppn", "tpn"}:

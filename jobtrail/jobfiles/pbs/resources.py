@@ -50,7 +50,7 @@ def request(options: Options) -> Request:
     for name in ("gres", "software"):
         amounts |= Counter(options.parsed(name, _generic))
     if wanted.spread:
-        divided = ({MEMORY, DISK} | of_parts) - {CPUS, *[DISK] * bool(disk_of_a_node)}
+        divided = ({MEMORY, DISK} | of_parts) - ({CPUS, DISK} if disk_of_a_node else {CPUS})
         wanted.spread = replace(wanted.spread, per_task=tuple(sorted(divided & set(wanted.resources))))
 
     access = options.parsed("naccesspolicy", lambda text: choice(text, *_ACCESS)) or "shared"

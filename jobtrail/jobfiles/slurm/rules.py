@@ -29,5 +29,7 @@ def with_deadline(rules: Rules | None, deadline_us: int | None) -> Rules:
 
 
 def _removal(kills: bool, deadline_us: int | None) -> str:
-    clauses = [_DEPENDENCY_IS_BROKEN] * kills + ([_IS_TOO_LATE.format(deadline_us // SECOND_US)] if deadline_us else [])
+    clauses = [_DEPENDENCY_IS_BROKEN] if kills else []
+    if deadline_us:
+        clauses.append(_IS_TOO_LATE.format(deadline_us // SECOND_US))
     return " || ".join(clauses)

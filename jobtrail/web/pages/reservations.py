@@ -45,7 +45,8 @@ def calendar(made: list[Reservation], rules: dict[str, StandingRule], first: dat
     start_us, end_us = coming_us(midnights[0]), coming_us(midnights[-1])
     lanes: defaultdict[str, list[Bar]] = defaultdict(list)
     for each in made:
-        bar = Bar(each.terms.start_us, each.terms.end_us or end_us, _look(each), each.id + ", deleted" * each.deleted)
+        label = f"{each.id}, deleted" if each.deleted else each.id
+        bar = Bar(each.terms.start_us, each.terms.end_us or end_us, _look(each), label)
         if bar.start_us < end_us and bar.end_us > start_us:
             lanes[each.name].append(bar)
     for name, rule in rules.items():
@@ -59,7 +60,9 @@ def calendar(made: list[Reservation], rules: dict[str, StandingRule], first: dat
 def _look(reservation: Reservation) -> str:
     if reservation.deleted:
         return "deleted"
-    return "overridden" if reservation.overridden else "active" if reservation.started else "booked"
+    if reservation.overridden:
+        return "overridden"
+    return "active" if reservation.started else "booked"
 
 
 def _unmade(rule: StandingRule, now_us: int, start_us: int, end_us: int) -> Iterator[recurrence.Window]:

@@ -60,7 +60,9 @@ async def values(visit: Visit) -> Values:
             if row[by] in colours and row.mean_wait_s is not None:
                 waits[colours[row[by]]][column] = row.mean_wait_s
     labels = [f"{start:{form}}" for start in starts]
-    names = [name or "no group" for name in colours] + ["others"] * (len(totals) > _NAMED)
+    names = [name or "no group" for name in colours]
+    if len(totals) > _NAMED:
+        names.append("others")
     return {
         "choices": {"by": (_KEYS, by), "of": (_MEASURES, measure), "period": (PERIODS, period)},
         "by": by,
