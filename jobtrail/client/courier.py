@@ -19,11 +19,11 @@ from urllib.parse import urlsplit
 import msgspec
 
 from jobtrail import interpreter
-from jobtrail.client.delivering import deliver
+from jobtrail.client.delivering import deliver_once
 from jobtrail.client.link import Link
 from jobtrail.events.errors import Error, Refused
 from jobtrail.events.ids import JobId
-from jobtrail.events.profile import Profile
+from jobtrail.events.profile import Profile, home
 from jobtrail.events.queries import JobRun, JobsQuery
 from jobtrail.events.selector import Selector
 from jobtrail.events.spec import JobSpec
@@ -55,7 +55,7 @@ def start(profile: Profile) -> None:
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         cwd=os.sep,
-        env=interpreter.made_safe(os.environ),
+        env=interpreter.made_safe({**os.environ, "JOBTRAIL_HOME": str(home())}),  # which may have been relative
         start_new_session=True,
         creationflags=flags,
     )
@@ -101,11 +101,9 @@ class _Courier:
     async def _deliver(self, run: JobRun, spec: JobSpec, returns: list[Return]) -> None:
         for returned in returns:
             try:
-                await deliver(self._store, run, spec, returned)
+                await deliver_once(self._store, run, spec, returned)
             except Refused as error:
                 await self._store.ask(Release(returned.manifest, str(error).encode(errors="replace").decode()), Done)
-            else:
-                await self._store.ask(Release(returned.manifest), Done)
 
 
 async def _serve(profile: Profile, own_name: str) -> None:

@@ -1,19 +1,40 @@
 """Writes what an attempt has returned to where its job's spec says. The node says only what the files hold."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from jobtrail.client.delivery_lock import delivery_lock
 from jobtrail.events.errors import Invalid
 from jobtrail.events.ids import JobId
 from jobtrail.events.queries import JobRun
 from jobtrail.events.spec import JobSpec
-from jobtrail.events.staged_files import Manifest, Return, Tree
+from jobtrail.events.staged_files import Done, ListReturns, Manifest, Release, Return, Returns, Tree
 from jobtrail.events.transfers import Transfer
 from jobtrail.staging.store import FileStore, manifest_in
 from jobtrail.staging.writing import append, below, write_tree
+
+
+async def deliver_once(store: FileStore, run: JobRun, spec: JobSpec, returned: Return) -> list[Path]:
+    """Delivers the user's own outputs to the job's folder, and tells the store. Gives the files, or raises Error.
+
+    Another process may be at the same outputs. To write a file twice is harmless, but to append to a log is not.
+    """
+    may_append = spec.appends or run.attempts > 1
+    async with delivery_lock() if may_append else nullcontext():
+        if may_append and not await _is_undelivered(store, run.owner, returned):
+            return []
+        written = await deliver(store, run, spec, returned)
+        await store.ask(Release(returned.manifest), Done)
+    return written
+
+
+async def _is_undelivered(store: FileStore, owner: str, returned: Return) -> bool:
+    stored = (await store.ask(ListReturns((returned.attempt.job,), owner), Returns)).returns
+    return any(each.manifest == returned.manifest and not each.is_delivered for each in stored)
 
 
 async def deliver(store: FileStore, run: JobRun, spec: JobSpec, returned: Return, to: Path | None = None) -> list[Path]:

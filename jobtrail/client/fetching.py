@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from jobtrail.client import courier
-from jobtrail.client.delivering import deliver
+from jobtrail.client.delivering import deliver, deliver_once
 from jobtrail.client.link import Link
 from jobtrail.client.rows import Fetched
 from jobtrail.events.errors import Refused
@@ -57,12 +57,19 @@ class Fetcher:
             return Fetched(str(job), "failed", error="its folder is on another file system; see `jobtrail fetch --to`")
         try:
             for returned in undelivered or (returns[-1:] if self._is_asked_for else []):
-                written.update(await deliver(store, run, spec, returned, self._to))
-                if is_own and not returned.is_delivered:
-                    await store.ask(Release(returned.manifest), Done)
+                written.update(await self._deliver(store, run, spec, returned))
         except Refused as error:
             return Fetched(str(job), "failed", error=str(error))
         return Fetched(str(job), "fetched", sorted(map(str, written)))
+
+    async def _deliver(self, store: FileStore, run: JobRun, spec: JobSpec, returned: Return) -> list[Path]:
+        is_first_delivery = run.owner == self._link.profile.user and not returned.is_delivered
+        if is_first_delivery and not self._to:
+            return await deliver_once(store, run, spec, returned)
+        written = await deliver(store, run, spec, returned, self._to)
+        if is_first_delivery:
+            await store.ask(Release(returned.manifest), Done)
+        return written
 
 
 async def _returns(store: FileStore, run: JobRun) -> AsyncIterator[tuple[JobId, list[Return]]]:

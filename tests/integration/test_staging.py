@@ -298,6 +298,23 @@ def test_a_full_allowance_or_store_refuses_and_the_log_goes_on(far_pool, client,
         apply(far_pool, "")
 
 
+def test_a_retried_jobs_log_has_each_attempt_once_though_several_fetch_it_at_once(far_pool, client, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    line = f"test -e {tmp_path}/tried && echo second || {{ touch {tmp_path}/tried; echo first; exit 1; }}"
+    submission = client.submit(["sh", "-c", line], cwd=folder, stage_in=".", output="log", retries=1, hold=True)
+    folder.rmdir()  # so that the courier leaves both logs in the store
+    client.release(submission)
+    wait_until(lambda: client.show(submission)[0].state == "completed")
+    folder.mkdir()
+
+    async def wait_and_fetch():
+        async with far_pool.connect() as pool:
+            await asyncio.gather(pool.wait(submission), pool.wait(submission), pool.fetch(submission))
+
+    asyncio.run(wait_and_fetch())
+    assert files(folder) == {"log": "first\nsecond\n"}
+
+
 @pytest.mark.slow
 def test_with_its_courier_gone_a_job_ends_and_the_next_courier_catches_up(far_pool, client, tmp_path):
     submission = client.submit(["sh", "-c", "echo 1 > late"], stage_out="late", output="/dev/null", hold=True)
