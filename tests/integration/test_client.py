@@ -96,6 +96,14 @@ async def test_listings_go_on_from_page_to_page(client):
     await client.remove(submission)
 
 
+async def test_a_summary_has_an_ended_submission_only_if_an_id_or_a_state_asks_for_it(client):
+    submission = await client.submit(["true"], hold=True)
+    await client.remove(submission)
+    [ended] = await client.summary(submission)
+    assert ended not in await client.summary(user=ended.owner)
+    assert ended in await client.summary(user=ended.owner, state="removed")
+
+
 async def test_the_blocking_client_works_under_a_running_loop_and_from_threads(shared_pool):
     with shared_pool.connect_sync() as client, ThreadPoolExecutor(4) as threads:
         submissions = list(threads.map(lambda _: client.submit(["true"], hold=True), range(8)))

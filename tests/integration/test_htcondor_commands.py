@@ -92,6 +92,12 @@ def test_ads_are_printed_in_every_form(condor):
     assert condor("condor_q -long 999.0") == condor("condor_q -json 999") == ""
 
 
+def test_a_job_that_was_submitted_on_hold_is_held_already_and_keeps_its_reason(condor):
+    n = condor.submit(SLEEPER, "hold=true -queue 1")
+    assert condor.run(f"condor_hold {n}.0") == (1, "", f"\nJob {n}.0 already held\n")
+    assert condor(f"condor_q {n} -af JobStatus HoldReasonCode") == "5 15\n"
+
+
 def test_hold_release_and_rm_answer_as_htcondor_does(condor, users):
     condor.act_as(users["alice"])
     n = condor.submit(SLEEPER, "requirements=false -queue 3")
