@@ -97,9 +97,18 @@ class Noted(Answer, frozen=True, tag="noted"):
     """How many of the blobs stay, as live jobs have them too."""
 
 
+class LoginsQuery(BaseQuery, frozen=True, tag="logins"):
+    """Who may log in, for the guard of a bus's server."""
+
+
+class LoginsCopy(Answer, frozen=True, tag="logins"):
+    logins: dict[str, Any]
+    """The fields of the state's `Logins`."""
+
+
 InternalQuery = (
     BlockersQuery | UseQuery | StateQuery | ClocksQuery | JobsQuery | StoredScriptQuery | FileTermsQuery | StagedQuery
-    | ArchiverNote
+    | ArchiverNote | LoginsQuery
 )  # fmt: skip
 
 

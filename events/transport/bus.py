@@ -61,6 +61,8 @@ class _Client(Client):
         earlier_s = self.login_sent_s
         try:
             await super()._process_connect_init()
+            if not (self.is_connected or self._reconnection_task):  # nats-py took the server's ping for a verdict
+                raise TimeoutError
         except (TimeoutError, nats.errors.Error) as error:
             if self.login_sent_s is None or self.login_sent_s == earlier_s:
                 raise

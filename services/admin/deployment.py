@@ -11,7 +11,7 @@ from jobtrail.events.passwords import new_password
 from jobtrail.events.transport.bus import BUS_ERRORS, connected
 from jobtrail.events.transport.log import create_streams
 from jobtrail.services.admin.archiving.logins import ArchiverProfile
-from jobtrail.services.admin.bus import configuration, disk_report, registry, rights
+from jobtrail.services.admin.bus import configuration, disk_report, guard_logins, registry, rights
 from jobtrail.services.admin.bus.addresses import Server, is_loopback, joined
 from jobtrail.services.admin.bus.certificates import Certificate
 from jobtrail.services.admin.bus.registry import Registry
@@ -63,9 +63,11 @@ def write(
             home.folder(*folder.relative_to(home.path).parts, configuration.STORE)
             if certificates:
                 certificates[number].install(folder)
-    reader = pool.profile(rights.log_login("projector"))
+    projector = pool.service_profile("projector")
     for address, folder in zip(pool.addresses, registry.server_folders(home, pool).values(), strict=True):
-        write_json(folder / disk_report.PROFILE_FILE, replace(reader, servers=(address,)))
+        reader = replace(projector.log, servers=(address,))
+        write_json(folder / disk_report.PROFILE_FILE, reader)
+        write_json(folder / guard_logins.PROFILE_FILE, guard_logins.GuardProfile(reader, projector.issuer_seed))
     write_json(home.bus / "probe.json", pool.profile(rights.PROBE_LOGIN))
     write_json(home.service_profile("archiver"), ArchiverProfile.of(pool))
     prefix = node_actor("")

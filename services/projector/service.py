@@ -85,7 +85,7 @@ async def _run(profile: ServiceProfile, front: Client, back: Client, folder: Pat
         on_query = partial(_on_query, requests, follower.watches, front, answers)
         try:
             async with (
-                ProjectorLogins(back, profile.issuer_seed, follower, tasks).answering(),
+                ProjectorLogins(back, profile.issuer_seed, follower, tasks).answering_if_able(),
                 listening(front, subjects.QUERIES, on_query),
                 listening(back, subjects.ASK_PROJECTOR, partial(_on_question, requests, back, answers)),
             ):

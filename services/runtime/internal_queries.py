@@ -18,6 +18,7 @@ from jobtrail.events.internal_queries import (
     Blockers,
     FileTerms,
     InternalQuery,
+    LoginsCopy,
     Noted,
     Question,
     StagedSubmissions,
@@ -31,8 +32,9 @@ A = TypeVar("A", bound=Answer)
 
 decode_question = msgspec.json.Decoder(Question).decode
 _answers: TolerantDecoder[Answer | Refusal] = TolerantDecoder(
-    Blockers | Uses | StateAnswer | Clocks | JobsPage | Script | FileTerms | Noted | StagedSubmissions | Refusal
-)
+    Blockers | Uses | StateAnswer | Clocks | JobsPage | Script | FileTerms | Noted | StagedSubmissions | LoginsCopy
+    | Refusal
+)  # fmt: skip
 
 
 async def ask(client: Client, subject: str, question: Question, kind: type[A], timeout_s: float) -> A:

@@ -1,4 +1,4 @@
-"""Answers the bus's auth callout. The leading controller does, and a projector in its absence."""
+"""Answers the bus's auth callout. The leading controller does, and a stand-in in its absence."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable

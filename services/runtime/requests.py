@@ -68,8 +68,10 @@ async def send(client: Client, caller: Caller, body: object, headers: dict[str, 
 
 
 @asynccontextmanager
-async def listening(client: Client, subject: str, callback: Callable[[Msg], Awaitable[None]]) -> AsyncIterator[None]:
-    subscription = await client.subscribe(subject, cb=callback)
+async def listening(
+    client: Client, subject: str, callback: Callable[[Msg], Awaitable[None]], queue: str = ""
+) -> AsyncIterator[None]:
+    subscription = await client.subscribe(subject, queue, cb=callback)
     try:
         yield
     finally:

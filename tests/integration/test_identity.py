@@ -227,7 +227,7 @@ async def test_with_no_controller_the_projector_decides(pool):
 async def test_with_no_service_a_login_waits_and_says_why(pool):
     pids = pool.pids()
     silence = pytest.raises(Unreachable, match="no controller or projector is running")
-    with paused(pids["controller"]), paused(pids["projector"]), silence:
+    with paused(pids["controller"]), paused(pids["projector"]), paused(pids["supervisor"]), silence:
         async with connected(find_profile(pool.ana), patience_s=1):
             pass
 
@@ -254,8 +254,9 @@ async def test_open_connections_outlast_a_reload_and_a_restart_of_the_bus_with_n
         await wait_until_async(lambda: "Reloaded server" in (pool.home / "logs/bus.log").read_text())
         await client.flush()
         with paused(pids["controller"]), paused(pids["projector"]):
-            await asyncio.to_thread(pool.kill, "bus")
-            await wait_until_async(lambda: sum(isinstance(error, TimeoutError) for error in errors) >= 3)
+            pool.kill("bus")  # which blocks the loop, so the client cannot log in before the supervisor is paused too
+            with paused(pids["supervisor"]):
+                await wait_until_async(lambda: sum(isinstance(error, TimeoutError) for error in errors) >= 3)
         await wait_until_async(lambda: client.is_connected)
     assert not any("authorization" in str(error).lower() for error in errors)
 

@@ -53,8 +53,8 @@ class Site(Cluster):
         with inside(self.node):
             return self.start_part("n1", "enrolled/n1.json", "worker", "--name", "n1", "--cpus", 2)
 
-    def typed_by(self, account, line):
-        """Runs a line on the login machine, as an account with an empty home and nothing in its environment."""
+    def typed_by(self, account, line, **settings):
+        """Runs a line on the login machine, as an account with an empty home and only `settings` in its environment."""
         (uid, gid), home = ACCOUNTS[account], self.folder / "homes" / account
         env = {"HOME": str(home), "PATH": f"{self.folder}/bin:{Path(sys.executable).parent}:{os.defpath}"}
         ids = {"user": uid, "group": gid, "extra_groups": []}
@@ -62,7 +62,7 @@ class Site(Cluster):
             return subprocess.run(
                 ["sh", "-c", line],
                 cwd=home,
-                env=env | {"JOBTRAIL_WARM": "0"},
+                env=env | {"JOBTRAIL_WARM": "0"} | settings,
                 **ids,
                 capture_output=True,
                 text=True,

@@ -2,14 +2,17 @@
 
 import shutil
 import signal
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
 from jobtrail.events import subjects
 from jobtrail.events.profile import SITE_FILE, find_profile
 from jobtrail.events.transport.bus import LoginRejected, connected
+from jobtrail.services.admin.local import processes
+from tests.support.pool import waiting_child
 from tests.support.waiting import wait_until, wait_until_async
 
 
@@ -34,6 +37,43 @@ def test_a_unix_user_submits_with_no_set_up_and_the_job_makes_calls_of_its_own(s
         assert [(job.name, job.owner) for job in client.queue()] == [("inner", "ana")]
         assert client.history(type="user_added")[-1].reason == "logged in by MUNGE"
     assert site.typed_by("ana", "jobtrail status").returncode == 0
+
+
+def warm_processes(home):
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("HOME") == str(home) and processes.WARM_MARK in process.environ():
+                found.append(process)
+    return processes.leaders(found)
+
+
+@pytest.mark.parametrize("is_warm", [False, True], ids=["cold", "warm"])
+def test_srun_and_condor_submit_log_in_by_munge(site, is_warm):
+    home = site.folder / "homes/ana"
+    settings = {"JOBTRAIL_WARM": "60", "XDG_RUNTIME_DIR": str(home)} if is_warm else {}
+    (home / "job.sub").write_text("executable = /usr/bin/id\narguments = -un\noutput = who\nlog = job.log\nqueue\n")
+
+    def said(line):
+        waiting = wait_until(lambda: [*filter(None, map(waiting_child, warm_processes(home)))]) if is_warm else []
+        done = site.typed_by("ana", line, **settings)
+        assert done.returncode == 0, done.stderr
+        assert psutil.wait_procs(waiting, 10)[1] == []  # so a fork has run the call
+        return done.stdout
+
+    try:
+        assert site.typed_by("ana", "squeue", **settings).returncode == 0  # which leaves the warm process
+        assert said("srun id -un </dev/null") == "ana\n"
+        assert said("srun -n2 id -un </dev/null") == "ana\nana\n"
+        assert "1 job(s) submitted" in said("condor_submit job.sub")
+        assert site.typed_by("ana", "condor_wait job.log >/dev/null && cat who && rm who job.log").stdout == "ana\n"
+        assert said("squeue --noheader --format %u,%j") == "ana,inner\n"
+        assert site.typed_by("ana", "sbatch --wait --output said --wrap 'srun id -un' && cat said").stdout.endswith(
+            "\nana\n"
+        )
+    finally:
+        for process in warm_processes(home):
+            process.terminate()
 
 
 def test_whom_the_policy_does_not_admit_is_told_so(site):

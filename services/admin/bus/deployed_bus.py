@@ -11,7 +11,7 @@ import anyio
 
 from jobtrail import service_logs
 from jobtrail.events.errors import Error
-from jobtrail.services.admin.bus import disk_report, guarded_bus, nats_server
+from jobtrail.services.admin.bus import disk_report, guard_logins, guarded_bus, nats_server
 from jobtrail.services.admin.local import parts
 from jobtrail.services.admin.store import damage, layout, reserve
 from jobtrail.services.runtime.home import locked
@@ -41,6 +41,7 @@ async def _serve(launch: guarded_bus.Launch) -> None:
             if guard.is_replicated:
                 tasks.start_soon(reserve.keep_reserved, guard.store)
             tasks.start_soon(disk_report.keep_reporting, launch.folder, guard.store)
+            tasks.start_soon(guard_logins.keep_standing_by_in, launch.folder, guard.store)
             tasks.start_soon(_forward_reloads, reloads, server)
             code = await anyio.to_thread.run_sync(server.wait, abandon_on_cancel=True)
             tasks.cancel_scope.cancel()

@@ -23,7 +23,7 @@ from jobtrail.events.transport.jetstream import persistently
 from jobtrail.events.transport.log import create_streams
 from jobtrail.services.admin.archiving import schedule
 from jobtrail.services.admin.archiving.logins import ArchiverProfile
-from jobtrail.services.admin.bus import guarded_bus, registry, rights
+from jobtrail.services.admin.bus import guard_logins, guarded_bus, registry, rights
 from jobtrail.services.admin.local import notifier_switch, parts, processes
 from jobtrail.services.admin.local.plan import Plan, Report, command
 from jobtrail.services.admin.store import damage
@@ -86,6 +86,10 @@ class Supervisor:
             run_notifier = partial(self._keep_running, "notifier", partial(self._run_part, "notifier"))
             tasks.start_soon(notifier_switch.follow_policy, probe, run_notifier, self._stop_notifier)
             tasks.start_soon(_follow_archive_schedule, ArchiverProfile.of(logins))
+            if logins.has_callout:
+                projector = logins.service_profile("projector")
+                guard = guard_logins.GuardProfile(projector.log, projector.issuer_seed)
+                tasks.start_soon(guard_logins.keep_standing_by, guard, self._home.store)
             if worker := self._plan.worker:
                 await self._wait_for_worker_gate()
                 run = partial(self._run_part, "worker", msgspec.json.encode(worker).decode())

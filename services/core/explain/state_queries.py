@@ -3,6 +3,7 @@
 from heapq import nsmallest
 from itertools import islice
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from jobtrail.events import limits, sentences
@@ -11,6 +12,8 @@ from jobtrail.events.internal_queries import (
     Blockers,
     BlockersQuery,
     FileTermsQuery,
+    LoginsCopy,
+    LoginsQuery,
     Question,
     StagedQuery,
     UseQuery,
@@ -88,6 +91,8 @@ def in_full(core: Core, question: Question, now_us: int) -> Answer:
             unerased = (number for number, is_erased in state.redactions.items() if not is_erased)
             first = list(islice(unerased, limits.IDS_PER_SELECTOR))
             return ArchiveStatus(state.archived, state.policy.archive_after_s, first, now_us)
+        case LoginsQuery():
+            return LoginsCopy(to_builtins(state.logins))
         case FileTermsQuery() as query:
             return staged_files.terms(state, question.actor, query, now_us)
         case StagedQuery() as query:
