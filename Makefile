@@ -174,8 +174,10 @@ $(VENV)/bin/pip $(CLIENTS_VENV)/bin/pip $(MPI_VENVS:=/bin/pip) $(RELEASE_VENV)/b
 	scripts/make-venv.sh "$(PYTHON)" "$(@:/bin/pip=)"
 
 # A recent pip first: the `jobtrail` that an old one writes imports `re`, a fifth of a short call.
+# The setuptools that Python 3.11 adds would run at every start, too.
 $(VENV)/installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --upgrade pip
+	"$(BIN)/python" -m pip uninstall --quiet --quiet --yes setuptools
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[dev]"
 	@touch $@
 

@@ -1,5 +1,6 @@
 """The agent: a process of the job's owner, inside the job, that serves one session."""
 
+import _signal  # type: ignore[import-not-found]
 import os
 import resource
 import select
@@ -57,7 +58,7 @@ class _Agent:
         self._wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         for number in _SURVIVED:
-            signal.signal(number, lambda *_: None)
+            _signal.signal(number, lambda *_: None)  # `signal` would take ten times as long over its enums
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
     def run(self) -> Exit:

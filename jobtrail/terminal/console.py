@@ -4,8 +4,9 @@ import asyncio
 import signal
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 
 from jobtrail.client.link import Link
 from jobtrail.client.rows import Ending
@@ -49,14 +50,10 @@ class OwnConsole(Console):
         """Connects to the pool and does the work. Gives the exit code for this program."""
 
         async def minding_signals(link: Link) -> int:
-            loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work(link))
-            for number in PASSED_ON:
-                if sys.platform == "win32":  # whose loop has no handlers
-                    signal.signal(number, lambda heard, _: loop.call_soon_threadsafe(self._on_signal, heard, task))
-                elif signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                    loop.add_signal_handler(number, self._on_signal, number, task)
+            task = asyncio.ensure_future(work(link))
             try:
-                ending = await task
+                with _hearing_signals(partial(self._on_signal, task=task)):
+                    ending = await task
             except asyncio.CancelledError:
                 if self._ended_by is None:
                     raise
@@ -93,3 +90,22 @@ class OwnConsole(Console):
         elif number in ENDING_SIGNALS:
             self._ended_by = number
             task.cancel()
+
+
+@contextmanager
+def _hearing_signals(hear: Callable[[int], None]) -> Iterator[None]:
+    """Has the loop call `hear` for each signal that is passed on, unless it is ignored, as under nohup."""
+    loop = asyncio.get_running_loop()
+    # Once the loop has one handler of its own, any signal wakes it. Each costs a call 0.2 ms, and Windows has none.
+    if sys.platform != "win32":
+        loop.add_signal_handler(signal.SIGURG, lambda: None)
+    earlier = {
+        number: signal.signal(number, lambda heard, _: loop.call_soon_threadsafe(hear, heard))
+        for number in PASSED_ON
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -4,6 +4,7 @@ A forked child gives up root for good before it touches any path of the job's, s
 output files and the program against the owner's rights, and the shepherd never holds a uid that the owner can signal.
 """
 
+import gc
 import json
 import os
 import resource
@@ -103,6 +104,7 @@ def _run(
     work: Callable[[], None], identity: Identity | None, cgroup: Cgroup | None, report: int, altered_signals: list[int]
 ) -> NoReturn:
     try:
+        gc.freeze()  # or the collector would touch, and so copy, the shepherd's pages
         os.setsid()
         for number in altered_signals:
             signal.signal(number, signal.SIG_DFL)
