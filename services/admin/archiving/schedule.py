@@ -76,7 +76,10 @@ def _is_due(status: ArchiveStatus, since_success_s: float) -> bool:
 async def _run_in_a_process(profile: ArchiverProfile) -> str:
     """Gives the cause of its failure, or nothing."""
     argv = [sys.executable, "-P", "-m", __name__]
-    ran = await anyio.run_process(argv, input=msgspec.json.encode(profile), check=False)
+    try:
+        ran = await anyio.run_process(argv, input=msgspec.json.encode(profile), check=False)
+    except (OSError, anyio.BrokenResourceError) as error:
+        return f"its run could not start ({str(error) or 'it ended at once'})"
     if not ran.returncode:
         return ""
     last_line = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2]

@@ -74,8 +74,8 @@ async def keep_standing_by(profile: GuardProfile, store: Path) -> None:
                 tasks.start_soon(logins.keep_copying)
                 await logins.answer_while_no_projector_is_heard()
                 tasks.cancel_scope.cancel()
-        except* (Error, *BUS_ERRORS) as errors:
-            _log.warning("the guard cannot stand by to decide logins: %s", errors.exceptions[0])
+        except* Exception as errors:
+            _log.warning("the guard cannot stand by to decide logins: %r", errors.exceptions[0])
         await anyio.sleep(_COPY_PERIOD_S)
 
 

@@ -15,7 +15,7 @@ import anyio
 import msgspec
 
 from jobtrail import service_logs
-from jobtrail.events.errors import Error, LogDamaged, Unreachable
+from jobtrail.events.errors import Error, LogDamaged
 from jobtrail.events.ids import node_actor
 from jobtrail.events.profile import Profile
 from jobtrail.events.transport.bus import connected
@@ -200,8 +200,10 @@ class Supervisor:
 
 async def _follow_archive_schedule(profile: ArchiverProfile) -> None:
     while True:
-        with suppress(Unreachable):  # which must not end the supervision
+        try:
             await schedule.follow(profile)
+        except* Exception as errors:  # which must not end the supervision
+            _log.error("the archiver cannot follow its schedule: %r", errors.exceptions[0])
         await anyio.sleep(_LONGEST_PAUSE_S)
 
 
