@@ -8,11 +8,12 @@ import pytest
 import jobtrail
 from jobtrail.events.profile import find_profile
 from jobtrail.events.transport.bus import LoginRejected, LoginUndecided, connected
-from jobtrail.services.admin.bus import guard_logins
+from jobtrail.services.admin.bus import guard_logins, registry
 from jobtrail.services.admin.store import layout
+from jobtrail.services.runtime.home import Home
 from tests.released.guarded_cluster import GuardedCluster, stop
 from tests.support.harness import paused
-from tests.support.waiting import wait_until
+from tests.support.waiting import wait_until, wait_until_async
 
 pytestmark = pytest.mark.slow
 
@@ -73,6 +74,23 @@ def test_a_servers_guard_lets_users_spool_and_keeps_the_revoked_out(tmp_path):
         cluster.serve("controller", "projector")
         with jobtrail.connect_sync(ana) as client:
             assert [job.owner for job in wait_until(client.queue)] == ["ana"]
+
+
+async def test_a_guard_renews_its_copy_as_soon_as_the_bus_is_trimmed_past_it(new_pool, tmp_path, monkeypatch):
+    monkeypatch.setattr(guard_logins, "_COPY_PERIOD_S", 3600)
+    pool = new_pool.up("--no-worker")
+    projector = registry.load(Home(pool.home)).service_profile("projector")
+    copy = layout.guard_folder(tmp_path) / guard_logins.COPY_FILE
+    profile = guard_logins.GuardProfile(projector.log, projector.issuer_seed)
+    guard = asyncio.create_task(guard_logins.keep_standing_by(profile, tmp_path))
+    try:
+        await wait_until_async(copy.exists)
+        await asyncio.to_thread(pool.add_user, "ana")
+        await asyncio.to_thread(pool.run, "archive", "--before", "0s")
+        await wait_until_async(lambda: "ana" in json.loads(copy.read_bytes())["logins"]["digests"])
+    finally:
+        guard.cancel()
+        await asyncio.wait([guard])
 
 
 def test_a_local_pools_supervisor_lets_its_owner_spool(idle_pool):

@@ -5,6 +5,7 @@ folds the log from that commit to its end. If it cannot, as when the bus has bee
 """
 
 import logging
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from jobtrail.events.ids import system_actor
 from jobtrail.events.internal_queries import LoginsCopy, LoginsQuery
 from jobtrail.events.profile import Profile
 from jobtrail.events.transport.bus import BUS_ERRORS, connected
-from jobtrail.events.transport.jetstream import last_sequence
+from jobtrail.events.transport.jetstream import stream_state
 from jobtrail.events.transport.log import Log
 from jobtrail.projections.memory.logins import Logins
 from jobtrail.services.admin.store import layout
@@ -91,12 +92,17 @@ class _GuardLogins(StandInLogins):
             self._copy = _Copy()
 
     async def keep_copying(self) -> None:
+        """Each period, and sooner once the bus no longer has the copy's commit."""
+        due_s = 0.0
         while True:
-            await anyio.sleep(_RETRY_S if not self._copy.tip.sequence else _COPY_PERIOD_S)
+            await anyio.sleep(_RETRY_S)
             if not self._back.is_connected:
                 continue
             with suppress(Error, msgspec.ValidationError, *BUS_ERRORS), anyio.move_on_after(_COPY_PERIOD_S):
-                await self._copy_from_leader()
+                log = await stream_state(self._back, subjects.LOG_STREAM)  # first, so that the answer is no older
+                if log.first_seq > self._copy.tip.sequence or time.monotonic() >= due_s:
+                    due_s = time.monotonic() + _COPY_PERIOD_S
+                    await self._copy_from_leader(log.last_seq)
 
     async def answer_while_no_projector_is_heard(self) -> None:
         """Returns once the connection is closed for good."""
@@ -118,8 +124,7 @@ class _GuardLogins(StandInLogins):
             if msgspec.json.decode(message.data, type=presence.Presence).part == "projector":
                 self._projector_is_heard.set()
 
-    async def _copy_from_leader(self) -> None:
-        tail = await last_sequence(self._back, subjects.LOG_STREAM)  # first, so that the answer is no older
+    async def _copy_from_leader(self, tail: int) -> None:
         tip = (await self._log.chain_before(tail + 1)).tip
         if tip.hash != self._copy.tip.hash:
             actor = system_actor("guard")
