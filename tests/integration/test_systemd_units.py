@@ -41,6 +41,11 @@ def test_a_part_that_can_find_the_log_damaged_is_restarted_unless_it_has_halted(
     assert (settings(unit)["Restart"], settings(unit)["RestartPreventExitStatus"]) == ("always", str(HALTED))
 
 
+@pytest.mark.parametrize("unit", ["jobtrail-controller", "jobtrail-projector", "jobtrail-notifier"])
+def test_a_service_that_halts_without_the_archive_starts_after_shared_file_systems(unit):
+    assert "remote-fs.target" in settings(unit)["After"].split()
+
+
 @pytest.mark.parametrize(
     "unit", [f"jobtrail-{part}" for part in ("controller", "projector", "notifier", "web", "archiver")]
 )
