@@ -30,7 +30,8 @@ async def absent_servers(client: Client, stream: str) -> list[str]:
     except BUS_ERRORS as error:
         raise Unreachable(f"the bus does not say which of its servers are up ({error}); run this again") from None
     peers = (cluster.replicas if cluster else None) or []
-    return sorted(str(peer.name) for peer in peers if peer.offline or (peer.active or 0) > _SILENT_S * 10**9)
+    # `active` is 0 for one that this leader has never heard, and a server that was killed is not marked offline.
+    return sorted(str(peer.name) for peer in peers if peer.offline or not 0 < (peer.active or 0) <= _SILENT_S * 10**9)
 
 
 async def compact(purgers: Mapping[str, Client]) -> None:
