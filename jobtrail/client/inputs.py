@@ -117,7 +117,8 @@ def _list(reader: Reader, command: Submit, spans: list[Span]) -> dict[bytes, lis
             if not is_url(path) and (key := input_key(spec.cwd, path)) not in listings:
                 listings[key] = reader.listing(Path(spec.cwd, path), path)
             if reader.faults:
-                raise Invalid(f"cannot read the input {summary(reader.faults)}")
+                where = "" if Path(path).is_absolute() else f"; its path starts at the job's folder, {spec.cwd}"
+                raise Invalid(f"cannot read the input {summary(reader.faults)}{where}")
     return listings
 
 

@@ -119,7 +119,7 @@ def test_inputs_that_are_missing_or_too_large_are_refused_at_submit(far_pool, cl
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(2**40)
     for options, cause in (
-        ({"stage_in": "nosuch"}, "cannot read the input 'nosuch': No such file"),
+        ({"stage_in": "nosuch"}, "cannot read the input 'nosuch': No such file.*starts at the job's folder, /"),
         ({"stage_in": "huge"}, "the limit of your staged files is 10,240 MiB"),
         ({"stage_in": "in.{id}", "count": 2}, "not known before the submit"),
         ({"stage_out": "x", "nodes": 2}, "several nodes"),
