@@ -295,6 +295,12 @@ def test_another_copy_and_an_edited_source_are_not_served(caller, tmp_path):
     assert caller.warmly("shims/squeue --version")[1].startswith("slurm edited")
     assert usual.is_running()
 
+    (newer := tmp_path / "newer").write_text(source.read_text().replace("edited", "replaced"))
+    newer.replace(source)  # as git and installers do, with no write in its folder
+    assert caller("shims/squeue --version")[1].startswith("slurm replaced")
+    wait_until(lambda: has_gone(caller.server))
+    caller.warm_up(caller.work / "shims/squeue")
+
     shutil.rmtree(tmp_path / "copy")
     assert caller("shims/squeue --version")[1].startswith("slurm 2")
 
