@@ -34,6 +34,8 @@ def staged(spec: JobSpec, stage_in: Paths, stage_out: Paths) -> JobSpec:
 
 
 def _paths(flag: str, given: Paths) -> tuple[str, ...]:
+    if given is None:
+        return ()
     with blaming(flag, given):
         paths = [os.fsdecode(path) for path in ([given] if isinstance(given, str | os.PathLike) else given or ())]
     if "" in paths:

@@ -133,7 +133,8 @@ def _array(given: str | Iterable[int] | None) -> str | None:
 
 
 def _given_variables(options: SubmitOptions) -> Mapping[str, object]:
-    env = options.get("env") or {}
+    if not (env := options.get("env")):
+        return {}
     if not (isinstance(env, Mapping) and all(isinstance(name, str) for name in env)):
         raise Invalid("--env is a mapping from names to values")
     return env

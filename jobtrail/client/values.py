@@ -53,6 +53,9 @@ def whole(number: Any) -> int:
     return int(number)
 
 
+_OF_PYTHON = TypeError, ValueError, OverflowError, AttributeError
+
+
 class blaming:
     """Turns what Python raises for a value of the wrong kind, such as NaN or a list, into Invalid."""
 
@@ -63,8 +66,7 @@ class blaming:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        is_of_python = isinstance(error, TypeError | ValueError | OverflowError | AttributeError)
-        if is_of_python and not isinstance(error, Invalid):
+        if error and isinstance(error, _OF_PYTHON) and not isinstance(error, Invalid):
             raise Invalid(f"{self._what} cannot be {self._given!r:.80}: {error}") from None
 
 

@@ -207,7 +207,7 @@ class Queue(Struct):
     def apply(self, event: JobEvent, at: Position, time_us: int) -> list[Change]:
         if isinstance(event, Submitted):
             return self._add(event, at, time_us)
-        if isinstance(event, ThrottleSet | DagEnded):
+        if isinstance(event, (ThrottleSet, DagEnded)):
             self._apply_to_submission(event, time_us)
             return []
         if isinstance(event, Edited) and (edited := self.submissions.get(event.jobs[0].submission)):

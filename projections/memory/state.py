@@ -17,6 +17,8 @@ from jobtrail.events.catalog import (
     Event,
     ExecRequested,
     Failed,
+    Held,
+    JobEvent,
     LateReport,
     Matched,
     NodeAccountsChanged,
@@ -37,6 +39,8 @@ from jobtrail.events.catalog import (
     ShareReady,
     Signalled,
     SpoolOpened,
+    Started,
+    Submitted,
     TokenCreated,
     TokenRevoked,
     UnixGroupsSeen,
@@ -112,6 +116,12 @@ class PoolState(Struct):
 def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Change]:
     """Records an event, and says which jobs it changed. It decides nothing, so an old log always replays alike."""
     match event:
+        case Commanded() | CommandRefused():
+            state.receipts.apply(event, at, time_us)
+            if event.spool:
+                state.spooled, state.spooled_id, state.spool_tries = event.spool, event.id, 0
+        case Submitted() | Held() | Started():  # as the last case, but each case before it takes time
+            return _apply_to_jobs(state, event, at, time_us)
         case Matched() | AttemptEnded():
             [change] = changes = state.queue.apply(event, at, time_us)
             if isinstance(event, Matched):
@@ -121,10 +131,6 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
             state.usage.count(changes)
             health_evidence.record(state.queue, state.nodes, event, change, time_us, state.policy.black_holes.failures)
             return changes
-        case Commanded() | CommandRefused():
-            state.receipts.apply(event, at, time_us)
-            if event.spool:
-                state.spooled, state.spooled_id, state.spool_tries = event.spool, event.id, 0
         case SpoolOpened():
             if event.next != state.spooled + 1:
                 state.spooled, state.spooled_id, state.spool_tries = event.next - 1, None, 0
@@ -173,16 +179,20 @@ def apply(state: PoolState, event: Event, at: Position, time_us: int) -> list[Ch
             for generation in state.receipts.forgotten:
                 generation.time_us = time_us
         case _:
-            changes = state.queue.apply(event, at, time_us)
-            state.usage.count(changes)
-            if state.claims.by_submission:
-                _end_claims(state, changes, time_us)
-            if type(event) is Claimed:
-                _begin_claim(state, event, changes[0], at, time_us)
-            elif type(event) is Edited and "time_limit_s" in event.fields:
-                _follow_time_limit(state, event, changes)
-            return changes
+            return _apply_to_jobs(state, event, at, time_us)
     return []
+
+
+def _apply_to_jobs(state: PoolState, event: JobEvent, at: Position, time_us: int) -> list[Change]:
+    changes = state.queue.apply(event, at, time_us)
+    state.usage.count(changes)
+    if state.claims.by_submission:
+        _end_claims(state, changes, time_us)
+    if type(event) is Claimed:
+        _begin_claim(state, event, changes[0], at, time_us)
+    elif type(event) is Edited and "time_limit_s" in event.fields:
+        _follow_time_limit(state, event, changes)
+    return changes
 
 
 def _apply_to_archive(state: PoolState, event: Archived | Redacted | Erasing | Erased, at: Position) -> None:

@@ -44,6 +44,7 @@ from jobtrail.services.runtime.requests import listening, send
 
 _EVENTS_PER_SNAPSHOT = 10_000
 _RESTS_PER_SNAPSHOT = 9  # so that under a flood they take a tenth of a core at most
+_LULL_S, _LONGEST_BURST_S = 0.1, 5.0
 _BLOB_EXPIRY_PERIOD_S = 3600
 
 _log = logging.getLogger(__name__)
@@ -195,11 +196,20 @@ class Leader:
     async def _keep_snapshots(self, make_snapshot: Callable[[], Awaitable[None]]) -> None:
         while True:
             await self._snapshot_wanted.wait()
+            await self._wait_for_a_lull()
             self._snapshot_wanted.clear()
             self._unsnapshotted = 0
             began_s = time.monotonic()
             await make_snapshot()
             await anyio.sleep(_RESTS_PER_SNAPSHOT * (time.monotonic() - began_s))
+
+    async def _wait_for_a_lull(self) -> None:
+        """A snapshot in the middle of a burst would slow it, and be out of date at its end."""
+        with anyio.move_on_after(_LONGEST_BURST_S):
+            sequence = None
+            while sequence != self._tip.sequence:
+                sequence = self._tip.sequence
+                await anyio.sleep(_LULL_S)
 
     async def _expire_blobs(self, intake: Intake) -> None:
         while True:

@@ -69,7 +69,7 @@ class Dependencies:
                 self._reconsider(event.resubmits)
             if event.dag and event.dag.continues:
                 self._reconsider(event.dag.continues)
-        if isinstance(event, Reopened | DagEnded):
+        if isinstance(event, (Reopened, DagEnded)):
             self._reconsider(event.jobs[0].submission)
 
     def act(self, now_us: int) -> Iterator[Event]:
