@@ -4,8 +4,8 @@ import asyncio
 import signal
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 
 from jobtrail.client.link import Link
@@ -52,8 +52,8 @@ class OwnConsole(Console):
         async def minding_signals(link: Link) -> int:
             task = asyncio.ensure_future(work(link))
             try:
-                with _hearing_signals(partial(self._on_signal, task=task)):
-                    ending = await task
+                _hear_signals(partial(self._on_signal, task=task))
+                ending = await task
             except asyncio.CancelledError:
                 if self._ended_by is None:
                     raise
@@ -92,20 +92,17 @@ class OwnConsole(Console):
             task.cancel()
 
 
-@contextmanager
-def _hearing_signals(hear: Callable[[int], None]) -> Iterator[None]:
-    """Has the loop call `hear` for each signal that is passed on, unless it is ignored, as under nohup."""
+def _hear_signals(hear: Callable[[int], None]) -> None:
+    """Has the loop call `hear` for each signal that is passed on. One that comes after the loop's end is dropped."""
     loop = asyncio.get_running_loop()
+
+    def handle(number: int, _: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(hear, number)
+
     # Once the loop has one handler of its own, any signal wakes it. Each costs a call 0.2 ms, and Windows has none.
     if sys.platform != "win32":
         loop.add_signal_handler(signal.SIGURG, lambda: None)
-    earlier = {
-        number: signal.signal(number, lambda heard, _: loop.call_soon_threadsafe(hear, heard))
-        for number in PASSED_ON
-        if signal.getsignal(number) != signal.SIG_IGN
-    }
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+    for number in PASSED_ON:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, handle)
