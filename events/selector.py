@@ -96,7 +96,7 @@ def span_of(text: str) -> Span:
         raise Invalid(f"{text[:80]!r} does not name jobs; write 12, 12.3, 12.0-49 or last")
     submission = 0 if match[1] == LAST else int(match[1])
     if match[2] is None:
-        return Span(submission, 0, limits.HIGHEST_INDEX)
+        return Span.whole(submission)
     first, last = int(match[2]), int(match[3] or match[2])
     if last < first:
         raise Invalid(f"the range {text} ends before it starts")

@@ -325,11 +325,11 @@ class Link:
     def _unreachable(self, cause: str, consequence: str) -> Unreachable:
         where = ", ".join(self.profile.servers)
         if self._bus.is_closed:
-            problem = f"the connection to {where} is closed ({self._bus.last_error or 'by this program'})"
+            failure = f"the connection to {where} is closed ({self._bus.last_error or 'by this program'})"
         else:
             cause = cause if self._bus.is_connected else f"the bus is away: {self._bus_error}"
-            problem = f"no answer from the pool at {where} in {self.timeout_s:g} s ({cause}); see `jobtrail status`"
-        return Unreachable(f"{problem}. {consequence}" if consequence else problem)
+            failure = f"no answer from the pool at {where} in {self.timeout_s:g} s ({cause}); see `jobtrail status`"
+        return Unreachable(f"{failure}. {consequence}" if consequence else failure)
 
     async def _on_reply(self, message: Msg) -> None:
         if exchange := self._exchanges.get(message.subject):
@@ -379,15 +379,15 @@ def _read(news: Msg | Error, decoder: TolerantDecoder[Any], subject: str) -> Any
     return _not_spooled(reply.error) if isinstance(reply, _Spooled) and reply.error else reply
 
 
-def _not_spooled(problem: ErrorReport) -> Refusal:
+def _not_spooled(report: ErrorReport) -> Refusal:
     try:
-        check_not_full(APIError(description=problem.description))
+        check_not_full(APIError(description=report.description))
     except Refused as refusal:
         return Refusal.of(refusal)
-    if _SIGN_OF_A_LIMIT not in problem.description:  # one server's failure, and the others may have stored it
-        return Refusal("unavailable", f"the spool failed to store the command ({problem.description})")
+    if _SIGN_OF_A_LIMIT not in report.description:  # one server's failure, and the others may have stored it
+        return Refusal("unavailable", f"the spool failed to store the command ({report.description})")
     way_out = "a full one has room again once a controller has run, see `jobtrail status`"
-    return Refusal("busy", f"the spool did not take the command ({problem.description}); {way_out}")
+    return Refusal("busy", f"the spool did not take the command ({report.description}); {way_out}")
 
 
 def _how_to_check(command: Command) -> str:

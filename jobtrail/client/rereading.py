@@ -12,7 +12,7 @@ from jobtrail.events.commands import Outcome, Resubmit
 from jobtrail.events.errors import Error, Invalid
 from jobtrail.events.queries import JobsPage, JobsQuery, Script, ScriptQuery
 from jobtrail.events.selector import Selector, span_of
-from jobtrail.events.spec import JobSpec, SpecChange
+from jobtrail.events.spec import UNSUCCESSFUL_STATES, JobSpec, SpecChange
 from jobtrail.jobfiles import pbs, slurm
 from jobtrail.jobfiles.model import JobFile, read_text
 
@@ -82,9 +82,9 @@ async def _selected(link: Link, command: Resubmit) -> tuple[Selector, dict[int, 
     selector = command.selector
     if not (selector.ids or command.cause):
         users = selector.users or (() if selector.all_users else (link.profile.user,))
-        selector = replace(selector, users=users, states=selector.states or ("failed", "removed"))
+        selector = replace(selector, users=users, states=selector.states or UNSUCCESSFUL_STATES)
     specs: dict[int, JobSpec] = {}
-    query = JobsQuery(replace(selector, states=selector.states or ("failed", "removed")), cause=command.cause)
+    query = JobsQuery(replace(selector, states=selector.states or UNSUCCESSFUL_STATES), cause=command.cause)
     async for page in link.pages(query, JobsPage):
         selector = replace(selector, ids=page.selector.ids)
         for run in page.runs:

@@ -7,7 +7,7 @@ from jobtrail.mpi import pmi
 from jobtrail.mpi.pmix_hub import PmixHub
 from jobtrail.mpi.pmix_messages import framed, take_frames
 from jobtrail.mpi.world import Failure
-from jobtrail.streams.messages import Kind, Launch, Message, WorldTerms, in_chunks, packed_layout
+from jobtrail.streams.messages import Kind, Launch, Message, WorldTerms, in_pieces, packed_layout
 
 
 class Worlds:
@@ -46,7 +46,7 @@ class Worlds:
         self._unread[node] += request.payload
         for frame in take_frames(self._unread[node]):
             for number, reply in self._hub.receive(self._numbers[node], frame):
-                yield from ((self._nodes[number], chunk) for chunk in in_chunks(Kind.PMIX, framed(reply)))
+                yield from ((self._nodes[number], piece) for piece in in_pieces(Kind.PMIX, framed(reply)))
 
     def exited(self, rank: int) -> None:
         self._pmi.exited(rank)

@@ -153,7 +153,7 @@ def packed_layout(nodes_of_ranks: Sequence[int]) -> str:
     return binascii.b2a_base64(zlib.compress(json.dumps(nodes_of_ranks).encode())).decode()
 
 
-def in_chunks(kind: Kind, stream: bytes) -> Iterator[Message]:
+def in_pieces(kind: Kind, stream: bytes) -> Iterator[Message]:
     return (Message(kind, stream[at : at + CHUNK_BYTES]) for at in range(0, len(stream), CHUNK_BYTES))
 
 

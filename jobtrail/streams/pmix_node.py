@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from jobtrail.mpi.pmix import PmixServer
 from jobtrail.mpi.pmix_messages import framed, take_frames
 from jobtrail.streams.channel import Channel
-from jobtrail.streams.messages import Kind, WorldTerms, in_chunks
+from jobtrail.streams.messages import Kind, WorldTerms, in_pieces
 
 
 class PmixNode:
@@ -17,7 +17,7 @@ class PmixNode:
         self.server = PmixServer(terms.name, terms.nodes, terms.nodes_of_ranks, terms.own_node, folder)
 
     def pass_requests_on(self) -> None:
-        for message in in_chunks(Kind.PMIX_REQUEST, b"".join(map(framed, self.server.requests()))):
+        for message in in_pieces(Kind.PMIX_REQUEST, b"".join(map(framed, self.server.requests()))):
             self._channel.send(message)
 
     def take_reply(self, chunk: bytes) -> None:

@@ -191,7 +191,7 @@ def test_a_fence_larger_than_a_packet_travels_in_pieces():
     worlds, parts = Worlds(["a", "b"]), {"a": b"a" * 3_000_000, "b": b"b" * 3_000_000}
     got = {node: bytearray() for node in parts}
     for node, data in parts.items():
-        for request in messages.in_chunks(messages.Kind.PMIX_REQUEST, framed(Message(Kind.FENCE, data=data).encode())):
+        for request in messages.in_pieces(messages.Kind.PMIX_REQUEST, framed(Message(Kind.FENCE, data=data).encode())):
             for receiver, reply in worlds.answer(node, request):
                 assert len(reply.payload) <= messages.CHUNK_BYTES
                 got[receiver] += reply.payload
