@@ -45,11 +45,12 @@ def sweep_of(rows: Iterable[Mapping[str, object]], templates: Iterable[str] = ()
     if not table:
         raise Invalid("the sweep has no rows")
     for number, row in enumerate(table, 1):
-        if not isinstance(row, Mapping) or row.keys() != table[0].keys():
+        if not isinstance(row, (dict, Mapping)) or row.keys() != table[0].keys():  # a dict is far quicker to tell
             raise Invalid(f"row {number} of the sweep must be a mapping with the same keys as every other row")
     columns = tuple(table[0])
     check_placeholders(templates, columns, "the sweep")
-    return Sweep(columns, [tuple(str(row[name]) for name in columns) for row in table])
+    by_column = [[str(row[name]) for row in table] for name in columns]
+    return Sweep(columns, list(zip(*by_column, strict=True)) or [()] * len(table))
 
 
 def check_placeholders(templates: Iterable[str], columns: tuple[str, ...], where: str) -> None:

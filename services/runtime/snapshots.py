@@ -26,7 +26,7 @@ from jobtrail.services.runtime.replica import Replica
 
 FILE_NAME = "state.snapshot"
 CHECKPOINTS_FOLDER = "past"
-EVENTS_PER_CHECKPOINT = 20_000
+EVENTS_PER_CHECKPOINT = 12_500
 
 _BYTES_PER_EVENT = 100  # a larger state is saved more rarely, so that checkpoints take less room than the log
 _PATIENCE_S = 600

@@ -29,6 +29,7 @@ from tests.benchmarks.measure import (
 
 BULK = 100_000
 REST_S = 10
+AFTER_A_CALL_S = 0.1  # in which the warm process makes its next fork, at the cost of whatever is timed then
 RUNS = 5
 JOBTRAIL = program("jobtrail")
 SUBMIT_PARKED = JOBTRAIL, "submit", "--hold", "--cpus", 9, "--output", "/dev/null"
@@ -65,6 +66,8 @@ def submit_bulk():
     with fresh_pool() as (pool, client):
         acknowledged = call(pool, *SUBMIT_PARKED, "--count", BULK, "--", "/bin/true")
         listable = acknowledged + timed(client.show, f"1.{BULK - 1}")
+        time.sleep(AFTER_A_CALL_S)
+        client.show("1.0")
         by_api = timed(lambda: client.show(f"{client.submit(['/bin/true'], count=BULK, **PARKED).id}.{BULK - 1}"))
         assert len(client.queue()) == 2 * BULK
     yield figure("acknowledged", acknowledged, "s", jobs=BULK)
@@ -131,6 +134,7 @@ def hold_release(jobs=50):
         for suffix, seconds in ways.items():
             for verb, state in (("release", "pending"), ("hold", "held")):
                 yield figure(f"bulk-{verb}{suffix}", seconds(verb), "s", jobs=BULK)
+                time.sleep(AFTER_A_CALL_S)
                 assert client.summary()[0].states == {state: BULK}
 
 

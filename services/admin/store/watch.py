@@ -14,7 +14,7 @@ from jobtrail.services.admin.store.layout import Block
 from jobtrail.services.admin.store.notes import Note
 
 _PERIOD_S = 5
-_REST_PER_WORK = 4  # checking records is slow, and must leave most of a core to the pool
+_REST_PER_WORK = 9  # checking records is slow, and may take a tenth of a core at most
 
 _log = logging.getLogger("jobtrail.pool")
 

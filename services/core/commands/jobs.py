@@ -66,24 +66,24 @@ def hold(state: PoolState, actor: str, command: Hold, now_us: int) -> Steps[Deci
 def release(state: PoolState, actor: str, command: Release, now_us: int) -> Steps[Decision]:
     tally, is_admin = Tally("release"), state.is_admin(actor)
 
-    def wanted(job: Job) -> list[HoldKind]:
-        return [hold.kind for hold in job.holds if command.kinds is None or hold.kind in command.kinds]
+    def wanted(job: Job) -> tuple[HoldKind, ...]:
+        return tuple([hold.kind for hold in job.holds if command.kinds is None or hold.kind in command.kinds])
 
-    def liftable(job: Job) -> tuple[HoldKind, ...]:
-        return tuple(kind for kind in wanted(job) if is_admin or kind != "admin")
+    def liftable(kinds: tuple[HoldKind, ...]) -> tuple[HoldKind, ...]:
+        return kinds if is_admin or "admin" not in kinds else tuple(kind for kind in kinds if kind != "admin")
 
     def objection(_: Submission, job: Job) -> Skip | None:
-        if not wanted(job):
+        if not (kinds := wanted(job)):
             return Skip("already", "not_held")
-        if not (kinds := liftable(job)):
+        if not (lifted := liftable(kinds)):
             return Skip("forbidden", "admin_hold")
-        if len(kinds) < len(wanted(job)):
+        if lifted != kinds:
             tally.note("an admin's hold stays on some of these jobs; only an admin can lift it")
         return None
 
     released: dict[tuple[HoldKind, ...], list[Span]] = defaultdict(list)
     for span, _, job in (yield from Selection(state, actor, command, tally, objection).runs(now_us)):
-        released[liftable(job)].append(span)
+        released[liftable(wanted(job))].append(span)
     events: list[Event] = [
         Released(jobs, kinds, new_budget=True) for kinds, spans in released.items() for jobs in in_batches(spans)
     ]

@@ -25,8 +25,8 @@ from jobtrail.services.core.job_ads import job_ad
 from jobtrail.services.core.rules import evaluation
 from jobtrail.services.core.rules.evaluation import Rule
 
-_WORK_PER_SLICE = 20_000
-_WORK_PER_FIRING = 250
+_WORK_PER_SLICE = 16_000
+_WORK_PER_FIRING = 350
 _REST_US_PER_STEP = 4  # some twenty times what a step takes, so that scans never take much of the controller
 _MOST_SPLITS = limits.RANGES_PER_SUBMISSION // 2  # each may make two more ranges
 _RANGE_LIMIT_ACTOR = system_actor("range-limit")
