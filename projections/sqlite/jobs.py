@@ -24,6 +24,7 @@ from jobtrail.projections.texts import is_key, reasons_of, with_reasons
 _RUNS_PER_PAGE = 2000
 _RUNS_AT_ONCE = 500  # each hand-over to SQLite's thread costs as much as a dozen runs
 _SWEEP_ROWS_PER_PAGE = 5000
+_SHORT_REASON_CHARS = 500
 _SMALL_SPEC_BYTES = 4 * limits.KIB
 _COLUMNS = "submission, first, last, job, owner, submitted_us, throttle, resubmits, columns IS NOT NULL"
 # A `removed` row's own position is the natural one to copy, so it stands for its command.
@@ -86,7 +87,8 @@ async def _page_of(database: Database, selector: Selector, rows: list[Row], now_
                 sweep = await _sweep(database, run.jobs)
                 run = replace(run, jobs=Span(submission, first, first + len(sweep.rows) - 1), sweep=sweep)
             runs.append(run)
-            if has_sweep or run.shares or len(stored) > _SMALL_SPEC_BYTES:  # a few of these may fill the page
+            has_long_texts = len(stored) > _SMALL_SPEC_BYTES or len(run.reason) > _SHORT_REASON_CHARS
+            if has_sweep or run.shares or has_long_texts:  # a few of these may fill the page
                 if not draft.add_all(runs, specs) or run.jobs.last < last:
                     return draft.cut_short()
                 runs = []

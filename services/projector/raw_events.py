@@ -11,10 +11,11 @@ from jobtrail.events.ids import Position
 from jobtrail.events.queries import EventsPage, EventsQuery
 from jobtrail.events.transport.log import Log
 from jobtrail.projections.pacing import Pace
-from jobtrail.projections.pages import PageRoom
+from jobtrail.projections.pages import PAGE_BYTES, PageRoom
 from jobtrail.projections.sqlite.database import Database, json_list, unpacked
 
 _COMMITS_PER_PAGE = 256
+_PRUNED_PAGE_BYTES = PAGE_BYTES // 4  # a page is pruned for an older client with no pause, which holds up others
 
 
 async def newest(database: Database, protocol: int) -> Position | None:
@@ -35,7 +36,7 @@ async def page(client: Client, query: EventsQuery, protocol: int, until: Positio
         raise Invalid(f"the log has no position {after}: it runs from 1:0 to commit {tail}")
     chain = await log.chain_before(after.sequence)
     found: list[Entry] = []
-    room, pace = PageRoom(), Pace()
+    room, pace = PageRoom(_PRUNED_PAGE_BYTES if protocol == 1 else PAGE_BYTES), Pace()
     try:
         while not found and chain.tip.sequence < tail:
             async for entries in log.read(chain, min(tail, chain.tip.sequence + _COMMITS_PER_PAGE)):

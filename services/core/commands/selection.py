@@ -15,7 +15,7 @@ from jobtrail.events.steps import WORK_PER_RUN, Steps, unpaused_for
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Queue, Submission
 from jobtrail.projections.memory.state import PoolState
-from jobtrail.services.core.commands.decision import DRY_RUN_SAMPLE, Skip, Tally
+from jobtrail.services.core.commands.decision import DRY_RUN_SAMPLE, Skip, Tally, size
 from jobtrail.services.core.job_ads import job_ad
 from jobtrail.services.core.privacy.hiding import is_restricted
 from jobtrail.services.core.where import TooCostly, Where
@@ -68,9 +68,10 @@ class Selection:
         spans = (yield from _named(queue, self._selector)) or _everything(queue)
         chosen = yield from self._search(spans, where)
         if self._is_dry_run:
-            for run in chosen:
-                self._tally.changed.add(run.span)
-                yield 1
+            for start in range(0, len(chosen), _SPANS_AT_ONCE):
+                some = [run.span for run in chosen[start : start + _SPANS_AT_ONCE]]
+                self._tally.changed.add_all(some, size(some))
+                yield len(some)
             return chosen[:DRY_RUN_SAMPLE]
         while stale := {run.span for run in chosen if not _is_current(run)}:
             chosen = [run for run in chosen if run.span not in stale]

@@ -305,10 +305,11 @@ def _has_dependencies(submission: Submission) -> bool:
     return any(spec.after for spec in submission.specs.values())
 
 
-def _clauses(after: tuple[Dependency, ...]) -> list[tuple[Dependency, ...]]:
-    """The dependencies in groups, of each of which one must be met."""
-    alternatives = tuple(each for each in after if each.is_alternative)
-    return [(each,) for each in after if not each.is_alternative] + ([alternatives] if alternatives else [])
+def _clauses(after: tuple[Dependency, ...]) -> Iterator[tuple[Dependency, ...]]:
+    """The dependencies in groups, of each of which one must be met. A listing takes only the first few."""
+    yield from ((each,) for each in after if not each.is_alternative)
+    if alternatives := tuple(each for each in after if each.is_alternative):
+        yield alternatives
 
 
 def _last_has_started(submission: Submission, first: int, last: int) -> bool:
