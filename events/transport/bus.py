@@ -17,6 +17,7 @@ from jobtrail.events import limits
 from jobtrail.events.errors import Unreachable
 from jobtrail.events.profile import MUNGE_CHECK, Profile
 from jobtrail.events.transport import tls
+from jobtrail.events.transport.cancelling import cancel_and_wait
 
 BUS_ERRORS = (nats.errors.Error, TimeoutError, OSError)
 """What a request raises while the bus, or whoever should answer, is away."""
@@ -190,8 +191,7 @@ async def connected(
         yield client
     finally:
         rejection.cancel()
-        while connecting.cancel():  # an attempt that fails at that moment swallows it, and nats-py tries again
-            await asyncio.wait([connecting], timeout=_RETRY_S)
+        await cancel_and_wait([connecting], _RETRY_S)
         await asyncio.gather(connecting, rejection, return_exceptions=True)
         # In a task of its own, as it ends in a CancelledError if the bus is closing the connection too.
         await asyncio.gather(asyncio.wait_for(client.close(), 2), return_exceptions=True)

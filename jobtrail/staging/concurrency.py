@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
+from jobtrail.events.transport.cancelling import cancel_and_wait
+
 T = TypeVar("T")
 
 AT_ONCE = 4  # enough to keep a disk, a hash and the bus busy together
@@ -21,6 +23,5 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -
     try:
         await asyncio.gather(*tasks)
     finally:
-        for task in tasks:
-            task.cancel()
+        await cancel_and_wait(tasks)
         await asyncio.gather(*tasks, return_exceptions=True)

@@ -18,6 +18,7 @@ from jobtrail.events import limits
 from jobtrail.events.errors import Error
 from jobtrail.events.profile import Profile
 from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.cancelling import cancel_and_wait
 from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import join
@@ -98,9 +99,8 @@ async def _feed(profile: Profile, until: int, processes: list[Process]) -> None:
     try:
         await asyncio.shield(feeding)
     finally:
-        feeding.cancel()
         with anyio.CancelScope(shield=True):
-            await asyncio.wait([feeding])
+            await cancel_and_wait([feeding])
 
 
 def _in_frames(commits: list[bytes]) -> Iterator[list[bytes]]:

@@ -13,6 +13,7 @@ from jobtrail.events.commands import Refusal
 from jobtrail.events.errors import Error, Refused, Unreachable
 from jobtrail.events.nodes import NodeSpec
 from jobtrail.events.profile import Profile
+from jobtrail.events.transport.cancelling import cancel_and_wait
 from jobtrail.events.versions import STREAMS
 from jobtrail.events.workers import HEARTBEAT_S, Health, Heartbeat, Join, Orders, Rejoin
 from jobtrail.services.worker.accounts import Accounts
@@ -130,10 +131,8 @@ class _Worker:
             for task in done:
                 task.result()
         finally:
-            for task in ends:
-                task.cancel()
             with anyio.CancelScope(shield=True):
-                await asyncio.wait(ends)
+                await cancel_and_wait(ends)
 
     async def close(self) -> None:
         if self._handover.is_set() and self._knows_all_begun and not self._leaving:
