@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 import anyio
-from msgspec.structs import replace
 
 from jobtrail.events.errors import Error, Invalid, Unreachable
 from jobtrail.events.ids import node_actor
@@ -63,11 +62,10 @@ def write(
             home.folder(*folder.relative_to(home.path).parts, configuration.STORE)
             if certificates:
                 certificates[number].install(folder)
-    projector = pool.service_profile("projector")
     for address, folder in zip(pool.addresses, registry.server_folders(home, pool).values(), strict=True):
-        reader = replace(projector.log, servers=(address,))
-        write_json(folder / disk_report.PROFILE_FILE, reader)
-        write_json(folder / guard_logins.PROFILE_FILE, guard_logins.GuardProfile(reader, projector.issuer_seed))
+        guard = guard_logins.GuardProfile.of(pool, address)
+        write_json(folder / disk_report.PROFILE_FILE, guard.log)
+        write_json(folder / guard_logins.PROFILE_FILE, guard)
     write_json(home.bus / "probe.json", pool.profile(rights.PROBE_LOGIN))
     write_json(home.service_profile("archiver"), ArchiverProfile.of(pool))
     prefix = node_actor("")

@@ -54,7 +54,7 @@ async def _run_when_due(client: Client, profile: ArchiverProfile, announcer: pre
             announcer.failure = await _run_in_a_process(profile)
             if announcer.failure:
                 _log.error("the archiver has failed: %s", announcer.failure)
-                next_try_s = time.monotonic() + _PAUSES_AFTER_FAILURE_S[: failures + 1][-1]
+                next_try_s = time.monotonic() + _PAUSES_AFTER_FAILURE_S[min(failures, len(_PAUSES_AFTER_FAILURE_S) - 1)]
                 failures += 1
             else:
                 failures, succeeded_s = 0, time.monotonic()

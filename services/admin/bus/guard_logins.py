@@ -8,10 +8,12 @@ import logging
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 import anyio
 import msgspec
 from anyio.abc import TaskGroup
+from msgspec.structs import replace
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
@@ -26,6 +28,7 @@ from jobtrail.events.transport.bus import BUS_ERRORS, connected
 from jobtrail.events.transport.jetstream import stream_state
 from jobtrail.events.transport.log import Log
 from jobtrail.projections.memory.logins import Logins
+from jobtrail.services.admin.bus.registry import Registry
 from jobtrail.services.admin.store import layout
 from jobtrail.services.runtime import internal_queries, presence
 from jobtrail.services.runtime.home import write_private
@@ -49,6 +52,12 @@ class GuardProfile(msgspec.Struct, frozen=True):
     log: Profile
     """The projector's login to the log, for the guard's own server alone."""
     issuer_seed: str
+
+    @classmethod
+    def of(cls, pool: Registry, address: str) -> Self:
+        """For the guard of the server at this address."""
+        projector = pool.service_profile("projector")
+        return cls(replace(projector.log, servers=(address,)), projector.issuer_seed)
 
 
 class _Copy(msgspec.Struct):

@@ -87,8 +87,7 @@ class Supervisor:
             tasks.start_soon(notifier_switch.follow_policy, probe, run_notifier, self._stop_notifier)
             tasks.start_soon(_follow_archive_schedule, ArchiverProfile.of(logins))
             if logins.has_callout:
-                projector = logins.service_profile("projector")
-                guard = guard_logins.GuardProfile(projector.log, projector.issuer_seed)
+                guard = guard_logins.GuardProfile.of(logins, logins.addresses[0])
                 tasks.start_soon(guard_logins.keep_standing_by, guard, self._home.store)
             if worker := self._plan.worker:
                 await self._wait_for_worker_gate()

@@ -126,6 +126,4 @@ def size(spans: Iterable[Span]) -> int:
 def in_batches(spans: Iterable[Span]) -> list[tuple[Span, ...]]:
     """The fewest spans of these jobs, in batches of which each fits one event."""
     fewest = tuple(merged(spans))
-    if 0 < len(fewest) <= SPANS_PER_EVENT:
-        return [fewest]
     return [fewest[start : start + SPANS_PER_EVENT] for start in range(0, len(fewest), SPANS_PER_EVENT)]
