@@ -254,7 +254,8 @@ def _die(error: BaseException | None) -> None:
 
 
 def main() -> None:
-    link, listener = (socket.socket(fileno=int(fd)) for fd in sys.argv[2:])
+    # Copies, as the link must outlast the objects: once it closes, the parent reads why from our standard error.
+    link, listener = (socket.socket(fileno=os.dup(int(fd))) for fd in sys.argv[2:])
     settings = marshal.load(sys.stdin.buffer)
     threading.excepthook = lambda caught: _die(caught.exc_value)
     sys.unraisablehook = lambda caught: _die(caught.exc_value)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobtrail.mpi import pmi
+from jobtrail.mpi import pmi, pmix
 from jobtrail.mpi.pmi import PmiServer, process_mapping
 from jobtrail.mpi.pmix import PmixServer
 from jobtrail.mpi.pmix_hub import PmixHub
@@ -162,7 +162,19 @@ def test_a_bad_step_is_refused(tmp_path, name, layout, own, cause):
         PmixServer(name, ["a", "b"], layout, own, tmp_path)
 
 
-def test_a_node_without_libpmix_says_so_once_a_task_connects(tmp_path):
+UNHEARD_ONCE_THE_LINK_IS_CLOSED = """
+import io, os, sys
+class StandardError(io.TextIOBase):
+    def write(self, text):
+        os.fstat(int(sys.argv[2]))
+        return os.write(2, text.encode())
+sys.stderr = StandardError()
+"""
+"""Makes the host lose every race with its parent, which reads what it has written as soon as the link closes."""
+
+
+def test_a_node_without_libpmix_says_so_once_a_task_connects(tmp_path, monkeypatch):
+    monkeypatch.setattr(pmix, "_RUN_HOST", UNHEARD_ONCE_THE_LINK_IS_CLOSED + pmix._RUN_HOST)
     hub = PmixHub(1)
     with closing(PmixServer("w", ["a"], [0], 0, tmp_path, libraries=["libabsent.so"])) as server:
         assert server.requests() == []
