@@ -18,11 +18,13 @@ from jobtrail.events.errors import Unreachable
 from jobtrail.events.profile import MUNGE_CHECK, Profile
 from jobtrail.events.transport import tls
 from jobtrail.events.transport.cancelling import cancel_and_wait
+from jobtrail.events.transport.ticks import until_tick_s
 
 BUS_ERRORS = (nats.errors.Error, TimeoutError, OSError)
 """What a request raises while the bus, or whoever should answer, is away."""
 
 _RETRY_S = 0.1
+_LONE_PING_S = 2
 _LONGEST_LOGIN_PAUSE_S = 10
 _REJECTION = "authorization violation"
 _FIRST_SERVER = random.randrange(2**16)  # spreads the processes over the servers, and keeps each one's logins together
@@ -107,6 +109,20 @@ class _Client(Client):
             pass
 
 
+class _LoneServersClient(_Client):
+    """A client with no other server to go to. It pings on the common ticks, and only after a period of silence."""
+
+    _messages_heard = 0
+
+    async def _send_ping(self, future: asyncio.Future[bool] | None = None) -> None:
+        if future is None:  # else it is a flush, which waits for the pong
+            self.options["ping_interval"] = until_tick_s(_LONE_PING_S)
+            if self._messages_heard != self.stats["in_msgs"]:
+                self._messages_heard, self._pings_outstanding = self.stats["in_msgs"], 0
+                return
+        await super()._send_ping(future)
+
+
 @asynccontextmanager
 async def connected(
     profile: Profile,
@@ -120,7 +136,8 @@ async def connected(
     The first connect may take `patience_s`; None waits for the bus.
     `on_error` hears what nats-py reports out of band, such as the permission error behind a timeout.
     """
-    client = _Client()
+    has_others = len(profile.servers) > 1
+    client = _Client() if has_others else _LoneServersClient()
     latest: Exception | None = None
     given_up = asyncio.Event()
 
@@ -144,7 +161,6 @@ async def connected(
             on_reconnect()
 
     # With other servers to go to, a silent one is left within 2 s. They are tried in turn, so it comes last.
-    has_others = len(profile.servers) > 1
     first = _FIRST_SERVER % max(len(profile.servers), 1)
     connecting = asyncio.ensure_future(
         client.connect(
@@ -159,7 +175,7 @@ async def connected(
             max_reconnect_attempts=-1,
             reconnect_time_wait=_RETRY_S,  # type: ignore[arg-type]
             connect_timeout=1 if has_others else 2,
-            ping_interval=0.5 if has_others else 2,  # type: ignore[arg-type]
+            ping_interval=0.5 if has_others else _LONE_PING_S,  # type: ignore[arg-type]
             max_outstanding_pings=3,
             pending_size=2 * limits.BUS_MESSAGE_BYTES,
         )

@@ -89,6 +89,7 @@ class StreamState(msgspec.Struct):
     last_seq: int
     first_seq: int = 0
     messages: int = 0
+    bytes: int = 0
     subjects: dict[str, int] = {}
 
 

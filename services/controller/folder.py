@@ -6,6 +6,7 @@ from pathlib import Path
 import anyio
 
 from jobtrail.events.ids import Position
+from jobtrail.events.transport.ticks import next_tick
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.controller.timekeeping import ClockFile
 from jobtrail.services.runtime import snapshots
@@ -52,9 +53,10 @@ class ControllerFolder:
         The commit loop does not wait for these files, so a power cut may cost them their last second.
         """
         while True:
-            await anyio.sleep(_SYNC_PERIOD_S)
+            await next_tick(_SYNC_PERIOD_S)
             self.save_clock()
-            await anyio.to_thread.run_sync(self.head.sync)
+            if not self.head.is_synced:
+                await anyio.to_thread.run_sync(self.head.sync)
 
     def set_aside(self, sequence: int, payload: bytes) -> Path | None:
         """Keeps a spooled command for an admin to look at. Gives its file, unless that cannot be written."""

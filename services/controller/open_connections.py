@@ -19,6 +19,7 @@ from jobtrail.events import subjects
 from jobtrail.events.profile import ServiceProfile
 from jobtrail.events.tokens import token_login
 from jobtrail.events.transport.bus import BUS_ERRORS, LoginRejected, connected
+from jobtrail.events.transport.ticks import until_tick_s
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.runtime import munge_logins
 from jobtrail.services.runtime.callout import SYSTEM_LOGIN, USERS_ACCOUNT, Grant, system_password
@@ -66,7 +67,7 @@ class OpenConnections:
         inbox = client.new_inbox()
         await client.subscribe(inbox, cb=partial(self._on_listing, client))
         while not client.is_closed:
-            pause_s = _SECOND_LOOK_S if self._changed.is_set() else _PERIOD_S
+            pause_s = _SECOND_LOOK_S if self._changed.is_set() else until_tick_s(_PERIOD_S)
             self._changed.clear()
             with suppress(*BUS_ERRORS):
                 await client.publish(subjects.LIST_CONNECTIONS, _LISTING, reply=inbox)  # each server answers

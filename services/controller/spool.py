@@ -29,6 +29,7 @@ from jobtrail.events.transport.jetstream import (
     persistently,
     stream_state,
 )
+from jobtrail.events.transport.ticks import until_tick_s
 from jobtrail.projections.memory.state import PoolState
 from jobtrail.services.controller.folder import ControllerFolder
 from jobtrail.services.controller.intake import Intake, is_from_the_bus
@@ -43,7 +44,7 @@ A leader can be killed at any command. Two in a row are not, within the moment t
 """
 
 _BYTES = 1024 * limits.MIB
-_POLL_S = 5.0
+_POLL_S = 6.0
 _STORING_S = 0.05  # a subscriber hears of a message before the stream has it
 _LOOKS_AT_THE_UNREADABLE = 3  # with a poll between them, as any failed read is reported as "no message"
 _UNREADABLE = Refusal("internal", "the bus cannot read this spooled command")
@@ -81,7 +82,7 @@ class Spool:
             while True:
                 arrived.clear()
                 await self._take_all()
-                with anyio.move_on_after(_POLL_S):
+                with anyio.move_on_after(until_tick_s(_POLL_S)):
                     await arrived.wait()
 
     async def _open(self) -> api.StreamInfo:

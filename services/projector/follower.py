@@ -20,6 +20,7 @@ from jobtrail.events.profile import Profile
 from jobtrail.events.queries import RebuildProgress
 from jobtrail.events.transport.clock import PoolClock
 from jobtrail.events.transport.log import Log
+from jobtrail.events.transport.ticks import until_tick_s
 from jobtrail.projections.lifecycle import ImpossibleEvent
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, delete, is_out_of_room
@@ -33,6 +34,7 @@ from jobtrail.services.runtime import snapshots
 FILE_NAME = "views.sqlite"
 SCRATCH_PREFIX = "rebuild-"
 _POLL_S = 0.5  # a query does not wait for this; it only keeps the work that a query finds left small
+_IDLE_POLL_S = 2.0
 LONG_LOG_COMMITS = 200  # a shorter log is folded before the processes of a rebuild would have started
 LONGEST_JOURNAL_BYTES = 64 * limits.MIB
 
@@ -119,7 +121,8 @@ class Follower:
             await self._unless_wanted(self._folded_s + pause_s - time.monotonic())
             if not self._wanted.is_set():
                 await self._log.announce(self._chain.tip.sequence + 1, self.wake)
-        await self._unless_wanted(_POLL_S)
+        is_idle = pause_s is None and time.monotonic() - self._folded_s > _IDLE_POLL_S and not self._stuck
+        await self._unless_wanted(until_tick_s(_IDLE_POLL_S) if is_idle else _POLL_S)
 
     async def _unless_wanted(self, pause_s: float) -> None:
         if pause_s > 0:

@@ -2,11 +2,11 @@
 
 import socket
 
-import anyio
 from nats.aio.client import Client
 
 from jobtrail.events.commit import Tip
 from jobtrail.events.transport.clock import PoolClock
+from jobtrail.events.transport.ticks import next_tick
 from jobtrail.services.runtime import beacon
 
 _REFRESH_S = 2
@@ -36,7 +36,7 @@ class PoolTime:
     async def keep_asking(self, client: Client) -> None:
         while True:
             await beacon.leader(client, _PATIENCE_S, self._clock, own_name())
-            await anyio.sleep(_REFRESH_S)
+            await next_tick(_REFRESH_S)
 
 
 def own_name() -> str:

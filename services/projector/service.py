@@ -22,6 +22,7 @@ from jobtrail.events.profile import Profile, ServiceProfile
 from jobtrail.events.queries import Answer, JobsQuery, Query, Watching
 from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.log import Log
+from jobtrail.events.transport.ticks import next_tick
 from jobtrail.projections.sqlite.database import Database, packed
 from jobtrail.projections.sqlite.readers import ReaderClosed
 from jobtrail.services.projector import past
@@ -37,7 +38,7 @@ from jobtrail.services.runtime.bus_failover import stay_with_the_majority
 from jobtrail.services.runtime.requests import Caller, decoded, listening, send
 
 _QUERY_BYTES = 2 * limits.MIB  # above the longest selector, which a page has to repeat
-_CHECKPOINT_POLL_S = 5
+_CHECKPOINT_POLL_S = 6
 
 
 class _Envelope(msgspec.Struct):
@@ -99,7 +100,7 @@ async def _keep_checkpoints(profile: Profile, follower: Follower, folder: Path) 
     covered = seen = 0
     sql = f"SELECT 1 FROM history WHERE id >= ? LIMIT 1 OFFSET {snapshots.EVENTS_PER_CHECKPOINT}"
     while True:
-        await anyio.sleep(_CHECKPOINT_POLL_S)
+        await next_tick(_CHECKPOINT_POLL_S)
         if seen == (sequence := follower.database.tip.sequence):
             continue
         with suppress(sqlite3.DatabaseError, ReaderClosed):  # the follower mends that

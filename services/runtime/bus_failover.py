@@ -2,16 +2,16 @@
 
 import time
 
-import anyio
 from nats.aio.client import Client
 
 from jobtrail.events import subjects
 from jobtrail.events.errors import Unreachable
 from jobtrail.events.transport.bus import BUS_ERRORS, FailoverTimer
 from jobtrail.events.transport.jetstream import last_sequence
+from jobtrail.events.transport.ticks import next_tick
 
 _PERIOD_S = 0.25
-_LONE_PERIOD_S = 1.0
+_LONE_PERIOD_S = 2.0
 _PATIENCE_S = 3.0
 
 
@@ -23,7 +23,7 @@ async def stay_with_the_majority(back: Client, *others: Client) -> None:
     """
     failover, has_others = FailoverTimer(back, _PATIENCE_S), len(back.servers) > 1
     while True:
-        await anyio.sleep(_PERIOD_S if has_others else _LONE_PERIOD_S)
+        await next_tick(_PERIOD_S if has_others else _LONE_PERIOD_S)
         for client in (back, *others):
             if client.is_closed:
                 raise Unreachable(f"the bus has closed a connection for good ({client.last_error}); stopping")

@@ -51,9 +51,13 @@ class KnownHead:
             except OSError as error:
                 _log.warning("cannot note the log's head: %s", error)
 
+    @property
+    def is_synced(self) -> bool:
+        return self._synced == self._noted
+
     def sync(self) -> None:
         """Blocks until the last note is on disk."""
-        if self._synced != self._noted:
+        if not self.is_synced:
             self._synced = self._noted
             try:
                 os.fsync(self._fd)

@@ -4,25 +4,28 @@ import os
 import shutil
 import socket
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 
 import anyio
 import msgspec
 from nats.aio.client import Client
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError
 
 from jobtrail.events import subjects
 from jobtrail.events.health import Disk
 from jobtrail.events.record import Tolerant
 from jobtrail.events.transport.archive import Archive
 from jobtrail.events.transport.bus import BUS_ERRORS
-from jobtrail.events.transport.jetstream import TIMEOUT_S, stream_state
+from jobtrail.events.transport.jetstream import stream_state
+from jobtrail.events.transport.ticks import next_tick
 
 PERIOD_S = 2.0
 
 SUBJECT = f"{subjects.inbox_prefix('log:projector')}.presence"
 """It is in the projectors' inbox, so a bus that an earlier version configured allows it."""
 
+_MEASURING_PERIOD_S = 5 * PERIOD_S
 _READERS_OF_THE_ARCHIVE = "controller", "projector", "notifier"
 _STREAMS = {"log": subjects.LOG_STREAM, "blobs": subjects.BLOB_STREAM, "files": subjects.FILE_STREAM}
 
@@ -50,33 +53,46 @@ class Announcer:
         self.process = os.urandom(6).hex()
         self.failure = ""
         self._client, self._part, self._folder, self._host = client, part, folder, host or socket.gethostname()
+        self._disk: Disk | None = None
+        self._stream_bytes: dict[str, int] = {}
         self._lacks_archive = False
 
     async def run(self) -> None:
+        await self._measure_room()
         async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._keep_measuring_room)
             if self._part in _READERS_OF_THE_ARCHIVE:
                 tasks.start_soon(self._keep_looking_at_archive)
             while True:
                 await self._announce()
-                await anyio.sleep(PERIOD_S)
+                await next_tick(PERIOD_S)
 
     async def _announce(self) -> None:
-        sizes = await _stream_bytes(self._client) if self._part == "controller" else {}
-        disk = await measure_disk(self._part, self._host, self._folder)
-        presence = Presence(self._part, self._host, self.process, disk, sizes, self.failure, self._lacks_archive)
+        findings = self._disk, self._stream_bytes, self.failure, self._lacks_archive
         if self._client.is_connected:  # else it would be kept, and arrive as news when it is old
             with suppress(*BUS_ERRORS):
+                presence = Presence(self._part, self._host, self.process, *findings)
                 await self._client.publish(SUBJECT, msgspec.json.encode(presence))
+
+    async def _keep_measuring_room(self) -> None:
+        while True:
+            await next_tick(_MEASURING_PERIOD_S)
+            await self._measure_room()
+
+    async def _measure_room(self) -> None:
+        self._disk = await measure_disk(self._part, self._host, self._folder)
+        if self._part == "controller":
+            self._stream_bytes |= await _stream_bytes(self._client)
 
     async def _keep_looking_at_archive(self) -> None:
         """In a task of its own, as a shared file system may hang."""
         archive = Archive()
         while True:
-            await anyio.sleep(PERIOD_S)
             with suppress(*BUS_ERRORS):
                 if self._client.is_connected and (await stream_state(self._client, subjects.LOG_STREAM)).first_seq > 1:
                     is_readable = await anyio.to_thread.run_sync(archive.is_readable, abandon_on_cancel=True)
                     self._lacks_archive = not is_readable
+            await next_tick(_MEASURING_PERIOD_S)
 
 
 async def measure_disk(part: str, host: str, folder: Path) -> Disk | None:
@@ -92,7 +108,9 @@ async def _stream_bytes(client: Client) -> dict[str, int]:
     with suppress(*BUS_ERRORS):
         for name, stream in _STREAMS.items():
             try:
-                sizes[name] = (await client.jsm(timeout=TIMEOUT_S).stream_info(stream)).state.bytes
-            except NotFoundError:  # the file store is made by its first write
+                sizes[name] = (await stream_state(client, stream)).bytes
+            except APIError as error:
+                if error.code != HTTPStatus.NOT_FOUND:  # the file store is made by its first write
+                    raise
                 sizes[name] = 0
     return sizes

@@ -19,11 +19,12 @@ from jobtrail.events.ids import system_actor
 from jobtrail.events.queries import ArchiveQuery, ArchiveStatus
 from jobtrail.events.transport.archive import Archive
 from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.ticks import next_tick
 from jobtrail.services.admin.archiving.logins import ArchiverProfile
 from jobtrail.services.runtime import internal_queries, presence
 
 _ACTOR = system_actor("archive")
-_POLL_S = 5.0
+_POLL_S = 6.0
 _LONGEST_PERIOD_S = 3600
 _PAUSES_AFTER_FAILURE_S = (10, 60, 600)
 _LONGEST_CAUSE = 500
@@ -45,7 +46,7 @@ async def _run_when_due(client: Client, profile: ArchiverProfile, announcer: pre
     next_try_s = succeeded_s = float("-inf")
     failures = 0
     while not client.is_closed:
-        await anyio.sleep(_POLL_S)
+        await next_tick(_POLL_S)
         if not (status := await _status(client)):
             continue
         if not _is_due(status, time.monotonic() - succeeded_s):

@@ -27,6 +27,7 @@ from jobtrail.events.profile import Profile
 from jobtrail.events.transport.bus import BUS_ERRORS, connected
 from jobtrail.events.transport.jetstream import stream_state
 from jobtrail.events.transport.log import Log
+from jobtrail.events.transport.ticks import next_tick
 from jobtrail.projections.memory.logins import Logins
 from jobtrail.services.admin.bus.registry import Registry
 from jobtrail.services.admin.store import layout
@@ -104,7 +105,7 @@ class _GuardLogins(StandInLogins):
         """Each period, and sooner once the bus no longer has the copy's commit."""
         due_s = 0.0
         while True:
-            await anyio.sleep(_RETRY_S)
+            await next_tick(_RETRY_S)
             if not self._back.is_connected:
                 continue
             with suppress(Error, msgspec.ValidationError, *BUS_ERRORS), anyio.move_on_after(_COPY_PERIOD_S):

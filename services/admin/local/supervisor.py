@@ -84,7 +84,7 @@ class Supervisor:
             for service in rights.SERVICES:
                 tasks.start_soon(self._keep_running, service, partial(self._run_part, service))
             run_notifier = partial(self._keep_running, "notifier", partial(self._run_part, "notifier"))
-            tasks.start_soon(notifier_switch.follow_policy, probe, run_notifier, self._stop_notifier)
+            tasks.start_soon(notifier_switch.follow_policy, self._home, probe, run_notifier, self._stop_notifier)
             tasks.start_soon(_follow_archive_schedule, ArchiverProfile.of(logins))
             if logins.has_callout:
                 guard = guard_logins.GuardProfile.of(logins, logins.addresses[0])

@@ -8,12 +8,13 @@ import anyio
 from anyio import to_thread
 
 from jobtrail.events.errors import LogDamaged
+from jobtrail.events.transport.ticks import next_tick
 from jobtrail.services.admin.store import assignments, damage, layout, notes, records
 from jobtrail.services.admin.store.guard import Guard
 from jobtrail.services.admin.store.layout import Block
 from jobtrail.services.admin.store.notes import Note
 
-_PERIOD_S = 5
+_PERIOD_S = 6
 _REST_PER_WORK = 9  # checking records is slow, and may take a tenth of a core at most
 
 _log = logging.getLogger("jobtrail.pool")
@@ -37,7 +38,7 @@ class Watch:
                 return
             except OSError as error:
                 _log.warning("cannot look after %s: %s", self._store, error)
-            await anyio.sleep(_PERIOD_S)
+            await next_tick(_PERIOD_S)
 
     async def look(self) -> None:
         self._report()
@@ -60,7 +61,9 @@ class Watch:
 
     def _report(self) -> None:
         self._guard.record_shortened()
-        if any(it.halts and it.kind == "cut" for it in damage.recorded(self._store)):
+        if not (recorded := damage.recorded(self._store)):
+            return
+        if any(it.halts and it.kind == "cut" for it in recorded):
             damage.check_not_halted(self._store)
         for warning in {*damage.halting(self._store), *damage.warnings(self._store)} - self._warned:
             _log.warning("%s", warning)
