@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import chain
 
 from msgspec import Struct, field
-from msgspec.structs import astuple
 
 from jobtrail.events import limits
 from jobtrail.events.catalog import (
@@ -27,6 +26,7 @@ from jobtrail.projections import lifecycle
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.dags import EndedDag, LiveDag
 from jobtrail.projections.memory.health import SMALL_SUBMISSION, FailureStats
+from jobtrail.projections.memory.spec_differences import sharing_parts
 from jobtrail.ranges import RangeMap
 
 BLOB_RETENTION_US = 30 * 86_400 * SECOND_US
@@ -263,7 +263,7 @@ class Queue(Struct):
     def _add(self, event: Submitted, at: Position, time_us: int) -> list[Change]:
         number, owner, spec = event.jobs[0].submission, event.owner, event.spec
         if latest := self.submissions.get(self.latest.get(owner, 0)):
-            spec = _sharing_parts(spec, next(reversed(latest.specs.values())))
+            spec = sharing_parts(spec, next(reversed(latest.specs.values())))
         if not (submission := self.submissions.get(number)):
             submission = self._open(event, spec, time_us)
             if latest:
@@ -354,11 +354,3 @@ class Queue(Struct):
             if time_us - released[oldest] < BLOB_RETENTION_US:
                 break
             del released[oldest]
-
-
-def _sharing_parts(spec: JobSpec, earlier: JobSpec) -> JobSpec:
-    """An equal spec, made of the earlier one's parts where it can be. A loop's submissions differ in little."""
-    if spec == earlier:
-        return earlier
-    pairs = zip(astuple(spec), astuple(earlier), strict=True)
-    return JobSpec(*[theirs if own == theirs else own for own, theirs in pairs])

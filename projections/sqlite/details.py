@@ -1,6 +1,7 @@
 """What the history keeps of each type of event, beside the columns that all have."""
 
 from collections.abc import Callable
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
@@ -15,6 +16,7 @@ from jobtrail.events.catalog import (
     Event,
     ExecRequested,
     Failed,
+    Held,
     LateReport,
     Matched,
     NodeQuarantined,
@@ -31,6 +33,7 @@ from jobtrail.events.catalog import (
     Started,
     Stopped,
     Stopping,
+    Submitted,
     ThrottleSet,
     TokenCreated,
     Unblocked,
@@ -75,6 +78,8 @@ ATTEMPT_DETAILS = {kind: (str(kind.__struct_config__.tag), details) for kind, de
 
 
 def details_of(event: Event) -> object:
+    if type(event) in (Submitted, Held):  # as at the end, but each case before it takes time
+        return _other_fields(event)
     match event:
         case Edited():
             return {name: getattr(event.spec, name) for name in event.fields}
@@ -104,8 +109,16 @@ def details_of(event: Event) -> object:
             return {"token": event.token, "expires": format_time(event.expires_us)}
         case PolicyApplied():
             return {"fields": event.fields}
-    fields = ((name, getattr(event, name)) for name in event.__struct_fields__ if name not in _IN_COLUMNS_OR_ELSEWHERE)
-    return {name: value for name, value in fields if value is not None}
+    return _other_fields(event)
+
+
+def _other_fields(event: Event) -> dict[str, object]:
+    return {name: value for name in _other_names(type(event)) if (value := getattr(event, name)) is not None}
+
+
+@cache
+def _other_names(kind: type[Event]) -> list[str]:
+    return [name for name in kind.__struct_fields__ if name not in _IN_COLUMNS_OR_ELSEWHERE]
 
 
 def _if_set(**details: object) -> dict[str, object]:

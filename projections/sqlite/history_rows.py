@@ -69,8 +69,10 @@ def _add(rows: Rows, keys: Keys, entry: Entry) -> None:
     if isinstance(event, JobsEvent):
         for nth, span in enumerate(event.jobs):
             rows["history"].append((position + nth, *common, span.submission, span.first, span.last, None, rest))
-    else:
-        rows["history"].append((position, *common, None, None, None, getattr(event, "node", None), rest))
+        if isinstance(event, Redacted):
+            rows["redactions"].append((event.jobs[0].submission, 0))
+        return
+    rows["history"].append((position, *common, None, None, None, getattr(event, "node", None), rest))
     if isinstance(event, LoginEvent):
         rows["login_events"].append((position, _json(_for_logins(event))))
 
@@ -86,8 +88,6 @@ def _add(rows: Rows, keys: Keys, entry: Entry) -> None:
             rows["users"].append((event.user, int(event.admin), 0))
         case UserRevoked():
             rows["users"].append((event.user, 0, 1))
-        case Redacted():
-            rows["redactions"].append((event.jobs[0].submission, 0))
         case Erased():
             rows["redactions"] += ((number, entry.position.sequence) for number in event.submissions)
         case PolicyApplied():

@@ -168,8 +168,7 @@ class Leader:
             self._connections.look_again()
         self._clock.follow_steps(self._core.state.clock_steps_us)
         self._unsnapshotted += draft.size
-        # A snapshot costs by the size of the state, so a larger state gets them more rarely.
-        if self._unsnapshotted >= max(_EVENTS_PER_SNAPSHOT, len(self._core.state.queue.submissions) // 2):
+        if self._unsnapshotted >= _EVENTS_PER_SNAPSHOT:
             self._snapshot_wanted.set()
 
     async def _rest(self, intake: Intake, leases: Leases) -> None:

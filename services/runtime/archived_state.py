@@ -11,7 +11,7 @@ from jobtrail.events.transport.archive import Archive, drafted
 from jobtrail.events.transport.log import Log
 from jobtrail.services.runtime.replica import Replica
 
-FORMAT = "checkpoint 1"
+FORMAT = "checkpoint 2"
 FILE_NAME = "state.checkpoint"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from jobtrail.events.commit import Chain, Entry, Tip
 from jobtrail.events.ids import Position
@@ -18,6 +18,7 @@ from jobtrail.events.spec import JobSpec
 from jobtrail.events.transport.log import Log
 from jobtrail.projections.lifecycle import Job
 from jobtrail.projections.memory.jobs import Submission
+from jobtrail.projections.memory.spec_differences import differing_fields
 from jobtrail.projections.memory.state import PoolState, apply
 from jobtrail.projections.texts import Keys, with_reasons
 from jobtrail.projections.version import fold_version
@@ -47,8 +48,10 @@ class _SpecDifference(Struct, array_like=True, gc=False):
 
     submission: int
     at: Position
-    fields: list[str]
-    values: JobSpec
+    argv: tuple[str, ...] | None
+    """None if it is the same."""
+    other_fields: tuple[str, ...]
+    other_values: JobSpec | None
 
 
 _Run = tuple[int, int, int, Job]
@@ -125,14 +128,12 @@ def _in_pieces(items: Iterator[object]) -> list[Raw]:
 
 
 def _differences(submissions: Iterable[Submission]) -> Iterator[_SpecDifference]:
-    before = astuple(_BLANK)
+    before = _BLANK
     for submission in submissions:
         for at, spec in submission.specs.items():
-            values = astuple(spec)
-            compared = zip(JobSpec.__struct_fields__, values, before, strict=True)
-            changed = {name: value for name, value, earlier in compared if value != earlier}
-            yield _SpecDifference(submission.id, at, list(changed), replace(_BLANK, **changed))
-            before = values
+            fields, before = differing_fields(spec, before), spec
+            argv = fields.pop("argv", None)
+            yield _SpecDifference(submission.id, at, argv, tuple(fields), replace(_BLANK, **fields) if fields else None)
 
 
 def _state_in(saved: _Saved) -> PoolState:
@@ -145,7 +146,10 @@ def _state_in(saved: _Saved) -> PoolState:
         submission.share_texts_with(earlier or submission)
         submissions[submission.id] = earlier = submission
     for each in chain.from_iterable(map(_decode_specs, saved.specs)):
-        spec = replace(spec, **{name: getattr(each.values, name) for name in each.fields})
+        if each.argv is not None:
+            spec = replace(spec, argv=each.argv)
+        if each.other_fields:
+            spec = replace(spec, **{name: getattr(each.other_values, name) for name in each.other_fields})
         submissions[each.submission].specs[each.at] = spec
     holds: tuple[HoldRecord, ...] = ()
     for number, first, last, job in chain.from_iterable(map(_decode_runs, saved.live)):

@@ -11,7 +11,7 @@ from jobtrail.events.errors import LogDamaged
 from jobtrail.events.transport.ticks import next_tick
 from jobtrail.services.admin.store import assignments, damage, layout, notes, records
 from jobtrail.services.admin.store.guard import Guard
-from jobtrail.services.admin.store.layout import Block
+from jobtrail.services.admin.store.layout import Block, Stream
 from jobtrail.services.admin.store.notes import Note
 
 _PERIOD_S = 6
@@ -27,6 +27,7 @@ class Watch:
         self._guard, self._store = guard, guard.store
         self._changed_ns = {block: self._change_time_ns(block) for block in guard.unchanged}
         """When each block had last been written to, as of our last look at it."""
+        self._block_counts: dict[Stream, int] = {}
         self._warned: set[str] = set()
 
     async def until_log_is_cut(self) -> None:
@@ -45,7 +46,8 @@ class Watch:
         if self._guard.is_replicated:
             await to_thread.run_sync(assignments.save, self._store)
         for stream in layout.streams(self._store):
-            blocks = stream.blocks()
+            if self._is_flooded(stream, blocks := stream.blocks()):
+                continue
             for block in blocks:
                 is_sealed = block != blocks[-1]
                 if not is_sealed and (self._guard.is_replicated or not block.is_of_blobs):
@@ -58,6 +60,11 @@ class Watch:
                     worked_s = time.monotonic() - began_s
                     self._report()
                     await anyio.sleep(_REST_PER_WORK * worked_s)
+
+    def _is_flooded(self, stream: Stream, blocks: list[Block]) -> bool:
+        """Whether several blocks were sealed since the last look. Checking could not keep up, and would slow it."""
+        before, self._block_counts[stream] = self._block_counts.get(stream, len(blocks)), len(blocks)
+        return len(blocks) > before + 1
 
     def _report(self) -> None:
         self._guard.record_shortened()

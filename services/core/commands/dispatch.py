@@ -128,9 +128,11 @@ def _name_of_tag(tag: str) -> str:
 def selector_text(command: Command) -> str:
     """What the command is aimed at, as it is typed."""
     match command:
+        case Submit():
+            return ""
         case Hold() | Release() | Remove() | Edit() | Requeue() | SendSignal() | Exec():
             text = str(command.selector)
-        case Submit() | ApplyPolicy() | SetClock() | Attend():
+        case ApplyPolicy() | SetClock() | Attend():
             text = ""
         case AddUser() | RevokeUser():
             text = command.user

@@ -21,11 +21,12 @@ def entering(model: Submitted, spans: list[Span], hold: bool) -> list[Event]:
     `model` has all but the jobs. Its sweep has a row for each of them.
     """
     events: list[Event]
+    batches = in_batches(spans)
     if model.sweep:
         events = [replace(model, jobs=jobs, sweep=sweep) for jobs, sweep in _sweep_parts(spans, model.sweep)]
     else:
-        events = [replace(model, jobs=jobs) for jobs in in_batches(spans)]
-    return events + [Held(jobs, "user") for jobs in in_batches(spans)] if hold else events
+        events = [replace(model, jobs=jobs) for jobs in batches]
+    return events + [Held(jobs, "user") for jobs in batches] if hold else events
 
 
 class TaskIds:

@@ -86,7 +86,8 @@ class Explainer:
         if cohort:
             shape, submitter = cohort.shape, cohort.submitter
         else:
-            shape, submitter = self._as_if_in_line(job_ad(submission, job_id.index, job))
+            ad = job_ad(submission, job_id.index, job)
+            shape, submitter = self._negotiator.backlog.shape(ad), self._submitter_as_if(ad)
         found = self._dependencies(job_id, limits.DEPENDENCIES) if job.is_blocked else []
         bounds = list(self._bounds(submission, job, shape, submitter))
         diagnosis = diagnose(self._negotiator, shape, self._allowed)
@@ -107,7 +108,7 @@ class Explainer:
 
     def warning(self, job: JobAd) -> Blocker | None:
         """What would keep a job that is being submitted from ever running, as the pool is now."""
-        shape, submitter = self._as_if_in_line(job)
+        shape = self._negotiator.backlog.shape(job)
         placement = (
             self._placement(shape) if self._negotiator.timeline.reservations or not shape.is_satisfiable() else None
         )
@@ -115,7 +116,7 @@ class Explainer:
             return placement
         if isinstance(placement, blockers.Reserved) and (job.spec.begin_us or 0) <= self._now_us:
             return placement
-        bounds = self._negotiator.ceilings.of(submitter, shape) if self._state.nodes else []
+        bounds = self._negotiator.ceilings.of(self._submitter_as_if(job), shape) if self._state.nodes else []
         return next((bound for bound in bounds if bound.wanted > bound.most), None)
 
     def _main_blocker(self, job_id: JobId, submission: Submission, job: Job) -> Blocker | None:
@@ -146,9 +147,8 @@ class Explainer:
     def _cohort(self, job_id: JobId, submission: Submission, job: Job) -> Cohort | None:
         return self._negotiator.cohort(submission, job_id.index, job, may_index=not self.is_spent)
 
-    def _as_if_in_line(self, job: JobAd) -> tuple[Shape, Submitter]:
-        backlog = self._negotiator.backlog
-        return backlog.shape(job), backlog.submitter_as_if((job.spec.group or "", job.owner))
+    def _submitter_as_if(self, job: JobAd) -> Submitter:
+        return self._negotiator.backlog.submitter_as_if((job.spec.group or "", job.owner))
 
     def _placement(self, shape: Shape) -> Blocker | None:
         """The main thing that keeps such a job from every node, going by a sample of them."""

@@ -20,23 +20,19 @@ _SPECS_JUDGED = 20
 _OBJECTIONS_KEPT = 3
 _MOST_WARNINGS = 3
 
-_as_mapping = lru_cache(maxsize=16)(sentences.as_mapping)  # every job of a loop gets the same warning
-
 
 class JobWarning(NamedTuple):
     """A blocker that a new job would never get past, as the pool is now."""
 
     job: JobId
     blocker: Blocker
+    mapping: dict[str, Any]
+    """The blocker as the reply has it."""
 
     @property
     def note(self) -> str:
         lead = "it cannot start: " if isinstance(self.blocker, Ceiling) else ""
         return f"{lead}{self.mapping['text']}; `jobtrail why {self.job}` has more"
-
-    @property
-    def mapping(self) -> dict[str, Any]:
-        return _as_mapping(self.blocker)
 
 
 def warnings(negotiator: Negotiator, events: list[Event], now_us: int) -> list[JobWarning]:
@@ -59,15 +55,21 @@ def warnings(negotiator: Negotiator, events: list[Event], now_us: int) -> list[J
             continue
         ad = JobAd(first, owner, now_us, event.spec, lifecycle.submitted(event.spec, Position(0, 0), now_us))
         if blocker := explainer.warning(ad):
-            if isinstance(blocker, NoSuitableNode):  # a warning goes into the log; `why` has them all
-                blocker = replace(blocker, objections=blocker.objections[:_OBJECTIONS_KEPT])
-            found.append(JobWarning(first, blocker))
+            found.append(JobWarning(first, *_shortened(blocker)))
         if explainer.is_spent or len(found) == _MOST_WARNINGS:
             break
     return found
 
 
 def check_fit(found: list[JobWarning]) -> None:
-    for _, blocker in found:
+    for _, blocker, _ in found:
         if isinstance(blocker, NoSuitableNode):
             raise Refused("conflict", sentences.blocker(blocker), (blocker.code,))
+
+
+@lru_cache(maxsize=16)  # every job of a loop gets the same warning
+def _shortened(blocker: Blocker) -> tuple[Blocker, dict[str, Any]]:
+    """The blocker and its mapping, with only its first objections. A warning goes into the log; `why` has them all."""
+    if isinstance(blocker, NoSuitableNode):
+        blocker = replace(blocker, objections=blocker.objections[:_OBJECTIONS_KEPT])
+    return blocker, sentences.as_mapping(blocker)

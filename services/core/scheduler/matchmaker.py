@@ -17,7 +17,8 @@ from jobtrail.events.reservations import Reservation
 from jobtrail.events.spec import CPUS, JobSpec
 from jobtrail.events.versions import ALL_ABILITIES, needed_abilities
 from jobtrail.projections.memory.nodes import Node
-from jobtrail.projections.memory.state import PoolState
+from jobtrail.projections.memory.spec_differences import is_same_but_for_argv
+from jobtrail.projections.memory.state import PoolState, User
 from jobtrail.services.core import access
 from jobtrail.services.core.scheduler.needs import Ad, Needs
 from jobtrail.services.core.scheduler.width import Amounts, Width
@@ -44,6 +45,14 @@ class NodeKind(Struct, frozen=True, gc=False, cache_hash=True):
         )
 
 
+class _KnownNeeds(Struct, frozen=True, gc=False):
+    """A job's needs, with what they were worked out from."""
+
+    owner: tuple[str, User | None]
+    spec: JobSpec
+    needs: Needs
+
+
 class Matchmaker:
     """Judges what does not change with the load: sizes, partitions, accounts, and both sides' requirements."""
 
@@ -65,6 +74,8 @@ class Matchmaker:
         self._restricted = {name: each for name, each in policy.partitions.items() if access.is_restricted(each)}
         self._admitted: set[str] = set()
         self._lacked_abilities: frozenset[str] = frozenset()
+        self._latest: _KnownNeeds | None = None
+        """The next job of a loop has the same."""
         for node in state.nodes.values():
             self.note_node(node)
         for reservation in state.calendar.reservations.values():
@@ -123,6 +134,16 @@ class Matchmaker:
         return bool(spec.requirements or spec.rank or self._read_by_nodes)
 
     def needs(self, job: JobAd) -> Needs:
+        spec = job.spec
+        if self.evaluates(spec) or spec.qos or self._restricted:  # then more bears on them than the spec and its owner
+            return self._needs(job)
+        owner = job.owner, self._state.users.get(job.owner)
+        latest = self._latest
+        if not (latest and latest.owner == owner and is_same_but_for_argv(spec, latest.spec)):
+            latest = self._latest = _KnownNeeds(owner, spec, self._needs(job))
+        return latest.needs
+
+    def _needs(self, job: JobAd) -> Needs:
         spec, policy = job.spec, self._state.policy
         demand = tuple(sorted(spec.demand.items()))
         limits: Amounts = ()
