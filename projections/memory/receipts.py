@@ -3,24 +3,33 @@
 import hashlib
 from array import array
 from bisect import bisect_left
+from collections.abc import Callable
 
-from msgspec import Struct, field
+from msgspec import Struct, field, msgpack
 from msgspec.structs import replace
 
 from jobtrail.events import limits
 from jobtrail.events.catalog import Commanded, CommandRefused
-from jobtrail.events.commands import Outcome, Refusal, Reply
+from jobtrail.events.commands import Refusal, Reply
 from jobtrail.events.ids import SECOND_US, Position
 
 WINDOW_US = limits.COMMAND_ID_WINDOW_S * SECOND_US
 GENERATION_SIZE = 20_000
+
+_encode = msgpack.Encoder().encode
+_decode: Callable[[bytes], Reply] = msgpack.Decoder(Reply).decode
 
 
 class Receipt(Struct, frozen=True, array_like=True, gc=False):
     """The reply that a command got, and the digest by which a copy of it is told from another with its id."""
 
     digest: str
-    reply: Reply
+    encoded_reply: bytes
+    """Few are ever read again, and so a snapshot of them loads quickly."""
+
+    @property
+    def reply(self) -> Reply:
+        return _decode(self.encoded_reply)
 
 
 class Forgotten(Struct, array_like=True, gc=False):
@@ -63,11 +72,7 @@ class Receipts(Struct):
         if len(self.newer) >= GENERATION_SIZE:
             self._forget_older(time_us)
         reply = replace(event.outcome, position=at) if type(event) is Commanded else _refusal(event)
-        if isinstance(reply, Outcome) and reply.blockers and self.newer:
-            earlier = next(reversed(self.newer.values())).reply
-            if isinstance(earlier, Outcome) and earlier.blockers == reply.blockers:  # as all through a loop
-                reply = replace(reply, blockers=earlier.blockers)
-        self.newer[event.actor, event.id] = Receipt(event.digest, reply)
+        self.newer[event.actor, event.id] = Receipt(event.digest, _encode(reply))
 
     def _forget_older(self, time_us: int) -> None:
         self.forgotten = [each for each in self.forgotten if time_us - each.time_us <= 2 * WINDOW_US]

@@ -61,8 +61,9 @@ class PeriodicRules:
         """How often the rules of each submission have been true for only a part of a range."""
         self.due_us: int | None = None
         for submission in state.queue.submissions.values():
-            if any(spec.rules and spec.rules.are_periodic for spec in submission.specs.values()):
-                self._scan_of(submission.owner).with_rules.add(submission.id)
+            for spec in submission.specs.values():
+                if spec.rules and spec.rules.are_periodic:
+                    self._scan_of(submission.owner).with_rules.add(submission.id)
         if state.policy.rules.are_periodic:
             self._scan_of(None)
 
