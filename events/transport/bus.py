@@ -17,16 +17,13 @@ from jobtrail.events import limits
 from jobtrail.events.errors import Unreachable
 from jobtrail.events.profile import MUNGE_CHECK, Profile
 from jobtrail.events.transport import tls
+from jobtrail.events.transport.bus_client import LONE_PING_S, REJECTION, BusClient, LoneServersClient
 from jobtrail.events.transport.cancelling import cancel_and_wait
-from jobtrail.events.transport.ticks import until_tick_s
 
 BUS_ERRORS = (nats.errors.Error, TimeoutError, OSError)
 """What a request raises while the bus, or whoever should answer, is away."""
 
 _RETRY_S = 0.1
-_LONE_PING_S = 2
-_LONGEST_LOGIN_PAUSE_S = 10
-_REJECTION = "authorization violation"
 _FIRST_SERVER = random.randrange(2**16)  # spreads the processes over the servers, and keeps each one's logins together
 _log = logging.getLogger(__name__)
 
@@ -49,80 +46,6 @@ def choose_first_server() -> None:
     _FIRST_SERVER = random.randrange(2**16)
 
 
-class _Client(Client):
-    """nats-py's client, made to survive a slow login and uvloop's reset connection, and to read headers quickly."""
-
-    login_sent_s: float | None = None
-    """When it last sent its login."""
-    _unanswered_logins = 0
-
-    def _connect_command(self) -> bytes:
-        self.login_sent_s = time.monotonic()
-        return super()._connect_command()
-
-    async def _process_connect_init(self) -> None:
-        earlier_s = self.login_sent_s
-        try:
-            await super()._process_connect_init()
-            if not (self.is_connected or self._reconnection_task):  # nats-py took the server's ping for a verdict
-                raise TimeoutError
-        except (TimeoutError, nats.errors.Error) as error:
-            if self.login_sent_s is None or self.login_sent_s == earlier_s:
-                raise
-            # The bus words its own timeout as a rejection, which a process that was held up may see before its own.
-            if isinstance(error, TimeoutError) or time.monotonic() - self.login_sent_s >= limits.CALLOUT_S:
-                self._unanswered_logins += 1
-                raise TimeoutError from None
-            raise
-        self._unanswered_logins = 0
-
-    async def _select_next_server(self) -> None:
-        # A crowd that tried again in step would keep the services busy with logins that it had already given up.
-        if (excess := self._unanswered_logins - len(self._server_pool)) > 0:
-            await asyncio.sleep(random.uniform(0, min(excess**2, _LONGEST_LOGIN_PAUSE_S)))
-        await super()._select_next_server()
-
-    @staticmethod
-    def _parse_header_lines(raw: bytes) -> dict[str, str]:
-        # nats-py's own looks at each character of each name, which costs a command as much as its decoding.
-        headers = {}
-        for line in raw.decode(errors="replace").split("\r\n"):
-            name, colon, value = line.partition(":")
-            if colon:
-                headers[name.strip()] = value.strip()
-        return headers
-
-    async def _process_err(self, err_msg: str) -> None:
-        # A server that reloads checks each open connection again, and shuts it out if no service answers just then, or
-        # if its password was for one use. nats-py would close for good, where only a new login can tell.
-        if _REJECTION in err_msg.lower() and self.is_connected:
-            await self._process_op_err(nats.errors.AuthorizationError())
-        else:
-            await super()._process_err(err_msg)
-
-    async def _flush_pending(self, force_flush: bool = False) -> None:
-        # On a connection that was just reset, uvloop raises this where nats-py expects an OSError. What was not
-        # written stays pending, and the reader is about to reconnect.
-        try:  # noqa: SIM105 (`suppress` would cost every message three calls)
-            await super()._flush_pending(force_flush)
-        except RuntimeError:
-            pass
-
-
-class _LoneServersClient(_Client):
-    """A client with no other server to go to. It pings on the common ticks, and only after a period of silence."""
-
-    _messages_heard = 0
-
-    async def _send_ping(self, future: asyncio.Future[bool] | None = None) -> None:
-        if future is None:  # else it is a flush, which waits for the pong
-            self.options["ping_interval"] = until_tick_s(_LONE_PING_S)
-            if self._messages_heard != self.stats["in_msgs"]:
-                self._messages_heard, self._pings_outstanding = self.stats["in_msgs"], 0
-                return
-        await super()._send_ping(future)
-
-
 @asynccontextmanager
 async def connected(
     profile: Profile,
@@ -137,7 +60,7 @@ async def connected(
     `on_error` hears what nats-py reports out of band, such as the permission error behind a timeout.
     """
     has_others = len(profile.servers) > 1
-    client = _Client() if has_others else _LoneServersClient()
+    client = BusClient() if has_others else LoneServersClient()
     latest: Exception | None = None
     given_up = asyncio.Event()
 
@@ -146,7 +69,7 @@ async def connected(
         if repr(error) != repr(latest):
             _log.info("bus: %s", error or type(error).__name__)
         latest = error
-        if _REJECTION in str(error).lower() or (isinstance(error, _NoCredential) and not connecting.done()):
+        if REJECTION in str(error).lower() or (isinstance(error, _NoCredential) and not connecting.done()):
             given_up.set()
         if on_error:
             on_error(error)
@@ -175,7 +98,7 @@ async def connected(
             max_reconnect_attempts=-1,
             reconnect_time_wait=_RETRY_S,  # type: ignore[arg-type]
             connect_timeout=1 if has_others else 2,
-            ping_interval=0.5 if has_others else _LONE_PING_S,  # type: ignore[arg-type]
+            ping_interval=0.5 if has_others else LONE_PING_S,  # type: ignore[arg-type]
             max_outstanding_pings=3,
             pending_size=2 * limits.BUS_MESSAGE_BYTES,
         )

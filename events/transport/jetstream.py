@@ -14,6 +14,7 @@ from nats.js.errors import APIError
 
 from jobtrail.events.errors import Refused, Unreachable
 from jobtrail.events.transport.bus import BUS_ERRORS
+from jobtrail.events.transport.bus_client import BusClient
 
 TIMEOUT_S = 1.0
 RETRY_S = 0.05
@@ -190,18 +191,11 @@ async def _first_reply(client: Client, subject: str) -> Msg:
 
     What is asked during an election is never answered. So it is asked again early, and a slow reply still counts.
     """
-    copies: list[asyncio.Future[Msg]] = []
+    assert isinstance(client, BusClient)
     try:
-        for _ in range(_COPIES):
-            copies.append(asyncio.ensure_future(client.request(subject, b"", 2 * TIMEOUT_S)))
-            done, _pending = await asyncio.wait(copies, timeout=TIMEOUT_S / _COPIES, return_when="FIRST_COMPLETED")
-            if done:
-                return done.pop().result()
-        raise TimeoutError("no answer from the bus")
-    finally:
-        for copy in copies:
-            if not copy.cancel() and not copy.cancelled():
-                copy.exception()  # or asyncio logs that nobody saw it
+        return await client.request(subject, timeout=TIMEOUT_S, copies=_COPIES)
+    except TimeoutError:
+        raise TimeoutError("no answer from the bus") from None
 
 
 async def stored_message(

@@ -134,7 +134,7 @@ def hold_release(jobs=50):
         for suffix, seconds in ways.items():
             for verb, state in (("release", "pending"), ("hold", "held")):
                 yield figure(f"bulk-{verb}{suffix}", seconds(verb), "s", jobs=BULK)
-                time.sleep(AFTER_A_CALL_S)
+                time.sleep(0 if suffix else AFTER_A_CALL_S)
                 assert client.summary()[0].states == {state: BULK}
 
 

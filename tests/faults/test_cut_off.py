@@ -4,12 +4,12 @@ import asyncio
 import json
 from contextlib import asynccontextmanager, closing
 from functools import partial
-from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import msgspec
 import pytest
 from msgspec.structs import replace
+from nats.aio.msg import Msg
 from nats.js.errors import APIError
 
 from jobtrail.client import link as client_link
@@ -19,6 +19,7 @@ from jobtrail.events.ids import AttemptId
 from jobtrail.events.selector import Selector
 from jobtrail.events.transport import bus as connections
 from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.bus_client import BusClient
 from jobtrail.events.transport.jetstream import last_sequence, message_after, stored_message
 from jobtrail.events.transport.log import Fenced, Log
 from jobtrail.events.workers import FetchBlob
@@ -167,16 +168,19 @@ async def test_a_service_leaves_a_server_that_lacks_the_log_with_all_its_logins(
         await wait_until_async(lambda: is_on(back, wires[1]) and is_on(front, wires[1]))
 
 
-class Answering:
+class Answering(BusClient):
     """A bus that gives these replies in turn. None is a request that is lost."""
 
     def __init__(self, *replies):
+        super().__init__()
         self._replies = iter(replies)
 
-    async def request(self, *_):
-        if (reply := next(self._replies)) is None:
-            await asyncio.Event().wait()
-        return SimpleNamespace(data=json.dumps(reply).encode())
+    async def subscribe(self, _, cb):
+        self._deliver = cb
+
+    async def publish(self, _subject, _payload, reply_to, _headers):
+        if (reply := next(self._replies)) is not None:
+            await self._deliver(Msg(self, reply_to, data=json.dumps(reply).encode()))
 
 
 def info(last_seq, leader="s1", heard_s=(1, 60)):

@@ -1,6 +1,7 @@
 """The process that makes the controller's snapshot and the projector's checkpoints."""
 
 import pytest
+from msgspec.structs import replace
 
 from jobtrail.events.commands import Submit
 from jobtrail.events.transport.bus import connected
@@ -24,6 +25,16 @@ async def test_the_latest_snapshot_is_what_a_replay_gives(rig, bus, tmp_path):
     await snapshots.make("latest", bus.controller.log, tmp_path)
     saved = Replica.load(tmp_path / snapshots.FILE_NAME)
     assert (saved.chain.tip.sequence, saved.state) == (len(rig.commits), rig.state)
+
+
+def test_specs_that_differ_in_their_arguments_or_in_more_or_in_nothing_come_back_as_they_were(rig, tmp_path):
+    plain, other = spec(), replace(spec(), argv=("other",))
+    specs = [plain, plain, other, replace(other, name="a"), replace(plain, priority=1), plain]
+    for each in specs:
+        rig.submit(each)
+    Replica(state=rig.state).save(tmp_path / "saved")
+    loaded = Replica.load(tmp_path / "saved").state.queue.submissions.values()
+    assert [each for submission in loaded for each in submission.specs.values()] == specs
 
 
 @pytest.mark.slow

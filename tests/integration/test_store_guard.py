@@ -302,6 +302,21 @@ def test_a_running_bus_has_only_sound_blocks_noted(sealed, is_damaged):
     assert (LOG in notes.load(sealed.store), bool(damage.halting(sealed.store))) == (not is_damaged, is_damaged)
 
 
+def test_blocks_that_a_flood_has_sealed_are_checked_once_it_has_passed(sealed, monkeypatch):
+    monkeypatch.setattr("jobtrail.services.admin.store.watch._REST_PER_WORK", 0)
+    watch = Watch(Guard(sealed.store, is_replicated=False))
+    blocks = [block.path(sealed.store) for block in Stream(sealed.store, "LOG", LOG.stream).blocks()]
+    for path in blocks:
+        path.rename(path.with_suffix(".unwritten"))
+    anyio.run(watch.look)
+    for path in blocks:
+        path.with_suffix(".unwritten").rename(path)
+    anyio.run(watch.look)
+    assert LOG not in notes.load(sealed.store)
+    anyio.run(watch.look)
+    assert LOG in notes.load(sealed.store)
+
+
 def test_a_record_inside_a_blob_is_not_taken_for_another_blob(originals, tmp_path, commits):
     content = BLOBS.path(Home(originals["down"]).store).read_bytes()
     outer = {subjects.blob("eve", "0" * 32): content}

@@ -2,12 +2,12 @@
 
 import pytest
 
-from jobtrail.events.commands import Edit, Hold, Release, Submit
+from jobtrail.events.commands import AddUser, Edit, Hold, Release, Submit
 from jobtrail.events.errors import Invalid, Refused
 from jobtrail.events.policy import Partition
 from jobtrail.events.spec import JobSpec, SpecChange
 from jobtrail.services.core.scheduler import placement
-from tests.support.rig import jobs, spec
+from tests.support.rig import Rig, jobs, spec
 
 
 @pytest.fixture
@@ -109,6 +109,17 @@ def test_a_worker_without_root_takes_only_its_own_accounts_jobs(rig):
     rig.submit(spec(4), "ana")
     assert rig.running() == ["2.0"]
     assert "1 node is ruled out: it runs only the jobs of the Unix account ana" in rig.why(1)
+
+
+def test_a_job_is_not_taken_for_the_one_before_it_once_its_owners_account_has_changed():
+    rig = Rig()
+    rig.add_users("ana", "ben")
+    rig.join("own", 8, only_for="ana")
+    assert rig.do(Submit(spec(), dry_run=True), "ben").blockers
+    rig.do(AddUser("ben", unix_user="ana"))
+    rig.submit(actor="ben")
+    rig.submit()
+    assert rig.running() == ["1.0"]
 
 
 def test_partitions_confine_jobs_and_bound_their_time(rig):

@@ -5,6 +5,7 @@ Work is counted, not timed: `make bench` has the milliseconds.
 
 import sys
 
+import msgspec
 import pytest
 
 from jobtrail.events.commands import AddUser, Edit, Hold, Part, Refusal, Remove, Submit
@@ -174,6 +175,15 @@ def test_a_refusal_stands_for_every_copy_even_with_a_new_leader(rig):
     with pytest.raises(Refused, match="no submission 1"):
         rig.do(hold, "ana")
     assert (rig.states(1), len(rig.events("refused"))) == (["pending"], 1)
+
+
+def test_a_copy_gets_the_same_warnings_even_from_a_new_leader(rig):
+    rig.join(cpus=1)
+    submit = Submit(spec(2), id=f"{rig.now_us // 1000}-a")
+    first = rig.do(submit)
+    rig.restart()
+    assert first.blockers
+    assert msgspec.json.encode(rig.do(submit)) == msgspec.json.encode(first)
 
 
 def test_a_refusal_that_the_log_is_spared_stands_too(rig):
