@@ -287,7 +287,7 @@ class Core:
             if watcher.due_us is not None and watcher.due_us <= journal.time_us:
                 self._record_all(journal, watcher.act(journal.time_us))
         now_us, preemptor = journal.time_us, self._preemptor
-        if is_preempting := preemptor.is_active:
+        if preemptor.is_active:
             self._record_all(journal, preemptor.stops(now_us))
             for outcome in islice(preemptor.settled_claims(now_us), most_matches):
                 event = matching.match(self.negotiator, outcome) if isinstance(outcome, Proposal) else outcome
@@ -295,7 +295,7 @@ class Core:
         if (due_us := self.negotiator.due_us) is not None and due_us <= now_us:
             for proposal in islice(self.negotiator.negotiate(now_us), most_matches):
                 self._record(journal, matching.match(self.negotiator, proposal))
-        if is_preempting:
+        if preemptor.is_active:
             self._record_all(journal, preemptor.new_claims(now_us))
 
     def _earlier_reply(self, sent: SentCommand) -> Reply | None:

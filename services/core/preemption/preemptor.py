@@ -51,9 +51,9 @@ class Preemptor:
         self._departures = Departures(self._quotas, (share.holding for share in self._leaving.values()))
         self._search: tuple[Search, EventSteps] | None = None
         self._search_due_us: int | None = 0 if self._is_on else None
+        self.is_active = self._has_work()
 
-    @property
-    def is_active(self) -> bool:
+    def _has_work(self) -> bool:
         """Whether the policy preempts, or an earlier one has left something to see through."""
         return bool(self._is_on or self._leaving or self._state.claims.by_submission)
 
@@ -82,6 +82,7 @@ class Preemptor:
         elif isinstance(event, AttemptEnded) and (gone := self._leaving.pop(event.attempt, None)):
             self._in_grace.pop(event.attempt, None)
             self._departures.add(gone.holding, -1)
+        self.is_active = self._has_work()
 
     def stops(self, now_us: int) -> Iterator[Stopping]:
         """The events that stop the attempts whose grace is over."""
