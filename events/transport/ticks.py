@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-_EARLY_S = 0.01  # by which a timer may fire too soon
+_EARLY_S = 0.05  # a timer may fire too soon, on Windows by 16 ms
 
 
 def until_tick_s(period_s: float) -> float:

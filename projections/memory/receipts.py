@@ -5,7 +5,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Callable
 
-from msgspec import Struct, field, msgpack
+from msgspec import Struct, field, json
 from msgspec.structs import replace
 
 from jobtrail.events import limits
@@ -16,8 +16,8 @@ from jobtrail.events.ids import SECOND_US, Position
 WINDOW_US = limits.COMMAND_ID_WINDOW_S * SECOND_US
 GENERATION_SIZE = 20_000
 
-_encode = msgpack.Encoder().encode
-_decode: Callable[[bytes], Reply] = msgpack.Decoder(Reply).decode
+_encode = json.Encoder().encode  # as in the log; msgpack has no integers of over 64 bits
+_decode: Callable[[bytes], Reply] = json.Decoder(Reply).decode
 
 
 class Receipt(Struct, frozen=True, array_like=True, gc=False):

@@ -1,5 +1,6 @@
 """How each part tells the projectors that it runs, and how much room it has. It needs no leader, and no log."""
 
+import itertools
 import os
 import shutil
 import socket
@@ -25,7 +26,7 @@ PERIOD_S = 2.0
 SUBJECT = f"{subjects.inbox_prefix('log:projector')}.presence"
 """It is in the projectors' inbox, so a bus that an earlier version configured allows it."""
 
-_MEASURING_PERIOD_S = 5 * PERIOD_S
+_PERIODS_PER_MEASUREMENT = 5
 _READERS_OF_THE_ARCHIVE = "controller", "projector", "notifier"
 _STREAMS = {"log": subjects.LOG_STREAM, "blobs": subjects.BLOB_STREAM, "files": subjects.FILE_STREAM}
 
@@ -58,14 +59,20 @@ class Announcer:
         self._lacks_archive = False
 
     async def run(self) -> None:
-        await self._measure_room()
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._keep_measuring_room)
             if self._part in _READERS_OF_THE_ARCHIVE:
                 tasks.start_soon(self._keep_looking_at_archive)
-            while True:
+            for count in itertools.count():
+                # A disk that hangs here silences the part, which then counts as missing.
+                await self._measure_room(is_due=count % _PERIODS_PER_MEASUREMENT == 0)
                 await self._announce()
                 await next_tick(PERIOD_S)
+
+    async def _measure_room(self, *, is_due: bool) -> None:
+        if is_due:
+            self._disk = await measure_disk(self._part, self._host, self._folder)
+        if self._part == "controller" and (is_due or len(self._stream_bytes) < len(_STREAMS)):
+            self._stream_bytes = await _stream_bytes(self._client)
 
     async def _announce(self) -> None:
         findings = self._disk, self._stream_bytes, self.failure, self._lacks_archive
@@ -73,16 +80,6 @@ class Announcer:
             with suppress(*BUS_ERRORS):
                 presence = Presence(self._part, self._host, self.process, *findings)
                 await self._client.publish(SUBJECT, msgspec.json.encode(presence))
-
-    async def _keep_measuring_room(self) -> None:
-        while True:
-            await next_tick(_MEASURING_PERIOD_S)
-            await self._measure_room()
-
-    async def _measure_room(self) -> None:
-        self._disk = await measure_disk(self._part, self._host, self._folder)
-        if self._part == "controller":
-            self._stream_bytes |= await _stream_bytes(self._client)
 
     async def _keep_looking_at_archive(self) -> None:
         """In a task of its own, as a shared file system may hang."""
@@ -92,7 +89,7 @@ class Announcer:
                 if self._client.is_connected and (await stream_state(self._client, subjects.LOG_STREAM)).first_seq > 1:
                     is_readable = await anyio.to_thread.run_sync(archive.is_readable, abandon_on_cancel=True)
                     self._lacks_archive = not is_readable
-            await next_tick(_MEASURING_PERIOD_S)
+            await next_tick(_PERIODS_PER_MEASUREMENT * PERIOD_S)
 
 
 async def measure_disk(part: str, host: str, folder: Path) -> Disk | None:

@@ -141,6 +141,7 @@ def test_each_disk_and_stream_is_measured(site):
     wait_until(lambda: set(site.query('jobtrail_disk_free_bytes{part="bus"}', "host")) == set(site.addresses))
     size = shutil.disk_usage(site.folder).total
     assert site.query("jobtrail_disk_size_bytes", "part") == dict.fromkeys(("bus", "controller", "projector"), size)
+    wait_until(lambda: len(site.query("jobtrail_stream_bytes", "stream")) == 3)
     streams = site.query("jobtrail_stream_bytes", "stream")
     assert streams["log"] > streams["files"] == 0
 

@@ -8,11 +8,14 @@ import sys
 import msgspec
 import pytest
 
-from jobtrail.events.commands import AddUser, Edit, Hold, Part, Refusal, Remove, Submit
+from jobtrail.events.catalog import Commanded
+from jobtrail.events.commands import AddUser, Edit, Hold, Outcome, Part, Refusal, Remove, Submit
 from jobtrail.events.errors import Refused
+from jobtrail.events.ids import Position
 from jobtrail.events.policy import UserPolicy
 from jobtrail.events.spec import Dependency, Rules, SpecChange
 from jobtrail.events.steps import finished
+from jobtrail.projections.memory.receipts import Receipts
 from jobtrail.services.core.commands import refusals
 from jobtrail.services.core.commands.copies import SentCommand
 from jobtrail.services.core.rules import periodic
@@ -184,6 +187,12 @@ def test_a_copy_gets_the_same_warnings_even_from_a_new_leader(rig):
     rig.restart()
     assert first.blockers
     assert msgspec.json.encode(rig.do(submit)) == msgspec.json.encode(first)
+
+
+def test_a_receipt_keeps_any_number_that_the_log_can():
+    outcome, receipts = Outcome(blockers=({"code": "group_budget", "wanted": 2**70},)), Receipts()
+    receipts.apply(Commanded("submit", outcome, id="1-a", actor="ana"), Position(1, 0), 0)
+    assert receipts.find("ana", "1-a").reply.blockers == outcome.blockers
 
 
 def test_a_refusal_that_the_log_is_spared_stands_too(rig):

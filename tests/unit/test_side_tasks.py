@@ -11,7 +11,8 @@ from jobtrail.events.profile import Profile
 from jobtrail.services.admin.archiving import schedule
 from jobtrail.services.admin.archiving.logins import ArchiverProfile
 from jobtrail.services.admin.bus import guard_logins
-from jobtrail.services.admin.local import supervisor
+from jobtrail.services.admin.local import notifier_switch, supervisor
+from jobtrail.services.runtime.home import Home
 
 PROFILE = Profile(servers=(), user="log:projector", password="", inbox_prefix="")
 ARCHIVER = ArchiverProfile(PROFILE, PROFILE, PROFILE)
@@ -53,3 +54,19 @@ async def test_a_supervisor_outlasts_any_fault_in_the_archivers_schedule(monkeyp
 async def test_an_archivers_run_that_cannot_start_is_a_failure_with_a_cause(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", str(tmp_path / "deleted-python"))
     assert "No such file" in await schedule._run_in_a_process(ARCHIVER)
+
+
+@pytest.mark.parametrize("is_unreadable", [False, True])
+async def test_a_supervisor_follows_the_policy_without_the_controllers_head(monkeypatch, tmp_path, is_unreadable):
+    answers = [True, False, False]
+
+    async def wants_notifier(_):
+        return answers.pop()
+
+    if is_unreadable:
+        (tmp_path / "controller" / "head").mkdir(parents=True)
+    monkeypatch.setattr(notifier_switch, "_POLL_S", 0.001)
+    monkeypatch.setattr(notifier_switch, "_wants_notifier", wants_notifier)
+    with anyio.fail_after(30):
+        await notifier_switch._until(Home(tmp_path), PROFILE, wanted=True)
+    assert answers == []

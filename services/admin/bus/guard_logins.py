@@ -111,7 +111,7 @@ class _GuardLogins(StandInLogins):
             with suppress(Error, msgspec.ValidationError, *BUS_ERRORS), anyio.move_on_after(_COPY_PERIOD_S):
                 log = await stream_state(self._back, subjects.LOG_STREAM)  # first, so that the answer is no older
                 if log.first_seq > self._copy.tip.sequence or time.monotonic() >= due_s:
-                    due_s = time.monotonic() + _COPY_PERIOD_S
+                    due_s = time.monotonic() + _COPY_PERIOD_S - _RETRY_S / 2  # between two ticks
                     await self._copy_from_leader(log.last_seq)
 
     async def answer_while_no_projector_is_heard(self) -> None:

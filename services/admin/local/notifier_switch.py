@@ -33,14 +33,21 @@ async def follow_policy(
 
 async def _until(home: Home, probe: Profile, *, wanted: bool) -> None:
     """Returns once the policy wants a notifier, or none. The pool is asked again only when its log has grown."""
-    folder = home.path / "controller"
     while True:
-        head = known_head.read(folder)
+        head = _head(home)
         if await _wants_notifier(probe) == wanted:
             return
         await next_tick(_POLL_S)
-        while known_head.read(folder) == head:
+        while head and _head(home) == head:
             await next_tick(_POLL_S)
+
+
+def _head(home: Home) -> int:
+    """The last commit that the controller has noted, or 0 if that cannot be read."""
+    try:
+        return known_head.read(home.path / "controller").sequence
+    except OSError:
+        return 0
 
 
 async def _wants_notifier(probe: Profile) -> bool:
