@@ -53,7 +53,8 @@ def _of_this_process() -> Environment:
 @lru_cache(maxsize=32)
 def _extended(base: Environment, added: tuple[tuple[str, str], ...]) -> Environment:
     ignored = [name for name, _ in added if name in SET_BY_THE_WORKER]
-    variables = packed(unpacked(base.variables) | {name: value for name, value in added if name not in ignored})
+    own = {name: value for name, value in added if name not in ignored}
+    variables = packed(unpacked(base.variables) | own) if own else base.variables
     check_environment(variables)
     return Environment(variables, tuple(f"{name} is set by jobtrail, not by you" for name in ignored))
 
@@ -68,4 +69,4 @@ def _given(name: str, value: str) -> tuple[str, str]:
 
 def _with_exact_bytes(text: str) -> str:
     """Python has decoded it by the locale, and a node encodes it as UTF-8."""
-    return as_text(os.fsencode(text))
+    return text if text.isascii() else as_text(os.fsencode(text))
