@@ -73,7 +73,7 @@ async def prepare(database: Database, entries: list[Entry]) -> tuple[Callable[[]
     if any(type(entry.event) is ClockSet for entry in entries):
         live = await database.rows("SELECT submission, first, last FROM jobs INDEXED BY live_jobs WHERE live")
         spans += starmap(Span, live)
-    if not (runs := await database.runs(spans)):
+    if not (spans and (runs := await database.runs(spans))):
         return partial(_Batch({}, {}, {}).fold, entries), 0
     groups = await database.groups(job for jobs in runs.values() for _, _, job in jobs.runs)
     sql = "SELECT id, owner FROM submissions WHERE id IN (SELECT value FROM json_each(?))"

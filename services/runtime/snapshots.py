@@ -5,6 +5,7 @@ it answers about the past. A short-lived process makes both from an earlier snap
 for it, and a snapshot is by construction what a replay gives.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -103,5 +104,6 @@ async def _save_checkpoints(profile: Profile, folder: Path) -> None:
 
 if __name__ == "__main__":
     os.nice(10)
+    gc.set_threshold(50_000, 20, 100)  # a state has no cycles
     save = {"latest": _save_latest, "checkpoints": _save_checkpoints}[sys.argv[1]]
     anyio.run(save, msgspec.json.decode(sys.stdin.buffer.read(), type=Profile), Path(sys.argv[2]))
