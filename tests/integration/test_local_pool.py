@@ -165,6 +165,7 @@ def test_up_after_a_crash_replaces_the_leftovers_and_adopts_the_job(pool):
 @pytest.mark.parametrize("shepherd", ["alive", "killed"])
 def test_down_after_a_crash_leaves_no_process(pool, shepherd):
     job, pids = start_sleeper(pool), [it.pid for it in pool.processes()]
+    assert psutil.Process(job).ppid() in pids
     crash(pool, "supervisor", "worker")
     assert is_alive(job)
     if shepherd == "killed":

@@ -58,13 +58,14 @@ def marked(home: Home) -> defaultdict[str, list[psutil.Process]]:
 
 
 def shepherds(home: Home, node: str | None = None) -> list[psutil.Process]:
-    """The shepherds of one node of this home, or of all. They bear no mark, but their last argument is its folder."""
+    """The shepherds of one node of this home, or of all. They bear no mark, but one of their arguments is its folder."""
     found = []
     for process in _owned(home):
         with suppress(psutil.Error, ValueError):
-            *_, program, _, last = process.cmdline()
-            folder = Path(last)
-            if "shepherd.main" in program and folder.parent == home.nodes and node in (None, folder.name):
+            words = process.cmdline()
+            program, *arguments = words[words.index("-c") + 1 :]
+            nodes = {folder.name for folder in map(Path, arguments) if folder.parent == home.nodes}
+            if "shepherd.main" in program and nodes and node in (None, *nodes):
                 found.append(process)
     return found
 
