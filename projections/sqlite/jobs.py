@@ -27,6 +27,8 @@ _SWEEP_ROWS_PER_PAGE = 5000
 _SHORT_REASON_CHARS = 500
 _SMALL_SPEC_BYTES = 4 * limits.KIB
 _COLUMNS = "submission, first, last, job, owner, submitted_us, throttle, resubmits, columns IS NOT NULL"
+_REACH = "SELECT coalesce(min(last), :end) FROM jobs WHERE submission = :end_submission AND last >= :end"
+"""The last index of the run in which a stretch ends."""
 # A `removed` row's own position is the natural one to copy, so it stands for its command.
 _COMMAND_OF_REMOVAL = "SELECT cause FROM history WHERE id = ? AND type = 'removed' AND actor NOT LIKE 'rule:%'"
 _SMALL_SPECS = f"""
@@ -141,16 +143,13 @@ async def _rows(database: Database, query: JobsQuery) -> list[Row]:
         SELECT {_COLUMNS}
         FROM jobs {f"INDEXED BY {index}" if index else ""} CROSS JOIN submissions ON id = submission
         WHERE {filters} {"AND live" if query.live_only else ""}
-            AND (submission, last) >= (:submission, :first) AND (submission, last) <= (:end_submission, :end)
+            AND (submission, last) >= (:submission, :first) AND (submission, last) <= (:end_submission, ({_REACH}))
         ORDER BY submission, last LIMIT {_RUNS_PER_PAGE}"""
 
     found: list[Row] = []
     for start, end in _stretches(await named_spans(selector), after):
         bounds = {"submission": start.submission, "first": start.index, "end_submission": end.submission}
-        [(reach,)] = await database.rows(
-            "SELECT coalesce(min(last), ?2) FROM jobs WHERE submission = ?1 AND last >= ?2", [end.submission, end.index]
-        )
-        rows = await database.rows(sql, filters.values | bounds | {"end": reach})
+        rows = await database.rows(sql, filters.values | bounds | {"end": end.index})
         # Only the first and the last can reach beyond the stretch.
         rows[:1] = _within(rows[:1], start, end)
         rows[-1:] = _within(rows[-1:], start, end)
