@@ -37,7 +37,7 @@ from jobtrail.services.controller.rounds import CommandKey, Round
 from jobtrail.services.controller.spool import Spool
 from jobtrail.services.controller.timekeeping import ask_workers, start_clock
 from jobtrail.services.core.state_machine import Core
-from jobtrail.services.runtime import beacon
+from jobtrail.services.runtime import beacon, snapshots
 from jobtrail.services.runtime.home import Home
 from jobtrail.services.runtime.replica import Replica
 from jobtrail.services.runtime.requests import listening, send
@@ -195,20 +195,12 @@ class Leader:
     async def _keep_snapshots(self, make_snapshot: Callable[[], Awaitable[None]]) -> None:
         while True:
             await self._snapshot_wanted.wait()
-            await self._wait_for_a_lull()
+            await snapshots.wait_for_a_lull(lambda: self._tip.sequence, _LULL_S, _LONGEST_BURST_S)
             self._snapshot_wanted.clear()
             self._unsnapshotted = 0
             began_s = time.monotonic()
             await make_snapshot()
             await anyio.sleep(_RESTS_PER_SNAPSHOT * (time.monotonic() - began_s))
-
-    async def _wait_for_a_lull(self) -> None:
-        """A snapshot in the middle of a burst would slow it, and be out of date at its end."""
-        with anyio.move_on_after(_LONGEST_BURST_S):
-            sequence = None
-            while sequence != self._tip.sequence:
-                sequence = self._tip.sequence
-                await anyio.sleep(_LULL_S)
 
     async def _expire_blobs(self, intake: Intake) -> None:
         while True:

@@ -39,6 +39,7 @@ from jobtrail.services.runtime.requests import Caller, decoded, listening, send
 
 _QUERY_BYTES = 2 * limits.MIB  # above the longest selector, which a page has to repeat
 _CHECKPOINT_POLL_S = 6
+_LULL_S, _LONGEST_BURST_S = 1.0, 30.0
 
 
 class _Envelope(msgspec.Struct):
@@ -109,7 +110,8 @@ async def _keep_checkpoints(profile: Profile, follower: Follower, folder: Path) 
                 is_due = await database.rows(sql, [packed(uncovered)])
             seen = sequence
             if is_due:
-                covered = seen
+                await snapshots.wait_for_a_lull(lambda: follower.database.tip.sequence, _LULL_S, _LONGEST_BURST_S)
+                covered = follower.database.tip.sequence
                 await snapshots.make("checkpoints", profile, folder)
 
 

@@ -9,7 +9,7 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
@@ -41,6 +41,15 @@ async def make(kind: Literal["latest", "checkpoints"], profile: Profile, folder:
     finished = await anyio.run_process(command, input=msgspec.json.encode(profile), check=False)
     if finished.returncode:
         _log.warning("no snapshot was made: %s", finished.stderr.decode(errors="replace")[-500:])
+
+
+async def wait_for_a_lull(sequence: Callable[[], int], lull_s: float, longest_s: float) -> None:
+    """Returns once the log's sequence stands still, or after `longest_s`. A snapshot amid a burst would slow it."""
+    with anyio.move_on_after(longest_s):
+        seen = None
+        while seen != sequence():
+            seen = sequence()
+            await anyio.sleep(lull_s)
 
 
 def last_checkpoint(folder: Path) -> int:

@@ -58,7 +58,7 @@ def marked(home: Home) -> defaultdict[str, list[psutil.Process]]:
 
 
 def shepherds(home: Home, node: str | None = None) -> list[psutil.Process]:
-    """The shepherds of one node of this home, or of all. They bear no mark, but one of their arguments is its folder."""
+    """The shepherds of one node of this home, or of all. They bear no mark, but have its folder as an argument."""
     found = []
     for process in _owned(home):
         with suppress(psutil.Error, ValueError):
