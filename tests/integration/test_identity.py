@@ -6,6 +6,8 @@ import json
 import os
 import signal
 import stat
+from contextlib import suppress
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -51,6 +53,12 @@ def enrolled(pool, node):
 
 def acting_as(profile):
     return {"JOBTRAIL_PROFILE": str(profile)}
+
+
+async def gets_a_pong(client):
+    with suppress(TimeoutError):
+        await client.flush(1)
+        return client.is_connected
 
 
 def logins(pool):
@@ -252,7 +260,7 @@ async def test_open_connections_outlast_a_reload_and_a_restart_of_the_bus_with_n
     async with connected(find_profile(pool.n1), on_error=errors.append) as client:
         os.kill(pids["bus"], signal.SIGHUP)
         await wait_until_async(lambda: "Reloaded server" in (pool.home / "logs/bus.log").read_text())
-        await client.flush()
+        await wait_until_async(partial(gets_a_pong, client))  # a reload may close the connection, and lose a ping
         with paused(pids["controller"]), paused(pids["projector"]):
             pool.kill("bus")  # which blocks the loop, so the client cannot log in before the supervisor is paused too
             with paused(pids["supervisor"]):
