@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import tempfile
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import Request, urlopen
@@ -141,8 +142,8 @@ def test_each_disk_and_stream_is_measured(site):
     wait_until(lambda: set(site.query('jobtrail_disk_free_bytes{part="bus"}', "host")) == set(site.addresses))
     size = shutil.disk_usage(site.folder).total
     assert site.query("jobtrail_disk_size_bytes", "part") == dict.fromkeys(("bus", "controller", "projector"), size)
-    wait_until(lambda: len(site.query("jobtrail_stream_bytes", "stream")) == 3)
-    streams = site.query("jobtrail_stream_bytes", "stream")
+    sizes = partial(site.query, "jobtrail_stream_bytes", "stream")
+    streams = wait_until(lambda: (found := sizes()).get("log") and len(found) == 3 and found, PATIENCE_S)
     assert streams["log"] > streams["files"] == 0
 
 
