@@ -78,9 +78,10 @@ def scale(jobs=1_000_000, submissions=1000, workers=2000, seconds=90):
                 tasks.create_task(life_of_a_job(commands, due_s))
 
     def watch_memory():
-        """With the process that makes its snapshots."""
+        """With the process that makes its snapshots. Until its exec, that one shows the controller's own memory."""
         with suppress(psutil.NoSuchProcess):
-            memory.append(sum(resident_mib(each.pid) for each in (controller, *controller.children())))
+            children = [child for child in controller.children() if child.cmdline() != controller.cmdline()]
+            memory.append(sum(resident_mib(each.pid) for each in (controller, *children)))
 
     def count(state):
         return sum(row.states.get(state, 0) for row in client.summary(list(range(1, submissions + 1))))
