@@ -119,7 +119,8 @@ async def connected(
                     f"the server at {where} cannot be trusted ({flaw}), so the password was not sent; "
                     "ask an admin for a new profile"
                 )
-            if client.login_sent_s and not failure and isinstance(latest, TimeoutError | None):
+            # A server that has timed a login out closes the connection, so a reset may follow the timeout.
+            if client.login_sent_s and not failure and isinstance(latest, TimeoutError | ConnectionResetError | None):
                 raise LoginUndecided(
                     f"the bus at {where} answers, but no controller or projector is running to decide the login; "
                     "see `jobtrail status`"

@@ -53,7 +53,7 @@ from jobtrail.events.queries import (
     WhyQuery,
 )
 from jobtrail.events.spec import JobSpec
-from jobtrail.events.transport.bus import BUS_ERRORS, FailoverTimer, connected
+from jobtrail.events.transport.bus import BUS_ERRORS, FailoverTimer, LoginUndecided, connected
 from jobtrail.events.transport.clock import uptime_us
 from jobtrail.events.transport.jetstream import ErrorReport, check_not_full
 
@@ -136,7 +136,7 @@ class Link:
         self._numbers = itertools.count()
         self._exchanges: dict[str, _Exchange] = {}
         self._bus_error: Exception | None = None
-        self._errors = 0
+        self._refusals = 0
         self._subscription_denial: Refused | None = None
 
     @asynccontextmanager
@@ -147,10 +147,11 @@ class Link:
         async with AsyncExitStack() as stack:
             try:
                 self._bus = await stack.enter_async_context(connect(patience_s=_FIRST_CONTACT_S))
-            except Unreachable:
-                if self._errors >= len(self.profile.servers) or self.timeout_s <= _FIRST_CONTACT_S:
+            except Unreachable as error:
+                all_refused = self._refusals >= len(self.profile.servers) and not isinstance(error, LoginUndecided)
+                if all_refused or self.timeout_s <= _FIRST_CONTACT_S:
                     raise
-                # Not every server has refused the connection, so the bus may only be slow.
+                # The bus, or the service that decides logins, may only be slow.
                 self._bus = await stack.enter_async_context(connect(patience_s=self.timeout_s - _FIRST_CONTACT_S))
             self._inbox, self._failover = self._bus.new_inbox(), FailoverTimer(self._bus, _SERVER_PATIENCE_S)
             try:
@@ -341,7 +342,8 @@ class Link:
 
     def _on_error(self, error: Exception) -> None:
         self._bus_error = error
-        self._errors += 1
+        if not isinstance(error, TimeoutError):
+            self._refusals += 1
         text = str(error).lower()  # as nats-py has it, so subjects are compared in lower case too
         if "permissions violation" not in text:
             return

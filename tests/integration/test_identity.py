@@ -13,10 +13,11 @@ import pytest
 from msgspec.structs import replace
 
 import jobtrail
+from jobtrail.client import link
 from jobtrail.events import limits, subjects
 from jobtrail.events.errors import Unreachable
 from jobtrail.events.profile import find_profile
-from jobtrail.events.transport.bus import connected
+from jobtrail.events.transport.bus import LoginRejected, connected
 from jobtrail.services.admin.bus import registry
 from jobtrail.services.runtime.home import Home
 from tests.support.harness import paused, raw_request
@@ -252,6 +253,19 @@ async def test_a_rejection_that_may_be_the_buss_own_timeout_is_not_final(pool, m
     await wait_until_async(lambda: len(errors) >= 2 or attempt.done())
     assert attempt.cancel()
     await asyncio.wait([attempt])
+
+
+async def test_a_client_waits_past_its_first_contact_for_a_late_verdict(pool, monkeypatch):
+    callout_s = iter([0, limits.CALLOUT_S])  # so that each verdict of the first contact counts as a timeout
+
+    def contact(*arguments, **options):
+        monkeypatch.setattr(limits, "CALLOUT_S", next(callout_s))
+        return connected(*arguments, **options)
+
+    monkeypatch.setattr(link, "connected", contact)
+    with pytest.raises(LoginRejected):
+        async with link.Link(replace(find_profile(pool.ana), password="wrong"), timeout_s=60).opened():
+            pass
 
 
 @pytest.mark.slow

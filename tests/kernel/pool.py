@@ -45,10 +45,7 @@ def install():
     shell("systemctl enable --now jobtrail-controller jobtrail-projector jobtrail-worker jobtrail-web")
     # On a busy host they take longer to start than the command line waits.
     wait_until(_has_a_node)
-    shell(f"""
-        {ADMIN} user add {OWNER} --out {PROFILE}
-        systemctl reload jobtrail-bus
-    """)
+    shell(f"{ADMIN} user add {OWNER} --out {PROFILE}")
 
 
 def _has_a_node():
