@@ -13,6 +13,7 @@ _RECORD = struct.Struct("<IQQH")  # of a JetStream message block: length, sequen
 _HAS_HEADERS = 1 << 31
 _CHECKSUM_BYTES = 8
 _NOT_A_MESSAGE = 3 << 62  # the bits of a sequence by which a record says that another is gone
+_MOST_UNSEEN = 10
 
 
 @dataclass
@@ -56,9 +57,10 @@ class Evidence:
         copies = {
             name: archived | {sequence: stored for sequence, (stored, _) in log.items()} for name, log in stores.items()
         }
+        seen_us = {sequence: time_us for log in stores.values() for sequence, (_, time_us) in log.items()}
         return cls(
             copies | {"the archive": max(copies.values(), key=len) | archived},
-            {sequence: time_us for log in stores.values() for sequence, (_, time_us) in log.items()},
+            seen_us | times_of_the_unseen(archived, seen_us),
             list({line["token"]: line for line in said if "token" in line}.values()),
             [line for line in said if "read" in line],
             lives((folder / "work" / "trace").read_text()),
@@ -100,6 +102,13 @@ def archived_log(archive):
             commits[sequence] = line.replace(b'"previous":0', f'"previous":"{previous}"'.encode(), 1)
             previous = hashlib.sha256(commits[sequence]).hexdigest()
     return commits
+
+
+def times_of_the_unseen(archived, seen_us):
+    """Their own times, for the few commits that were stored and trimmed between two looks at the servers' files."""
+    unseen = archived.keys() - seen_us.keys()
+    assert len(unseen) <= _MOST_UNSEEN, f"no server was seen to store {len(unseen)} commits"
+    return {sequence: json.loads(archived[sequence])["time_us"] for sequence in unseen}
 
 
 def lives(trace):

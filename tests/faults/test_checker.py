@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.faults import checker
-from tests.faults.evidence import Evidence, Life, lives
+from tests.faults.evidence import Evidence, Life, lives, times_of_the_unseen
 from tests.faults.story import Story
 
 SERVERS = ("s1", "s2", "s3")
@@ -241,3 +241,10 @@ def test_doctored_evidence_fails(check, words):
 def test_two_processes_of_one_attempt_are_two_lives():
     trace = "1.0 1 n1 7 10 start\n1.0 1 n1 8 11 start\n1.0 1 n1 7 12 exit=0\n"
     assert lives(trace) == [Life("1.0", 1, "n1", 10, 12, "exit=0"), Life("1.0", 1, "n1", 11, 11, "start")]
+
+
+def test_only_a_few_commits_that_no_server_was_seen_to_store_go_by_their_own_time():
+    archived = {sequence: json.dumps({"time_us": 100 * sequence}) for sequence in range(1, 21)}
+    assert times_of_the_unseen(archived, dict.fromkeys(range(1, 20), 0)) == {20: 2000}
+    with pytest.raises(AssertionError, match="20 commits"):
+        times_of_the_unseen(archived, {})
