@@ -5,7 +5,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from tests.support.harness import closed_gate, is_alive, lines, paused
+from tests.support.harness import closed_gate, lines, paused
+from tests.support.processes import is_alive
 from tests.support.waiting import PATIENCE_S, wait_until
 
 pytestmark = pytest.mark.slow

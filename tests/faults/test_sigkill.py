@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from tests.support.harness import Traffic, closed_gate, is_alive, lines
+from tests.support.harness import Traffic, closed_gate, lines
+from tests.support.processes import is_alive
 from tests.support.waiting import PATIENCE_S, wait_until_async
 
 

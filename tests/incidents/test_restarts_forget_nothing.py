@@ -10,7 +10,8 @@ from jobtrail.events.commands import new_command_id
 from jobtrail.events.profile import find_profile
 from jobtrail.events.transport.bus import connected
 from jobtrail.services.runtime import snapshots
-from tests.support.harness import closed_gate, dead, is_alive, lines, paused, raw_request
+from tests.support.harness import closed_gate, dead, lines, paused, raw_request
+from tests.support.processes import is_alive
 from tests.support.waiting import PATIENCE_S, wait_until_async
 
 

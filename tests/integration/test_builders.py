@@ -5,7 +5,6 @@ import os
 import signal
 
 import anyio
-import psutil
 import pytest
 
 from jobtrail.events.commit import Tip
@@ -15,7 +14,8 @@ from jobtrail.events.transport.log import Log
 from jobtrail.projections.sqlite import fold
 from jobtrail.projections.sqlite.database import Database, join
 from jobtrail.services.projector import builder, follower, rebuild
-from tests.support.harness import is_alive, paused
+from tests.support.harness import paused
+from tests.support.processes import is_alive, processes_where
 from tests.support.waiting import wait_until, wait_until_async
 
 
@@ -28,12 +28,8 @@ async def views(tmp_path):
 
 def builders_of(parent):
     """Their pids, once all have started."""
-    found = [
-        process.pid
-        for process in psutil.process_iter(["ppid", "cmdline"])
-        if process.info["ppid"] == parent and builder.__name__ in (process.info["cmdline"] or ())
-    ]
-    return len(found) == len(fold.PARTS) and found
+    found = processes_where(lambda process: process.ppid() == parent and builder.__name__ in process.cmdline())
+    return len(found) == len(fold.PARTS) and [process.pid for process in found]
 
 
 def scratch_beside(views):

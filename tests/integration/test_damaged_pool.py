@@ -22,8 +22,9 @@ from jobtrail.services.runtime import known_head
 from jobtrail.services.runtime.known_head import KnownHead
 from tests.support.cluster import SERVER_ENV, Cluster
 from tests.support.damage import crash, damage_text, flip
-from tests.support.harness import controller_profile, dead, is_alive
+from tests.support.harness import controller_profile, dead
 from tests.support.pool import JOBTRAIL, LocalPool, wait_until
+from tests.support.processes import is_alive
 
 pytestmark = pytest.mark.slow
 

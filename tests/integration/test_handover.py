@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from tests.support.harness import is_alive
 from tests.support.pool import JOBTRAIL, LocalPool
+from tests.support.processes import is_alive
 from tests.support.waiting import PATIENCE_S, wait_until
 
 pytestmark = pytest.mark.slow

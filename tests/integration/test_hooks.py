@@ -3,8 +3,9 @@
 import psutil
 import pytest
 
-from tests.support.harness import is_alive, lines
+from tests.support.harness import lines
 from tests.support.pool import LocalPool
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_until
 
 HOOK = """
@@ -61,11 +62,12 @@ WAIT = "until [ -e go ]; do sleep 0.02; done"
 
 
 def test_they_run_around_the_job_with_slurms_variables_and_leave_no_zombie(site):
-    site.tell("epilog", "(sleep 0.1 &)")
+    site.tell("epilog", "(sleep 0.1 & echo $! > orphan)")
     job = site.submit("echo job >> calls; exit 3", name="$(touch x); y")
     site.client.wait(job)
     assert site.lines() == [f"prolog_slurmd {job.id} $(touch x); y", "job", f"epilog_slurmd {job.id} $(touch x); y 3:0"]
-    wait_until(lambda: "sleep" not in [child.name() for child in psutil.Process(site.worker.pid).children()])
+    orphan = int((site.pool.work / "orphan").read_text())
+    wait_until(lambda: orphan not in [child.pid for child in psutil.Process(site.worker.pid).children()])
 
 
 def test_a_failed_prolog_drains_the_node_and_the_job_runs_once_it_is_mended(site):

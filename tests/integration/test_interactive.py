@@ -26,8 +26,9 @@ from jobtrail.streams.channel import RESET, Channel
 from jobtrail.streams.messages import Kind, Launch, Message
 from jobtrail.terminal import console
 from tests.support.cluster import Cluster
-from tests.support.harness import closed_gate, is_alive
+from tests.support.harness import closed_gate
 from tests.support.pool import JOBTRAIL, assert_denied
+from tests.support.processes import is_alive, read_each
 from tests.support.terminal import Terminal
 from tests.support.waiting import PATIENCE_S, wait_until, wait_until_async
 
@@ -346,6 +347,6 @@ def test_a_gibibyte_passes_intact_in_bounded_memory(pool):
             if (size := size + len(chunk)) >> 26 > len(peaks) < 15:  # at every 64 MiB but the last
                 worker = psutil.Process(pool.pids()["worker"])
                 parts = (psutil.Process(process.pid), worker, *worker.children(recursive=True))
-                peaks[size] = max(part.memory_info().rss for part in parts)
+                peaks[size] = max(read_each(parts, lambda part: part.memory_info().rss))
         assert (size, got.digest(), process.wait(PATIENCE_S)) == (1 << 30, sent.digest(), 0)
     assert max(peaks.values()) < size // 4  # what kept the bytes would be larger

@@ -15,8 +15,8 @@ from jobtrail.events.profile import find_profile
 from jobtrail.events.transport.bus import connected
 from jobtrail.services.admin.bus import nats_server
 from tests.support.damage import crash
-from tests.support.harness import is_alive
 from tests.support.pool import LocalPool, assert_denied, wait_until
+from tests.support.processes import is_alive, read_each
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +55,7 @@ class TestARunningPool:
         assert shared_pool.pids() == before
 
     def test_it_listens_on_loopback_only(self, shared_pool):
-        connections = [it for process in shared_pool.processes() for it in process.net_connections()]
+        connections = [it for held in read_each(shared_pool.processes(), psutil.Process.net_connections) for it in held]
         assert [it.laddr.ip for it in connections if it.status == psutil.CONN_LISTEN] == ["127.0.0.1"]
 
     def test_passwords_are_in_private_files_and_on_no_command_line(self, shared_pool):
@@ -65,7 +65,7 @@ class TestARunningPool:
         assert shared_pool.profile_path in holders
         assert {stat.S_IMODE(file.stat().st_mode) for file in holders} == {0o600}
         assert stat.S_IMODE(shared_pool.home.stat().st_mode) == 0o700
-        visible = str([(process.cmdline(), process.environ()) for process in shared_pool.processes()])
+        visible = str(read_each(shared_pool.processes(), lambda process: (process.cmdline(), process.environ())))
         assert not any(word in visible for word in passwords)
 
     def test_a_worker_enrols_itself_with_what_it_offers(self, shared_pool):
@@ -177,7 +177,7 @@ def test_down_after_a_crash_leaves_no_process(pool, shepherd):
 def test_concurrent_ups_start_one_pool_and_another_home_is_left_alone(new_pool, tmp_path):
     ups = [new_pool.start("up", "--detach", "--no-worker") for _ in range(2)]
     assert [up.wait() for up in ups] == [0, 0]
-    assert len(new_pool.processes()) == 4
+    wait_until(lambda: len(new_pool.processes()) == 4)  # a part may have a child for a moment
     with LocalPool(tmp_path) as other:
         other.up("--no-worker").down()
     assert len(new_pool.rows("status")[0]["pids"]) == 4

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from tests.support.harness import is_alive, lines
+from tests.support.harness import lines
+from tests.support.processes import is_alive
 from tests.support.waiting import PATIENCE_S
 
 FILL = "block = b'x' * (40 << 20)"

@@ -71,8 +71,8 @@ def test_a_job_that_outlasts_the_lifetime_is_evicted(site, client):
 
 def test_jobs_that_get_the_allocations_term_before_their_worker_are_requeued(site, client):
     worker = site.start_worker("termed", "--cpus", 2, "--lifetime", "1h")
-    jobs = [running(site, client, script) for script in (":", "trap 'exit 1' TERM")]
-    shells = [each for each in psutil.Process(worker.pid).children(recursive=True) if each.name() == "sh"]
+    jobs = [running(site, client, f"{script}; echo $$ >> shells") for script in (":", "trap 'exit 1' TERM")]
+    shells = [psutil.Process(int(pid)) for pid in (site.work / "shells").read_text().split()]
     assert len(shells) == 2
     for shell in shells:
         shell.terminate()

@@ -5,7 +5,6 @@ import shlex
 import signal
 import socket
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -16,6 +15,7 @@ from jobtrail.services.worker.folder import as_report, claimed
 from jobtrail.services.worker.shepherd import linux, messages
 from jobtrail.services.worker.shepherd.messages import Adopt, Forget, Identity, Lease, Start, Stop
 from jobtrail.services.worker.system import Shepherd
+from tests.support.processes import working_in
 from tests.support.waiting import wait_until_async
 
 ATTEMPT = AttemptId(1, 0, 1)
@@ -67,12 +67,7 @@ class Bench:
 
     def job_processes(self):
         """Found by their folder, so that the code under test has no say."""
-        found = []
-        for pid in set(psutil.pids()) - {self.process.pid}:
-            with suppress(OSError):
-                if Path(f"/proc/{pid}/cwd").readlink() == self.work:
-                    found.append(pid)
-        return found
+        return [it.pid for it in working_in(self.work) if it.pid != self.process.pid]
 
 
 @pytest.fixture

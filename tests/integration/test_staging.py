@@ -5,11 +5,9 @@ import hashlib
 import os
 import random
 import threading
-from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
-import psutil
 import pytest
 
 import jobtrail
@@ -22,6 +20,7 @@ from jobtrail.events.transport.file_stream import FileStream
 from jobtrail.services.runtime.home import Home
 from jobtrail.staging.store import FileStore
 from tests.support.pool import LocalPool, wait_until
+from tests.support.processes import kill_each, processes_where
 
 WORKER = "far", "--cpus", 4, "--filesystem", "cloud"
 
@@ -32,8 +31,7 @@ def far_pool(tmp_path_factory):
         pool.up("--no-worker")
         pool.worker = pool.start_worker(*WORKER)
         yield pool
-        for courier in couriers(pool):
-            courier.kill()
+        kill_each(couriers(pool))
 
 
 @pytest.fixture
@@ -45,12 +43,9 @@ def client(far_pool, tmp_path, monkeypatch):
 
 
 def couriers(pool):
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if "jobtrail.client.courier" in process.cmdline() and process.environ()["JOBTRAIL_HOME"] == str(pool.home):
-                found.append(process)
-    return found
+    return processes_where(
+        lambda it: "jobtrail.client.courier" in it.cmdline() and it.environ().get("JOBTRAIL_HOME") == str(pool.home)
+    )
 
 
 def shell(client, line, **options):
@@ -318,15 +313,14 @@ def test_a_retried_jobs_log_has_each_attempt_once_though_several_fetch_it_at_onc
 @pytest.mark.slow
 def test_with_its_courier_gone_a_job_ends_and_the_next_courier_catches_up(far_pool, client, tmp_path):
     submission = client.submit(["sh", "-c", "echo 1 > late"], stage_out="late", output="/dev/null", hold=True)
-    for courier in wait_until(lambda: couriers(far_pool)):
-        courier.kill()
+    kill_each(wait_until(lambda: couriers(far_pool)))
     client.release(submission)
     wait_until(lambda: client.show(submission)[0].state == "completed")
     assert "`jobtrail fetch`" in client.why(submission).summary
     assert files(tmp_path) == {}
     shell(client, "true", stage_in=".")
     wait_until(lambda: files(tmp_path) == {"late": "1\n", "log": ""})
-    wait_until(lambda: all(each.status() == psutil.STATUS_ZOMBIE for each in couriers(far_pool)))
+    wait_until(lambda: not couriers(far_pool))
 
 
 @pytest.mark.slow
@@ -362,7 +356,6 @@ def test_a_job_of_another_account_owns_its_sandbox_and_returns_nothing_of_roots(
         "submit", "--wait", "--output=log", "--stage-in=a", "--stage-out=a", "--stage-out=out", "sh", "-c", line,
         env=env, check=False,
     )  # fmt: skip
-    for courier in couriers(pool):
-        courier.kill()
+    kill_each(couriers(pool))
     assert "leaves the job's folder" in done.stderr
     assert files(pool.work) == {"a": "a\nnobody\n", "log": "nobody\nnobody\n"}

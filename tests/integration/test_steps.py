@@ -8,8 +8,8 @@ import sys
 import psutil
 import pytest
 
-from tests.support.harness import is_alive
 from tests.support.pool import LocalPool
+from tests.support.processes import is_alive
 from tests.support.shims import Shell
 from tests.support.steps import Allocation
 from tests.support.waiting import wait_until

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,7 @@ import pytest
 import jobtrail
 from jobtrail.warm.submit_files import may_need_the_caller
 from tests.support.pool import INSTALLED, LocalPool, wait_until, waiting_child
+from tests.support.processes import is_alive
 from tests.support.terminal import Terminal
 
 slow = pytest.mark.slow
@@ -64,11 +66,12 @@ def _catches(pid, number):
     return int(mask, 16) >> (number - 1) & 1
 
 
-def has_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+def open_targets(pid):
+    targets = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # it has been closed since
+            targets.append(str(link.readlink()))
+    return targets
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +149,7 @@ def test_a_signal_ends_the_call_and_frees_its_pipes(warm, number, code):
     call, child = warm.follow()
     call.send_signal(number)
     assert (call.communicate(timeout=30), call.returncode) == ((b"", b""), code)
-    wait_until(lambda: has_gone(child))
+    wait_until(lambda: not is_alive(child.pid))
 
 
 def test_ctrl_z_stops_the_child_and_an_ignored_ctrl_c_stays_ignored(warm):
@@ -173,7 +176,7 @@ def test_a_call_outlives_the_warm_process_and_the_next_starts_another(caller):
     call, _ = caller.warm_up().follow()
     waiting = caller.waiting_child()
     caller.server.kill()
-    wait_until(lambda: has_gone(waiting))
+    wait_until(lambda: not is_alive(waiting.pid))
     assert caller(f"scontrol release {call.job}") == (0, "", "")
     assert (call.communicate(timeout=30), call.returncode) == ((b"", b""), 0)
     caller.warm_up()
@@ -196,7 +199,7 @@ def test_the_call_that_starts_it_lends_it_nothing(caller):
     assert caller("squeue -h -j 1 -t F 5>&1 9>extra >/dev/null | cat", SECRET="x")[0] == 0
     [server] = wait_until(caller.own.warm_leaders)
     wait_until(server.children)
-    held = [os.readlink(link) for link in Path(f"/proc/{server.pid}/fd").iterdir()]  # noqa: PTH115
+    held = open_targets(server.pid)
     assert not [target for target in held if target.startswith(("pipe:", str(caller.work)))]
     assert (server.cwd(), "SECRET" in server.environ()) == ("/", False)
 
@@ -214,7 +217,7 @@ def test_down_ends_those_of_its_home_alone(caller, warm):
     caller.warm_up().warm_up(INSTALLED, "queue")
     assert len(caller.own.warm_leaders()) == 2
     assert "No pool is running" in caller("unset JOBTRAIL_PROFILE; jobtrail down")[1]
-    assert (caller.own.warm(), caller.sockets.exists(), has_gone(warm.server)) == ([], False, False)
+    assert (caller.own.warm(), caller.sockets.exists(), is_alive(warm.server.pid)) == ([], False, True)
 
 
 @slow
@@ -290,7 +293,7 @@ def test_another_copy_and_an_edited_source_are_not_served(caller, tmp_path):
     source = tmp_path / "copy/jobtrail/compat/slurm/command.py"
     source.write_text(source.read_text().replace('VERSION = "', 'VERSION = "edited '))
     assert caller("shims/squeue --version")[1].startswith("slurm edited")
-    wait_until(lambda: has_gone(caller.server))
+    wait_until(lambda: not is_alive(caller.server.pid))
     caller.warm_up(caller.work / "shims/squeue")
     assert caller.warmly("shims/squeue --version")[1].startswith("slurm edited")
     assert usual.is_running()
@@ -298,7 +301,7 @@ def test_another_copy_and_an_edited_source_are_not_served(caller, tmp_path):
     (newer := tmp_path / "newer").write_text(source.read_text().replace("edited", "replaced"))
     newer.replace(source)  # as git and installers do, with no write in its folder
     assert caller("shims/squeue --version")[1].startswith("slurm replaced")
-    wait_until(lambda: has_gone(caller.server))
+    wait_until(lambda: not is_alive(caller.server.pid))
     caller.warm_up(caller.work / "shims/squeue")
 
     shutil.rmtree(tmp_path / "copy")

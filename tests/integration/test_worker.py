@@ -5,6 +5,7 @@ import os
 import psutil
 import pytest
 
+from tests.support.processes import working_in
 from tests.support.waiting import wait_until
 
 
@@ -79,7 +80,7 @@ def test_a_job_whose_output_is_an_unread_fifo_can_be_removed(shared_pool):
     worker = psutil.Process(shared_pool.pids()["worker"])
     with shared_pool.connect_sync() as client:
         stuck = client.submit(["true"], cwd=folder, output="out")
-        wait_until(lambda: any(os.path.realpath(f"/proc/{p.pid}/cwd") == str(folder) for p in worker.children()))
+        wait_until(lambda: set(working_in(folder)) & set(worker.children()))
         client.remove(stuck.id)
         wait_until(lambda: job(client, stuck).state == "removed")
         wait_until(lambda: client.nodes()[0].cpus_used == 0)

@@ -3,7 +3,6 @@
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -30,6 +29,7 @@ from jobtrail.events.workers import (
 )
 from jobtrail.services.worker.folder import claimed
 from jobtrail.services.worker.system import clear_away, own_account
+from tests.support.processes import with_last_argument_in, working_in
 from tests.support.waiting import wait_until_async
 
 WORKER = """
@@ -147,16 +147,10 @@ class Scene:
         return worker.returncode
 
     def job_processes(self):
-        found = []
-        for pid in psutil.pids():
-            with suppress(OSError):
-                if Path(f"/proc/{pid}/cwd").readlink() == self.work and pid not in self.shepherds():
-                    found.append(pid)
-        return found
+        return [it.pid for it in working_in(self.work) if it.pid not in self.shepherds()]
 
     def shepherds(self):
-        ours = [p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [""])[-1] == str(self.state)]
-        return [process.pid for process in ours]
+        return [process.pid for process in with_last_argument_in(self.state)]
 
 
 @pytest.fixture

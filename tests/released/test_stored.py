@@ -2,10 +2,9 @@
 
 import re
 
-import psutil
-
 from tests.released.guarded_cluster import GuardedCluster, stop
 from tests.released.release import released
+from tests.support.processes import with_last_argument_in
 from tests.support.shims import Shell
 from tests.support.superset import losses
 from tests.support.waiting import wait_until
@@ -44,19 +43,13 @@ def test_a_home_opens_whole(new_pool):
 def test_a_users_log_goes_on_where_the_releases_follower_left_it(new_pool):
     pool, old = new_pool, released(new_pool)
     Shell(old.up("--cpus", 1))("condor_submit", input="executable = /bin/true\nlog = job.log\nhold = true\nqueue\n")
-    [follower] = followers(pool)
+    [follower] = wait_until(lambda: with_last_argument_in(pool.home / "htcondor"))
     follower.kill()
     old.down()
 
     shell = Shell(pool.up("--cpus", 1))
     assert shell("condor_release 1 > /dev/null && condor_wait -wait 60 job.log").stdout == "All jobs done.\n"
     assert re.findall(r"^(\d{3}) \(", (pool.work / "job.log").read_text(), re.MULTILINE) == ["000", "013", "001", "005"]
-
-
-def followers(pool):
-    folder = str(pool.home / "htcondor")
-    commands = ((process, process.info["cmdline"]) for process in psutil.process_iter(["cmdline"]))
-    return [process for process, words in commands if words and words[-1].startswith(folder)]
 
 
 def test_a_deployment_opens_without_being_deployed_again(tmp_path):

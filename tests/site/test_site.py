@@ -2,7 +2,7 @@
 
 import shutil
 import signal
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 
 import psutil
 import pytest
@@ -13,6 +13,7 @@ from jobtrail.events.profile import SITE_FILE, find_profile
 from jobtrail.events.transport.bus import LoginRejected, connected
 from jobtrail.services.admin.local import processes
 from tests.support.pool import waiting_child
+from tests.support.processes import processes_where
 from tests.support.waiting import wait_until, wait_until_async
 
 
@@ -40,11 +41,7 @@ def test_a_unix_user_submits_with_no_set_up_and_the_job_makes_calls_of_its_own(s
 
 
 def warm_processes(home):
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.environ().get("HOME") == str(home) and processes.WARM_MARK in process.environ():
-                found.append(process)
+    found = processes_where(lambda it: it.environ().get("HOME") == str(home) and processes.WARM_MARK in it.environ())
     return processes.leaders(found)
 
 

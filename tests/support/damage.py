@@ -3,7 +3,7 @@
 import os
 import signal
 
-from tests.support.harness import is_alive
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_until
 
 

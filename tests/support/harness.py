@@ -16,14 +16,8 @@ from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.log import Log
 from jobtrail.services.admin.bus import registry
 from jobtrail.services.runtime.home import Home
+from tests.support.processes import is_alive
 from tests.support.waiting import PATIENCE_S, wait_until, wait_until_async
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def lines(file):

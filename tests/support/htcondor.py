@@ -2,10 +2,9 @@
 
 import shlex
 
-import psutil
-
 from jobtrail.events.errors import Error
 from jobtrail.events.profile import find_profile
+from tests.support.processes import kill_each, with_last_argument_in
 from tests.support.shims import run_command
 from tests.support.waiting import PATIENCE_S, wait_until
 
@@ -30,8 +29,7 @@ class Condor:
             self.run("condor_rm -all")
             wait_until(lambda: not self("condor_q -allusers -af ClusterId") and not self.followers(), PATIENCE_S)
         finally:
-            for follower in self.followers():
-                follower.kill()
+            kill_each(self.followers())
 
     def act_as(self, profile):
         """None is the admin."""
@@ -57,6 +55,4 @@ class Condor:
         return int(self(f"condor_submit -terse job.sub {arguments}").partition(".")[0])
 
     def followers(self):
-        home = str(self.pool.home / "htcondor")
-        commands = ((process, process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"]))
-        return [process for process, words in commands if words and words[-1].startswith(home)]
+        return with_last_argument_in(self.pool.home / "htcondor")

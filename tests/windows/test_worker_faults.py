@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support.processes import kill_each
 from tests.support.waiting import wait_until
 from tests.windows.wine import FILESYSTEM, PATIENCE_S, on_z, processes_with, python, row_of
 
@@ -69,8 +70,7 @@ def test_a_killed_shepherd_takes_its_job_along(windows, client, running):
     [process] = processes_with(mark)
     second = windows.run("worker", "--name", "win", env=windows.as_node("win"), check=False)
     assert "a worker is already running" in second.stderr
-    for shepherd in windows.shepherds():
-        shepherd.kill()
+    kill_each(windows.shepherds())
     assert runs_again(client, job)
     assert process not in processes_with(mark)
 

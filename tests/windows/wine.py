@@ -7,8 +7,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
+from tests.support.processes import processes_where
 from tests.support.waiting import wait_until
 
 WINE = "/usr/lib/wine/wine64"
@@ -42,8 +41,7 @@ def row_of(client, job):
 
 def processes_with(word):
     """Those of Windows's Python that have this argument, as Linux sees them."""
-    found = psutil.process_iter(["cmdline"])
-    return [each for each in found if any(word in argument for argument in each.info["cmdline"] or ())]
+    return processes_where(lambda process: any(word in argument for argument in process.cmdline()))
 
 
 class Windows:
@@ -110,7 +108,7 @@ class Windows:
 
     def shepherds(self):
         found = processes_with("windows.shepherd import main")
-        return [each for each in found if each.environ().get("MACHINE") == self._env["MACHINE"]]
+        return processes_where(lambda it: it in found and it.environ().get("MACHINE") == self._env["MACHINE"])
 
     def stop(self, worker):
         """By Ctrl-C. Gives its exit code."""
