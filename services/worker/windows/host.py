@@ -78,6 +78,8 @@ def inherited(submitted: dict[str, str]) -> dict[str, str]:
 def on_shutdown(callback: Callable[[], None]) -> None:
     """Has the running loop call it on Ctrl-C and Ctrl-Break."""
     loop = asyncio.get_running_loop()
+    # A full socket wakes the loop as well, so that is worth no traceback.
+    signal.set_wakeup_fd(signal.set_wakeup_fd(-1), warn_on_full_buffer=False)
     for number in (signal.SIGINT, signal.SIGBREAK):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(callback))
 
