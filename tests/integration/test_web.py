@@ -496,6 +496,8 @@ def test_in_a_browser_the_page_is_live_goes_back_and_says_when_it_is_stale(idle_
     chromium.call("Emulation.setDeviceMetricsOverride", width=390, height=800, deviceScaleFactor=1, mobile=False)
     chromium.call("Page.navigate", url=site.url.replace("/?", "/reservations?"))
     chromium.shows("Two weeks")
+    chromium.value("window.box = document.forms.time.at; box.value = box.placeholder")
+    assert chromium.value("box.scrollWidth <= box.clientWidth && document.documentElement.scrollWidth <= innerWidth")
     chromium.value("document.getElementById('calendar').scrollLeft = 120")
     with idle_pool.connect_sync() as client:
         client.create_reservation("upgrade", start="+1d", duration="1h")
