@@ -29,7 +29,7 @@ from jobtrail.events.workers import (
 )
 from jobtrail.services.worker.folder import claimed
 from jobtrail.services.worker.system import clear_away, own_account
-from tests.support.processes import with_last_argument_in, working_in
+from tests.support.processes import processes_where, working_in
 from tests.support.waiting import wait_until_async
 
 WORKER = """
@@ -150,7 +150,8 @@ class Scene:
         return [it.pid for it in working_in(self.work) if it.pid not in self.shepherds()]
 
     def shepherds(self):
-        return [process.pid for process in with_last_argument_in(self.state)]
+        found = processes_where(lambda it: str(self.state) in (words := it.cmdline()) and "shepherd.main" in str(words))
+        return [process.pid for process in found]
 
 
 @pytest.fixture
@@ -262,7 +263,7 @@ async def test_a_job_runs_once_through_a_rejoin_and_restarts_of_bus_and_worker(s
 async def test_a_result_reached_without_a_worker_is_delivered_by_the_next(scene):
     worker = await scene.worker()
     name = await scene.assign(LINGER)
-    await scene.job(name)
+    assert (await scene.job(name)).ppid() in scene.shepherds()
     kill(worker)
     (scene.work / "go").touch()
     await wait_until_async(lambda: not scene.shepherds())
