@@ -60,9 +60,13 @@ def test_a_servers_guard_lets_users_spool_and_keeps_the_revoked_out(tmp_path):
         # The archive is on the head machine, where a server's guard cannot read it.
         archive = (cluster.home / "archive").rename(tmp_path / "elsewhere")
         restart_with(before_the_trim)  # which still admits ben
-        with pytest.raises(LoginUndecided):
-            log_in(ben, patience_s=8)
-        assert "cannot decide a login" in cluster.servers[1].log.read_text()
+
+        def has_the_guard_declined():
+            with pytest.raises(LoginUndecided):
+                log_in(ben, patience_s=8)
+            return "cannot decide a login" in cluster.servers[1].log.read_text()
+
+        wait_until(has_the_guard_declined)  # it may not have been listening yet
 
         restart_with(before_the_revocation)
         for revoked in (ben, cy):

@@ -344,11 +344,13 @@ def test_a_preemption_a_budget_and_the_use_are_shown(site, client):
 
 
 def test_health_has_each_part_and_its_problems_are_on_the_overview(site, client):
-    page = site.page("/health")
-    assert [row.split()[:4] for row in rows(page, "services")[:2]] == [
-        [name, "1", "of", "1"] for name in ("controller", "projector")
-    ]
-    assert client.status().controller in page
+    def services(page):
+        return [row.split()[:4] for row in rows(page, "services")[:2]]
+
+    # A page leaves out a part that is slow to answer.
+    leader = wait_until(lambda: client.status().controller)
+    expected = [[name, "1", "of", "1"] for name in ("controller", "projector")]
+    wait_until(lambda: leader in (page := site.page("/health")) and services(page) == expected)
     policy = client.config()
     client.apply_config(policy | {"monitoring": {"controllers": 2}})
     wait_until(lambda: all("a standby is gone" in site.page(path) for path in ("/health", "/")))
@@ -376,13 +378,12 @@ def test_a_running_jobs_use_is_in_the_metrics_and_on_its_page(site, client):
 
     script = "import time; kept = b'x' * (100 << 20); time.sleep(600)"
     job = f"{client.submit([sys.executable, '-c', script], memory='1G', time='1h', cwd=site.pool.work).id}.0"
-    wait_until(lambda: series().get("jobtrail_job_memory_bytes", 0) >= 100 << 20)
-    measured = series()
+    measured = wait_until(lambda: (found := series()).get("jobtrail_job_memory_bytes", 0) >= 100 << 20 and found)
     assert measured["jobtrail_job_memory_bytes"] <= measured["jobtrail_job_peak_memory_bytes"] < 200 << 20
     assert measured["jobtrail_job_cpu_seconds_total"] > 0
     assert not [name for name in measured if "gpu" in name]
     figures = r"CPU time [\d.]+s CPU efficiency \d+% of 1 CPU {}Peak memory 1\d\dM Memory efficiency 1\d% of 1G"
-    assert re.search("Use now " + figures.format(r"Memory 1\d\dM "), text(site.page(f"/jobs/{job}")))
+    wait_until(lambda: re.search("Use now " + figures.format(r"Memory 1\d\dM "), text(site.page(f"/jobs/{job}"))))
     [started] = client.history(job, type="started")
     assert "Live use is not kept for the past" in site.page(f"/jobs/{job}", at=started.position)
 
@@ -396,8 +397,8 @@ def test_a_running_jobs_use_is_in_the_metrics_and_on_its_page(site, client):
 def test_a_running_jobs_steps_are_on_its_page(site, client):
     srun = [sys.executable, "-m", "jobtrail.compat", "srun", "--job-name", "solver", "sleep", "600"]
     job = client.submit(srun, time="1h", cwd=site.pool.work).id
-    wait_until(lambda: "Its steps" in site.page(f"/jobs/{job}"))
-    assert rows(site.page(f"/jobs/{job}"), "steps")[0].startswith("0 solver running")
+    page = wait_until(lambda: "Its steps" in (found := site.page(f"/jobs/{job}")) and found)
+    assert rows(page, "steps")[0].startswith("0 solver running")
     client.remove(job)
     client.wait(job, timeout=60)
 
