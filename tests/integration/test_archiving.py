@@ -16,6 +16,7 @@ from jobtrail.services.admin.backup import saving
 from jobtrail.services.admin.store import layout
 from jobtrail.services.admin.verify import checks
 from tests.support.harness import controller_profile
+from tests.support.live_files import files_holding
 from tests.support.pool import LocalPool, wait_until
 
 pytestmark = pytest.mark.slow
@@ -31,10 +32,6 @@ def answers(client, at):
         client.usage(until=at),
         [row for row in client.events() if row.time <= at],
     )
-
-
-def files_with(pool, text):
-    return [path for path in pool.home.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
 
 
 def findings(pool):
@@ -153,7 +150,7 @@ def test_what_is_redacted_leaves_every_answer_at_once_and_then_every_file(pool):
     assert "make a whole one" in pool.run("backup", "--since", before, pool.work / "added.zip", check=False).stderr
     pool.run("backup", pool.work / "after.zip")
     pool.down()
-    assert files_with(pool, secret) == []
+    assert files_holding(pool.home, secret) == []
     pool.up("--cpus", 1)
     pool.run("release", kept.id)
     pool.run("wait", kept.id)
@@ -181,7 +178,7 @@ def test_an_erasure_misses_no_copy_and_raises_no_alarm_while_it_is_under_way(poo
     assert asyncio.run(checks.verify(login, absent, absent, None, lambda *_: None)).head.sequence > overtaken.sequence
 
     pool.down()
-    assert files_with(pool, secret) == []
+    assert files_holding(pool.home, secret) == []
     for file in views.parent.glob("views.sqlite*"):
         file.unlink()
     shutil.copy(old_views, views)

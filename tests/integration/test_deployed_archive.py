@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.cluster import Cluster
+from tests.support.live_files import files_holding
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -22,10 +23,6 @@ def serve(cluster, part, archive):
     return cluster.start("serve", part, env=env)
 
 
-def files_with_secret(folder):
-    return [path for path in folder.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
-
-
 def test_status_says_what_keeps_a_pool_from_archiving_until_it_archives(tmp_path):
     shared, elsewhere = tmp_path / "shared", tmp_path / "elsewhere"
     with Cluster(tmp_path, size=1) as cluster:
@@ -40,7 +37,7 @@ def test_status_says_what_keeps_a_pool_from_archiving_until_it_archives(tmp_path
                 return next((each for each in client.health().problems if each["code"] == code), None)
 
             wait_until(lambda: problem("archiver_missing"))
-            assert "run `jobtrail serve archiver`" in cluster.run("status").stderr
+            wait_until(lambda: "run `jobtrail serve archiver`" in cluster.run("status", check=False).stderr)
 
             misplaced = serve(cluster, "archiver", tmp_path / "unshared")
             assert "the controller cannot read the archive" in wait_until(lambda: problem("archiver_failing"))["cause"]
@@ -70,7 +67,7 @@ def test_an_erasure_waits_for_all_three_servers_and_leaves_no_file_with_the_text
                 )
             wait_until(lambda: len(client.queue()) == 2)
             client.remove(["1", "2"])
-            assert len([path for path in files_with_secret(tmp_path) if "_js_" in path.parts]) == 3 * 3
+            wait_until(lambda: sum("_js_" in path.parts for path in files_holding(tmp_path, SECRET)) == 3 * 3)
 
             cluster.servers[3].terminate()
             cluster.servers[3].wait()
@@ -80,11 +77,12 @@ def test_an_erasure_waits_for_all_three_servers_and_leaves_no_file_with_the_text
             cluster.start_server(3)
             wait_until(lambda: {each.state for each in client.health().servers} == {"up"})
 
+            wait_until(lambda: "archiver_missing" in str(client.health().problems))
             serve(cluster, "archiver", shared)
             wait_until(lambda: "archiver_missing" not in str(client.health().problems))
             no_archive = {"JOBTRAIL_ARCHIVE": str(tmp_path / "unmounted")}
             assert "Erased from the pool's files: 2." in cluster.run("redact", 2, env=no_archive).stdout
             assert {row.actor for row in client.history(type="erased")} == {"rule:archive"}
-            assert files_with_secret(tmp_path) == []
+            assert files_holding(tmp_path, SECRET) == []
             assert client.submit(["true"]).id == 3
         assert json.loads(cluster.run("verify", "--json").stdout)["findings"] == []

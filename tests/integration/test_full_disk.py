@@ -14,6 +14,7 @@ from jobtrail.events.transport.jetstream import stored_message
 from jobtrail.events.transport.log import Log
 from jobtrail.services.admin.verify.checks import verify
 from tests.support.damage import crash, damage_text
+from tests.support.live_files import files_holding
 from tests.support.pool import Bus, LocalPool, wait_until, wait_until_async
 
 pytestmark = pytest.mark.slow
@@ -80,7 +81,7 @@ def test_with_no_room_for_a_copy_only_a_store_that_will_not_be_cut_is_started(di
             assert (refused.returncode, "make room" in refused.stderr) == (1, True), refused.stderr
             disk.free()
         assert len(pool.up("--no-worker").rows("queue")) == 40
-        assert any(b"number 39." in path.read_bytes() for path in pool.home.rglob("*") if path.is_file())
+        assert files_holding(pool.home, "number 39.")
 
 
 @pytest.fixture

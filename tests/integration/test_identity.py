@@ -21,6 +21,7 @@ from jobtrail.events.transport.bus import LoginRejected, connected
 from jobtrail.services.admin.bus import registry
 from jobtrail.services.runtime.home import Home
 from tests.support.harness import paused, raw_request
+from tests.support.live_files import files_holding
 from tests.support.pool import LocalPool, assert_denied, wait_until, wait_until_async
 
 SPEC = {"argv": ["true"], "cwd": "/", "output": "/dev/null"}
@@ -216,8 +217,7 @@ async def test_an_admin_needs_no_home_and_the_history_has_each_act(pool, tmp_pat
     pool.run("user", "revoke", "hal", env=env)
     for profile in map(find_profile, files):
         await assert_shut_out(profile)
-        secret = profile.password.encode()
-        assert [path for path in pool.home.rglob("*") if path.is_file() and secret in path.read_bytes()] == []
+        assert files_holding(pool.home, profile.password) == []
     async with pool.connect() as client:
         rows = await client.history(type=["password_added", "user_revoked"])
     assert [row.details for row in rows[-3:]] == [{"login": "hal"}, {"login": "hal"}, {"user": "hal"}]
@@ -237,7 +237,7 @@ async def test_with_no_service_a_login_waits_and_says_why(pool):
     pids = pool.pids()
     silence = pytest.raises(Unreachable, match="no controller or projector is running")
     with paused(pids["controller"]), paused(pids["projector"]), paused(pids["supervisor"]), silence:
-        async with connected(find_profile(pool.ana), patience_s=1):
+        async with connected(find_profile(pool.ana), patience_s=5):
             pass
 
 

@@ -19,6 +19,7 @@ from jobtrail.events.transport.bus import connected
 from jobtrail.events.transport.file_stream import FileStream
 from jobtrail.services.runtime.home import Home
 from jobtrail.staging.store import FileStore
+from tests.support.live_files import contents
 from tests.support.pool import LocalPool, wait_until
 from tests.support.processes import kill_each, processes_where
 
@@ -56,7 +57,7 @@ def shell(client, line, **options):
 
 
 def files(folder):
-    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+    return {str(path.relative_to(folder)): content.decode() for path, content in contents(folder)}
 
 
 def on_the_stream(pool, work):

@@ -23,6 +23,7 @@ from jobtrail.services.admin.store.watch import Watch
 from jobtrail.services.admin.verify import blobs
 from jobtrail.services.runtime.home import Home
 from tests.support.damage import flip
+from tests.support.live_files import contents
 from tests.support.pool import Bus
 from tests.support.rig import Rig
 
@@ -122,7 +123,7 @@ def salvaged(home):
 
 
 def is_kept(home, content):
-    return any(content in path.read_bytes() for path in home.store.rglob("*") if path.is_file())
+    return any(content in held for _, held in contents(home.store))
 
 
 def test_a_sound_store_starts_and_no_copy_stays(home, commits):

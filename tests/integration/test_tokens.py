@@ -10,6 +10,7 @@ from jobtrail.events import subjects
 from jobtrail.events.tokens import Token
 from jobtrail.events.transport.bus import LoginRejected, connected
 from tests.support.cluster import certify
+from tests.support.live_files import files_holding
 from tests.support.pool import LocalPool, assert_denied, wait_until, wait_until_async
 
 pytestmark = pytest.mark.slow
@@ -68,8 +69,7 @@ def test_a_job_outlasts_a_restart_of_the_bus_and_the_controller_and_a_worker_lea
 
 def test_the_secret_is_in_a_private_file_alone(pool):
     assert stat.S_IMODE((pool.work / "first").stat().st_mode) == 0o600
-    secret = Token.read(pool.work / "first").secret.encode()
-    assert [path for path in pool.home.rglob("*") if path.is_file() and secret in path.read_bytes()] == []
+    assert files_holding(pool.home, Token.read(pool.work / "first").secret) == []
     assert pool.rows("history", "--type", "token_created")[0]["details"]["token"] == "first"
 
 
