@@ -218,3 +218,12 @@ class Rig:
         for claim in self.state.claims:
             used[claim.holding.account] += sum(share.resources["cpus"] for share in claim.allocations)
         assert used == Counter({key: account.cpus for key, account in self.state.usage.accounts.items()})
+        self._check_stopping_charges()
+
+    def _check_stopping_charges(self):
+        backlog, stopping = self.core.negotiator.backlog, Counter()
+        holdings = {name: each.holding for node in self.state.nodes.values() for name, each in node.attempts.items()}
+        for name, holding in holdings.items():
+            if self.state.queue.job(name)[1].state == "stopping":
+                stopping[backlog.submitter_as_if(holding.account)] += holding.charge
+        assert stopping == Counter({each: each.stopping_charge for each in backlog.submitters.values()})

@@ -3,12 +3,13 @@ from collections import Counter
 
 import pytest
 
-from jobtrail.events.commands import Submit
+from jobtrail.events.commands import Hold, Remove, Submit
 from jobtrail.events.errors import Refused
 from jobtrail.events.ids import SECOND_US
+from jobtrail.events.nodes import Gpu
 from jobtrail.events.policy import Group, UserPolicy
 from jobtrail.projections.memory.usage import Account
-from tests.support.rig import spec
+from tests.support.rig import jobs, spec
 
 DAY_S = 86_400
 
@@ -36,6 +37,29 @@ def test_free_cpus_are_dealt_in_inverse_proportion_to_usage_times_factor(rig):
         ("b", 20, 2),
         ("c", 10, 1),
     ]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("command", [Remove, Hold])
+@pytest.mark.parametrize("ends", [["1", "2.0", "2.1"], ["2.0", "1", "2.1"], ["2.0", "2.1", "1"]])
+def test_who_is_next_does_not_depend_on_which_stopped_job_ends_first(rig, ends, command, restarts):
+    rig.add_users("ana", "ben")
+    rig.apply(half_life_s=5)
+    rig.join("plain", 4)
+    rig.join("gpu", 1, gpus=(Gpu("0"),))
+    on_the_gpu = spec(1, {"gpus": 1})
+    rig.submit(on_the_gpu, "ana")
+    rig.submit(actor="ben", count=2)
+    rig.pass_time(12)
+    of_ana, of_ben = rig.submit(on_the_gpu, "ana"), rig.submit(on_the_gpu, "ben")
+
+    rig.do(command(jobs(1, 2)))
+    if restarts:
+        rig.restart()
+    for job in ends:
+        rig.finish(job, ending="stopped")
+    assert (rig.states(of_ana), rig.states(of_ben)) == (["pending"], ["running"])
+    assert {each.stopping_charge for each in rig.core.negotiator.backlog.submitters.values()} == {0}
 
 
 def test_shares_converge_to_the_formula(rig):

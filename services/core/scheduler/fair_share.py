@@ -22,7 +22,7 @@ def fair_share_rank(submitter: Submitter, weight: float) -> float:
 
     Serving the lowest each time deals the pool in inverse proportion to the weights (Sainte-Laguë).
     """
-    return (submitter.charge + 0.5) * weight
+    return (submitter.staying_charge + 0.5) * weight
 
 
 class Cursor:

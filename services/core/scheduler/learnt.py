@@ -56,7 +56,7 @@ class LearntOrder:
         """
         left = max(branch.own.quota[CPUS], branch.own.used[CPUS])
         wishes = sorted(
-            ((each.charge + each.waiting_cpus) * math.sqrt(each.factor), 1 / math.sqrt(each.factor))
+            ((each.staying_charge + each.waiting_cpus) * math.sqrt(each.factor), 1 / math.sqrt(each.factor))
             for each in self._backlog.active.get(branch, ())
         )
         parts = sum(part for _, part in wishes)
@@ -72,7 +72,7 @@ class LearntOrder:
         What they had in the past does not count against a job that is overdue.
         """
         submitter = cohort.submitter
-        if self.is_overdue(cohort, now_us) and submitter.charge * math.sqrt(submitter.factor) < level:
+        if self.is_overdue(cohort, now_us) and submitter.staying_charge * math.sqrt(submitter.factor) < level:
             return False
         return fair_share_rank(submitter, weight) > level**2
 

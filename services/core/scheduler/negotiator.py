@@ -82,6 +82,8 @@ class Negotiator:
             for first, last, job in submission.live.runs:
                 if job.is_ready:
                     self._indexer.add(submission, first, last, job)
+                elif job.stop:
+                    self._count_stopping(submission, job, last - first + 1)
         self._placeable = PlaceableShapes(self.backlog, node_index)
         self.last_pass = self._new_pass()
         self._changed = True
@@ -132,6 +134,10 @@ class Negotiator:
                 self._indexer.discard(change.submission, change.first, change.last, old)
             if new.is_ready:
                 self._placeable.recheck(self._indexer.add(change.submission, change.first, change.last, new))
+            if old and old.stop:
+                self._count_stopping(change.submission, old, -(change.last - change.first + 1))
+            if new.stop:
+                self._count_stopping(change.submission, new, change.last - change.first + 1)
             if new.node or (old and old.node):
                 self.timeline.observe(change)
             if new.node and (new.stop or isinstance(event, Edited)) and self.timeline.reservations:
@@ -252,6 +258,12 @@ class Negotiator:
         submitter, (group, _) = self.backlog.submitter(key), key
         submitter.note_account(group, self.state.usage.accounts[key])
         self.backlog.note_usage(submitter)
+
+    def _count_stopping(self, submission: Submission, job: Job, count: int) -> None:
+        """Counts so many jobs like this one as stopping, or with a negative count no longer."""
+        charge = in_all(job.shares)[CPUS] if job.charge is None else job.charge
+        account = submission.specs[job.spec_at].group or "", submission.owner
+        self.backlog.submitter(account).stopping_charge += count * charge
 
     def _forget_node(self, name: str) -> None:
         self._free_nodes.forget(name)

@@ -36,6 +36,7 @@ class Submitter:
         "lines",
         "memory_mib",
         "policy",
+        "stopping_charge",
         "waiting_cpus",
         "waiting_jobs",
     )
@@ -50,9 +51,16 @@ class Submitter:
         """Its usage, by the group that the jobs name. Names that the policy lacks must not buy a fair share each."""
         self.waiting_jobs = self.waiting_cpus = self.cpus = self.gpus = self.memory_mib = 0
         self.charge: float = 0
+        self.stopping_charge: float = 0
+        """The part of `charge` that is for jobs which have been told to stop."""
         own_limits = policy.max_running, policy.max_cpus, policy.max_gpus, policy.max_memory_mib
         self.is_bounded = bool(branch.capped or branch.budgeted) or own_limits != (None,) * len(own_limits)
         """Whether it has any ceiling."""
+
+    @property
+    def staying_charge(self) -> float:
+        """The charge that decides its turn. With stopping jobs in it, that would depend on which node reports first."""
+        return self.charge - self.stopping_charge
 
     def note_account(self, group: str, account: Account) -> None:
         """Brings what it and its group hold in line with its accounts, of which this one has changed."""
