@@ -37,7 +37,9 @@ def test_status_says_what_keeps_a_pool_from_archiving_until_it_archives(tmp_path
                 return next((each for each in client.health().problems if each["code"] == code), None)
 
             wait_until(lambda: problem("archiver_missing"))
-            wait_until(lambda: "run `jobtrail serve archiver`" in cluster.run("status", check=False).stderr)
+            advice = "run `jobtrail serve archiver`"
+            status = wait_until(lambda: advice in (done := cluster.run("status", check=False)).stderr and done)
+            assert status.returncode == 0
 
             misplaced = serve(cluster, "archiver", tmp_path / "unshared")
             assert "the controller cannot read the archive" in wait_until(lambda: problem("archiver_failing"))["cause"]
