@@ -6,15 +6,14 @@ as the run is then over. Any other fault may begin or end meanwhile, on the same
 
 import signal
 from collections.abc import Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from itertools import product
-
-import psutil
 
 from tests.faults import clocks
 from tests.faults.proxy import Wire
 from tests.faults.stage import KILL_GRACE_S, LEASE_S
+from tests.support.processes import kill_each
 
 
 @dataclass(frozen=True)
@@ -92,9 +91,7 @@ async def _all(contexts):
 
 def _killed(stage, fault, parts):
     if fault.victim == "shepherds":
-        for shepherd in stage.shepherds(*parts):
-            with suppress(psutil.NoSuchProcess):
-                shepherd.kill()
+        kill_each(stage.shepherds(*parts))
         return _all(())
     for part in parts:  # at once, so that none sees another die
         part.send_signal(signal.SIGKILL)

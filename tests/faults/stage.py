@@ -31,6 +31,7 @@ from tests.faults.disks import Disk
 from tests.faults.part import PATIENCE_S, Part, Stuck
 from tests.faults.proxy import HOST, Wire
 from tests.support.cluster import SERVER_ENV
+from tests.support.processes import kill_each
 
 LEASE_S, KILL_GRACE_S = 5, 1
 
@@ -302,7 +303,5 @@ class Stage:
         for part in self._parts:
             part.end()
         while descendants := psutil.Process().children(recursive=True):
-            for process in descendants:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            kill_each(descendants)
             psutil.wait_procs(descendants, timeout=1)

@@ -107,8 +107,8 @@ class Windows:
         return worker
 
     def shepherds(self):
-        found = processes_with("windows.shepherd import main")
-        return processes_where(lambda it: it in found and it.environ().get("MACHINE") == self._env["MACHINE"])
+        program, machine = "windows.shepherd import main", self._env["MACHINE"]
+        return processes_where(lambda it: program in str(it.cmdline()) and it.environ().get("MACHINE") == machine)
 
     def stop(self, worker):
         """By Ctrl-C. Gives its exit code."""
